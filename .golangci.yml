@@ -1,0 +1,32 @@
+version: "2"
+linters:
+  enable:
+    - errorlint
+    - forbidigo
+    - gocritic
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usetesting
+  settings:
+    errcheck:
+      exclude-functions:
+        - golang.org/x/sys/unix.Close
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^unix\.(Pipe|Dup|Dup2|Accept)$
+          msg: a descriptor without close-on-exec would leak into a sandbox
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt, goimports]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
