@@ -1,0 +1,145 @@
+package audit
+
+import (
+	"crypto/sha256"
+	"hash"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+)
+
+// How much is kept. What passes a cap is still counted and hashed.
+const (
+	MaxKeptItem = 1 << 20  // of one stream or file
+	MaxKeptTask = 64 << 20 // of all the items of a task
+)
+
+// A Capture is an [io.Writer] that hashes a stream or a file and keeps its
+// beginning. It is safe for concurrent use.
+//
+// The bytes go to a partial file named after the task, where they survive a
+// kill. They move to their address when an event that holds them is recorded.
+type Capture struct {
+	log *Log
+
+	mu      sync.Mutex
+	whole   hash.Hash
+	size    int64
+	file    *os.File // nil until a byte is kept
+	kept    int64
+	address digest // of the kept bytes; set when the first byte is left out
+	closed  bool
+}
+
+// Capture starts a capture. It makes no system call until the first byte.
+func (l *Log) Capture() *Capture { return &Capture{log: l, whole: sha256.New()} }
+
+// Write returns once the part of p that is kept has been written. If it fails,
+// p must not be passed on.
+func (c *Capture) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return 0, os.ErrClosed
+	}
+	complete := c.kept == c.size
+	var want int64
+	if complete {
+		want = min(int64(len(p)), MaxKeptItem-c.kept)
+	}
+	n, err := c.log.reserve(want)
+	if err != nil {
+		return 0, err
+	}
+	if n > 0 {
+		if err := c.keep(p[:n]); err != nil {
+			return 0, c.log.fail(err)
+		}
+	}
+	c.whole.Write(p[:n])
+	if complete && n < int64(len(p)) {
+		c.whole.Sum(c.address[:0]) // one pass gives both hashes
+	}
+	c.whole.Write(p[n:])
+	c.kept += n
+	c.size += int64(len(p))
+	return len(p), nil
+}
+
+func (c *Capture) keep(p []byte) (err error) {
+	if c.file == nil {
+		if c.file, err = create(c.log.nextPartial(), os.O_WRONLY|os.O_EXCL); err != nil {
+			return err
+		}
+	}
+	_, err = c.file.Write(p)
+	return err
+}
+
+// Close ends the capture and describes it, for an event of the same log.
+// Calling it again gives the same description.
+func (c *Capture) Close() (Content, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var whole digest
+	c.whole.Sum(whole[:0])
+	if c.kept == c.size {
+		c.address = whole
+	}
+	if !c.closed && c.file != nil {
+		if err := c.file.Close(); err != nil {
+			_ = c.log.fail(err) // returned below
+		}
+		c.log.addPending(c.address, c.file.Name())
+	}
+	c.closed = true
+	if _, err := c.log.reserve(0); err != nil {
+		return Content{}, err
+	}
+	content := Content{Size: c.size, SHA256: whole.String(), Kept: c.kept}
+	if c.kept > 0 {
+		content.KeptSHA256 = c.address.String()
+	}
+	return content, nil
+}
+
+// reserve takes up to n bytes of what the task may still keep.
+func (l *Log) reserve(n int64) (int64, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	n = min(n, MaxKeptTask-l.kept)
+	l.kept += n
+	return n, l.err
+}
+
+func (l *Log) fail(err error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err == nil {
+		l.err = l.store.unwritable(err)
+	}
+	return l.err
+}
+
+func (l *Log) nextPartial() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.partials++
+	return filepath.Join(l.store.partialDir(), l.id+"."+strconv.Itoa(l.partials))
+}
+
+func (l *Log) addPending(address digest, path string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.err != nil:
+		// The file may be incomplete, and stays a partial one.
+	case l.pending[address] != "":
+		_ = remove(path) // a duplicate; at worst it stays until the task is pruned
+	case l.pending == nil:
+		l.pending = map[digest]string{address: path}
+	default:
+		l.pending[address] = path
+	}
+}
