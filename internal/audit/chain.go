@@ -115,12 +115,15 @@ func field(line []byte, name string) string {
 	return string(value)
 }
 
-// lineFormat returns the version that withFormat wrote, or 0.
-func lineFormat(line []byte) int {
+// checkFormat fails if a later berm's withFormat wrote line. The shape of lines
+// is the same in every format, so an edit can be told from an upgrade.
+func checkFormat(what string, line []byte) error {
 	_, rest, _ := bytes.Cut(line, []byte(formatPrefix))
 	number, _, _ := bytes.Cut(rest, []byte(","))
-	version, _ := strconv.Atoi(string(number))
-	return version
+	if version, _ := strconv.Atoi(string(number)); version > format {
+		return newer(what, version)
+	}
+	return nil
 }
 
 // scanLines yields every byte of r: lines keep their newline, and one that

@@ -101,21 +101,26 @@ func (s *Store) readContent(address digest) ([]byte, error) {
 // after checking them.
 func (s *Store) Content(address string) ([]byte, error) {
 	prefix := strings.ToLower(strings.TrimSpace(address))
-	if d, ok := parseDigest(prefix); ok {
-		return s.readContent(d)
-	}
-	all, err := names(s.contentDir())
-	if err != nil {
-		return nil, err
-	}
-	all = slices.DeleteFunc(all, func(name string) bool { return !strings.HasPrefix(name, prefix) })
-	if len(all) == 1 && prefix != "" {
-		if d, ok := parseDigest(all[0]); ok {
-			return s.readContent(d)
+	d, ok := parseDigest(prefix)
+	if !ok && prefix != "" {
+		all, err := names(s.contentDir())
+		if err != nil {
+			return nil, err
+		}
+		all = slices.DeleteFunc(all, func(name string) bool { return !strings.HasPrefix(name, prefix) })
+		if len(all) == 1 {
+			d, ok = parseDigest(all[0])
 		}
 	}
-	return nil, hint.With(fmt.Errorf("'%s' is the address of no single kept item", plain.Line(address)),
-		"Give an event's kept_sha256, as shown by: berm audit show ID --json")
+	const remedy = "An address is an event's kept_sha256: berm audit show ID --json"
+	if !ok {
+		return nil, hint.With(fmt.Errorf("'%s' is not the address of just one kept item", plain.Line(address)), remedy)
+	}
+	data, err := s.readContent(d)
+	if errors.Is(err, errContentMissing) {
+		err = hint.With(err, remedy)
+	}
+	return data, err
 }
 
 // Partials calls yield with the path and the bytes of each capture of the task

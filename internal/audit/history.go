@@ -122,8 +122,11 @@ func (h *history) add(line []byte) error {
 	if h.anchor != nil && *h.anchor == h.read {
 		h.anchor = nil
 	}
-	if version := lineFormat(line); version > format {
-		return newer(fmt.Sprintf("line %d of the ledger", h.lines), version)
+	if err := checkFormat("the ledger", line); err != nil {
+		if ok {
+			return err
+		}
+		addProblem(&h.problems, "line %d of the ledger was changed, and now says that %v", h.lines, err)
 	}
 	id := field(line, "id")
 	if !ok || !validID(id) {

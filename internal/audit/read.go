@@ -56,8 +56,11 @@ func (r *reading) add(line []byte) error {
 	hash, ok := follows(r.hash, line)
 	r.lines++
 	if r.lines == 1 {
-		if version := lineFormat(line); version > format {
-			return newer("the log", version)
+		if err := checkFormat("the log", line); err != nil {
+			if ok {
+				return err
+			}
+			r.broken = fmt.Sprintf("line 1 of the log was changed, and now says that %v", err)
 		}
 		r.id, r.opening = field(line, "id"), field(line, "ledger")
 	}
