@@ -1,0 +1,207 @@
+package plan
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/policy"
+)
+
+// Exposure is the harm that a task can do without escaping, so on any tier.
+type Exposure struct {
+	Spend          Spend       `json:"spend_usd"`
+	Unbounded      []string    `json:"unbounded_because"`
+	AcceptedLoss   *policy.USD `json:"accepted_loss_usd,omitempty"`
+	UploadBytes    int64       `json:"upload_bytes"`
+	AcceptedUpload *int64      `json:"accepted_upload_bytes,omitempty"`
+	Hosts          []string    `json:"hosts"` // that can receive data: a read's URL carries some too
+	Rules          []string    `json:"rules"`
+	Secrets        []Power     `json:"secrets"`
+	Actions        []Power     `json:"actions"`
+	Mounts         []string    `json:"mounts"`
+}
+
+// A Power is what one secret or action lets the task do.
+type Power struct {
+	Name string `json:"name"`
+	Can  string `json:"can"`
+}
+
+// Spend is the most money that a task can move.
+type Spend struct {
+	USD       policy.USD
+	Unbounded bool
+}
+
+func (s Spend) String() string {
+	if s.Unbounded {
+		return "unbounded"
+	}
+	return s.USD.String()
+}
+
+// MarshalJSON writes a number of dollars, or "unbounded".
+func (s Spend) MarshalJSON() ([]byte, error) {
+	if s.Unbounded {
+		return []byte(`"unbounded"`), nil
+	}
+	return s.USD.MarshalJSON()
+}
+
+// plus returns s + n*each. A sum too large to count is as good as unbounded.
+func (s Spend) plus(n int64, each policy.USD) Spend {
+	if s.Unbounded || each > 0 && n > int64((math.MaxInt64-s.USD)/each) {
+		return Spend{Unbounded: true}
+	}
+	return Spend{USD: s.USD + policy.USD(n)*each}
+}
+
+func size(bytes int64) string { return policy.Size(bytes).String() }
+
+func exposureOf(r Request) Exposure {
+	p := r.Policy
+	e := Exposure{
+		Unbounded:      []string{},
+		AcceptedLoss:   p.Risk.AcceptedLoss,
+		AcceptedUpload: (*int64)(p.Risk.AcceptedUpload),
+		Hosts:          hostsOf(p),
+		Rules:          []string{},
+		Secrets:        []Power{},
+		Actions:        []Power{},
+		Mounts:         append([]string{}, r.Mounts...),
+	}
+	for _, rule := range p.Network.Allow {
+		e.UploadBytes = int64(p.Limits.Upload)
+		e.Rules = append(e.Rules, rule.String())
+	}
+	for _, name := range p.SecretNames() {
+		e.addSecret(p, name)
+	}
+	for _, a := range p.Actions {
+		e.addAction(p, a)
+	}
+	if e.Spend.Unbounded && len(e.Unbounded) == 0 {
+		e.Unbounded = append(e.Unbounded, "the budgets add up to more than berm can count")
+	}
+	if len(e.Unbounded) > 0 {
+		e.Spend = Spend{Unbounded: true}
+	}
+	return e
+}
+
+func hostsOf(p *policy.Policy) []string {
+	hosts := []string{}
+	seen := map[policy.Host]bool{}
+	for _, rule := range p.Network.Allow {
+		if !seen[rule.Host] {
+			seen[rule.Host] = true
+			hosts = append(hosts, rule.Host.String())
+		}
+	}
+	return hosts
+}
+
+func (e *Exposure) addSecret(p *policy.Policy, name string) {
+	secret := p.Secrets[name]
+	var can []string
+	for _, host := range secret.Hosts {
+		verb := "read from %s"
+		switch free, counted := writesTo(p, host); {
+		case free:
+			verb = "read from and write to %s, with no bound"
+			e.Unbounded = append(e.Unbounded, fmt.Sprintf("%s can make writing requests to %s that no action bounds", name, host))
+		case counted:
+			verb = "read from %s, and write only through its actions"
+		case !p.Reaches(host):
+			verb = "do nothing at %s, which no rule allows"
+		}
+		can = append(can, fmt.Sprintf(verb, host))
+	}
+	terms := "from " + secret.From + "; sent in " + strings.Join(secret.In, ", ")
+	if secret.TTL > 0 {
+		terms += "; for " + secret.TTL.String()
+	}
+	e.Secrets = append(e.Secrets, Power{name, strings.Join(can, "; ") + " (" + terms + ")"})
+}
+
+// writesTo reports whether rules let writes through to some part of host
+// where no action stands guard, and to some part where one does.
+func writesTo(p *policy.Policy, host policy.Host) (free, counted bool) {
+	for _, rule := range p.Network.Allow {
+		if !rule.Host.Overlaps(host) || !rule.Writes() {
+			continue
+		}
+		both := host
+		if host.Covers(rule.Host) {
+			both = rule.Host
+		}
+		if !hasActions(p, both) {
+			return true, counted
+		}
+		counted = true
+	}
+	return false, counted
+}
+
+func hasActions(p *policy.Policy, host policy.Host) bool {
+	return slices.ContainsFunc(p.Actions, func(a policy.Action) bool { return a.Host == host })
+}
+
+func (e *Exposure) addAction(p *policy.Policy, a policy.Action) {
+	n := periods(a.Per, p.Limits.Lifetime)
+	can := "call " + policy.Rule{Host: a.Host, Ports: []int{80, 443}, Requests: a.Requests, Inspect: true}.String()
+	if a.MaxCalls > 0 {
+		can += fmt.Sprintf(" %d %s per %s", a.MaxCalls, plural(a.MaxCalls, "time"), a.Per)
+	}
+	switch fixed := a.Cost != nil && a.Cost.Fixed != nil; {
+	case a.Budget != nil:
+		e.Spend = e.Spend.plus(n, *a.Budget)
+		can += fmt.Sprintf(", spending up to %s per %s", a.Budget, a.Per)
+	case fixed && (a.MaxCalls > 0 || *a.Cost.Fixed == 0):
+		e.Spend = e.Spend.plus(n*int64(a.MaxCalls), *a.Cost.Fixed)
+		can += fmt.Sprintf(", at %s a call", a.Cost.Fixed)
+	case a.Cost != nil:
+		e.Unbounded = append(e.Unbounded, "the action "+a.Name+" has a cost and no budget_usd")
+		can += ", with no budget"
+	case a.MaxCalls > 0:
+		can += ", at no stated cost"
+	default:
+		can += ", with no bound"
+		if onlyReads(a.Methods) {
+			break
+		}
+		for _, name := range p.SecretNames() {
+			if slices.ContainsFunc(p.Secrets[name].Hosts, a.Host.Overlaps) {
+				e.Unbounded = append(e.Unbounded, fmt.Sprintf("%s can write through the action %s, which has no budget_usd or max_calls", name, a.Name))
+				break
+			}
+		}
+	}
+	if n > 1 && (a.Budget != nil || a.MaxCalls > 0) {
+		can += fmt.Sprintf(", %d times over in a lifetime of %s", n, p.Limits.Lifetime)
+	}
+	if a.ApproveAbove != nil {
+		can += fmt.Sprintf(", asking first above %s", a.ApproveAbove)
+	}
+	e.Actions = append(e.Actions, Power{a.Name, can})
+}
+
+func onlyReads(methods []string) bool {
+	return len(methods) > 0 && !slices.ContainsFunc(methods, func(m string) bool { return !policy.IsRead(m) })
+}
+
+// periods is how many times one task can use up an allowance. Hours and days
+// are rolling windows, so none ends early.
+func periods(per policy.Period, lifetime policy.Duration) int64 {
+	window := time.Hour
+	switch per {
+	case policy.PerTask:
+		return 1
+	case policy.PerDay:
+		window *= 24
+	}
+	return int64((time.Duration(lifetime) + window - 1) / window)
+}

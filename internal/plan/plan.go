@@ -1,0 +1,107 @@
+// Package plan turns a policy into a decision: the least isolation that its
+// worst case calls for, the tier that gives it on this host, and the exposure
+// that no tier stops.
+//
+// It is pure. It trusts that the policy is valid and that the caller's offers
+// describe the host truthfully; it escapes the text that it prints.
+package plan
+
+import (
+	"strings"
+
+	"github.com/berm-sandbox/berm/internal/policy"
+)
+
+// An Offer is what this host can do for one tier under a policy's limits.
+type Offer struct {
+	Tier      Tier
+	Available bool
+	Detail    string // what was found, or why not, as a clause: "runsc was not found"
+	Remedy    string // how to make it available; may be empty or several lines
+	Emulated  bool
+	Supports  []policy.Need // also when not available: what it would support
+
+	MemoryCap    policy.Size // of the outer cgroup; 0 when there is none
+	DiskInMemory bool
+	Inodes       int64
+
+	// Weaker has a sentence for each way in which enforcement is weaker than
+	// usual on this host. An offer with any serves only a container floor.
+	Weaker []string
+}
+
+// A Request is everything that a plan depends on.
+type Request struct {
+	Policy      *policy.Policy
+	Tier        Tier   // empty: the cheapest that fits
+	AcceptRisk  string // why a Tier below the floor is tolerable
+	WASMProgram bool
+	Mounts      []string // each "HOST:GUEST"
+	Offers      []Offer
+
+	// Unenforceable has a sentence for each thing that the policy asks and
+	// this build can't enforce.
+	Unenforceable []string
+}
+
+// A Plan is the decision and its grounds. No list in it is nil.
+type Plan struct {
+	Floor        Tier     `json:"floor"`
+	Tier         Tier     `json:"tier"` // empty, and null in JSON, when none fits
+	Reasons      []string `json:"reasons"`
+	WorstCase    string   `json:"worst_case"`
+	AcceptedRisk string   `json:"accepted_risk,omitempty"` // set only when Tier is below Floor
+	Ladder       []Rung   `json:"ladder"`
+	Image        string   `json:"image"`
+	Ceilings     Ceilings `json:"ceilings"`
+	Weaker       []string `json:"weaker"`
+	Exposure     Exposure `json:"exposure"`
+	NotCovered   []string `json:"not_covered"`
+	Refusals     []string `json:"refusals"` // why run would refuse, each with its remedies
+}
+
+// Ceilings are the policy's limits and how the chosen tier holds them.
+type Ceilings struct {
+	policy.Limits
+	MemoryCap    policy.Size `json:"memory_cap,omitempty"`
+	DiskInMemory bool        `json:"disk_in_memory"`
+	Inodes       int64       `json:"inodes,omitempty"`
+}
+
+// Make plans a task. It always gives a plan: see [Plan.Refusal] for whether
+// the task may run.
+func Make(r Request) *Plan {
+	r.AcceptRisk = strings.TrimSpace(r.AcceptRisk)
+	f := floorOf(r.Policy)
+	l := climb(r, f.tier)
+	p := &Plan{
+		Floor:     f.tier,
+		Reasons:   f.reasons(),
+		WorstCase: f.worstCase(),
+		Image:     r.Policy.Image,
+		Ceilings:  Ceilings{Limits: r.Policy.Limits},
+		Weaker:    []string{},
+		Exposure:  exposureOf(r),
+		Refusals:  []string{},
+	}
+	chosen, why := l.choose(r)
+	p.Reasons = append(p.Reasons, why...)
+	if chosen != nil {
+		p.Tier = chosen.Tier
+		if chosen.Status == BelowFloor {
+			p.AcceptedRisk = r.AcceptRisk
+		}
+		o := chosen.offer
+		p.Ceilings.MemoryCap, p.Ceilings.DiskInMemory, p.Ceilings.Inodes = o.MemoryCap, o.DiskInMemory, o.Inodes
+		p.Weaker = append(p.Weaker, o.Weaker...)
+	}
+	p.NotCovered = notCovered(r.Policy, chosen)
+	p.refuse(r, f, l)
+	if chosen != nil {
+		chosen.Status = Chosen
+	}
+	for _, s := range l {
+		p.Ladder = append(p.Ladder, s.Rung)
+	}
+	return p
+}

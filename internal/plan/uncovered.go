@@ -1,0 +1,48 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/berm-sandbox/berm/internal/policy"
+)
+
+// notCovered says what the plan leaves open. chosen is nil when no tier fits.
+func notCovered(p *policy.Policy, chosen *step) []string {
+	var gaps []string
+	if chosen != nil {
+		gaps = append(gaps, escapeRoute(chosen.offer))
+	}
+	gaps = append(gaps,
+		"Side channels: the task shares CPUs, caches and memory with the host.",
+		"What the task prints and the files that are copied out: treat them as untrusted.")
+	if len(p.Network.Allow) == 0 {
+		return append(gaps, "Attempts to reach the network fail, but are not recorded.")
+	}
+	gaps = append(gaps, "Misuse of allowed calls: whatever the task can read, it can send to an allowed host, up to the upload limit.")
+	if slices.ContainsFunc(p.Network.Allow, func(r policy.Rule) bool { return !r.Inspect }) {
+		gaps = append(gaps, "Requests to hosts with inspect: false are neither checked nor recorded one by one.")
+	}
+	if len(p.Secrets) > 0 {
+		gaps = append(gaps,
+			"A bound host that mints or transforms credentials can hand the task a real one.",
+			"GET, HEAD and OPTIONS are taken to change nothing and, outside an action, to cost nothing.")
+	}
+	if len(p.Actions) > 0 {
+		gaps = append(gaps, "Costs are as the policy states them: a call with no stated cost counts as free.")
+	}
+	return gaps
+}
+
+func escapeRoute(o Offer) string {
+	switch {
+	case o.Emulated:
+		return "A bug in QEMU's emulator, which its makers don't treat as a security boundary."
+	case o.Tier == WASM:
+		return "A bug in the WebAssembly runtime together with one in the host's kernel."
+	case o.Tier == GVisor:
+		return "A bug in gVisor together with one in the part of the host's kernel that gVisor uses."
+	case o.Tier == MicroVM:
+		return "A bug in KVM or in the virtual machine's devices."
+	}
+	return "A bug in the host's kernel, which the task shares: an exploit of it is an escape."
+}

@@ -1,0 +1,271 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+)
+
+// A decoder fills a policy from the tree of a file. It is the one place that
+// knows the keys.
+type decoder struct {
+	*Policy
+	resolve func(path string) (string, error)
+
+	ruleLines, actionLines []int // for the checks that span sections
+	bindings               int
+}
+
+func (d *decoder) policy(root *node) error {
+	risk, l := &d.Risk, &d.Limits
+	l.Lifetime = 0
+	err := readFields("", root,
+		field{"version", one(&d.Version, parseVersion)},
+		field{"image", one(&d.Image, parseImage)},
+		field{"risk", section(
+			field{"tenants", one(&risk.Tenants, oneOf(SingleTenant, MultiTenant))},
+			field{"data", one(&risk.Data, oneOf(Public, Internal, Confidential, Regulated))},
+			field{"posture", one(&risk.Posture, oneOf(Proportionate, Strict))},
+			field{"accepted_loss_usd", optional(&risk.AcceptedLoss, parseUSD)},
+			field{"accepted_upload", optional(&risk.AcceptedUpload, sizeFrom(0))},
+			field{"escape_cost_usd", optional(&risk.EscapeCost, parseUSD)},
+		)},
+		field{"workload", one(&d.Workload, oneOf(CPUBound, IOHeavy))},
+		field{"needs", many(&d.Needs, oneOf(EBPF, GPU))},
+		field{"limits", section(
+			field{"cpus", one(&l.CPUs, parseCPUs)},
+			field{"memory", one(&l.Memory, sizeFrom(minMemory))},
+			field{"disk", one(&l.Disk, sizeFrom(minDisk))},
+			field{"pids", one(&l.Pids, parsePids)},
+			field{"timeout", one(&l.Timeout, parseTime)},
+			field{"lifetime", one(&l.Lifetime, parseTime)},
+			field{"output", one(&l.Output, sizeFrom(1))},
+			field{"upload", one(&l.Upload, sizeFrom(1))},
+		)},
+		field{"network", section(
+			field{"ca_file", one(&d.Network.CAFile, d.file)},
+			field{"allow", each(d.rule)},
+		)},
+		field{"secrets", d.secrets},
+		field{"actions", each(d.action)},
+		field{"$schema", one(new(string), func(s string) (string, error) { return s, nil })},
+	)
+	if err != nil {
+		return err
+	}
+	if l.Lifetime == 0 {
+		l.Lifetime = defaultLifetime
+		l.fitLifetime()
+	}
+	if i, err := d.checkRules(); err != nil {
+		return &fault{d.ruleLines[i], err}
+	}
+	if i, err := d.checkActions(); err != nil {
+		return &fault{d.actionLines[i], err}
+	}
+	return nil
+}
+
+func each(read reader) reader {
+	return func(path string, n *node) error {
+		for _, item := range n.list() {
+			if err := read(path, item); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func (d *decoder) rule(path string, n *node) error {
+	var rules []Rule
+	var err error
+	if n.kind == mapping {
+		rules = make([]Rule, 1)
+		rules[0], err = longRule(path, n)
+	} else {
+		err = one(&rules, parseAllow)(path, n)
+	}
+	for _, r := range rules {
+		d.Network.Allow = append(d.Network.Allow, r)
+		d.ruleLines = append(d.ruleLines, n.line)
+	}
+	return err
+}
+
+func longRule(path string, n *node) (Rule, error) {
+	r, port := Rule{Inspect: true}, 0
+	err := readFields(path, n,
+		field{"host", one(&r.Host, func(s string) (host Host, err error) {
+			if strings.HasPrefix(s, "@") {
+				return host, fix(errors.New("a preset takes no other keys"), "Make it an entry of its own: - "+quote(s))
+			}
+			host, port, err = parseHostPort(s)
+			return host, err
+		})},
+		field{"ports", narrowing(&r.Ports, parsePort)},
+		field{"methods", narrowing(&r.Methods, parseMethod)},
+		field{"paths", narrowing(&r.Paths, parsePath)},
+		field{"address", one(&r.Address, parseAddress)},
+		field{"inspect", one(&r.Inspect, parseBool)},
+	)
+	switch {
+	case err != nil:
+		return r, err
+	case r.Host == Host{}:
+		return r, n.fail(path, fix(errors.New("this rule has no host"), "Add host:, or remove the dash that parts it from the rule above."))
+	case port != 0 && r.Ports != nil:
+		return r, n.fail(path, fix(errors.New("this rule has both a port after its host and ports"), "List them all in ports."))
+	case r.Address.IsValid() && r.Host.prefix.IsValid():
+		return r, n.fail(path, fix(errors.New("address says where a name is, and this rule's host is no name"), "Remove address, or make the host a name."))
+	case r.Ports == nil:
+		r.Ports = newRule(r.Host, port).Ports
+	}
+	return r, nil
+}
+
+func (d *decoder) secrets(path string, n *node) error {
+	const example = `Write NAME: {from: "env:NAME", hosts: [api.example.org]}. The value itself never goes in a policy.`
+	if n.kind != mapping && len(n.list()) > 0 {
+		return n.fail(path, fix(errors.New("expected the names of variables, each with its secret"), example))
+	}
+	entries, err := n.distinct(func(name string) string { return name })
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		if !isVariable(e.key) {
+			return faultAt(e.line, path+": this key is not the name of a variable", "Use letters, digits and underscores, as in GITHUB_TOKEN.")
+		}
+		var s Secret
+		if e.value.kind == mapping {
+			err = readFields(path+"."+e.key, e.value,
+				field{"from", one(&s.From, d.source)},
+				field{"hosts", many(&s.Hosts, parseHost)},
+				field{"in", narrowing(&s.In, parsePlace)},
+				field{"ttl", one(&s.TTL, parseTime)},
+			)
+		}
+		if err != nil {
+			return err
+		}
+		if s.From == "" || s.Hosts == nil {
+			return faultAt(e.line, "the secret "+e.key+" needs both from and hosts", example)
+		}
+		if err := d.bind(e.line, len(s.Hosts)); err != nil {
+			return err
+		}
+		if s.In == nil {
+			s.In = []string{"header:Authorization"}
+		}
+		if d.Secrets == nil {
+			d.Secrets = map[string]Secret{}
+		}
+		d.Secrets[e.key] = s
+	}
+	return nil
+}
+
+func (d *decoder) bind(line, hosts int) error {
+	if d.bindings += hosts; d.bindings > maxBindings {
+		return faultAt(line, fmt.Sprintf("there are more than %d actions and hosts of secrets", maxBindings), "Give each task a policy with only what it needs.")
+	}
+	return nil
+}
+
+func (d *decoder) action(path string, n *node) error {
+	a := Action{Per: PerTask}
+	err := readFields(path, n,
+		field{"name", one(&a.Name, parseLabel)},
+		field{"host", one(&a.Host, parseHost)},
+		field{"methods", narrowing(&a.Methods, parseMethod)},
+		field{"paths", narrowing(&a.Paths, parsePath)},
+		field{"cost", func(path string, n *node) (err error) { a.Cost, err = readCost(path, n); return err }},
+		field{"budget_usd", optional(&a.Budget, parseUSD)},
+		field{"per", one(&a.Per, oneOf(PerTask, PerHour, PerDay))},
+		field{"max_calls", one(&a.MaxCalls, func(s string) (int, error) { return parseCount(s, 1e9) })},
+		field{"approve_above_usd", optional(&a.ApproveAbove, parseUSD)},
+	)
+	switch {
+	case err != nil:
+		return err
+	case a.Name == "" || a.Host == Host{}:
+		return faultAt(n.line, "an action needs both a name and a host", "Write it like {name: refund, host: api.example.org, methods: [POST], max_calls: 5}.")
+	case !a.Host.single():
+		return faultAt(n.line, fmt.Sprintf("the action %s is on %s, which is more than one host", a.Name, a.Host), "Write an action for each host.")
+	case a.Cost == nil && (a.Budget != nil || a.ApproveAbove != nil):
+		return faultAt(n.line, "the action "+a.Name+" has a budget or a sum for approval, but no cost to count against it", costForms)
+	}
+	d.Actions = append(d.Actions, a)
+	d.actionLines = append(d.actionLines, n.line)
+	return d.bind(n.line, 1)
+}
+
+const costForms = "Write cost: {usd: 0.05} for a fixed price, or cost: {field: amount, unit_usd: 0.01} to read it from the request."
+
+func readCost(path string, n *node) (*Cost, error) {
+	if n.kind == null {
+		return nil, nil
+	}
+	var c Cost
+	if n.kind == mapping {
+		if err := readFields(path, n,
+			field{"usd", optional(&c.Fixed, parseUSD)},
+			field{"field", one(&c.Field, parseLabel)},
+			field{"unit_usd", one(&c.Unit, parseUSD)},
+		); err != nil {
+			return nil, err
+		}
+	}
+	// unit_usd has no default: cents taken for dollars are a hundredfold error.
+	if c.Fixed != nil && c.Field == "" && c.Unit == 0 || c.Fixed == nil && c.Field != "" && c.Unit > 0 {
+		return &c, nil
+	}
+	return nil, n.fail(path, fix(errors.New("expected either usd, or field and a unit_usd above 0"), costForms))
+}
+
+func (d *decoder) file(s string) (string, error) {
+	if !visible(s) {
+		return "", fmt.Errorf("%s is not a path", quote(s))
+	}
+	return d.resolve(s)
+}
+
+func (d *decoder) source(s string) (string, error) {
+	source, err := parseSource(s)
+	if file, ok := strings.CutPrefix(source, "file:"); ok {
+		file, err = d.file(file)
+		source = "file:" + file
+	}
+	return source, err
+}
+
+func visible(s string) bool {
+	return s != "" && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsGraphic(r) })
+}
+
+// parseLabel reads a name that is safe to print as it is.
+func parseLabel(s string) (string, error) {
+	if !visible(s) || len(s) > maxKeyLength {
+		return "", fmt.Errorf("%s is not a name of 1 to %d visible characters", quote(s), maxKeyLength)
+	}
+	return s, nil
+}
+
+func parseVersion(s string) (int, error) {
+	if _, err := parseCount(s, 1); err != nil {
+		return 0, fix(fmt.Errorf("this berm reads version 1, not %s", quote(s)), "Write version: 1, or update berm.")
+	}
+	return 1, nil
+}
+
+func parseBool(s string) (bool, error) {
+	switch strings.ToLower(s) {
+	case "true", "yes", "on":
+		return true, nil
+	case "false", "no", "off":
+		return false, nil
+	}
+	return false, fmt.Errorf("%s is neither true nor false", quote(s))
+}

@@ -1,0 +1,106 @@
+package policy
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Limits are a sandbox's ceilings. None can be turned off.
+type Limits struct {
+	CPUs     float64  `json:"cpus"`
+	Memory   Size     `json:"memory"`
+	Disk     Size     `json:"disk"`
+	Pids     int      `json:"pids"`
+	Timeout  Duration `json:"timeout"`  // of one command
+	Lifetime Duration `json:"lifetime"` // of the sandbox
+	Output   Size     `json:"output"`
+	Upload   Size     `json:"upload"`
+}
+
+const (
+	minCPUs, maxCPUs = 0.01, 1024 // the kernel's least quota is 1 ms in 100
+	minMemory        = 8 * MiB
+	minDisk          = MiB
+	maxSize          = 1024 * TiB // leaves room to add sizes without overflow
+	maxPids          = 4_000_000  // leaves room for berm's own under the kernel's 2^22
+	minTime, maxTime = Duration(time.Millisecond), Duration(365 * day)
+
+	defaultLifetime = Duration(day)
+)
+
+// check returns the first limit that is out of range, by its key.
+func (l *Limits) check() (key string, err error) {
+	for _, c := range [...]struct {
+		key string
+		err error
+	}{
+		{"cpus", within(l.CPUs, minCPUs, maxCPUs)},
+		{"memory", within(l.Memory, minMemory, maxSize)},
+		{"disk", within(l.Disk, minDisk, maxSize)},
+		{"pids", within(l.Pids, 1, maxPids)},
+		{"timeout", within(l.Timeout, minTime, maxTime)},
+		{"lifetime", within(l.Lifetime, minTime, maxTime)},
+		{"output", within(l.Output, 1, maxSize)},
+		{"upload", within(l.Upload, 1, maxSize)},
+	} {
+		if c.err != nil {
+			return c.key, c.err
+		}
+	}
+	return "", nil
+}
+
+// fitLifetime keeps a lifetime that nobody chose from cutting short a timeout
+// that somebody did.
+func (l *Limits) fitLifetime() {
+	if l.Lifetime == defaultLifetime {
+		l.Lifetime = max(l.Lifetime, l.Timeout)
+	}
+}
+
+func within[T float64 | int | Size | Duration](v, least, most T) error {
+	switch {
+	case v >= least && v <= most: // false for NaN too
+		return nil
+	case v == 0:
+		return fix(fmt.Errorf("0 is below the minimum of %v", least), "A ceiling can't be turned off: give a generous one.")
+	case v < least:
+		return fmt.Errorf("%v is below the minimum of %v", v, least)
+	}
+	return fmt.Errorf("%v is above the maximum of %v", v, most)
+}
+
+func parseCPUs(s string) (float64, error) {
+	cpus, err := strconv.ParseFloat(strings.TrimSpace(s), 64)
+	if _, rest := cutNumber(strings.TrimSpace(s)); err != nil || rest != "" {
+		return 0, fix(fmt.Errorf("%s is not a number of CPUs", quote(s)), "Write a number above 0, such as 2 or 0.5.")
+	}
+	return cpus, within(cpus, minCPUs, maxCPUs)
+}
+
+func parsePids(s string) (int, error) { return parseCount(s, maxPids) }
+
+func parseTime(s string) (Duration, error) {
+	d, err := ParseDuration(s)
+	if err != nil {
+		return 0, err
+	}
+	return d, within(d, minTime, maxTime)
+}
+
+// sizeFrom returns a parser for sizes of at least least.
+func sizeFrom(least Size) func(string) (Size, error) {
+	return func(s string) (Size, error) {
+		size, err := ParseSize(s)
+		if err != nil {
+			return 0, err
+		}
+		if number, unit := cutNumber(strings.TrimSpace(s)); unit == "" && size > 0 && size < least {
+			return 0, fix(fmt.Errorf("%s has no unit, so it means bytes, and the minimum is %s", number, least),
+				fmt.Sprintf("Add a unit: %sMiB or %[1]sGiB.", number))
+		}
+		return size, within(size, least, maxSize)
+	}
+}

@@ -1,0 +1,159 @@
+// Package policy reads and validates what a task may touch. It is pure, but
+// for [Load], which reads one file.
+//
+// It trusts the author's intent and none of the author's bytes: a file may
+// come from a pull request, so its size and shape are bounded and its text is
+// escaped before it is echoed. A policy names where secrets come from and
+// never holds their values.
+package policy
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A Policy is complete and normalised: defaults are filled in, presets are
+// expanded and every value has one spelling. Its JSON is itself a policy file.
+type Policy struct {
+	Version  int               `json:"version"`
+	Image    string            `json:"image"`
+	Risk     Risk              `json:"risk"`
+	Workload Workload          `json:"workload,omitempty"`
+	Needs    []Need            `json:"needs,omitempty"`
+	Limits   Limits            `json:"limits"`
+	Network  Network           `json:"network,omitzero"`
+	Secrets  map[string]Secret `json:"secrets,omitempty"`
+	Actions  []Action          `json:"actions,omitempty"`
+}
+
+// HostImage names the image that is made from the host's own /usr.
+const HostImage = "host"
+
+// Risk is what is at stake. A nil figure was not stated.
+type Risk struct {
+	Tenants        Tenants `json:"tenants"`
+	Data           Data    `json:"data"`
+	Posture        Posture `json:"posture"`
+	AcceptedLoss   *USD    `json:"accepted_loss_usd,omitempty"`
+	AcceptedUpload *Size   `json:"accepted_upload,omitempty"`
+	EscapeCost     *USD    `json:"escape_cost_usd,omitempty"`
+}
+
+type (
+	// Tenants says whether parties that distrust each other share the host.
+	Tenants string
+	// Data is the most sensitive class of data that the task handles.
+	Data string
+	// Posture says whether isolation follows the risk or is always a VM.
+	Posture string
+	// Workload breaks ties between tiers. It is empty when not stated.
+	Workload string
+	// A Need is something the task can't run without and some tiers lack.
+	Need string
+	// Period is the span over which an action's budget and calls are counted.
+	Period string
+)
+
+// The values of the enumerated keys.
+const (
+	SingleTenant Tenants = "single"
+	MultiTenant  Tenants = "multi"
+
+	Public       Data = "public"
+	Internal     Data = "internal"
+	Confidential Data = "confidential"
+	Regulated    Data = "regulated"
+
+	Proportionate Posture = "proportionate"
+	Strict        Posture = "strict"
+
+	CPUBound Workload = "cpu-bound"
+	IOHeavy  Workload = "io-heavy"
+
+	EBPF Need = "ebpf"
+	GPU  Need = "gpu"
+
+	PerTask Period = "task"
+	PerHour Period = "hour"
+	PerDay  Period = "day"
+)
+
+// Network is where a task may connect. With no rule it is offline.
+type Network struct {
+	CAFile string `json:"ca_file,omitempty"`
+	Allow  []Rule `json:"allow,omitempty"`
+}
+
+// A Secret is a credential for which the sandbox gets a placeholder.
+type Secret struct {
+	From  string   `json:"from"` // "env:NAME", "file:PATH" or "command:LINE"
+	Hosts []Host   `json:"hosts"`
+	In    []string `json:"in"`            // each "header:Name" or "query:name"
+	TTL   Duration `json:"ttl,omitempty"` // 0: until the task ends
+}
+
+// An Action is a kind of request that is counted and paid for. On its host, a
+// write that matches no action is denied.
+type Action struct {
+	Name string `json:"name"`
+	Host Host   `json:"host"`
+	Requests
+	Cost         *Cost  `json:"cost,omitempty"`
+	Budget       *USD   `json:"budget_usd,omitempty"`
+	Per          Period `json:"per"`
+	MaxCalls     int    `json:"max_calls,omitempty"` // 0: any number
+	ApproveAbove *USD   `json:"approve_above_usd,omitempty"`
+}
+
+// Cost prices one call: at Fixed, or else at Unit times the request's Field.
+type Cost struct {
+	Fixed *USD   `json:"usd,omitempty"`
+	Field string `json:"field,omitempty"`
+	Unit  USD    `json:"unit_usd,omitempty"`
+}
+
+// Default is the policy of a run that names none: offline, with ceilings.
+func Default() *Policy {
+	return &Policy{
+		Version: 1,
+		Image:   HostImage,
+		Risk:    Risk{Tenants: SingleTenant, Data: Internal, Posture: Proportionate},
+		Limits: Limits{
+			CPUs:     1,
+			Memory:   GiB,
+			Disk:     512 * MiB,
+			Pids:     256,
+			Timeout:  Duration(5 * time.Minute),
+			Lifetime: defaultLifetime,
+			Output:   64 * MiB,
+			Upload:   64 * MiB,
+		},
+	}
+}
+
+// SecretFiles lists the files that secrets are read from, as absolute paths.
+func (p *Policy) SecretFiles() []string {
+	var files []string
+	for _, secret := range p.Secrets {
+		if file, ok := strings.CutPrefix(secret.From, "file:"); ok {
+			// Only a policy that didn't come through Load has relative paths.
+			if abs, err := filepath.Abs(file); err == nil {
+				file = abs
+			}
+			files = append(files, file)
+		}
+	}
+	slices.Sort(files)
+	return slices.Compact(files)
+}
+
+// SecretNames lists the secrets' variables in order.
+func (p *Policy) SecretNames() []string { return slices.Sorted(maps.Keys(p.Secrets)) }
+
+// Reaches reports whether some rule lets a task connect to some part of host.
+func (p *Policy) Reaches(host Host) bool {
+	return slices.ContainsFunc(p.Network.Allow, func(r Rule) bool { return r.Host.Overlaps(host) })
+}

@@ -1,0 +1,154 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// A Rule allows connections to a host. A request passes if any rule allows it.
+type Rule struct {
+	Host  Host  `json:"host"`
+	Ports []int `json:"ports"`
+	Requests
+	Address netip.Addr `json:"address,omitzero"` // dialled in place of what Host resolves to
+	Inspect bool       `json:"inspect"`
+}
+
+// Requests selects HTTP requests. An empty list selects every method or path.
+type Requests struct {
+	Methods []string `json:"methods,omitempty"`
+	Paths   []string `json:"paths,omitempty"`
+}
+
+func (r Requests) restricted() bool { return len(r.Methods)+len(r.Paths) > 0 }
+
+// IsRead reports whether an HTTP method is meant to change nothing.
+func IsRead(method string) bool { return method == "GET" || method == "HEAD" || method == "OPTIONS" }
+
+// Writes reports whether the rule lets through a request that may change
+// something on its host.
+func (r Rule) Writes() bool {
+	if r.Host.name == "github.com" && slices.Equal(r.Paths, []string{gitFetchPath}) {
+		return false
+	}
+	return len(r.Methods) == 0 || slices.ContainsFunc(r.Methods, func(m string) bool { return !IsRead(m) })
+}
+
+// String describes the rule to a reviewer: "pypi.org (GET, HEAD; port 443)".
+func (r Rule) String() string {
+	var terms []string
+	if len(r.Methods) > 0 {
+		terms = append(terms, strings.Join(r.Methods, ", "))
+	}
+	if len(r.Paths) > 0 {
+		terms = append(terms, strings.Join(r.Paths, ", "))
+	}
+	if !slices.Equal(r.Ports, webPorts()) {
+		ports := make([]string, len(r.Ports))
+		for i, port := range r.Ports {
+			ports[i] = strconv.Itoa(port)
+		}
+		terms = append(terms, "port "+strings.Join(ports, ", "))
+	}
+	if r.Address.IsValid() {
+		terms = append(terms, "at "+r.Address.String())
+	}
+	if !r.Inspect {
+		terms = append(terms, "not inspected")
+	}
+	if terms == nil {
+		return r.Host.String()
+	}
+	return r.Host.String() + " (" + strings.Join(terms, "; ") + ")"
+}
+
+func webPorts() []int { return []int{80, 443} }
+
+func newRule(host Host, port int) Rule {
+	if port == 0 {
+		return Rule{Host: host, Ports: webPorts(), Inspect: true}
+	}
+	return Rule{Host: host, Ports: []int{port}, Inspect: true}
+}
+
+// parseAllow reads the short form of a rule: HOST, HOST:PORT or @preset.
+func parseAllow(s string) ([]Rule, error) {
+	if strings.HasPrefix(s, "@") {
+		return preset(s)
+	}
+	host, port, err := parseHostPort(s)
+	return []Rule{newRule(host, port)}, err
+}
+
+// Git fetches with a POST to this path, which changes nothing.
+const gitFetchPath = "/*/*/git-upload-pack"
+
+// preset gives read-only rules, so that a task that installs packages can't
+// publish one.
+func preset(name string) ([]Rule, error) {
+	rule := func(host string, requests Requests) Rule {
+		return Rule{Host: Host{name: host}, Ports: webPorts(), Requests: requests, Inspect: true}
+	}
+	read := func(hosts ...string) (rules []Rule) {
+		for _, host := range hosts {
+			rules = append(rules, rule(host, Requests{Methods: []string{"GET", "HEAD"}}))
+		}
+		return rules
+	}
+	switch strings.ToLower(name) {
+	case "@pypi":
+		return read("pypi.org", "files.pythonhosted.org"), nil
+	case "@npm":
+		return read("registry.npmjs.org", "registry.yarnpkg.com"), nil
+	case "@go":
+		return read("proxy.golang.org", "sum.golang.org"), nil
+	case "@debian":
+		return read("deb.debian.org", "security.debian.org"), nil
+	case "@github":
+		return append(read("github.com", "api.github.com", "codeload.github.com", "raw.githubusercontent.com",
+			"objects.githubusercontent.com", "release-assets.githubusercontent.com"),
+			rule("github.com", Requests{Methods: []string{"POST"}, Paths: []string{gitFetchPath}})), nil
+	}
+	return nil, fix(fmt.Errorf("unknown preset %s", quote(name)), suggest(name, []string{"@pypi", "@npm", "@go", "@debian", "@github"}))
+}
+
+func parseMethod(s string) (string, error) {
+	if strings.ContainsAny(s, ", ") {
+		return "", fix(fmt.Errorf("%s is not one method", quote(s)), "Write a list, such as [GET, HEAD].")
+	}
+	return oneOf("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE",
+		"PROPFIND", "PROPPATCH", "MKCOL", "COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "QUERY")(s)
+}
+
+// parsePath refuses patterns that no normalised path could match: in an
+// action, one would leave the intended requests uncounted.
+func parsePath(s string) (string, error) {
+	bad := func(remedy string) (string, error) {
+		return "", fix(fmt.Errorf("%s is not a path pattern", quote(s)), remedy)
+	}
+	switch {
+	case !strings.HasPrefix(s, "/"):
+		return bad(`Start it with a slash, as in "/repos/acme/**".`)
+	case strings.ContainsAny(s, "?#"):
+		return bad("Leave out the query: only the path is matched.")
+	case strings.Contains(s, "//"):
+		return bad("Write it with single slashes.")
+	case strings.ContainsAny(s, "{}"):
+		return bad("Write * for a segment that varies.")
+	case strings.ContainsFunc(s, func(r rune) bool { return r == '\\' || unicode.IsSpace(r) || !unicode.IsGraphic(r) }):
+		return bad("Give each path an entry of its own, with no spaces, backslashes or invisible characters.")
+	}
+	for segment := range strings.SplitSeq(s, "/") {
+		if segment == "." || segment == ".." {
+			return bad("Write it with no . or .. segments.")
+		}
+		if segment != "**" && strings.Contains(segment, "**") {
+			return bad("** stands for whole segments, so put a slash before it; * matches within one.")
+		}
+	}
+	return s, nil
+}

@@ -1,0 +1,110 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Rules are compared with each other and with every bound host, so these keep
+// the comparisons quick.
+const (
+	maxRules    = 10_000
+	maxBindings = 1_000 // actions, and hosts of secrets
+)
+
+// Validate checks a policy that was changed from Go: that its limits are in
+// range and that its rules, secrets and actions agree.
+func (p *Policy) Validate() error {
+	if key, err := p.Limits.check(); err != nil {
+		return fmt.Errorf("limits.%s: %w", key, err)
+	}
+	if _, err := parseImage(p.Image); err != nil {
+		return fmt.Errorf("image: %w", err)
+	}
+	if _, err := p.checkRules(); err != nil {
+		return err
+	}
+	_, err := p.checkActions()
+	return err
+}
+
+// checkRules returns the index of the first rule that is at fault.
+func (p *Policy) checkRules() (int, error) {
+	rules := p.Network.Allow
+	if len(rules) > maxRules {
+		return maxRules, fix(fmt.Errorf("there are more than %d network rules", maxRules), "Join hosts under wildcards.")
+	}
+	for i, r := range rules {
+		if r.Inspect {
+			continue
+		}
+		if what := p.needsInspection(r); what != "" {
+			return i, fix(fmt.Errorf("%s has inspect: false, so berm couldn't enforce %s", r.Host, what),
+				"Remove inspect: false, or what depends on reading the requests.")
+		}
+	}
+	return 0, nil
+}
+
+// needsInspection names what an uninspected connection under r would get round.
+func (p *Policy) needsInspection(r Rule) string {
+	for i := range p.Network.Allow {
+		if other := &p.Network.Allow[i]; other.restricted() && other.Host.Overlaps(r.Host) && shares(other.Ports, r.Ports) {
+			return "the methods and paths for " + other.Host.String()
+		}
+	}
+	var secrets []string
+	for name, secret := range p.Secrets {
+		if slices.ContainsFunc(secret.Hosts, r.Host.Overlaps) {
+			secrets = append(secrets, name)
+		}
+	}
+	if secrets != nil {
+		return "the secret " + slices.Min(secrets)
+	}
+	for _, a := range p.Actions {
+		if r.Host.Covers(a.Host) {
+			return "the action " + a.Name
+		}
+	}
+	return ""
+}
+
+// checkActions returns the index of the first action that is at fault.
+func (p *Policy) checkActions() (int, error) {
+	for i, a := range p.Actions {
+		if !p.Reaches(a.Host) {
+			return i, fix(fmt.Errorf("the action %s is on %s, which no network rule allows", a.Name, a.Host),
+				fmt.Sprintf("Add %s to network.allow.", a.Host))
+		}
+		if slices.ContainsFunc(p.Actions[:i], func(b Action) bool { return strings.EqualFold(a.Name, b.Name) }) {
+			return i, fix(fmt.Errorf("two actions are named %s", a.Name), "Rename one: budgets are kept by name.")
+		}
+	}
+	return 0, nil
+}
+
+func parseImage(s string) (string, error) {
+	if strings.EqualFold(s, HostImage) {
+		return HostImage, nil
+	}
+	if !madeOf(s, letters+digits+"._-/:@") || !madeOf(s[:1], letters+digits) || len(s) > 512 {
+		return "", fix(fmt.Errorf("%s is not an image's name", quote(s)), "Write host, or a name such as python:3.13-slim.")
+	}
+	return s, nil
+}
+
+func shares(a, b []int) bool {
+	return slices.ContainsFunc(a, func(n int) bool { return slices.Contains(b, n) })
+}
+
+// unique drops repeats and keeps the order.
+func unique[T comparable](list []T) []T {
+	seen := make(map[T]bool, len(list))
+	return slices.DeleteFunc(list, func(v T) bool {
+		repeat := seen[v]
+		seen[v] = true
+		return repeat
+	})
+}
