@@ -13,7 +13,9 @@ var errNotRegular = errors.New("not a regular file")
 
 // create opens a private file for writing, and makes its folder if need be.
 func create(path string, flag int) (*os.File, error) {
-	flag |= os.O_CREATE | syscall.O_NOFOLLOW
+	// O_NONBLOCK means nothing to a regular file, and saves package os four
+	// system calls.
+	flag |= os.O_CREATE | syscall.O_NOFOLLOW | syscall.O_NONBLOCK
 	f, err := os.OpenFile(path, flag, 0o600)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return f, err

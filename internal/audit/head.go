@@ -59,9 +59,10 @@ func cutTag(text, kind string) (string, error) {
 	if rest, ok := strings.CutPrefix(text, tag(kind)); ok {
 		return rest, nil
 	}
-	number, _, _ := strings.Cut(strings.TrimPrefix(text, "berm-"+kind+"-v"), ":")
-	if version, err := strconv.Atoi(number); err == nil && version > format && strings.HasPrefix(text, "berm-") {
-		return "", newer("the "+kind, version)
+	rest, tagged := strings.CutPrefix(text, "berm-"+kind+"-v")
+	number, _, _ := strings.Cut(rest, ":")
+	if version, err := strconv.ParseUint(number, 10, 16); tagged && err == nil && version > format {
+		return "", newer("the "+kind, int(version))
 	}
 	return "", errors.New("not a " + kind)
 }

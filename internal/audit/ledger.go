@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"strings"
 )
 
 // The types of the ledger's entries. A log's last line is a seal too.
@@ -35,14 +36,15 @@ const maxHeadFile = 256
 // of the head file. It reads only what lies beyond the noted head.
 func findEnd(ledger *os.File, noted []byte) (ledgerEnd, error) {
 	size, err := ledger.Seek(0, io.SeekEnd)
-	if err != nil || size == 0 && len(noted) == 0 {
+	// The first note of all, that of an empty ledger, may be unfinished.
+	if err != nil || size == 0 && strings.HasPrefix(Head{}.String(), string(noted)) {
 		return ledgerEnd{}, err
 	}
 	head, err := ParseHead(noted)
 	switch {
 	case errors.Is(err, ErrNewer):
 		return ledgerEnd{}, err
-	case err != nil || head.String()+"\n" != string(noted):
+	case head.String()+"\n" != string(noted): // which covers one that didn't parse
 		return ledgerEnd{Head: Head{size: size}, damage: "the note of the ledger's head was removed or changed"}, nil
 	case size < head.size:
 		return ledgerEnd{Head: Head{size, head.hash}, damage: "the ledger was cut short"}, nil

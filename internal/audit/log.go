@@ -38,7 +38,8 @@ func (s *Store) Begin(task Task) (*Log, error) {
 		return nil, err
 	}
 	l := &Log{store: s}
-	if l.key, err = s.readKey(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	// A key that can't be opened is left to makeKey, which tries again.
+	if l.key, err = s.readKey(); err != nil && !errors.As(err, new(*fs.PathError)) {
 		return nil, err
 	}
 	var opening digest
@@ -57,6 +58,11 @@ func (s *Store) Begin(task Task) (*Log, error) {
 			_ = release(l.file) // err says more
 		}
 		return nil, s.unwritable(err)
+	}
+	// encoding/json is slow on a type's first use. Now the sandbox is booting;
+	// later the user would be waiting.
+	for _, e := range []Event{Command{}, Exit{}, End{}} {
+		_, _ = encode(e)
 	}
 	return l, nil
 }

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/plain"
@@ -168,7 +169,7 @@ func (v *verifier) judge(id string, noted notes) Finding {
 
 	switch {
 	case len(found.tampered) > 0:
-		f.Status, f.Details = Tampered, append(found.tampered, found.unverifiable...)
+		f.Status, f.Details = Tampered, slices.Concat(found.tampered, found.unverifiable)
 	case len(found.unverifiable) > 0:
 		f.Status, f.Details = Unverifiable, found.unverifiable
 	case noted.pruning != nil:

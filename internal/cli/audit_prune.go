@@ -44,10 +44,11 @@ status is 1.`,
 	return cmd
 }
 
-// auditParseAge wants a unit: someone who writes 30 may well mean days.
+// auditParseAge guesses nothing, since what it prunes is gone: whoever writes
+// 30 or 1M hardly means seconds or a minute.
 func auditParseAge(text string) (time.Duration, error) {
 	const day = 24 * time.Hour
-	rest := strings.ToLower(strings.ReplaceAll(text, " ", ""))
+	rest := strings.ReplaceAll(text, " ", "")
 	ok := rest != "" && !strings.Contains(rest, "-")
 	var age float64
 	for _, unit := range []struct {

@@ -47,7 +47,7 @@ func (t *auditTimeline) print(finding audit.Finding) error {
 	}
 	t.endCopy()
 	return t.store.Partials(finding.ID, func(path string, data []byte) {
-		t.row(time.Time{}, "partial", fmt.Sprintf("%s of an unfinished stream or file", auditSize(int64(len(data)))))
+		t.row(time.Time{}, "partial", fmt.Sprintf("%s of an unfinished stream or file, which no seal covers", auditSize(int64(len(data)))))
 		t.preview(data, path)
 	})
 }
