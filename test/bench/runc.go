@@ -1,0 +1,104 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// runcPeer runs one fixed command, since that is part of the bundle. The bundle
+// is runc's own default on the host's /usr, with berm's default limits.
+func runcPeer(dir string, command ...string) (peer, error) {
+	path, version, err := findProgram("runc", "on Debian: apt-get install runc")
+	if err != nil {
+		return peer{}, err
+	}
+	if err := makeRoomForCgroups(); err != nil {
+		return peer{}, err
+	}
+	bundle, err := os.MkdirTemp(dir, "runc-")
+	if err != nil {
+		return peer{}, err
+	}
+	root := filepath.Join(bundle, "rootfs")
+	err = os.MkdirAll(filepath.Join(root, "usr"), 0o755)
+	for _, name := range usrLinks {
+		err = errors.Join(err, os.Symlink("usr/"+name, filepath.Join(root, name)))
+	}
+	if err != nil {
+		return peer{}, err
+	}
+	if out, err := exec.Command(path, "spec", "--bundle", bundle).CombinedOutput(); err != nil {
+		return peer{}, fmt.Errorf("runc spec: %w\n%s", err, out)
+	}
+	id := "berm-bench-" + strconv.Itoa(os.Getpid())
+	return peer{
+		name: "runc", version: version, env: []string{sandboxPath},
+		prefix: []string{path, "--root", filepath.Join(bundle, "state"), "run", "--bundle", bundle, id},
+	}, editSpec(filepath.Join(bundle, "config.json"), id, command)
+}
+
+func editSpec(path, id string, command []string) error {
+	type object = map[string]any
+	var spec struct {
+		Version  string   `json:"ociVersion"`
+		Hostname string   `json:"hostname"`
+		Root     object   `json:"root"`
+		Process  object   `json:"process"`
+		Mounts   []object `json:"mounts"`
+		Linux    object   `json:"linux"`
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, &spec); err != nil {
+		return err
+	}
+	spec.Process["terminal"] = false
+	spec.Process["args"] = command
+	spec.Mounts = append(spec.Mounts, object{"destination": "/usr", "source": "/usr", "type": "bind", "options": []string{"rbind", "ro"}})
+	// A relative path keeps the container's cgroups below this process's.
+	spec.Linux["cgroupsPath"] = id
+	spec.Linux["resources"] = object{
+		"devices": []object{{"allow": false, "access": "rwm"}},
+		"memory":  object{"limit": 1 << 30},
+		"cpu":     object{"quota": 100000, "period": 100000},
+		"pids":    object{"limit": 256},
+	}
+	if data, err = json.Marshal(spec); err != nil {
+		return err
+	}
+	return os.WriteFile(path, data, 0o644)
+}
+
+// makeRoomForCgroups deals with cgroup v2, where runc takes a relative path from
+// the parent of its own cgroup, because one that holds processes can't limit
+// children. Moving one level down makes that parent the cgroup we were given.
+func makeRoomForCgroups() error {
+	if !cgroupV2() {
+		return nil
+	}
+	own, err := memoryCgroup(os.Getpid())
+	if err != nil {
+		return err
+	}
+	members, err := os.ReadFile(filepath.Join(own, "cgroup.procs"))
+	if err != nil {
+		return err
+	}
+	if len(strings.Fields(string(members))) != 1 {
+		return errors.New("on cgroup v2, timing runc needs a cgroup that holds only the benchmark.\n" +
+			"  Run: go run -exec 'systemd-run --quiet --scope -p Delegate=yes' ./test/bench")
+	}
+	leaf := filepath.Join(own, "bench")
+	if err := os.Mkdir(leaf, 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(leaf, "cgroup.procs"), []byte("0"), 0)
+}
