@@ -60,7 +60,7 @@ func ms(d time.Duration) string { return fmt.Sprintf("%.1f", d.Seconds()*1000) }
 func mib(kib int64) string { return fmt.Sprintf("%.2f", float64(kib)/1024) }
 
 func ratio[T ~int64](a, b T) string {
-	if b == 0 {
+	if a <= 0 || b <= 0 {
 		return "n/a"
 	}
 	return fmt.Sprintf("%.2f", float64(a)/float64(b))
