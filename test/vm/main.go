@@ -6,6 +6,7 @@
 // Each account is logged in through PAM and logind. The command's stdout and
 // stderr both arrive on stdout, and its stdin is empty. The exit status is that
 // of the first run to fail; it is 124 for a timeout and 125 when the rig fails.
+// `go run` prints that status and itself exits with 1.
 //
 // The rig proves behaviour, not speed. It trusts the command: the emulator is
 // not a security boundary.

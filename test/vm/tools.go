@@ -48,6 +48,9 @@ func child(ctx context.Context, program string, args ...string) *exec.Cmd {
 
 // tail is the end of a log, indented to go in an error.
 func tail(text []byte) string {
+	if len(text) == 0 {
+		return "  (none)"
+	}
 	lines := strings.Split(strings.TrimSpace(strings.ReplaceAll(string(text), "\r", "")), "\n")
 	return "  | " + strings.Join(lines[max(0, len(lines)-60):], "\n  | ")
 }
