@@ -19,7 +19,9 @@ var jobs = flag.Int("jobs", 6, "how many of CPython's test modules to run at a t
 
 func TestSameInsideAsOutside(t *testing.T) {
 	bermPath(t)
-	if out, err := exec.Command(python, "-c", "import test.test_os").CombinedOutput(); err != nil {
+	// Importing a test module would write to the working directory.
+	const installed = "import importlib.util; assert importlib.util.find_spec('test.test_os')"
+	if out, err := exec.Command(python, "-c", installed).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%sOn Debian 12: apt-get install libpython3.11-testsuite", err, out)
 	}
 	text, err := os.ReadFile("differences.txt")
