@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -122,6 +123,7 @@ func longRule(path string, n *node) (Rule, error) {
 	case r.Ports == nil:
 		r.Ports = newRule(r.Host, port).Ports
 	}
+	slices.Sort(r.Ports)
 	return r, nil
 }
 

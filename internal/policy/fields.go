@@ -59,6 +59,9 @@ func unknownKey(path string, e entry, keys []string) error {
 	if strings.HasPrefix(e.key, "//") || strings.HasPrefix(e.key, "/*") {
 		return slashFault(e.line)
 	}
+	if key, _, ok := strings.Cut(e.key, ":"); ok && slices.Contains(keys, strings.ToLower(key)) {
+		return faultAt(e.line, "there is no space after "+key+":", "Add one.")
+	}
 	cause, remedy := "unknown key "+quote(e.key), suggest(e.key, keys)
 	if path != "" {
 		cause += " in " + path
@@ -80,6 +83,8 @@ func homeOf(key string) string {
 		return "under limits"
 	case "allow", "ca_file":
 		return "under network"
+	case "ports", "methods", "paths", "address", "inspect":
+		return "in a rule, beside its host"
 	}
 	return ""
 }

@@ -12,7 +12,7 @@ import (
 // A Rule allows connections to a host. A request passes if any rule allows it.
 type Rule struct {
 	Host  Host  `json:"host"`
-	Ports []int `json:"ports"`
+	Ports []int `json:"ports"` // in ascending order
 	Requests
 	Address netip.Addr `json:"address,omitzero"` // dialled in place of what Host resolves to
 	Inspect bool       `json:"inspect"`

@@ -1,7 +1,7 @@
 package policy
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -11,34 +11,49 @@ import (
 	"github.com/goccy/go-yaml/token"
 )
 
-// The YAML parser's time is quadratic in depth, in the keys of one mapping,
-// and in a key's length times the values under it. These are checked on the
-// tokens, before it runs.
+// The YAML parser's time is quadratic in depth, in the keys of one mapping, in
+// the values left blank, and in a key's length times the values under it.
+// These are checked on the tokens, before it runs.
 const (
 	maxTokens    = 100_000
 	maxDepth     = 16
 	maxKeys      = 1_000
+	maxBlanks    = 2_000
 	maxKeyLength = 128
 )
 
 // parseYAML returns the file's one document, or nil if it has none. JSON is
 // read as YAML too.
-func parseYAML(text string) (ast.Node, error) {
-	tokens, err := oneDocument(lexer.Tokenize(text))
+func parseYAML(file *text) (ast.Node, error) {
+	source := file.source()
+	// Scanning a megabyte of brackets would take a second before any limit on
+	// the tokens could apply.
+	marks := 0
+	for _, mark := range [...]string{"[", "]", "{", "}", ",", ": ", ":\n", "- ", "-\n"} {
+		marks += strings.Count(source, mark)
+	}
+	if marks > maxTokens {
+		return nil, tooManyTokens()
+	}
+	tokens, err := oneDocument(lexer.Tokenize(source))
 	if err != nil {
 		return nil, err
 	}
-	if err := checkShape(tokens); err != nil {
+	if err := cmp.Or(checkShape(tokens, file.tabIndented), checkBlanks(tokens)); err != nil {
 		return nil, err
 	}
-	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
+	parsed, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
 	if err != nil {
-		return nil, explain(err, text)
+		return nil, explain(err, file.lines)
 	}
-	if len(file.Docs) == 0 {
+	if len(parsed.Docs) == 0 {
 		return nil, nil
 	}
-	return file.Docs[0].Body, nil
+	return parsed.Docs[0].Body, nil
+}
+
+func tooManyTokens() error {
+	return fix(fmt.Errorf("the file has more than %d keys, values and punctuation marks", maxTokens), "Check that this is the right file, or join hosts under wildcards.")
 }
 
 // oneDocument drops comments, directives and document markers. The parser
@@ -58,7 +73,7 @@ func oneDocument(tokens token.Tokens) (token.Tokens, error) {
 		case endLine != 0:
 			return nil, faultAt(endLine, "a second document starts here, and a policy is one document", "Remove this line and merge the two parts.")
 		case len(kept) == maxTokens:
-			return nil, faultAt(line, fmt.Sprintf("the file has more than %d keys, values and punctuation marks", maxTokens), "Join hosts under wildcards.")
+			return nil, tooManyTokens()
 		default:
 			kept = append(kept, t)
 		}
@@ -66,8 +81,9 @@ func oneDocument(tokens token.Tokens) (token.Tokens, error) {
 	return kept, nil
 }
 
-// checkShape bounds the parser's work, and catches what it would misread.
-func checkShape(tokens token.Tokens) error {
+// checkShape bounds the parser's work, and refuses tabs where the indentation
+// has meaning, which is outside brackets.
+func checkShape(tokens token.Tokens, tabIndented map[int]bool) error {
 	type block struct{ column, keys int }
 	var blocks []block
 	flow := 0
@@ -84,6 +100,9 @@ func checkShape(tokens token.Tokens) error {
 	}
 	for i, t := range tokens {
 		line := t.Position.Line
+		if flow == 0 && tabIndented[line] && tokens[0].Type != token.MappingStartType {
+			return faultAt(line, "the line is indented with a tab, which YAML forbids", "Indent with spaces.")
+		}
 		switch t.Type {
 		case token.SequenceStartType, token.MappingStartType:
 			flow++
@@ -104,11 +123,6 @@ func checkShape(tokens token.Tokens) error {
 			if flow == 0 && enter(key.Position.Column, 1) > maxKeys {
 				return faultAt(line, fmt.Sprintf("a mapping has more than %d keys", maxKeys), "Check that this is the right file.")
 			}
-		case token.StringType:
-			// The scanner would drop the tab and join the words.
-			if strings.Contains(strings.TrimSpace(t.Origin), "\t") && !strings.Contains(t.Value, "\t") {
-				return faultAt(line, "there is a tab inside or below this value", "Use spaces.")
-			}
 		}
 		if flow+len(blocks) > maxDepth {
 			return faultAt(line, fmt.Sprintf("values are nested more than %d deep", maxDepth), "Check the brackets and the indentation.")
@@ -117,49 +131,35 @@ func checkShape(tokens token.Tokens) error {
 	return nil
 }
 
-// explain rewords the parser's error. Its own text would quote the lines
-// around the fault, which may hold a pasted credential.
-func explain(err error, text string) error {
-	var syntax interface {
-		GetToken() *token.Token
-		GetMessage() string
+// checkBlanks counts the places where the parser would insert a null.
+func checkBlanks(tokens token.Tokens) error {
+	var open []token.Type
+	blanks := 0
+	for i := 1; i+1 < len(tokens); i++ {
+		before, t, after := tokens[i-1], tokens[i], tokens[i+1]
+		switch before.Type {
+		case token.SequenceStartType, token.MappingStartType:
+			open = append(open, before.Type)
+		case token.SequenceEndType, token.MappingEndType:
+			open = open[:max(0, len(open)-1)]
+		}
+		var blank bool
+		switch {
+		case len(open) > 0: // {a:, b}
+			blank = open[len(open)-1] == token.MappingStartType && before.Type != token.MappingValueType &&
+				(after.Type == token.CollectEntryType || after.Type == token.MappingEndType) &&
+				(t.Type == token.MappingValueType || t.Indicator != token.FlowCollectionIndicator)
+		case t.Type == token.SequenceEntryType:
+			blank = after.Position.Column <= t.Position.Column
+		case t.Type == token.MappingValueType:
+			blank = after.Position.Column <= before.Position.Column && after.Type != token.SequenceEntryType
+		}
+		if blank {
+			blanks++
+		}
+		if blanks > maxBlanks {
+			return faultAt(t.Position.Line, fmt.Sprintf("more than %d values are left blank", maxBlanks), "Remove the keys that have no value.")
+		}
 	}
-	if !errors.As(err, &syntax) || syntax.GetToken() == nil {
-		return faultAt(1, "this is not YAML or JSON", "Check that this is the right file.")
-	}
-	lines := strings.Split(strings.TrimSuffix(text, "\n"), "\n")
-	number := min(max(syntax.GetToken().Position.Line, 1), len(lines))
-	line, message := lines[number-1], syntax.GetMessage()
-	switch body := strings.TrimSpace(line); {
-	case strings.Contains(message, "\t"), strings.Contains(message, "tab character"):
-		return faultAt(number, "the line is indented with a tab, which YAML forbids", "Indent with spaces.")
-	case strings.HasPrefix(message, "'@'"):
-		return faultAt(number, "YAML doesn't let a value start with @", `Put it in quotes: "@pypi"`)
-	case strings.ContainsAny(line, curlyQuotes):
-		return curlyFault(number)
-	case strings.HasPrefix(body, "```"):
-		return faultAt(number, "this is a Markdown code fence", "Remove the ``` lines.")
-	case strings.HasPrefix(body, "//"), strings.Contains(line, " //"), strings.HasPrefix(body, "/*"):
-		return slashFault(number)
-	case strings.HasPrefix(body, "<<<<<<<"), strings.HasPrefix(body, "======="):
-		return faultAt(number, "this is a marker of a merge conflict", "Finish the merge.")
-	case strings.Contains(message, "alias"):
-		return wildcardFault(number, "*.example.org")
-	}
-	return faultAt(number, "this is not valid YAML or JSON: "+clip(message),
-		"Check this line and its neighbours: the indentation, a space after each colon, and the commas, brackets and quotes.")
-}
-
-const curlyQuotes = "“”‘’„«»"
-
-func curlyFault(line int) error {
-	return faultAt(line, "there are typographic quotes, as a word processor makes them", `Use straight quotes: "`)
-}
-
-func slashFault(line int) error {
-	return faultAt(line, "// and /* don't start a comment here", "Start comments with #, or remove them.")
-}
-
-func wildcardFault(line int, host string) error {
-	return faultAt(line, "YAML reads a value that starts with * as an alias", "Put it in quotes: "+quote(host))
+	return nil
 }

@@ -11,37 +11,42 @@ import (
 
 const (
 	maxFileSize = MiB
-	// The YAML scanner looks ahead over a run of < or of blanks with tabs in
-	// it, once for each character of the run.
+	// The YAML scanner looks ahead over a run of < once for each < in it.
 	maxRun = 64
 )
 
-// cleanText turns a file as an editor saved it into UTF-8 with plain line
-// ends. Lines keep their numbers.
-func cleanText(data []byte) (string, error) {
-	if Size(len(data)) > maxFileSize {
-		return "", fix(fmt.Errorf("the file is larger than %s, the most that a policy may be", maxFileSize), "Check that this is the right file.")
-	}
-	text := strings.TrimLeft(toUTF8(data), "\ufeff")
-	text = strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
+// text is a file in the one form that the YAML scanner reads reliably: UTF-8,
+// with plain line ends and no tabs. Lines keep their numbers.
+type text struct {
+	lines       []string
+	tabIndented map[int]bool // by line number
+}
 
-	var clean strings.Builder
-	number := 0
-	for line := range strings.Lines(text) {
-		number++
-		// The YAML scanner trips on tabs even where they mean nothing.
+// cleanText takes a file as an editor saved it.
+func cleanText(data []byte) (*text, error) {
+	if Size(len(data)) > maxFileSize {
+		return nil, fix(fmt.Errorf("the file is larger than %s, the most that a policy may be", maxFileSize), "Check that this is the right file.")
+	}
+	all := strings.TrimLeft(toUTF8(data), "\ufeff")
+	all = strings.ReplaceAll(strings.ReplaceAll(all, "\r\n", "\n"), "\r", "\n")
+
+	t := &text{tabIndented: map[int]bool{}}
+	for line := range strings.Lines(all) {
+		number := len(t.lines) + 1
 		line = strings.TrimRight(line, " \t\n")
 		body := strings.TrimLeftFunc(line, unicode.IsSpace)
-		if err := checkLine(number, line, body); err != nil {
-			return "", err
+		indent := line[:len(line)-len(body)]
+		if err := checkLine(number, indent, body); err != nil {
+			return nil, err
 		}
-		if body == "" || body[0] == '#' {
-			line = strings.Repeat(" ", len(line)-len(body)) + body
+		if strings.Contains(indent, "\t") {
+			t.tabIndented[number] = true
 		}
-		clean.WriteString(line)
-		clean.WriteByte('\n')
+		// The scanner drops a tab between two words, refuses some that YAML
+		// allows, and takes quadratic time over those in quotes.
+		t.lines = append(t.lines, strings.Repeat(" ", len(indent))+strings.ReplaceAll(body, "\t", " "))
 	}
-	return clean.String(), nil
+	return t, nil
 }
 
 // toUTF8 replaces what it can't decode with U+FFFD, which is harmless in a
@@ -65,26 +70,43 @@ func toUTF8(data []byte) string {
 	return string(utf16.Decode(units))
 }
 
-// checkLine takes a line and its body, which is the line without indentation.
-func checkLine(number int, line, body string) error {
-	comment := body == "" || body[0] == '#'
-	run := 0
-	for i, r := range line {
-		switch {
+func checkLine(number int, indent, body string) error {
+	for _, r := range indent + body {
 		// Some viewers break a line at these, or reorder it, so a reviewer
 		// would see as a key what berm reads as a comment.
-		case r != '\t' && unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp), r >= '\u202a' && r <= '\u202e', r >= '\u2066' && r <= '\u2069':
+		if r != '\t' && unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp) || r >= '\u202a' && r <= '\u202e' || r >= '\u2066' && r <= '\u2069' {
 			return faultAt(number, fmt.Sprintf("there is a control character, %U", r), "Remove it, and save the file as plain text in UTF-8.")
-		case comment:
-		case i < len(line)-len(body) && r != ' ' && r != '\t':
-			return faultAt(number, fmt.Sprintf("the line is indented with %U, which only looks like a space", r), "Indent with ordinary spaces.")
-		case r == '<' || r == '\t' || r == ' ' && run > 0:
-			if run++; run > maxRun {
-				return faultAt(number, fmt.Sprintf("there are more than %d tabs or < signs in a row", maxRun), "Remove them.")
-			}
-		default:
-			run = 0
 		}
+	}
+	switch {
+	case body == "" || body[0] == '#':
+	case strings.Trim(indent, " \t") != "", strings.HasPrefix(body, "-\u00a0"), strings.Contains(body, ":\u00a0"):
+		return faultAt(number, "there is a no-break space or the like, as text from a web page may have", "Retype the line with ordinary spaces.")
+	case strings.Contains(body, strings.Repeat("<", maxRun+1)):
+		return faultAt(number, fmt.Sprintf("there are more than %d < signs in a row", maxRun), "Remove them.")
 	}
 	return nil
 }
+
+// maskedColon stands in for a colon inside a value. checkLine has refused any
+// that was in the file.
+const maskedColon = "\x01"
+
+// source is what the scanner gets. Between braces it would split db:5432 into
+// a key and a value, so colons that YAML takes for text are hidden from it.
+func (t *text) source() string {
+	b := []byte(strings.Join(t.lines, "\n") + "\n")
+	var last byte // that is not blank
+	for i, c := range b {
+		afterJSONKey := last == '"' || last == '\''
+		if c == ':' && !afterJSONKey && strings.IndexByte(" \n,[]{}", b[i+1]) < 0 {
+			b[i] = maskedColon[0]
+		}
+		if c != ' ' && c != '\n' {
+			last = c
+		}
+	}
+	return string(b)
+}
+
+func unmask(value string) string { return strings.ReplaceAll(value, maskedColon, ":") }

@@ -74,10 +74,10 @@ func (b *builder) build(from ast.Node) (*node, error) {
 		before := b.weight
 		value, err := b.build(from.Value)
 		// Only a finished value gets its name, so none can contain itself.
-		b.anchors[from.Name.GetToken().Value] = anchor{value, weight{b.values - before.values, b.bytes - before.bytes}}
+		b.anchors[unmask(from.Name.GetToken().Value)] = anchor{value, weight{b.values - before.values, b.bytes - before.bytes}}
 		return value, err
 	case *ast.AliasNode:
-		return b.alias(from.Value.GetToken().Value, n.line)
+		return b.alias(unmask(from.Value.GetToken().Value), n.line)
 	case *ast.MappingNode:
 		return n, b.mapping(n, from.Values...)
 	case *ast.MappingValueNode:
@@ -96,17 +96,14 @@ func (b *builder) build(from ast.Node) (*node, error) {
 	default:
 		return nil, faultAt(n.line, "this part of YAML has no meaning in a policy", "Use plain keys, lists and values.")
 	}
-	n.kind, n.text = scalar, strings.TrimSpace(n.text)
+	n.kind, n.text = scalar, strings.TrimSpace(unmask(n.text))
 	b.bytes += len(n.text)
 	return n, checkScalar(n)
 }
 
 func checkScalar(n *node) error {
-	for _, first := range n.text {
-		if strings.ContainsRune(curlyQuotes, first) {
-			return curlyFault(n.line)
-		}
-		break
+	if strings.IndexAny(n.text, curlyQuotes) == 0 {
+		return curlyFault(n.line)
 	}
 	if strings.ContainsRune(n.text, '\ufffd') {
 		return faultAt(n.line, "this value is not in UTF-8", "Save the file as UTF-8.")

@@ -9,8 +9,9 @@ import (
 // Rules are compared with each other and with every bound host, so these keep
 // the comparisons quick.
 const (
-	maxRules    = 10_000
-	maxBindings = 1_000 // actions, and hosts of secrets
+	maxRules       = 10_000
+	maxUninspected = 1_000
+	maxBindings    = 1_000 // actions, and hosts of secrets
 )
 
 // Validate checks a policy that was changed from Go: that its limits are in
@@ -35,9 +36,13 @@ func (p *Policy) checkRules() (int, error) {
 	if len(rules) > maxRules {
 		return maxRules, fix(fmt.Errorf("there are more than %d network rules", maxRules), "Join hosts under wildcards.")
 	}
+	uninspected := 0
 	for i, r := range rules {
 		if r.Inspect {
 			continue
+		}
+		if uninspected++; uninspected > maxUninspected {
+			return i, fix(fmt.Errorf("more than %d rules have inspect: false", maxUninspected), "Join hosts under wildcards.")
 		}
 		if what := p.needsInspection(r); what != "" {
 			return i, fix(fmt.Errorf("%s has inspect: false, so berm couldn't enforce %s", r.Host, what),
@@ -95,8 +100,12 @@ func parseImage(s string) (string, error) {
 	return s, nil
 }
 
+// shares reports whether two ascending lists have a port in common.
 func shares(a, b []int) bool {
-	return slices.ContainsFunc(a, func(n int) bool { return slices.Contains(b, n) })
+	return slices.ContainsFunc(a, func(port int) bool {
+		_, found := slices.BinarySearch(b, port)
+		return found
+	})
 }
 
 // unique drops repeats and keeps the order.
