@@ -152,7 +152,8 @@ func checkBlanks(tokens token.Tokens) error {
 		case t.Type == token.SequenceEntryType:
 			blank = after.Position.Column <= t.Position.Column
 		case t.Type == token.MappingValueType:
-			blank = after.Position.Column <= before.Position.Column && after.Type != token.SequenceEntryType
+			indent := after.Position.Column - before.Position.Column
+			blank = indent < 0 || indent == 0 && after.Type != token.SequenceEntryType
 		}
 		if blank {
 			blanks++
