@@ -54,8 +54,9 @@ func (e *Exposure) excesses() []string {
 func (p *Plan) refuse(r Request, f floor, l ladder) {
 	p.Refusals = append(p.Refusals, p.Exposure.excesses()...)
 	if len(r.Unenforceable) > 0 {
-		lines := append(slices.Clone(r.Unenforceable), "Take that out of the policy or the flags: berm won't run a task under less than was asked.")
-		p.Refusals = append(p.Refusals, refusal("this build can't enforce all that the policy asks.", lines...))
+		p.Refusals = append(p.Refusals, refusal("this task asks for more than can be enforced:",
+			"- "+strings.Join(r.Unenforceable, "\n- "),
+			"Leave that out of the policy and the flags: berm won't run a task under less than was asked."))
 	}
 	if p.Tier != "" {
 		return

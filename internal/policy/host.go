@@ -31,12 +31,6 @@ func (h Host) String() string {
 // MarshalText writes the host as a policy file would.
 func (h Host) MarshalText() ([]byte, error) { return []byte(h.String()), nil }
 
-// UnmarshalText reads a host with no port.
-func (h *Host) UnmarshalText(text []byte) (err error) {
-	*h, err = parseHost(string(text))
-	return err
-}
-
 // Covers reports whether all of other lies within h.
 func (h Host) Covers(other Host) bool {
 	if h.prefix.IsValid() {

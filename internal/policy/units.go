@@ -70,12 +70,6 @@ func (s Size) String() string {
 // MarshalText writes the size as a policy file would.
 func (s Size) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
-// UnmarshalText reads what [ParseSize] does.
-func (s *Size) UnmarshalText(text []byte) (err error) {
-	*s, err = ParseSize(string(text))
-	return err
-}
-
 // Duration is a length of time.
 type Duration time.Duration
 
@@ -137,12 +131,6 @@ func (d Duration) String() string {
 // MarshalText writes the duration as a policy file would.
 func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
 
-// UnmarshalText reads what [ParseDuration] does.
-func (d *Duration) UnmarshalText(text []byte) (err error) {
-	*d, err = ParseDuration(string(text))
-	return err
-}
-
 // USD is money in billionths of a dollar: exact, and fine enough for the
 // price of one token of a language model.
 type USD int64
@@ -177,12 +165,6 @@ func (u USD) String() string {
 
 // MarshalJSON writes a number of dollars.
 func (u USD) MarshalJSON() ([]byte, error) { return []byte(u.number()), nil }
-
-// UnmarshalJSON reads a number of dollars.
-func (u *USD) UnmarshalJSON(data []byte) (err error) {
-	*u, err = parseUSD(string(data))
-	return err
-}
 
 // parseCount reads a whole number from 1 to most.
 func parseCount(s string, most int) (int, error) {

@@ -109,8 +109,9 @@ func TestCovers(t *testing.T) {
 		{"*.a.org", "a.org"}: false, {"*.a.org", "xa.org"}: false, {"x.a.org", "*.a.org"}: false, {"a.org", "x.a.org"}: false,
 		{"10.0.0.0/16", "10.0.0.0/8"}: false, {"10.0.0.0/8", "a.org"}: false, {"*.org", "10.0.0.1"}: false,
 	} {
-		var a, b Host
-		if a.UnmarshalText([]byte(pair[0])) != nil || b.UnmarshalText([]byte(pair[1])) != nil || a.Covers(b) != want {
+		a, errA := parseHost(pair[0])
+		b, errB := parseHost(pair[1])
+		if errA != nil || errB != nil || a.Covers(b) != want {
 			t.Errorf("%s covers %s: want %v", pair[0], pair[1], want)
 		}
 	}
