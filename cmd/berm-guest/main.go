@@ -1,0 +1,43 @@
+// The defaults would read cgroup files at every start, and again each second.
+//go:debug containermaxprocs=0
+//go:debug updatemaxprocs=0
+
+// Command berm-guest is process 1 of every sandbox. berm starts it; people don't.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"syscall"
+
+	"github.com/berm-sandbox/berm/internal/guest"
+	"github.com/berm-sandbox/berm/internal/jail"
+)
+
+// The main thread starts every command, which inherits that thread's state.
+func init() { runtime.LockOSThread() }
+
+func main() {
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	// It kills every process that it can see, so it must not run anywhere else.
+	if os.Getpid() != 1 || len(os.Args) != 2 || os.Args[1] != jail.Argument {
+		return errors.New("berm-guest runs inside a sandbox, where berm starts it. Try: berm run -- COMMAND")
+	}
+	const socket = 0
+	facts, err := jail.Enter(socket)
+	if err != nil {
+		return err
+	}
+	if err := syscall.SetNonblock(socket, true); err != nil {
+		return err
+	}
+	return guest.Main(os.NewFile(socket, "stream"), facts)
+}

@@ -1,0 +1,73 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+type account struct {
+	name, home, shell string
+	uid, gid          int
+}
+
+func readAccounts() ([]account, error) {
+	passwd, err := os.ReadFile("/etc/passwd")
+	var accounts []account
+	for line := range strings.Lines(string(passwd)) {
+		f := strings.Split(strings.TrimSpace(line), ":")
+		if len(f) != 7 {
+			continue
+		}
+		uid, uidErr := strconv.Atoi(f[2])
+		gid, gidErr := strconv.Atoi(f[3])
+		if uidErr == nil && gidErr == nil {
+			accounts = append(accounts, account{name: f[0], home: f[5], shell: f[6], uid: uid, gid: gid})
+		}
+	}
+	return accounts, err
+}
+
+// account finds an account by name or number.
+func (g *guest) account(name string) (account, error) {
+	var names []string
+	for _, a := range g.accounts {
+		if a.name != name && strconv.Itoa(a.uid) != name {
+			names = append(names, a.name)
+			continue
+		}
+		if g.OneUser && a.uid != os.Getuid() {
+			return a, fmt.Errorf("this sandbox has one uid, so it can't be %s. For more, "+
+				"install uidmap and give your account a range in /etc/subuid and /etc/subgid", a.name)
+		}
+		return a, nil
+	}
+	return account{}, fmt.Errorf("the sandbox has no account %q; it has %s", name, strings.Join(names, ", "))
+}
+
+// as calls f with an account's rights to files, so that what it makes is that
+// account's, and a planted link leads nowhere that the workload couldn't go.
+func (g *guest) as(name string, f func() error) error {
+	a, err := g.account(name)
+	if err != nil {
+		return err
+	}
+	if g.OneUser {
+		return f()
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	become := func(uid, gid int) error {
+		return errors.Join(unix.Setfsgid(gid), unix.Setfsuid(uid), undumpable())
+	}
+	err = become(a.uid, a.gid)
+	if err == nil {
+		err = f()
+	}
+	return errors.Join(err, become(0, 0))
+}

@@ -1,0 +1,190 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+var never time.Time
+
+// A command outlives the channel, and the stream, that started it.
+type command struct {
+	id, pid   int
+	tag       uint64 // what its processes carry; see setTag
+	tty       bool
+	stdin     *os.File
+	cpuBefore time.Duration
+	reaped    chan struct{}
+	killing   sync.Mutex // held until a kill has left no process
+
+	mu        sync.Mutex
+	changed   sync.Cond
+	channel   *wire.Channel // the one that gets its output
+	outputs   [2]output
+	exit      wire.Exit
+	forgotten bool
+}
+
+func (c *command) update(change func()) {
+	c.mu.Lock()
+	change()
+	c.mu.Unlock()
+	c.changed.Broadcast()
+}
+
+func (c *command) exited() bool {
+	select {
+	case <-c.reaped:
+		return true
+	default:
+		return false
+	}
+}
+
+func (g *guest) exec(ch *wire.Channel, req *wire.Exec) error {
+	if len(req.Argv) == 0 {
+		return errors.New("no command was given")
+	}
+	a, err := g.account(req.User)
+	if err != nil {
+		return err
+	}
+	c := &command{id: req.ID, tty: req.TTY, channel: ch, reaped: make(chan struct{})}
+	c.changed.L = &c.mu
+	theirs, err := c.connect(a)
+	if err == nil && c.tty {
+		err = c.resize(req.Rows, req.Cols)
+	}
+	if err == nil {
+		err = g.spawn(c, req, a, theirs)
+	}
+	for _, fd := range slices.Compact(theirs[:]) {
+		unix.Close(fd)
+	}
+	if err != nil {
+		for _, f := range []*os.File{c.stdin, c.outputs[0].source, c.outputs[1].source} {
+			f.Close()
+		}
+		return err
+	}
+	for i := range c.outputs {
+		if o := &c.outputs[i]; o.source != nil {
+			go c.pump(o)
+		} else {
+			c.update(func() { o.done = true })
+		}
+	}
+	if req.Timeout > 0 {
+		timer := time.AfterFunc(req.Timeout, func() { g.kill(c) })
+		go func() { <-c.reaped; timer.Stop() }()
+	}
+	return g.converse(c, ch)
+}
+
+func (g *guest) attach(ch *wire.Channel, req *wire.Attach) error {
+	c, err := g.command(req.ID)
+	if err != nil {
+		return err
+	}
+	c.update(func() {
+		if !c.outputs[0].holds(req.Stdout) || !c.outputs[1].holds(req.Stderr) {
+			err = errors.New("that part of the command's output is not in its buffer")
+			return
+		}
+		c.channel, c.outputs[0].sent, c.outputs[1].sent = ch, req.Stdout, req.Stderr
+	})
+	if err != nil {
+		return err
+	}
+	return g.converse(c, ch)
+}
+
+func (g *guest) command(id int) (*command, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c := g.commands[id]; c != nil {
+		return c, nil
+	}
+	return nil, &wire.Status{Code: wire.NotFound, Message: fmt.Sprint("there is no command ", id)}
+}
+
+// converse carries c's streams on ch until the channel ends.
+func (g *guest) converse(c *command, ch *wire.Channel) error {
+	if err := ch.SendStatus(nil); err != nil {
+		return err
+	}
+	go func() {
+		if c.sendOutput(ch) == nil {
+			<-c.reaped
+			_ = ch.SendMessage(c.result()) // if this is lost, the host attaches again
+		}
+	}()
+	err := c.takeInput(ch)
+	if errors.Is(err, wire.ErrClosed) {
+		c.update(func() { c.forgotten, c.channel = true, nil })
+		g.kill(c)
+		g.mu.Lock()
+		delete(g.commands, c.id)
+		g.mu.Unlock()
+	}
+	return err
+}
+
+func (c *command) result() *wire.Exit {
+	c.killing.Lock()
+	defer c.killing.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	exit := c.exit
+	exit.CPU = childrenCPU() - c.cpuBefore
+	return &exit
+}
+
+// takeInput passes on stdin. A command needn't read it, so writes may fail.
+func (c *command) takeInput(ch *wire.Channel) error {
+	const endOfFile = "\x04"
+	midLine := false
+	for {
+		kind, p, err := ch.Recv()
+		switch {
+		case err != nil:
+			return err
+		case kind == wire.KindData && len(p) > 0:
+			_, _ = c.stdin.Write(p)
+			midLine = p[len(p)-1] != '\n'
+		case kind == wire.KindEnd && !c.tty:
+			c.stdin.Close()
+		case kind == wire.KindEnd && midLine: // the first only ends the line
+			_, _ = c.stdin.WriteString(endOfFile + endOfFile)
+		case kind == wire.KindEnd:
+			_, _ = c.stdin.WriteString(endOfFile)
+		}
+	}
+}
+
+func (g *guest) control(_ *wire.Channel, req *wire.Control) error {
+	c, err := g.command(req.ID)
+	switch {
+	case err != nil || c.exited():
+		return err
+	case req.Kill:
+		g.kill(c)
+	case req.Signal != 0:
+		if err := unix.Kill(-c.pid, unix.Signal(req.Signal)); !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+	case req.Hangup == wire.KindStdout || req.Hangup == wire.KindStderr:
+		c.outputs[req.Hangup-wire.KindStdout].source.Close()
+	default:
+		return c.resize(req.Rows, req.Cols)
+	}
+	return nil
+}

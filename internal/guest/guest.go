@@ -1,0 +1,143 @@
+// Package guest is what runs as process 1 of a sandbox: it starts commands,
+// moves files, and keeps the workload within its memory and process limits.
+//
+// It trusts the host, and not the workload. The host doesn't trust it back:
+// nothing here is a security boundary. It defends itself so that a sandbox
+// outlives a bad command and can say what happened.
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// Facts are what the tier has arranged around the guest.
+type Facts struct {
+	// OneUser means that the guest's own account is the only one there is.
+	OneUser bool
+	// MemoryStat is the memory.stat of the sandbox's cgroup, if it has one.
+	MemoryStat *os.File
+	// DiskInMemory means that MemoryStat counts files too.
+	DiskInMemory bool
+	// PidsLimited means that a cgroup limits what the main thread starts.
+	PidsLimited bool
+}
+
+type guest struct {
+	Facts
+	onMain chan func()
+	score  *os.File // our oom_score_adj
+
+	mu       sync.Mutex
+	started  sync.Cond // a command has been started
+	claim    *wire.Claim
+	accounts []account
+	commands map[int]*command // by id
+	running  map[int]*command // by pid
+	// busy counts the commands started since the sandbox last had no process.
+	busy int
+	// starts counts all of them.
+	starts int
+}
+
+// Main serves the host until the stream ends. It must be called on the locked
+// main thread, from which it starts commands.
+func Main(stream io.ReadWriteCloser, facts Facts) error {
+	g := &guest{Facts: facts, onMain: make(chan func()), commands: map[int]*command{}, running: map[int]*command{}}
+	g.started.L = &g.mu
+	if err := g.harden(); err != nil {
+		return err
+	}
+	go g.reap()
+	go func() {
+		if err := wire.Serve(stream, g.handle); err != wire.ErrLost { //nolint:errorlint // the bare error is a plain EOF
+			fmt.Fprintln(os.Stderr, err)
+		}
+		close(g.onMain)
+	}()
+	for job := range g.onMain {
+		job()
+	}
+	return nil
+}
+
+func (g *guest) handle(op wire.Op, ch *wire.Channel) {
+	defer ch.Close()
+	var err error
+	switch {
+	case op == wire.OpClaim:
+		err = serve(ch, g.takeClaim)
+	case !g.claimed():
+		err = errors.New("the sandbox has not been claimed")
+	case op == wire.OpExec:
+		err = serve(ch, g.exec)
+	case op == wire.OpAttach:
+		err = serve(ch, g.attach)
+	case op == wire.OpControl:
+		err = serve(ch, g.control)
+	case op == wire.OpPut:
+		err = serve(ch, g.put)
+	case op == wire.OpGet:
+		err = serve(ch, g.get)
+	default:
+		err = fmt.Errorf("this berm-guest doesn't know operation %d", op)
+	}
+	_ = ch.SendStatus(err) // the host may have hung up
+}
+
+// serve reads a request, and hands it to its handler.
+func serve[T any, P interface {
+	*T
+	wire.Message
+}](ch *wire.Channel, handler func(*wire.Channel, P) error) error {
+	request := P(new(T))
+	if err := ch.RecvMessage(request); err != nil {
+		return err
+	}
+	return handler(ch, request)
+}
+
+func (g *guest) claimed() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.claim != nil
+}
+
+func (g *guest) takeClaim(_ *wire.Channel, c *wire.Claim) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.claim != nil {
+		return errors.New("the sandbox is already claimed")
+	}
+	// Both are read now, before any workload can replace them with something else.
+	var err error
+	if g.accounts, err = readAccounts(); err != nil {
+		return err
+	}
+	if err := os.WriteFile("/dev/urandom", []byte(c.Entropy), 0); err != nil {
+		return err
+	}
+	if time.Since(time.Unix(0, c.Time)).Abs() > time.Second {
+		now := unix.NsecToTimespec(c.Time)
+		// EPERM: the kernel is the host's, so its clock is right and the claim was slow.
+		if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil && !errors.Is(err, unix.EPERM) {
+			return fmt.Errorf("setting the clock: %w", err)
+		}
+	}
+	if !g.PidsLimited {
+		if err := lowerLimit(0, unix.RLIMIT_NPROC, uint64(c.Pids+spareThreads)); err != nil {
+			return fmt.Errorf("limiting processes: %w", err)
+		}
+	}
+	g.claim = c
+	go g.watch()
+	return nil
+}

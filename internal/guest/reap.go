@@ -1,0 +1,69 @@
+package guest
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// reap collects every process that ends, as process 1 must.
+func (g *guest) reap() {
+	for {
+		g.mu.Lock()
+		for g.busy == 0 {
+			g.started.Wait()
+		}
+		starts := g.starts
+		g.mu.Unlock()
+
+		var status unix.WaitStatus
+		var usage unix.Rusage
+		pid, err := unix.Wait4(-1, &status, unix.WALL, &usage)
+
+		g.mu.Lock()
+		if errors.Is(err, unix.ECHILD) && g.starts == starts {
+			g.busy = 0
+		}
+		c := g.running[pid]
+		// A process that asks its parent to trace it is reported when it stops.
+		if c != nil && status.Stopped() {
+			c = nil
+		}
+		if c != nil {
+			delete(g.running, pid)
+		}
+		g.mu.Unlock()
+		if c != nil {
+			g.finish(c, status, usage.Maxrss<<10)
+		}
+	}
+}
+
+func (g *guest) finish(c *command, status unix.WaitStatus, peak int64) {
+	_, diskFull := diskUse()
+	pidsFull := !g.PidsLimited && g.pidsFull(workload())
+	c.update(func() {
+		if status.Signaled() {
+			c.exit.Signal = int(status.Signal())
+		} else {
+			c.exit.Code = status.ExitStatus()
+		}
+		c.note(sample{memory: peak, diskFull: diskFull, pidsFull: pidsFull})
+	})
+	close(c.reaped)
+	if c.tty {
+		_ = c.stdin.SetWriteDeadline(time.Unix(1, 0))
+	} else {
+		c.stdin.Close()
+	}
+	for i := range c.outputs {
+		_ = c.outputs[i].source.SetReadDeadline(time.Unix(1, 0)) // it may be closed already
+	}
+}
+
+func childrenCPU() time.Duration {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &usage) // can't fail
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}

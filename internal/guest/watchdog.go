@@ -1,0 +1,128 @@
+package guest
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The watchdog enforces the memory limit. A cgroup can't: it would count files
+// in a tmpfs as memory, and turn a full disk into a kill.
+//
+// It looks again when the workload could first have reached the limit, so it is
+// nearly idle while there is room, and quick when there isn't.
+const (
+	fastestGrowth = 16 // bytes in a nanosecond
+	shortestPause = time.Millisecond
+	longestPause  = 100 * time.Millisecond
+)
+
+type sample struct {
+	memory             int64
+	diskFull, pidsFull bool
+}
+
+// note must be called with c.mu held.
+func (c *command) note(s sample) {
+	c.exit.PeakMemory = max(c.exit.PeakMemory, s.memory)
+	c.exit.DiskFull = c.exit.DiskFull || s.diskFull
+	c.exit.PidsFull = c.exit.PidsFull || s.pidsFull
+}
+
+func (g *guest) watch() {
+	limit := g.claim.Memory
+	var last sample
+	var cost time.Duration
+	for {
+		g.mu.Lock()
+		for g.busy == 0 {
+			g.started.Wait()
+		}
+		g.mu.Unlock()
+		time.Sleep(min(max(time.Duration((limit-last.memory)/fastestGrowth), shortestPause, 2*cost), longestPause))
+
+		began := time.Now()
+		last = g.sample(limit)
+		cost = time.Since(began)
+
+		g.mu.Lock()
+		running := slices.Collect(maps.Values(g.running))
+		g.mu.Unlock()
+		for _, c := range running {
+			c.update(func() { c.note(last) })
+		}
+		if last.memory > limit {
+			shed(last.memory-limit, running)
+		}
+	}
+}
+
+func (g *guest) sample(limit int64) (s sample) {
+	_, s.diskFull = diskUse()
+	var all []process
+	if g.MemoryStat == nil || !g.PidsLimited {
+		all = workload()
+		s.pidsFull = !g.PidsLimited && g.pidsFull(all)
+	}
+	if g.MemoryStat != nil {
+		var err error
+		if s.memory, err = g.chargedMemory(); err != nil {
+			panic(err) // better no sandbox than one with no limit
+		}
+		return s
+	}
+	if s.memory = total(all, process.size); s.memory > limit {
+		s.memory = total(all, process.share)
+	}
+	return s
+}
+
+func (g *guest) pidsFull(all []process) bool {
+	return total(all, func(p process) int64 { return int64(p.threads) }) >= int64(g.claim.Pids)
+}
+
+func total(all []process, of func(process) int64) (sum int64) {
+	for _, p := range all {
+		sum += of(p)
+	}
+	return sum
+}
+
+// shed kills the largest processes until they cover the excess, and waits for
+// their memory to go, so that it isn't counted against the next.
+func shed(excess int64, running []*command) {
+	all := workload()
+	slices.SortFunc(all, func(a, b process) int { return cmp.Compare(b.size(), a.size()) })
+	var victims []int
+	for _, p := range all {
+		if excess <= 0 || p.size() == 0 {
+			break
+		}
+		for _, c := range running {
+			if c.owns(p.pid) {
+				c.update(func() { c.exit.OverMemory = true })
+			}
+		}
+		victims = append(victims, p.pid)
+		excess -= p.size()
+	}
+	signalAll(victims, unix.SIGKILL)
+	for _, pid := range victims {
+		awaitExit(pid)
+	}
+}
+
+func awaitExit(pid int) {
+	fd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	patiently(func() bool {
+		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		return n > 0
+	})
+}

@@ -1,0 +1,125 @@
+package jail
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/guest"
+	"github.com/berm-sandbox/berm/internal/seccomp"
+)
+
+type jail struct {
+	*Spec
+	received []int
+	opened   []int // by the jail itself, on the host's files
+}
+
+// Enter reads a spec from socket, and confines this process to it. It must be
+// called on the locked main thread, which ends up in the workload's cgroups.
+func Enter(socket int) (guest.Facts, error) {
+	if err := closeInherited(); err != nil {
+		return guest.Facts{}, fmt.Errorf("closing inherited descriptors: %w", err)
+	}
+	spec, received, err := receive(socket)
+	if err != nil {
+		return guest.Facts{}, fmt.Errorf("reading the sandbox's description: %w", err)
+	}
+	j := &jail{Spec: spec, received: received}
+	for _, step := range []struct {
+		what string
+		do   func() error
+	}{
+		{"building the root filesystem", j.buildRoot},
+		{"naming the host", func() error { return unix.Sethostname([]byte(j.Hostname)) }},
+		{"bringing up loopback", loopbackUp},
+		{"entering the workload's cgroup", j.joinCgroups},
+		{"choosing cores", j.pin},
+		{"dropping privileges", j.dropPrivileges},
+		{"filtering system calls", func() error { return seccomp.Install(seccomp.Options{FixAffinity: j.FixCores}) }},
+	} {
+		if err := step.do(); err != nil {
+			return guest.Facts{}, fmt.Errorf("%s: %w", step.what, err)
+		}
+	}
+
+	// A descriptor of a host folder would be a way out of the new root.
+	facts := guest.Facts{OneUser: j.OneUser, DiskInMemory: j.Disk == 0, PidsLimited: j.PidsLimited}
+	for _, fd := range append(j.opened, j.received...) {
+		if j.MemoryStat != 0 && fd == j.fd(j.MemoryStat) {
+			facts.MemoryStat = os.NewFile(uintptr(fd), "memory.stat")
+		} else {
+			unix.Close(fd)
+		}
+	}
+	return facts, nil
+}
+
+func (j *jail) fd(d Descriptor) int { return j.received[d-1] }
+
+// keep notes a new descriptor, for Enter to close.
+func (j *jail) keep(fd int, err error) (int, error) {
+	if err == nil {
+		j.opened = append(j.opened, fd)
+	}
+	return fd, err
+}
+
+// closeInherited closes what berm's caller left open across exec.
+func closeInherited() error {
+	dir, err := unix.Open("/proc/self/fd", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	buf := make([]byte, 4096)
+	for {
+		n, err := unix.Getdents(dir, buf)
+		if n <= 0 {
+			return err
+		}
+		_, _, names := unix.ParseDirent(buf[:n], -1, nil)
+		for _, name := range names {
+			fd, _ := strconv.Atoi(name)
+			// Go's own are all close-on-exec, which an inherited one can't be.
+			if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
+				unix.Close(fd)
+			}
+		}
+	}
+}
+
+func loopbackUp() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
+}
+
+// joinCgroups moves this thread alone, so that the workload's using up its
+// processes doesn't stop the Go runtime from starting another thread.
+func (j *jail) joinCgroups() error {
+	for _, d := range j.Join {
+		if _, err := unix.Write(j.fd(d), []byte("0")); err != nil {
+			return err
+		}
+	}
+	return unix.Unshare(unix.CLONE_NEWCGROUP)
+}
+
+func (j *jail) pin() error {
+	var set unix.CPUSet
+	for _, core := range j.Cores {
+		set.Set(core)
+	}
+	return unix.SchedSetaffinity(0, &set)
+}

@@ -1,0 +1,146 @@
+package jail
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+func (j *jail) openSource(s Source) (int, error) {
+	if s.Tree != 0 {
+		return j.fd(s.Tree), nil
+	}
+	fd, err := j.keep(unix.Open(s.Host, unix.O_PATH|unix.O_CLOEXEC, 0))
+	var info unix.Stat_t
+	if err == nil {
+		err = unix.Fstat(fd, &info)
+	}
+	if err == nil && (info.Dev != s.Device || info.Ino != s.Inode) {
+		err = errors.New("it was replaced while the sandbox was starting")
+	}
+	if err != nil {
+		return -1, fmt.Errorf("opening %s: %w", s.Host, err)
+	}
+	return fd, nil
+}
+
+// mountLayer puts a writable overlay on the layer. Its own folders are hidden
+// below its mount point, with an empty one, which mountLayer returns.
+func (j *jail) mountLayer() (empty int, err error) {
+	at := "." + j.Layer.Guest
+	for _, dir := range []string{at, at + "/upper", at + "/work", at + "/empty"} {
+		if err := unix.Mkdir(dir, 0o755); err != nil {
+			return -1, err
+		}
+	}
+	if empty, err = j.keep(unix.Open(at+"/empty", unix.O_PATH|unix.O_CLOEXEC, 0)); err != nil {
+		return -1, err
+	}
+	source, err := j.openSource(j.Layer)
+	if err != nil {
+		return -1, err
+	}
+	if !j.Layer.BindOnly {
+		// volatile: nothing here outlives the sandbox, so nothing needs syncing.
+		mount, err := j.overlay(j.Layer, source, "", 0, "upperdir="+at+"/upper", "workdir="+at+"/work", "userxattr", "volatile")
+		if err == nil {
+			return empty, attach(mount, at)
+		}
+	}
+	// Overlays can't be stacked without end, and some kernels keep them from users.
+	return empty, j.bind(j.Layer.Host, at, unix.MOUNT_ATTR_NODEV)
+}
+
+// readOnlyView returns a detached mount of a user's file or folder.
+//
+// A folder is an overlay, because a bind mount, read-only or not, would let the
+// workload connect to the host's sockets and write to its FIFOs. In an overlay
+// those are new inodes, with nobody at the other end.
+func (j *jail) readOnlyView(s Source, source, empty int) (int, error) {
+	var info unix.Stat_t
+	if err := unix.Fstat(source, &info); err != nil {
+		return -1, err
+	}
+	switch {
+	case isDir(info):
+		return j.overlay(s, source, ":"+fdPath(empty), unix.MOUNT_ATTR_RDONLY)
+	case s.Tree != 0:
+		return source, restrict(source, unix.MOUNT_ATTR_NODEV)
+	}
+	return j.clone(source, "", unix.MOUNT_ATTR_NODEV)
+}
+
+// overlay returns a detached overlay on source.
+func (j *jail) overlay(s Source, source int, moreLowers string, attributes int, options ...string) (int, error) {
+	if s.Tree != 0 {
+		// A lower layer must be attached somewhere, and the old root is about to go.
+		if err := attach(source, j.Layer.Host); err != nil {
+			return -1, err
+		}
+	}
+	fs, err := j.keep(unix.Fsopen("overlay", unix.FSOPEN_CLOEXEC))
+	for _, option := range append(options, "lowerdir="+fdPath(source)+moreLowers) {
+		if key, value, hasValue := strings.Cut(option, "="); err == nil && hasValue {
+			err = unix.FsconfigSetString(fs, key, value)
+		} else if err == nil {
+			err = unix.FsconfigSetFlag(fs, key)
+		}
+	}
+	if err == nil {
+		err = unix.FsconfigCreate(fs)
+	}
+	if err != nil {
+		return -1, fmt.Errorf("its filesystem can't be put under an overlay: %w", err)
+	}
+	return j.keep(unix.Fsmount(fs, unix.FSMOUNT_CLOEXEC, attributes|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
+}
+
+// bind shows a path of the host at target, read-only.
+func (j *jail) bind(host, target string, attributes uint64) error {
+	mount, err := j.clone(unix.AT_FDCWD, host, attributes)
+	if err != nil {
+		return err
+	}
+	return attachNew(mount, target)
+}
+
+// clone returns a detached, read-only copy of the mounts at a path.
+func (j *jail) clone(dir int, name string, attributes uint64) (int, error) {
+	mount, err := j.keep(unix.OpenTree(dir, name, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH))
+	if err != nil {
+		return -1, err
+	}
+	return mount, restrict(mount, attributes)
+}
+
+// restrict makes a mount, and all below it, read-only and nosuid.
+func restrict(mount int, more uint64) error {
+	return unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE,
+		&unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | more})
+}
+
+func attach(mount int, target string) error {
+	return unix.MoveMount(mount, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
+}
+
+// attachNew makes a mount point of the right kind if there is none, and attaches.
+func attachNew(mount int, target string) error {
+	var info unix.Stat_t
+	err := unix.Fstat(mount, &info)
+	if err == nil && isDir(info) {
+		err = unix.Mkdir(target, 0o755)
+	} else if err == nil {
+		err = unix.Mknod(target, unix.S_IFREG|0o644, 0)
+	}
+	if err != nil && !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	return attach(mount, target)
+}
+
+func isDir(info unix.Stat_t) bool { return info.Mode&unix.S_IFMT == unix.S_IFDIR }
+
+func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }

@@ -1,0 +1,180 @@
+// Package jail is the inner half of the container tier. It runs as process 1 of
+// new namespaces, builds the root filesystem, and gives up its privileges.
+//
+// It trusts the [Spec], which comes from the host, and it has finished before
+// any untrusted code runs.
+package jail
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// Argument is what berm-guest is started with, for it to call [Enter].
+const Argument = "container"
+
+// A Descriptor is one that was sent with the spec, counting from 1. Zero is none.
+type Descriptor int
+
+// MaxDescriptors is the most that a spec can come with.
+const MaxDescriptors = 128
+
+// A Spec describes one jail.
+type Spec struct {
+	Hostname string
+	// OneUser means that only the workload's uid is mapped, and there is no root.
+	OneUser bool
+	Cores   []int
+	// FixCores stops the workload from choosing others.
+	FixCores bool
+
+	// Disk is a mounted filesystem to use as the root. Without one, the root is a
+	// tmpfs of the given size.
+	Disk             Descriptor
+	DiskSize, Inodes int64
+	// Layer is the host folder that the sandbox gets a private, writable view of.
+	Layer  Source
+	Nodes  []Node
+	Mounts []Source
+
+	MemoryStat Descriptor
+	// Join holds the cgroup files through which the main thread enters the
+	// workload's cgroups. PidsLimited says that one of them limits processes.
+	Join        []Descriptor
+	PidsLimited bool
+}
+
+// A Source is a host file or folder that appears in the sandbox.
+type Source struct {
+	Host, Guest string
+	// Device and Inode are those of what the host checked.
+	Device, Inode uint64
+	// Tree is a detached mount of it, which a host that is root can make, with its
+	// owner shown as one of the sandbox's accounts. The jail then doesn't open Host.
+	Tree Descriptor
+	// BindOnly is for a layer with mounts below it, which an overlay wouldn't show.
+	BindOnly bool
+}
+
+// A Kind is what a [Node] is.
+type Kind uint8
+
+// The kinds.
+const (
+	Dir     Kind = iota
+	File         // Data is its content
+	Symlink      // Data is its target
+	Bind         // Data is a host path, shown read-only if it exists
+)
+
+// A Node is one item of the root filesystem. Its parent comes before it.
+type Node struct {
+	Kind  Kind
+	Path  string
+	Data  string
+	Mode  uint32
+	Owner int // as uid and gid
+}
+
+// Fields implements [wire.Message].
+func (s *Spec) Fields(c *wire.Coder) {
+	c.Text(&s.Hostname)
+	c.Bool(&s.OneUser)
+	wire.List(c, &s.Cores, wire.Int)
+	c.Bool(&s.FixCores)
+	wire.Int(c, &s.Disk)
+	wire.Int(c, &s.DiskSize)
+	wire.Int(c, &s.Inodes)
+	source(c, &s.Layer)
+	wire.List(c, &s.Nodes, func(c *wire.Coder, n *Node) {
+		wire.Int(c, &n.Kind)
+		c.Text(&n.Path)
+		c.Text(&n.Data)
+		wire.Int(c, &n.Mode)
+		wire.Int(c, &n.Owner)
+	})
+	wire.List(c, &s.Mounts, source)
+	wire.Int(c, &s.MemoryStat)
+	wire.List(c, &s.Join, wire.Int)
+	c.Bool(&s.PidsLimited)
+}
+
+func source(c *wire.Coder, s *Source) {
+	c.Text(&s.Host)
+	c.Text(&s.Guest)
+	wire.Int(c, &s.Device)
+	wire.Int(c, &s.Inode)
+	wire.Int(c, &s.Tree)
+	c.Bool(&s.BindOnly)
+}
+
+// A spec is sent as a version, a length and the message. A jail built from half
+// of a spec would be weaker than was asked for, so the version must change with
+// every new field.
+const (
+	specVersion = 1
+	headerSize  = 5
+)
+
+// Send gives a waiting jail its spec, on a Unix socket that still blocks.
+func Send(socket int, s *Spec, descriptors []int) error {
+	body := wire.Encode(s)
+	b := append(binary.BigEndian.AppendUint32([]byte{specVersion}, uint32(len(body))), body...)
+	var rights []byte
+	if len(descriptors) > 0 {
+		rights = unix.UnixRights(descriptors...)
+	}
+	for len(b) > 0 {
+		n, err := unix.SendmsgN(socket, b, rights, nil, unix.MSG_NOSIGNAL)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		b, rights = b[n:], nil
+	}
+	return nil
+}
+
+func receive(socket int) (*Spec, []int, error) {
+	var descriptors []int
+	read := func(b []byte) error {
+		oob := make([]byte, unix.CmsgSpace(4*MaxDescriptors))
+		for len(b) > 0 {
+			n, oobn, _, _, err := unix.Recvmsg(socket, b, oob, unix.MSG_CMSG_CLOEXEC)
+			if errors.Is(err, unix.EINTR) {
+				continue
+			} else if err != nil {
+				return err
+			} else if n == 0 {
+				return io.ErrUnexpectedEOF
+			}
+			if messages, _ := unix.ParseSocketControlMessage(oob[:oobn]); len(messages) > 0 {
+				if descriptors, err = unix.ParseUnixRights(&messages[0]); err != nil {
+					return err
+				}
+			}
+			b = b[n:]
+		}
+		return nil
+	}
+	header := make([]byte, headerSize)
+	if err := read(header); err != nil {
+		return nil, nil, err
+	}
+	if header[0] != specVersion {
+		return nil, nil, fmt.Errorf("berm-guest reads version %d and berm sent %d: install the two together", specVersion, header[0])
+	}
+	body := make([]byte, binary.BigEndian.Uint32(header[1:]))
+	if err := read(body); err != nil {
+		return nil, nil, err
+	}
+	var s Spec
+	return &s, descriptors, wire.Decode(body, &s)
+}

@@ -1,0 +1,176 @@
+package wire
+
+import (
+	"errors"
+	"io/fs"
+	"syscall"
+	"time"
+)
+
+// An Op is what a channel is for. The host sends the request named here, and
+// the guest answers with a [Status].
+type Op byte
+
+const (
+	// OpClaim takes a [Claim]. It must come first, and only once.
+	OpClaim Op = 1
+	// OpExec takes an [Exec]. Stdin then flows in and output out, until the guest
+	// sends an [Exit]. The guest keeps the command until the host closes the channel.
+	OpExec Op = 2
+	// OpAttach takes an [Attach], and then goes on as OpExec does.
+	OpAttach Op = 3
+	// OpControl takes a [Control].
+	OpControl Op = 4
+	// OpPut takes a [Path]. The host sends a tree, and the guest a last Status.
+	OpPut Op = 5
+	// OpGet takes a [Path]. The guest sends a tree, and a last Status.
+	OpGet Op = 6
+)
+
+// A Code classifies a [Status].
+type Code uint8
+
+// The codes.
+const (
+	OK Code = iota
+	Failed
+	NotFound
+	NotExecutable
+	NoSpace
+	NoProcesses
+)
+
+// A Status is the guest's answer. Its message is untrusted text.
+type Status struct {
+	Code    Code
+	Message string
+}
+
+func (s *Status) Error() string { return s.Message }
+
+// Is lets errors.Is find [fs.ErrNotExist] and ENOSPC.
+func (s *Status) Is(target error) bool {
+	return s.Code == NotFound && target == fs.ErrNotExist || s.Code == NoSpace && target == syscall.ENOSPC
+}
+
+// Fields implements [Message].
+func (s *Status) Fields(c *Coder) { Int(c, &s.Code); c.Text(&s.Message) }
+
+func statusOf(err error) *Status {
+	if err == nil {
+		return &Status{}
+	}
+	s := &Status{Failed, err.Error()}
+	s.Message = s.Message[:min(len(s.Message), 4096)]
+	if given, ok := errors.AsType[*Status](err); ok {
+		s.Code = given.Code
+	} else if errors.Is(err, fs.ErrNotExist) {
+		s.Code = NotFound
+	} else if errors.Is(err, syscall.ENOSPC) {
+		s.Code = NoSpace
+	}
+	return s
+}
+
+// A Claim turns a booted sandbox into one task's.
+type Claim struct {
+	Env     []string // for every command; holds the sandbox's identity
+	Memory  int64    // the workload's limits, inside the tier's outer caps
+	Pids    int
+	Time    int64  // Unix nanoseconds, for a guest with a clock of its own
+	Entropy string // mixed into the kernel's generator
+}
+
+// Fields implements [Message].
+func (m *Claim) Fields(c *Coder) {
+	List(c, &m.Env, (*Coder).Text)
+	Int(c, &m.Memory)
+	Int(c, &m.Pids)
+	Int(c, &m.Time)
+	c.Text(&m.Entropy)
+}
+
+// An Exec starts a command.
+type Exec struct {
+	ID         int // chosen by the host; positive, and never used again
+	Argv, Env  []string
+	Dir, User  string
+	TTY        bool // both outputs then arrive as stdout
+	Rows, Cols uint16
+	// Timeout backs up the host's own timer, for when the host is suspended.
+	Timeout time.Duration
+}
+
+// Fields implements [Message].
+func (m *Exec) Fields(c *Coder) {
+	Int(c, &m.ID)
+	List(c, &m.Argv, (*Coder).Text)
+	List(c, &m.Env, (*Coder).Text)
+	c.Text(&m.Dir)
+	c.Text(&m.User)
+	c.Bool(&m.TTY)
+	Int(c, &m.Rows)
+	Int(c, &m.Cols)
+	Int(c, &m.Timeout)
+}
+
+// An Attach picks up a command whose channel was lost with its stream.
+type Attach struct {
+	ID             int
+	Stdout, Stderr int64 // how many bytes of each the host already has
+}
+
+// Fields implements [Message].
+func (m *Attach) Fields(c *Coder) { Int(c, &m.ID); Int(c, &m.Stdout); Int(c, &m.Stderr) }
+
+// A Control acts on a command. It has a channel of its own, so that it never
+// waits behind stdin.
+type Control struct {
+	ID         int
+	Signal     int  // to the command's process group
+	Kill       bool // the command and all that it started
+	Rows, Cols uint16
+	Hangup     Kind // closes this output, as a reader that has gone away would
+}
+
+// Fields implements [Message].
+func (m *Control) Fields(c *Coder) {
+	Int(c, &m.ID)
+	Int(c, &m.Signal)
+	c.Bool(&m.Kill)
+	Int(c, &m.Rows)
+	Int(c, &m.Cols)
+	Int(c, &m.Hangup)
+}
+
+// An Exit is how a command ended, on the guest's word.
+type Exit struct {
+	Code, Signal int
+	Killed       bool // by a Control, or at the Timeout
+	OverMemory   bool // one of its processes was killed at the memory limit
+	DiskFull     bool // was seen while it ran
+	PidsFull     bool
+	CPU          time.Duration
+	PeakMemory   int64
+}
+
+// Fields implements [Message].
+func (m *Exit) Fields(c *Coder) {
+	Int(c, &m.Code)
+	Int(c, &m.Signal)
+	c.Bool(&m.Killed)
+	c.Bool(&m.OverMemory)
+	c.Bool(&m.DiskFull)
+	c.Bool(&m.PidsFull)
+	Int(c, &m.CPU)
+	Int(c, &m.PeakMemory)
+}
+
+// A Path names a file or tree in the sandbox, and the account that acts on it.
+type Path struct {
+	Path, User string
+	Name       string // of what is put, should Path be a folder for it to go in
+}
+
+// Fields implements [Message].
+func (m *Path) Fields(c *Coder) { c.Text(&m.Path); c.Text(&m.User); c.Text(&m.Name) }
