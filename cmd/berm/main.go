@@ -1,0 +1,14 @@
+// The defaults would read cgroup files at every start, and again each second.
+//go:debug containermaxprocs=0
+//go:debug updatemaxprocs=0
+
+// Command berm runs code that nobody reviewed, in a sandbox chosen by a plan.
+package main
+
+import (
+	"os"
+
+	"github.com/berm-sandbox/berm/internal/cli"
+)
+
+func main() { os.Exit(cli.Main(os.Args[1:])) }

@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/tier"
+)
+
+// taskFlags are those that run and plan share.
+type taskFlags struct {
+	policy, tier, acceptRisk string
+	overrides                policy.Overrides
+	mounts, in, out, env     []string
+	user                     string
+	tty, json                bool
+}
+
+func (f *taskFlags) register(cmd *cobra.Command, jsonUsage string) {
+	fl, o := cmd.Flags(), &f.overrides
+	fl.SortFlags = false
+	fl.SetInterspersed(false)
+	fl.StringVarP(&f.policy, "policy", "p", "", "the policy `FILE`; none is picked up implicitly")
+	fl.StringVar(&f.tier, "tier", "auto", "the `TIER`: auto, wasm, container, gvisor or microvm")
+	fl.StringVar(&f.acceptRisk, "accept-risk", "", "allow a tier below the plan's floor, and record the `REASON`")
+	fl.StringVar(&o.Image, "image", "", "the image's `NAME` (default host: this host's /usr)")
+	fl.StringArrayVar(&f.in, "in", nil, "copy a file or tree in first: `PATH[:DEST]`")
+	fl.StringArrayVar(&f.out, "out", nil, "copy a file or tree out after, a failure too: `PATH[:DEST]`")
+	fl.StringArrayVar(&f.mounts, "mount", nil, "show a host file or folder, read-only: `HOST:GUEST`")
+	fl.StringArrayVarP(&f.env, "env", "e", nil, "set a variable, `NAME=VALUE`; none is inherited")
+	fl.StringVar(&f.user, "user", "", "the account's `NAME` in the sandbox (default user)")
+	fl.BoolVarP(&f.tty, "tty", "t", false, "give the command a terminal")
+	fl.StringArrayVar(&o.Allow, "allow", nil, "a network rule, `HOST[:PORT]`, or a preset such as @pypi")
+	fl.StringArrayVar(&o.Secrets, "secret", nil, "a secret from your variable NAME, for one host: `NAME@HOST`")
+	fl.StringVar(&o.CPUs, "cpus", "", "limit CPU time to `N` cores' worth (default 1)")
+	fl.StringVar(&o.Memory, "memory", "", "limit memory to `SIZE` (default 1GiB)")
+	fl.StringVar(&o.Disk, "disk", "", "limit all that is written to `SIZE` (default 512MiB)")
+	fl.StringVar(&o.Pids, "pids", "", "limit processes and threads to `N` (default 256)")
+	fl.StringVar(&o.Timeout, "timeout", "", "limit the command's wall clock to `TIME` (default 5m)")
+	fl.StringVar(&o.Output, "max-output", "", "limit stdout and stderr together to `SIZE` (default 64MiB)")
+	fl.BoolVar(&f.json, "json", false, jsonUsage)
+
+	// These fail only on a flag that doesn't exist.
+	_ = cmd.MarkFlagFilename("policy", "yaml", "yml", "json")
+	_ = cmd.RegisterFlagCompletionFunc("tier", cobra.FixedCompletions(
+		[]string{"auto", "wasm", "container", "gvisor", "microvm"}, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func (f *taskFlags) options(cmd *cobra.Command, args []string) (o sandbox.Options, err error) {
+	// An unset shell variable must not quietly bring back a default.
+	for _, name := range []string{"policy", "image", "cpus", "memory", "disk", "pids", "timeout", "max-output", "against"} {
+		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+			return o, fmt.Errorf("--%s was given an empty value", name)
+		}
+	}
+	o = sandbox.Options{Policy: policy.Default(), AcceptRisk: f.acceptRisk, WASMProgram: len(args) > 0 && strings.HasSuffix(args[0], ".wasm")}
+	if o.Tier, err = plan.ParseTier(f.tier); err != nil {
+		return o, err
+	}
+	if f.policy != "" {
+		if o.Policy, err = policy.Load(f.policy); err != nil {
+			return o, err
+		}
+	}
+	if o.Policy, err = o.Policy.With(f.overrides); err != nil {
+		return o, err
+	}
+	for _, arg := range f.mounts {
+		host, guest := splitHostPath(arg)
+		if host == "" || guest == "" {
+			return o, fmt.Errorf("--mount %q must be HOST:GUEST, as in --mount ./data:/data", arg)
+		}
+		o.Mounts = append(o.Mounts, tier.Mount{Host: host, Guest: guest})
+	}
+	return o, nil
+}
+
+// splitHostPath splits PATH[:DEST], where PATH is on the host and may hold colons.
+func splitHostPath(arg string) (host, dest string) {
+	for end := len(arg); end > 0; end = strings.LastIndexByte(arg[:end], ':') {
+		if _, err := os.Lstat(arg[:end]); err == nil {
+			return arg[:end], strings.TrimPrefix(arg[end:], ":")
+		}
+	}
+	host, dest, _ = strings.Cut(arg, ":")
+	return host, dest
+}
+
+// splitGuestPath splits PATH[:DEST] at its last colon.
+func splitGuestPath(arg string) (guest, dest string) {
+	if i := strings.LastIndexByte(arg, ':'); i >= 0 {
+		return arg[:i], arg[i+1:]
+	}
+	return arg, ""
+}

@@ -1,0 +1,203 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/sandbox"
+)
+
+// maxSkipsShown bounds the warnings of one copy. The record has them all.
+const maxSkipsShown = 10
+
+func runCommand() *cobra.Command {
+	var f taskFlags
+	cmd := &cobra.Command{
+		Use:   "run [flags] [--] COMMAND [ARG...]",
+		Short: "Run a command in a new sandbox",
+		Long: `Run a command in a new sandbox, which is destroyed when the command ends.
+
+The command starts in /home/user, offline, with none of your files or variables.
+Its streams pass through byte for byte; berm's own words go to stderr. Flags end
+at the command, and override the policy file.
+
+The exit status is the command's, or: 124 it ran out of time; 125 berm refused
+or failed; 126 it is not executable; 127 it was not found; 128+N it was killed
+by signal N (137 at the memory or output limit).`,
+		Example: `  berm run -- python3 -c 'print(6 * 7)'
+  berm run --in sales.csv --in plot.py --out plot.png -- python3 plot.py
+  berm run --memory 256MiB --timeout 10s --json -- python3 - < job.py
+  berm run --mount ./dataset:/data -- wc -l /data/train.csv
+  berm run -t -- bash`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return hint.With(errors.New("no command was given"), "Try: berm run -- echo hello")
+			}
+			o, err := f.options(cmd, args)
+			if err != nil {
+				return err
+			}
+			r := &run{flags: &f, command: sandbox.Command{Args: args, Env: f.env, User: f.user, TTY: f.tty,
+				Stdin: stdin{}, Stdout: os.Stdout, Stderr: os.Stderr}}
+			return r.main(o)
+		},
+	}
+	f.register(cmd, "capture the streams, and print one result")
+	return cmd
+}
+
+type run struct {
+	flags          *taskFlags
+	command        sandbox.Command
+	signals        *signals
+	stdout, stderr bytes.Buffer // with --json
+	result         *sandbox.Result
+	commandAtFault bool // its result is whole, whatever failed afterwards
+}
+
+func (r *run) main(o sandbox.Options) error {
+	if err := r.check(); err != nil {
+		return err
+	}
+	if r.flags.json {
+		r.command.Stdout, r.command.Stderr = &r.stdout, &r.stderr
+	}
+	r.signals = watchSignals()
+	s, err := sandbox.Start(r.signals.ctx, o)
+	if err == nil {
+		for _, weaker := range s.Plan().Weaker {
+			say("%s `berm doctor` has the remedy.", weaker)
+		}
+		if err = r.work(s); err != nil {
+			_ = s.Close() // it would repeat the cause, or hide it
+		} else {
+			err = s.Close()
+		}
+	}
+	if r.result == nil {
+		return exitWith(r.signals.status(sandbox.StatusFailed), err)
+	}
+
+	// A command's own failure is worth more to the caller than what followed from it.
+	code := r.result.ExitCode
+	if err != nil && (code == 0 || !r.commandAtFault) {
+		code = r.signals.status(sandbox.StatusFailed)
+	}
+	if r.flags.json {
+		if writeErr := r.printJSON(err); writeErr != nil {
+			return errors.Join(err, writeErr)
+		}
+	}
+	return exitWith(code, err)
+}
+
+// check finds what can be found wrong before a sandbox is spent on it.
+func (r *run) check() error {
+	for _, arg := range r.flags.in {
+		if source, _ := splitHostPath(arg); source == "" {
+			return fmt.Errorf("--in %q names no file", arg)
+		}
+	}
+	for _, arg := range r.flags.out {
+		source, dest := splitGuestPath(arg)
+		if source == "" {
+			return fmt.Errorf("--out %q names no file", arg)
+		}
+		if err := sandbox.CheckDestination(source, dest); err != nil {
+			return err
+		}
+	}
+	return r.command.Check()
+}
+
+func (r *run) work(s *sandbox.Sandbox) error {
+	for _, arg := range r.flags.in {
+		source, dest := splitHostPath(arg)
+		if err := warnSkips(s.CopyIn(r.signals.ctx, source, dest)); err != nil {
+			return err
+		}
+	}
+	err := r.execute(s)
+	if r.result == nil || !r.result.Started {
+		return err
+	}
+	r.commandAtFault = err == nil
+	for _, arg := range r.flags.out {
+		source, dest := splitGuestPath(arg)
+		err = errors.Join(err, warnSkips(s.CopyOut(r.signals.ctx, source, dest)))
+	}
+	return err
+}
+
+func (r *run) execute(s *sandbox.Sandbox) error {
+	var terminal *terminal
+	if r.command.TTY {
+		var err error
+		if terminal, err = takeTerminal(&r.command); err != nil {
+			return err
+		}
+		defer terminal.restore()
+	}
+	r.signals.ready()
+	p, err := s.Start(r.signals.ctx, r.command)
+	if err != nil {
+		return err
+	}
+	stop := r.signals.forwardTo(p, terminal)
+	result, err := p.Wait()
+	stop()
+	terminal.restore()
+
+	r.result = &result
+	if advice := adviseOnProgram(r.command.Args[0], result); advice != "" {
+		result.Message = cmp.Or(result.Message, "the command failed.") + "\n  " + advice
+	}
+	// A shell is silent about these two, as the user knows.
+	expected := result.Reason == sandbox.Signal &&
+		(result.ExitCode == sandbox.StatusSignal+int(syscall.SIGINT) || result.ExitCode == sandbox.StatusSignal+int(syscall.SIGPIPE))
+	if result.Message != "" && !r.flags.json && !expected && err == nil {
+		say("%s", result.Message)
+	}
+	return err
+}
+
+func warnSkips(skipped []sandbox.Skip, err error) error {
+	for _, skip := range skipped[:min(len(skipped), maxSkipsShown)] {
+		say("left out %s: %s", skip.Path, skip.Why)
+	}
+	if more := len(skipped) - maxSkipsShown; more > 0 {
+		say("left out %d more; `berm audit show` lists them", more)
+	}
+	return err
+}
+
+func (r *run) printJSON(failure error) error {
+	out := struct {
+		sandbox.Result
+		Stdout       string `json:"stdout"`
+		Stderr       string `json:"stderr"`
+		StdoutBase64 []byte `json:"stdout_base64,omitempty"`
+		StderrBase64 []byte `json:"stderr_base64,omitempty"`
+		// Denied stays empty: with no network device, no attempt is seen.
+		Denied [0]struct{} `json:"denied"`
+		Error  string      `json:"error,omitempty"`
+	}{Result: *r.result, Stdout: r.stdout.String(), Stderr: r.stderr.String()}
+	if !utf8.ValidString(out.Stdout) {
+		out.StdoutBase64 = r.stdout.Bytes()
+	}
+	if !utf8.ValidString(out.Stderr) {
+		out.StderrBase64 = r.stderr.Bytes()
+	}
+	if failure != nil {
+		out.Error = failure.Error()
+	}
+	return writeJSON(os.Stdout, out)
+}

@@ -1,0 +1,100 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/sandbox"
+)
+
+// signalGrace is how long a command has to end after a signal that berm passed on.
+const signalGrace = 2 * time.Second
+
+// signals passes berm's signals on to a command, and kills it if it lingers or a
+// second one comes. While no command runs, a signal ends ctx.
+type signals struct {
+	ctx       context.Context
+	cancel    context.CancelCauseFunc
+	listening chan struct{}
+
+	mu       sync.Mutex
+	process  *sandbox.Process
+	terminal *terminal
+	passed   bool
+}
+
+type interruption struct{ syscall.Signal }
+
+func (i interruption) Error() string { return fmt.Sprint("stopped by ", unix.SignalName(i.Signal)) }
+
+// watchSignals starts listening in the background, which takes a while.
+func watchSignals() *signals {
+	s := &signals{listening: make(chan struct{})}
+	s.ctx, s.cancel = context.WithCancelCause(context.Background())
+	go func() {
+		received := make(chan os.Signal, 8)
+		// With SIGPIPE caught, a reader that has gone is an error, not berm's death.
+		for _, sig := range []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE, unix.SIGWINCH} {
+			if !signal.Ignored(sig) { // as under nohup
+				signal.Notify(received, sig)
+			}
+		}
+		signal.Ignore(unix.SIGTTIN) // see stdin
+		close(s.listening)
+		for sig := range received {
+			s.handle(sig.(syscall.Signal))
+		}
+	}()
+	return s
+}
+
+func (s *signals) ready() { <-s.listening }
+
+func (s *signals) handle(sig syscall.Signal) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.process
+	switch {
+	case sig == unix.SIGPIPE:
+	case sig == unix.SIGWINCH:
+		if rows, cols := s.terminal.size(); p != nil && rows > 0 {
+			go p.Resize(rows, cols) //nolint:errcheck // the old size will do
+		}
+	case p == nil:
+		s.cancel(interruption{sig})
+		// In case berm is stuck on a pipe of the user's. Its sandbox dies with it.
+		time.AfterFunc(5*signalGrace, func() { os.Exit(sandbox.StatusSignal + int(sig)) })
+	case s.passed:
+		p.Kill()
+	default:
+		s.passed = true
+		go p.Signal(sig) //nolint:errcheck // the kill follows either way
+		time.AfterFunc(signalGrace, p.Kill)
+	}
+}
+
+func (s *signals) forwardTo(p *sandbox.Process, t *terminal) (stop func()) {
+	set := func(p *sandbox.Process) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.process, s.terminal = p, t
+	}
+	set(p)
+	return func() { set(nil) }
+}
+
+// status is that of the signal that stopped berm itself, if one did.
+func (s *signals) status(otherwise int) int {
+	if i, ok := errors.AsType[interruption](context.Cause(s.ctx)); ok {
+		return sandbox.StatusSignal + int(i.Signal)
+	}
+	return otherwise
+}

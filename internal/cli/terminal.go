@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/berm-sandbox/berm/internal/sandbox"
+)
+
+// stdin is berm's own, which it reads whether or not the command wants it. So
+// what would only matter to a command that did must not be an error.
+type stdin struct{}
+
+func (stdin) Read(p []byte) (int, error) {
+	for {
+		n, err := os.Stdin.Read(p)
+		switch {
+		case errors.Is(err, unix.EBADF): // open for writing only, as nohup leaves it
+			return n, io.EOF
+		case errors.Is(err, unix.EIO) && term.IsTerminal(unix.Stdin): // berm is in the background
+			time.Sleep(100 * time.Millisecond)
+		default:
+			return n, err
+		}
+	}
+}
+
+// A terminal is the user's, while a command has one of its own. The sandbox never
+// holds it, so it can't type into it. A nil terminal is none.
+type terminal struct{ saved *term.State }
+
+// takeTerminal puts the user's terminal, if stdin is one, in raw mode, so that
+// keys reach c's terminal as they are.
+func takeTerminal(c *sandbox.Command) (*terminal, error) {
+	if !term.IsTerminal(unix.Stdin) {
+		return nil, nil
+	}
+	saved, err := term.MakeRaw(unix.Stdin)
+	if err != nil {
+		return nil, fmt.Errorf("setting up the terminal: %w", err)
+	}
+	t := &terminal{saved}
+	c.Rows, c.Cols = t.size()
+	return t, nil
+}
+
+func (t *terminal) size() (rows, cols uint16) {
+	if t == nil {
+		return 0, 0
+	}
+	width, height, _ := term.GetSize(unix.Stdin)
+	return uint16(height), uint16(width)
+}
+
+func (t *terminal) restore() {
+	if t != nil {
+		_ = term.Restore(unix.Stdin, t.saved) // it may have been hung up
+	}
+}

@@ -1,0 +1,120 @@
+// Package image says what a sandbox's root filesystem holds, for a tier to build.
+// It trusts the host's /usr and /etc.
+package image
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+)
+
+// The account that commands run as, unless another is asked for.
+const (
+	User    = "user"
+	UserID  = 1000
+	Home    = "/home/user"
+	Machine = "sandbox" // the host name
+)
+
+// HostName is the name of the image that [Host] makes.
+const HostName = "host"
+
+// An Image is a root filesystem, less /dev, /proc and /sys.
+type Image struct {
+	// Layer is the host folder that the sandbox gets a private, writable view of,
+	// at the same path.
+	Layer string
+	// Files are made afresh for each sandbox, in this order.
+	Files []File
+	// Shared are host paths that appear read-only at the same path, if they exist.
+	Shared []string
+	Env    []string
+}
+
+// A File is a folder, a link or a regular file, as its mode says.
+type File struct {
+	Path  string
+	Mode  fs.FileMode
+	Data  string // the content, or a link's target
+	Owner int
+}
+
+// sharedEtc matches what programs in /usr need from /etc. None of it says who
+// uses the host or what it connects to, and none is a place for credentials.
+var sharedEtc = []string{
+	"alternatives", "ld.so.cache", "os-release", "debian_version", "protocols", "services", "mime.types",
+	"fonts", "matplotlibrc", "python3*", "java-*", "crypto-policies", "ImageMagick-*", "texmf",
+}
+
+// sharedBelow is the same for folders that must not be shared whole.
+var sharedBelow = map[string][]string{
+	"ssl":             {"certs", "cert.pem", "openssl.cnf"},
+	"pki":             {"tls/certs", "tls/cert.pem", "tls/openssl.cnf", "ca-trust/extracted"},
+	"ca-certificates": {"extracted"},
+}
+
+// Host returns the image made of this host's /usr and a generated /etc.
+func Host() (*Image, error) {
+	im := &Image{
+		Layer: "/usr",
+		Env:   []string{"PATH=" + Home + "/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"},
+		Files: []File{
+			{Path: "/etc", Mode: fs.ModeDir | 0o755},
+			{Path: "/etc/passwd", Mode: 0o644, Data: "root:x:0:0:root:/root:/bin/bash\n" +
+				"user:x:1000:1000:user:/home/user:/bin/bash\nnobody:x:65534:65534:nobody:/:/bin/false\n"},
+			{Path: "/etc/group", Mode: 0o644, Data: "root:x:0:\nuser:x:1000:\nnogroup:x:65534:\n"},
+			{Path: "/etc/hosts", Mode: 0o644, Data: "127.0.0.1 localhost " + Machine + "\n::1 localhost\n"},
+			{Path: "/etc/nsswitch.conf", Mode: 0o644, Data: "passwd: files\ngroup: files\nhosts: files dns\n"},
+			// Git won't commit without a name, nor read a mount that has another owner.
+			{Path: "/etc/gitconfig", Mode: 0o644, Data: "[user]\nname = user\nemail = user@sandbox.invalid\n[safe]\ndirectory = *\n"},
+			{Path: "/etc/mtab", Mode: fs.ModeSymlink, Data: "/proc/self/mounts"},
+			{Path: "/home", Mode: fs.ModeDir | 0o755},
+			{Path: Home, Mode: fs.ModeDir | 0o755, Owner: UserID},
+			{Path: "/root", Mode: fs.ModeDir | 0o700},
+			{Path: "/run", Mode: fs.ModeDir | 0o755},
+			{Path: "/tmp", Mode: fs.ModeDir | fs.ModeSticky | 0o777},
+			{Path: "/var", Mode: fs.ModeDir | 0o755},
+			{Path: "/var/tmp", Mode: fs.ModeDir | fs.ModeSticky | 0o777},
+		},
+	}
+	// These are links into /usr on most hosts, and folders on older ones.
+	for _, name := range []string{"/bin", "/sbin", "/lib", "/lib64"} {
+		if target, err := os.Readlink(name); err == nil {
+			im.Files = append(im.Files, File{Path: name, Mode: fs.ModeSymlink, Data: target})
+		} else {
+			im.Shared = append(im.Shared, name)
+		}
+	}
+	etc, err := os.Open("/etc")
+	if err != nil {
+		return nil, err
+	}
+	defer etc.Close()
+	names, err := etc.Readdirnames(-1)
+	for _, name := range names {
+		if slices.ContainsFunc(sharedEtc, func(pattern string) bool {
+			prefix, wild := strings.CutSuffix(pattern, "*")
+			return name == pattern || wild && strings.HasPrefix(name, prefix)
+		}) {
+			im.share("/etc/" + name)
+		}
+		for _, below := range sharedBelow[name] {
+			im.share("/etc/" + name + "/" + below)
+		}
+	}
+	return im, err
+}
+
+func (im *Image) share(name string) {
+	im.addDir(path.Dir(name))
+	im.Shared = append(im.Shared, name)
+}
+
+func (im *Image) addDir(dir string) {
+	if !slices.ContainsFunc(im.Files, func(f File) bool { return f.Path == dir }) {
+		im.addDir(path.Dir(dir))
+		im.Files = append(im.Files, File{Path: dir, Mode: fs.ModeDir | 0o755})
+	}
+}

@@ -1,0 +1,250 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/tier"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// maxArguments bounds a command's arguments and variables together.
+const maxArguments = 2 << 20
+
+// Why the host stops a command.
+var (
+	errTimeout = errors.New("timeout")
+	errOutput  = errors.New("output")
+	errKilled  = errors.New("killed")
+)
+
+// A Command is something to run in a sandbox.
+type Command struct {
+	Args []string
+	Env  []string // each NAME=VALUE
+	Dir  string   // by default, and relative to, the home
+	User string
+	// A nil Stdin is empty, and a nil output is dropped. A Read of Stdin may still
+	// be waiting when the command has ended.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// TTY gives the command a terminal, whose output all goes to Stdout.
+	TTY        bool
+	Rows, Cols uint16
+	// Timeout may shorten the policy's.
+	Timeout time.Duration
+}
+
+// Check reports what is wrong with c, whatever sandbox it is for.
+func (c *Command) Check() error {
+	if len(c.Args) == 0 {
+		return errors.New("no command was given")
+	}
+	size := 0
+	for _, word := range slices.Concat(c.Args, c.Env) {
+		if size += len(word) + 1; strings.ContainsRune(word, 0) {
+			return errors.New("an argument or a variable holds a NUL byte")
+		}
+	}
+	if size > maxArguments {
+		return fmt.Errorf("the arguments and variables are over the limit of %s", policy.Size(maxArguments))
+	}
+	for _, entry := range c.Env {
+		if strings.Index(entry, "=") < 1 {
+			return fmt.Errorf("the variable %q must be written NAME=VALUE: nothing is inherited", entry)
+		}
+	}
+	return nil
+}
+
+// A Process is a command that was started.
+type Process struct {
+	s       *Sandbox
+	id      int
+	timeout time.Duration
+	began   time.Time
+	before  tier.Usage
+	streams [3]*audit.Capture
+
+	ctx     context.Context // ends when the command is to be stopped
+	stop    context.CancelCauseFunc
+	opened  chan struct{} // the guest has answered the request to start
+	writing atomic.Bool   // output is waiting for the caller, not for the guest
+	killed  atomic.Bool
+	cut     atomic.Bool // output went past the limit
+
+	finishOnce sync.Once
+	finished   chan struct{}
+	result     Result
+	err        error
+}
+
+// Start starts a command, which is killed if ctx ends. A program that is missing
+// or can't be run is not an error: its result says so, with a shell's status.
+func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
+	if err := cmp.Or(c.Check(), context.Cause(ctx)); err != nil {
+		return nil, err
+	}
+	if err := s.begin(); err != nil {
+		return nil, err
+	}
+	p := &Process{s: s, id: int(s.commands.Add(1)), timeout: time.Duration(s.limits.Timeout),
+		opened: make(chan struct{}), finished: make(chan struct{})}
+	if c.Timeout > 0 {
+		p.timeout = min(p.timeout, c.Timeout)
+	}
+	request := &wire.Exec{ID: p.id, Argv: c.Args, Env: c.Env, Dir: path.Clean(guestPath(c.Dir)), User: cmp.Or(c.User, image.User),
+		TTY: c.TTY, Rows: cmp.Or(c.Rows, 24), Cols: cmp.Or(c.Cols, 80), Timeout: p.timeout + time.Second}
+	event := audit.Command{N: p.id, Argv: c.Args, User: request.User, Dir: request.Dir, TTY: c.TTY, TimeoutMS: p.timeout.Milliseconds()}
+	for _, entry := range c.Env {
+		name, _, _ := strings.Cut(entry, "=")
+		event.EnvNames = append(event.EnvNames, name)
+	}
+	if c.TTY {
+		request.Env = append([]string{"TERM=xterm-256color"}, c.Env...)
+	}
+	if err := s.log.Record(event); err != nil {
+		s.busy.Done()
+		return nil, err
+	}
+	for i := range p.streams {
+		p.streams[i] = s.log.Capture()
+	}
+	if p.id > 1 { // the first is charged with the boot
+		p.before = s.machine.Usage()
+	}
+	p.began = time.Now()
+	p.ctx, p.stop = context.WithCancelCause(ctx)
+	go p.supervise(ctx)
+
+	ch, err := s.machine.conn.Open(wire.OpExec, request)
+	close(p.opened)
+	if err != nil {
+		p.finish(nil, err)
+		if p.err != nil {
+			return nil, p.err
+		}
+		return p, nil
+	}
+	go p.feed(ch, c.Stdin)
+	go func() {
+		defer ch.Close()
+		p.finish(p.collect(ch, c.Stdout, c.Stderr))
+	}()
+	return p, nil
+}
+
+// Wait returns when the command has ended and its output has been written. There
+// is always a result. The error is for a sandbox that was lost, a context that
+// ended, or a stream or record that failed.
+func (p *Process) Wait() (Result, error) {
+	<-p.finished
+	return p.result, p.err
+}
+
+// Signal sends sig to the command's process group.
+func (p *Process) Signal(sig syscall.Signal) error {
+	if sig < 1 || sig > 64 {
+		return fmt.Errorf("there is no signal %d", sig)
+	}
+	if p.done() {
+		return nil
+	}
+	if err := p.s.log.Record(audit.Signal{Command: p.id, Signal: signalName(sig)}); err != nil {
+		return err
+	}
+	return p.control(wire.Control{Signal: int(sig)})
+}
+
+// Kill ends the command and all that it started, without waiting.
+func (p *Process) Kill() {
+	p.killed.Store(true)
+	p.stop(errKilled)
+}
+
+// Resize sets the size of the command's terminal.
+func (p *Process) Resize(rows, cols uint16) error {
+	return p.control(wire.Control{Rows: rows, Cols: cols})
+}
+
+func (p *Process) control(c wire.Control) error {
+	c.ID = p.id
+	if err := p.s.machine.conn.Call(wire.OpControl, &c); err != nil && !p.done() {
+		return p.s.cause(err)
+	}
+	return nil
+}
+
+func (p *Process) done() bool {
+	select {
+	case <-p.finished:
+		return true
+	default:
+		return false
+	}
+}
+
+// supervise stops the command when its time is up or it is asked to, and ends
+// the whole sandbox if the guest doesn't comply.
+func (p *Process) supervise(caller context.Context) {
+	timer := time.AfterFunc(p.timeout, func() { p.stop(errTimeout) })
+	defer timer.Stop()
+	select {
+	case <-p.ctx.Done():
+	case <-p.s.closing:
+		p.finish(nil, wire.ErrLost)
+	}
+	if p.done() {
+		return
+	}
+	obeyed := make(chan struct{})
+	go func() {
+		<-p.opened
+		if p.control(wire.Control{Kill: true}) == nil {
+			close(obeyed)
+		}
+	}()
+	check := time.NewTicker(grace / 50)
+	defer check.Stop()
+	for waited, dead := 0, false; ; {
+		select {
+		case <-p.finished:
+			return
+		case <-p.s.closing:
+			p.finish(nil, wire.ErrLost)
+		case <-obeyed:
+			obeyed, dead = nil, true
+		case <-check.C:
+			// A slow reader still gets all that was written before a limit stopped the
+			// command, unless the caller is done with waiting.
+			switch blocked := p.writing.Load(); {
+			case blocked && (p.killed.Load() || caller.Err() != nil) && (dead || p.s.life.Err() != nil):
+				p.finish(&wire.Exit{Signal: int(unix.SIGKILL), Killed: true}, nil)
+			case blocked && dead:
+			default:
+				if waited++; waited == 50 {
+					p.s.end(errDeaf)
+				}
+			}
+		}
+	}
+}
+
+func signalName(sig syscall.Signal) string {
+	return cmp.Or(unix.SignalName(sig), fmt.Sprint("signal ", int(sig)))
+}

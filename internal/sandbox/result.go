@@ -1,0 +1,180 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// Why a command ended.
+const (
+	Exited  = "exited"
+	Signal  = "signal"
+	Timeout = "timeout"
+	Memory  = "memory"
+	Output  = "output"
+	Lost    = "lost"
+)
+
+// Exit statuses of berm's own, which are those of timeout(1) and the shell.
+const (
+	StatusTimeout       = 124
+	StatusFailed        = 125
+	StatusNotExecutable = 126
+	StatusNotFound      = 127
+	StatusSignal        = 128 // plus its number
+	statusKilled        = StatusSignal + int(syscall.SIGKILL)
+)
+
+// A Result is how a command ended. Its text is safe to print.
+type Result struct {
+	ID        string    `json:"id"`
+	Tier      plan.Tier `json:"tier"`
+	ExitCode  int       `json:"exit_code"`
+	Reason    string    `json:"reason"`
+	Message   string    `json:"message"`
+	Truncated bool      `json:"truncated"`
+	LimitsHit []string  `json:"limits_hit"`
+	// Usage covers all that ran in the sandbox while the command did.
+	Usage audit.Usage `json:"usage"`
+	// Started is false if the program could not be run at all.
+	Started bool `json:"-"`
+}
+
+// A verdict is a result in the making.
+type verdict struct {
+	Result
+	limits []audit.Limit
+	err    error
+}
+
+func (v *verdict) set(reason string, code int, message string) {
+	v.Reason, v.ExitCode, v.Message = reason, code, message
+}
+
+func (v *verdict) hit(limit, message string) {
+	v.LimitsHit = append(v.LimitsHit, limit)
+	v.limits = append(v.limits, audit.Limit{Limit: limit, Message: message})
+	v.Message = cmp.Or(v.Message, message)
+}
+
+func (v *verdict) stoppedBy(limit, reason string, code int, message string) {
+	v.set(reason, code, message)
+	v.hit(limit, message)
+}
+
+// finish settles and records the result, once: from the guest's account of the
+// exit, or from the error that came instead.
+func (p *Process) finish(exit *wire.Exit, err error) {
+	p.finishOnce.Do(func() {
+		v := p.judge(exit, err)
+		var events []audit.Event
+		for i, name := range []string{"stdin", "stdout", "stderr"} {
+			content, err := p.streams[i].Close()
+			if v.err = cmp.Or(v.err, err); content.Size > 0 {
+				events = append(events, audit.Stream{Command: p.id, Name: name, Content: content})
+			}
+		}
+		for _, limit := range v.limits {
+			limit.Command = p.id
+			events = append(events, limit)
+		}
+		for _, event := range append(events, audit.Exit{Command: p.id, ExitCode: v.ExitCode, Reason: v.Reason,
+			Message: v.Message, Truncated: v.Truncated, LimitsHit: v.LimitsHit, Usage: v.Usage}) {
+			v.err = cmp.Or(v.err, p.s.log.Record(event))
+		}
+		p.s.mu.Lock()
+		p.s.peak.CPUMS += v.Usage.CPUMS
+		p.s.peak.PeakMemoryBytes = max(p.s.peak.PeakMemoryBytes, v.Usage.PeakMemoryBytes)
+		p.s.mu.Unlock()
+
+		p.result, p.err = v.Result, v.err
+		close(p.finished)
+		p.stop(nil)
+		p.s.busy.Done()
+	})
+}
+
+func (p *Process) judge(exit *wire.Exit, err error) *verdict {
+	s := p.s
+	v := &verdict{Result: Result{ID: s.ID(), Tier: s.plan.Tier, Truncated: p.cut.Load(), LimitsHit: []string{}, Started: true}}
+	elapsed, stopped := time.Since(p.began), context.Cause(p.ctx)
+	if refusal, ok := errors.AsType[*wire.Status](err); ok {
+		v.refused(refusal)
+		return v
+	}
+	if err != nil {
+		if !errors.Is(err, wire.ErrLost) { // the guest broke the protocol
+			s.end(fmt.Errorf("%w: %w", wire.ErrLost, untrusted{err}))
+		}
+		err, exit = s.cause(wire.ErrLost), &wire.Exit{Signal: int(syscall.SIGKILL), Killed: true}
+	}
+	now := s.machine.Usage()
+	v.Usage = audit.Usage{
+		WallMS:          elapsed.Milliseconds(),
+		CPUMS:           cmp.Or(now.CPU-p.before.CPU, max(exit.CPU, 0)).Milliseconds(),
+		PeakMemoryBytes: max(exit.PeakMemory, 0),
+	}
+	overMemory := exit.OverMemory || now.OOMKills > p.before.OOMKills
+	atMemory := fmt.Sprintf("killed at the %s memory limit", s.limits.Memory)
+
+	switch sig := exit.Signal & 0x7f; {
+	case errors.Is(err, errLifetime):
+		v.stoppedBy("lifetime", Timeout, StatusTimeout, fmt.Sprintf("killed at the end of the sandbox's %s lifetime", s.limits.Lifetime))
+	case errors.Is(err, errOuterCap):
+		v.stoppedBy("memory", Memory, statusKilled, fmt.Sprintf("the sandbox was ended at its outer memory cap of %s", s.plan.Ceilings.MemoryCap))
+	case err != nil && (!errors.Is(err, errDeaf) || stopped == nil):
+		v.set(Lost, StatusFailed, err.Error())
+		v.err = err
+	case v.Truncated: // even if it had finished: cut output must not look like success
+		v.stoppedBy("output", Output, statusKilled, fmt.Sprintf("killed at the %s output limit", s.limits.Output))
+	case exit.Killed && (errors.Is(stopped, errTimeout) || stopped == nil && elapsed >= p.timeout):
+		v.stoppedBy("timeout", Timeout, StatusTimeout, fmt.Sprintf("killed at the %s time limit", policy.Duration(p.timeout)))
+	case overMemory && sig == int(syscall.SIGKILL):
+		v.stoppedBy("memory", Memory, statusKilled, atMemory)
+	case sig != 0:
+		v.set(Signal, StatusSignal+sig, "killed by "+signalName(syscall.Signal(sig)))
+	case overMemory:
+		v.stoppedBy("memory", Memory, exit.Code&0xff, "a process was "+atMemory)
+	default:
+		v.set(Exited, exit.Code&0xff, "")
+	}
+
+	if overMemory && v.Reason != Memory {
+		v.hit("memory", "a process was "+atMemory)
+	}
+	if exit.PidsFull || now.RefusedForks > p.before.RefusedForks {
+		v.hit("pids", fmt.Sprintf("reached the limit of %d processes and threads", s.limits.Pids))
+	}
+	if exit.DiskFull {
+		v.hit("disk", fmt.Sprintf("filled the disk, which is limited to %s and %d files", s.limits.Disk, s.plan.Ceilings.Inodes))
+	}
+	if !errors.Is(stopped, errTimeout) && !errors.Is(stopped, errOutput) && !errors.Is(stopped, errKilled) {
+		v.err = cmp.Or(v.err, stopped)
+	}
+	return v
+}
+
+// refused is for a command that the guest did not start.
+func (v *verdict) refused(s *wire.Status) {
+	v.Started = false
+	v.set(Exited, StatusFailed, untrusted{s}.Error())
+	switch s.Code {
+	case wire.NotFound:
+		v.ExitCode = StatusNotFound
+	case wire.NotExecutable:
+		v.ExitCode = StatusNotExecutable
+	case wire.NoProcesses:
+		v.hit("pids", v.Message)
+	default:
+		v.err = untrusted{s}
+	}
+}

@@ -1,0 +1,184 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/version"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// ErrClosed is what using a sandbox gives after [Sandbox.Close].
+var ErrClosed = errors.New("the sandbox was closed")
+
+var (
+	errLifetime = errors.New("the sandbox reached the end of its lifetime")
+	errOuterCap = errors.New("the sandbox reached its outer memory cap")
+	errDeaf     = errors.New("the sandbox did not stop when told to, so berm ended it")
+)
+
+// grace is how long the guest has to obey, before its sandbox is ended.
+const grace = 5 * time.Second
+
+// A Sandbox is a claimed sandbox and its record. It is safe for concurrent use.
+type Sandbox struct {
+	machine  *machine
+	log      *audit.Log
+	plan     *plan.Plan
+	limits   policy.Limits
+	private  private
+	began    time.Time
+	commands atomic.Int64
+
+	// life ends with the sandbox, and its cause says why.
+	life context.Context
+	end  context.CancelCauseFunc
+	gone chan struct{} // closed when no process is left
+
+	mu      sync.Mutex
+	closing chan struct{}
+	busy    sync.WaitGroup // operations that have more to record
+	peak    audit.Usage    // by the guest's account, for a tier that can't measure
+
+	closeOnce  sync.Once
+	destroyErr error
+	closeErr   error
+}
+
+// Start plans a task and starts its sandbox. ctx bounds the start alone.
+func Start(ctx context.Context, o Options) (*Sandbox, error) {
+	t, err := prepare(o)
+	if err != nil {
+		return nil, err
+	}
+	s := &Sandbox{plan: plan.Make(t.request), limits: t.Policy.Limits, private: t.private, began: time.Now(),
+		gone: make(chan struct{}), closing: make(chan struct{})}
+	if err := s.plan.Refusal(); err != nil {
+		return nil, err
+	}
+
+	// A boot runs nothing of the task's, so the record can be opened meanwhile.
+	opened := make(chan error)
+	go func() { opened <- s.openRecord(t) }()
+	s.machine, err = t.boot(ctx, s.plan.Tier)
+	if recordErr := <-opened; recordErr != nil {
+		if err == nil {
+			recordErr = errors.Join(recordErr, s.machine.Destroy())
+		}
+		return nil, recordErr
+	}
+	if err == nil {
+		err = s.machine.claim(ctx, s.ID(), s.limits)
+	}
+	if err != nil {
+		err = fmt.Errorf("can't start a sandbox on the %s tier: %w", s.plan.Tier, err)
+		return nil, errors.Join(s.fail(err), s.log.Seal())
+	}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	go s.live()
+	return s, nil
+}
+
+func (s *Sandbox) openRecord(t *task) error {
+	store, err := audit.Open(t.Home)
+	if err != nil {
+		return err
+	}
+	s.log, err = store.Begin(audit.Task{
+		Version: version.String(), Policy: t.Policy, Plan: s.plan, Tier: string(s.plan.Tier),
+		AcceptedRisk: s.plan.AcceptedRisk, Mounts: t.request.Mounts, Notices: s.plan.Weaker,
+	})
+	return err
+}
+
+// ID names the sandbox and its record.
+func (s *Sandbox) ID() string { return s.log.ID() }
+
+// Plan is the plan that the sandbox was started on.
+func (s *Sandbox) Plan() *plan.Plan { return s.plan }
+
+// live waits for the first reason to end the sandbox, and destroys it.
+func (s *Sandbox) live() {
+	lifetime := time.NewTimer(time.Duration(s.limits.Lifetime))
+	defer lifetime.Stop()
+	select {
+	case <-s.life.Done():
+	case <-lifetime.C:
+		s.end(errLifetime)
+	case <-s.machine.conn.Done():
+		s.end(s.whyLost())
+	}
+	s.machine.conn.Close()
+	s.destroyErr = s.machine.Destroy()
+	close(s.gone)
+}
+
+func (s *Sandbox) whyLost() error {
+	if why := s.machine.Explain(); why != nil {
+		return fmt.Errorf("%w: %w", wire.ErrLost, why)
+	}
+	if s.machine.Usage().OOMKills > 0 {
+		return errOuterCap
+	}
+	return s.machine.conn.Err()
+}
+
+// cause turns an error of the stream into the reason why the sandbox ended.
+func (s *Sandbox) cause(err error) error {
+	if !errors.Is(err, wire.ErrLost) {
+		return untrusted{err}
+	}
+	<-s.gone
+	return context.Cause(s.life)
+}
+
+// begin admits an operation, which must call s.busy.Done after its last record.
+func (s *Sandbox) begin() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := context.Cause(s.life); err != nil {
+		return err
+	}
+	s.busy.Add(1)
+	return nil
+}
+
+// fail records err, and returns it.
+func (s *Sandbox) fail(err error) error {
+	_ = s.log.Record(audit.Failure{Message: err.Error()}) // a broken log shows when it is sealed
+	return err
+}
+
+// Close kills whatever still runs, and seals the record.
+func (s *Sandbox) Close() error {
+	s.closeOnce.Do(func() {
+		s.mu.Lock()
+		s.end(ErrClosed)
+		close(s.closing)
+		s.mu.Unlock()
+		s.busy.Wait()
+
+		reason := "closed"
+		if cause := context.Cause(s.life); !errors.Is(cause, ErrClosed) {
+			reason = cause.Error()
+		}
+		u := s.machine.Usage()
+		err := s.log.Record(audit.End{Reason: reason, Usage: audit.Usage{
+			WallMS:          time.Since(s.began).Milliseconds(),
+			CPUMS:           cmp.Or(u.CPU.Milliseconds(), s.peak.CPUMS),
+			PeakMemoryBytes: cmp.Or(u.PeakMemory, s.peak.PeakMemoryBytes),
+		}})
+		err = cmp.Or(err, s.log.Seal())
+		<-s.gone
+		s.closeErr = errors.Join(err, s.destroyErr)
+	})
+	return s.closeErr
+}

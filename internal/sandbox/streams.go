@@ -1,0 +1,81 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"syscall"
+
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// feed records stdin and passes it on.
+func (p *Process) feed(ch *wire.Channel, stdin io.Reader) {
+	for buf := make([]byte, 4096); stdin != nil; {
+		n, readErr := stdin.Read(buf)
+		if _, err := p.streams[0].Write(buf[:n]); err != nil {
+			p.stop(err)
+			return
+		}
+		if _, err := ch.Write(buf[:n]); err != nil {
+			return // collect reports it
+		}
+		if errors.Is(readErr, io.EOF) {
+			break
+		} else if readErr != nil {
+			// An end of file here would pass off half of the input as the whole.
+			p.stop(fmt.Errorf("reading stdin: %w", readErr))
+			return
+		}
+		if n == len(buf) && n < wire.MaxPayload {
+			buf = make([]byte, wire.MaxPayload)
+		}
+	}
+	_ = ch.Send(wire.KindEnd, nil)
+}
+
+// collect records the output and passes it on, up to the limit, until the exit.
+func (p *Process) collect(ch *wire.Channel, stdout, stderr io.Writer) (*wire.Exit, error) {
+	outputs := [2]io.Writer{stdout, stderr}
+	left := int64(p.s.limits.Output)
+	for {
+		kind, data, err := ch.Recv()
+		if err != nil {
+			return nil, err
+		}
+		if kind != wire.KindStdout && kind != wire.KindStderr {
+			var exit wire.Exit
+			if kind != wire.KindMessage || wire.Decode(data, &exit) != nil {
+				return nil, errors.New("a malformed answer")
+			}
+			return &exit, nil
+		}
+		if int64(len(data)) > left {
+			data = data[:left]
+			p.cut.Store(true)
+			p.stop(errOutput)
+		}
+		left -= int64(len(data))
+		i := kind - wire.KindStdout
+		if _, err := p.streams[1+i].Write(data); err != nil {
+			p.stop(err)
+			continue
+		}
+		if outputs[i] == nil || len(data) == 0 {
+			continue
+		}
+		p.writing.Store(true)
+		_, err = outputs[i].Write(data)
+		p.writing.Store(false)
+		if err == nil {
+			continue
+		}
+		outputs[i] = nil
+		if errors.Is(err, syscall.EPIPE) || errors.Is(err, io.ErrClosedPipe) {
+			// As in `yes | head`, the command finds that its reader has gone.
+			go p.control(wire.Control{Hangup: kind}) //nolint:errcheck // a lost stream shows here too
+		} else {
+			p.stop(fmt.Errorf("writing the command's output: %w", err))
+		}
+	}
+}

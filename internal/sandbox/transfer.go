@@ -1,0 +1,190 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"sync/atomic"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/tree"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// maxNames bounds the paths and link targets of one copy out, and so its record.
+const maxNames = 64 << 20
+
+// A Skip is an entry of a tree that was left out of a copy. Its text is safe to print.
+type Skip struct{ Path, Why string }
+
+// A transfer is one recorded copy, in either direction.
+type transfer struct {
+	s *Sandbox
+	audit.Copy
+	guest   string
+	skipped []Skip
+}
+
+// put sends the tree that produce makes to a path in the sandbox.
+func (s *Sandbox) put(ctx context.Context, from, to, name string, produce func(tree.Sink) error) ([]Skip, error) {
+	t := &transfer{s: s, Copy: audit.Copy{Direction: "in", From: from, To: guestPath(to)}, guest: guestPath(to)}
+	err := t.run(ctx, wire.OpPut, name, func(ch *wire.Channel) error {
+		err := produce(t.recording(tree.Send(ch)))
+		if err == nil {
+			err = ch.Send(wire.KindEnd, nil)
+		}
+		if err == nil || errors.Is(err, wire.ErrClosed) { // a guest that gives up says why
+			err = ch.RecvStatus()
+		}
+		if status, ok := errors.AsType[*wire.Status](err); ok && status.Code == wire.NoSpace {
+			return fmt.Errorf("%w: the disk is limited to %s and %d files", err, s.limits.Disk, s.plan.Ceilings.Inodes)
+		}
+		return err
+	})
+	return t.skipped, err
+}
+
+// get gives sink a tree from the sandbox, as far as it is safe and within bounds.
+func (s *Sandbox) get(ctx context.Context, from, to string, sink tree.Sink) ([]Skip, error) {
+	from = path.Clean(guestPath(from))
+	t := &transfer{s: s, Copy: audit.Copy{Direction: "out", From: from, To: to}, guest: from}
+	err := t.run(ctx, wire.OpGet, "", func(ch *wire.Channel) error {
+		arrived := false
+		bounded := s.bounded(t.recording(sink))
+		err := tree.Receive(ch, func(e tree.Entry, content io.Reader) error {
+			arrived = true
+			return bounded(e, content)
+		})
+		if err == nil || errors.Is(err, tree.ErrCut) {
+			err = cmp.Or(ch.RecvStatus(), err)
+		}
+		if err == nil && !arrived {
+			return errors.New("the sandbox sent nothing")
+		}
+		return err
+	})
+	return t.skipped, err
+}
+
+func (t *transfer) run(ctx context.Context, op wire.Op, name string, move func(*wire.Channel) error) error {
+	s := t.s
+	if err := s.begin(); err != nil {
+		return t.failure(err)
+	}
+	defer s.busy.Done()
+	if err := s.log.Record(t.Copy); err != nil {
+		return err
+	}
+	// Closing the channel stops a copy, unless the guest has stopped reading.
+	var open atomic.Pointer[wire.Channel]
+	returned := make(chan struct{})
+	defer close(returned)
+	defer context.AfterFunc(ctx, func() {
+		if ch := open.Load(); ch != nil {
+			go ch.Close()
+		}
+		select {
+		case <-returned:
+		case <-time.After(grace):
+			s.end(errDeaf)
+		}
+	})()
+	ch, err := s.machine.conn.Open(op, &wire.Path{Path: t.guest, User: image.User, Name: name})
+	if err == nil {
+		open.Store(ch)
+		if err = context.Cause(ctx); err == nil {
+			err = move(ch)
+		}
+		ch.Close()
+	}
+	if err != nil {
+		return s.fail(t.failure(cmp.Or(context.Cause(ctx), s.cause(err))))
+	}
+	return nil
+}
+
+func (t *transfer) failure(err error) error {
+	return fmt.Errorf("can't copy %s %s: %w", plain.Line(t.From), t.Direction, err)
+}
+
+// recording wraps a sink, so that no byte reaches it before the record has it.
+func (t *transfer) recording(next tree.Sink) tree.Sink {
+	return func(e tree.Entry, content io.Reader) error {
+		event := audit.File{Direction: t.Direction, Path: path.Join(t.guest, e.Path), Kind: "file", Mode: uint32(e.Mode.Perm())}
+		switch e.Kind {
+		case tree.Dir:
+			event.Kind = "dir"
+		case tree.Symlink:
+			event.Kind, event.Target = "symlink", e.Target
+		case tree.Skipped:
+			event.Skipped = e.Target
+			t.skipped = append(t.skipped, Skip{plain.Line(path.Join(t.From, e.Path)), plain.Line(e.Target)})
+			return t.s.log.Record(event)
+		}
+		if e.Kind != tree.File {
+			if err := t.s.log.Record(event); err != nil {
+				return err
+			}
+			return next(e, content)
+		}
+		capture := t.s.log.Capture()
+		err := next(e, io.TeeReader(content, capture))
+		if err != nil {
+			event.Skipped = err.Error()
+		}
+		var closeErr error
+		event.Content, closeErr = capture.Close()
+		return cmp.Or(err, closeErr, t.s.log.Record(event))
+	}
+}
+
+// bounded wraps a sink for what the guest sends. No more comes out than the
+// sandbox's disk could hold, however sparse or hard-linked its files are, and no
+// link that could lead out of the tree.
+func (s *Sandbox) bounded(next tree.Sink) tree.Sink {
+	bytes := &budget{left: int64(s.limits.Disk), limit: s.limits.Disk}
+	entries, names := s.plan.Ceilings.Inodes, maxNames
+	return func(e tree.Entry, content io.Reader) error {
+		entries--
+		if names -= len(e.Path) + len(e.Target); entries < 0 || names < 0 {
+			return errors.New("it has more files, or longer names, than the sandbox's disk is meant to hold")
+		}
+		switch {
+		case e.Path == "." && e.Kind == tree.Symlink:
+			return fmt.Errorf("it is a link to %s; name that instead", e.Target)
+		case e.Path == "." && e.Kind == tree.Skipped:
+			return errors.New(e.Target)
+		case e.Kind == tree.Symlink && !tree.StaysInside(e):
+			e.Kind, e.Target = tree.Skipped, "it is a link that could lead outside, to "+e.Target
+		case e.Kind == tree.File && e.Size > bytes.left:
+			return bytes.exceeded()
+		}
+		bytes.Reader = content
+		return next(e, bytes)
+	}
+}
+
+type budget struct {
+	io.Reader
+	left  int64
+	limit policy.Size
+}
+
+func (b *budget) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	if b.left -= int64(n); b.left < 0 {
+		return 0, b.exceeded()
+	}
+	return n, err
+}
+
+func (b *budget) exceeded() error {
+	return fmt.Errorf("it is larger than the sandbox's %s disk, as a sparse file can be", b.limit)
+}

@@ -1,0 +1,97 @@
+// Package slot numbers the sandboxes that are alive, across processes, and
+// remembers what each would leave behind if its berm were killed.
+//
+// A slot is a file. Its lock, which dies with the process, says that it is in
+// use; its content lists the remains. The package trusts the folder's owner.
+package slot
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Max is how many slots there are.
+const Max = 4000
+
+// A Slot is held by one sandbox.
+type Slot struct {
+	// Number is the lowest that was free.
+	Number int
+	file   *os.File
+}
+
+// Take holds a free slot in dir. One that has remains isn't free until [Sweep]
+// has cleared them.
+func Take(dir string) (*Slot, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	for n := range Max {
+		f, err := lock(filepath.Join(dir, strconv.Itoa(n)))
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if size, err := f.Seek(0, io.SeekEnd); err == nil && size == 0 {
+			return &Slot{n, f}, nil
+		}
+		f.Close()
+	}
+	return nil, fmt.Errorf("%d sandboxes are running already", Max)
+}
+
+func lock(name string) (*os.File, error) {
+	fd, err := unix.Open(name, unix.O_RDWR|unix.O_CREAT|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: name, Err: err}
+	}
+	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		unix.Close(fd)
+		return nil, &os.PathError{Op: "lock", Path: name, Err: err}
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+// Note records things that are about to be made.
+func (s *Slot) Note(remains ...string) error {
+	_, err := s.file.WriteString(strings.Join(remains, "\x00") + "\x00")
+	return err
+}
+
+// Release frees the slot. Unless cleared is true, its remains are left to [Sweep].
+func (s *Slot) Release(cleared bool) {
+	if cleared {
+		_ = s.file.Truncate(0) // at worst, a sweep finds nothing to do
+	}
+	s.file.Close()
+}
+
+// Sweep calls remove on the remains of every sandbox whose berm has died. What
+// it fails on is tried again by the next sweep.
+func Sweep(dir string, remove func(remain string) error) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err != nil || info.Size() == 0 {
+			continue
+		}
+		f, err := lock(filepath.Join(dir, entry.Name()))
+		if err != nil {
+			continue
+		}
+		content, err := io.ReadAll(f)
+		for remain := range strings.SplitSeq(string(content), "\x00") {
+			if remain != "" {
+				err = errors.Join(err, remove(remain))
+			}
+		}
+		(&Slot{file: f}).Release(err == nil)
+	}
+}

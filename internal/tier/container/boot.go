@@ -1,0 +1,146 @@
+package container
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/cgroup"
+	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/jail"
+	"github.com/berm-sandbox/berm/internal/slot"
+	"github.com/berm-sandbox/berm/internal/tier"
+)
+
+// A boot holds what a sandbox needs only while it starts.
+type boot struct {
+	*instance
+	spec   tier.Spec
+	guest  string
+	jail   jail.Spec
+	socket int   // the host's end of the stream
+	given  []int // every descriptor that the jail gets
+}
+
+// give adds fd to what the jail gets. The boot closes it.
+func (b *boot) give(fd int) jail.Descriptor {
+	b.given = append(b.given, fd)
+	return jail.Descriptor(len(b.given))
+}
+
+var swept sync.Map // the slot folders that this process has swept
+
+// Boot implements [tier.Tier].
+func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (_ tier.Instance, err error) {
+	b := &boot{instance: &instance{stderr: -1, disk: -1}, spec: spec, socket: -1}
+	defer func() {
+		for _, fd := range b.given {
+			unix.Close(fd)
+		}
+		if err != nil {
+			unix.Close(b.socket)
+			err = errors.Join(err, b.Destroy())
+		}
+	}()
+	if b.guest, err = tier.FindGuest(); err != nil {
+		return nil, hint.With(err, tier.GuestRemedy)
+	}
+	slots := t.slotDir()
+	if b.slot, err = slot.Take(slots); err != nil {
+		return nil, fmt.Errorf("noting the sandbox in %s: %w", slots, err)
+	}
+	cgroups, _ := findCgroups() // Offer has told of its absence
+	loopDisk := t.wantsLoopDisk(spec.Limits.Disk)
+	if cgroups != nil {
+		l := spec.Limits
+		b.group = cgroups.New(cgroup.Limits{CPUs: l.CPUs, Memory: int64(outerCap(l, !loopDisk)), Pids: l.Pids})
+		if err := b.slot.Note(b.group.Dirs()...); err != nil {
+			return nil, err
+		}
+		if err := b.group.Create(); err != nil {
+			return nil, fmt.Errorf("making a cgroup: %w", err)
+		}
+	}
+	if err := b.launch(); err != nil {
+		return nil, diagnose(fmt.Errorf("making namespaces: %w", err))
+	}
+
+	// The guest's runtime starts meanwhile, and then waits for its spec.
+	ids, err := mapIDs(ctx, b.pid, b.slot.Number)
+	if err != nil {
+		return nil, diagnose(fmt.Errorf("mapping the sandbox's accounts: %w", err))
+	}
+	b.jail = jail.Spec{
+		Hostname: image.Machine,
+		OneUser:  ids.oneUser,
+		FixCores: cgroups == nil || !cgroups.CPU,
+		DiskSize: int64(spec.Limits.Disk),
+		Inodes:   inodes(spec.Limits.Disk),
+	}
+	if b.jail.Cores, err = chooseCores(int(math.Ceil(spec.Limits.CPUs)), b.slot.Number); err != nil {
+		return nil, err
+	}
+	if err := b.confine(ctx); err != nil {
+		return nil, err
+	}
+	if loopDisk {
+		if err := b.makeLoopDisk(ctx, t.home, ids.base); err != nil {
+			return nil, fmt.Errorf("making a disk of %s: %w", spec.Limits.Disk, err)
+		}
+	}
+	if err := b.describeRoot(ids); err != nil {
+		return nil, err
+	}
+	if err := jail.Send(b.socket, &b.jail, b.given); err != nil {
+		return nil, errors.Join(fmt.Errorf("starting berm-guest: %w", err), b.Explain())
+	}
+	if err := unix.SetNonblock(b.socket, true); err != nil {
+		return nil, err
+	}
+	b.stream = os.NewFile(uintptr(b.socket), "sandbox")
+	if _, done := swept.LoadOrStore(slots, true); !done {
+		slot.Sweep(slots, cgroup.Remove)
+	}
+	return b.instance, nil
+}
+
+func (b *boot) confine(ctx context.Context) error {
+	if b.group == nil {
+		return nil
+	}
+	if err := b.group.Admit(ctx, b.pid); err != nil {
+		return hint.With(fmt.Errorf("setting the sandbox's limits: %w", err), cgroupRemedy)
+	}
+	stat, join, err := b.group.OpenForGuest()
+	b.jail.MemoryStat, b.jail.PidsLimited = b.give(stat), true
+	for _, fd := range join {
+		b.jail.Join = append(b.jail.Join, b.give(fd))
+	}
+	return err
+}
+
+// chooseCores picks n of berm's own cores, so that a pool that counts them is
+// sized for the limit. Sandboxes that run together get different ones.
+func chooseCores(n, slot int) ([]int, error) {
+	var set unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &set); err != nil {
+		return nil, fmt.Errorf("listing the cores: %w", err)
+	}
+	var all []int
+	for core, count := 0, set.Count(); len(all) < count; core++ {
+		if set.IsSet(core) {
+			all = append(all, core)
+		}
+	}
+	cores := make([]int, min(n, len(all)))
+	for i := range cores {
+		cores[i] = all[(slot*len(cores)+i)%len(all)]
+	}
+	return cores, nil
+}

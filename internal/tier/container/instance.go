@@ -1,0 +1,94 @@
+package container
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/cgroup"
+	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/slot"
+	"github.com/berm-sandbox/berm/internal/tier"
+)
+
+type instance struct {
+	slot   *slot.Slot
+	group  *cgroup.Group // nil with no cgroup
+	pid    int
+	stream *os.File
+	stderr int // the guest's
+	disk   int // a loop disk's root, or -1
+
+	mu        sync.Mutex
+	usage     tier.Usage
+	destroyed bool
+}
+
+func (in *instance) Stream() io.ReadWriteCloser { return in.stream }
+
+func (in *instance) Usage() tier.Usage {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.measure()
+	return in.usage
+}
+
+func (in *instance) measure() {
+	if in.group == nil || in.destroyed {
+		return
+	}
+	// systemd removes a scope as soon as it is empty, and its counters with it.
+	now, u := in.group.Usage(), &in.usage
+	u.CPU, u.PeakMemory = max(u.CPU, now.CPU), max(u.PeakMemory, now.PeakMemory)
+	u.OOMKills, u.RefusedForks = max(u.OOMKills, now.OOMKills), max(u.RefusedForks, now.RefusedForks)
+}
+
+func (in *instance) Explain() error {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.destroyed {
+		return nil
+	}
+	buf := make([]byte, 1024)
+	n, _ := unix.Read(in.stderr, buf)
+	said, _, _ := strings.Cut(string(buf[:max(n, 0)]), "\n")
+	if said == "" {
+		return nil
+	}
+	err := errors.New(plain.Line(said))
+	if strings.HasPrefix(said, "building the root filesystem") {
+		return diagnose(err)
+	}
+	return err
+}
+
+func (in *instance) Destroy() error {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.destroyed {
+		return nil
+	}
+	if in.pid != 0 {
+		in.measure()
+		discardLoopDisk(in.disk)
+		killGuest(in.pid)
+	}
+	in.destroyed = true
+	in.stream.Close()
+	unix.Close(in.stderr)
+	unix.Close(in.disk)
+	var err error
+	if in.group != nil {
+		for _, dir := range in.group.Dirs() {
+			err = errors.Join(err, cgroup.Remove(dir))
+		}
+	}
+	if in.slot != nil {
+		in.slot.Release(err == nil)
+	}
+	return err
+}

@@ -1,0 +1,160 @@
+package container
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/jail"
+	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/tier"
+)
+
+// describeRoot fills in the jail's filesystem.
+func (b *boot) describeRoot(ids ids) error {
+	im := b.spec.Image
+	for _, f := range slices.Concat(im.Files, sysfs(b.jail.Cores)) {
+		n := jail.Node{Kind: jail.File, Path: f.Path, Data: f.Data, Mode: uint32(f.Mode.Perm()), Owner: f.Owner}
+		switch f.Mode.Type() {
+		case fs.ModeDir:
+			n.Kind = jail.Dir
+		case fs.ModeSymlink:
+			n.Kind = jail.Symlink
+		}
+		if f.Mode&fs.ModeSticky != 0 {
+			n.Mode |= unix.S_ISVTX
+		}
+		b.jail.Nodes = append(b.jail.Nodes, n)
+	}
+	for _, name := range im.Shared {
+		b.jail.Nodes = append(b.jail.Nodes, jail.Node{Kind: jail.Bind, Path: name, Data: name})
+	}
+
+	mounts, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return err
+	}
+	below := func(dir string) string {
+		for _, m := range mounts {
+			if m.Mountpoint != dir && strings.HasPrefix(m.Mountpoint, strings.TrimSuffix(dir, "/")+"/") {
+				return m.Mountpoint
+			}
+		}
+		return ""
+	}
+	sandboxAccounts := func(unix.Stat_t) (int, error) { return openUserNamespace(b.pid) }
+	if b.jail.Layer, err = b.source(tier.Mount{Host: im.Layer, Guest: im.Layer}, sandboxAccounts); err != nil {
+		return err
+	}
+	b.jail.Layer.BindOnly = below(im.Layer) != ""
+
+	ownerAsUser := func(info unix.Stat_t) (int, error) {
+		return b.newUserNamespace(int(info.Uid), int(info.Gid), ids.base+image.UserID)
+	}
+	for _, m := range b.spec.Mounts {
+		if inner := below(m.Host); inner != "" {
+			return hint.With(fmt.Errorf("can't mount %s: another filesystem is mounted inside it, at %s", plain.Line(m.Host), plain.Line(inner)),
+				"Mount the folders that the task needs one by one, or copy them with --in.")
+		}
+		source, err := b.source(m, ownerAsUser)
+		if err != nil {
+			return err
+		}
+		b.jail.Mounts = append(b.jail.Mounts, source)
+	}
+	return nil
+}
+
+// sysfs is all that a sandbox has of /sys: what the C library counts cores by.
+func sysfs(cores []int) []image.File {
+	const cpu = "/sys/devices/system/cpu"
+	var online []string
+	for _, core := range slices.Sorted(slices.Values(cores)) {
+		online = append(online, strconv.Itoa(core))
+	}
+	// Allocators size tables by this one, and index them by the core they are on.
+	possible, _ := os.ReadFile(cpu + "/possible")
+	const dir = fs.ModeDir | 0o755
+	return []image.File{
+		{Path: "/sys", Mode: dir}, {Path: "/sys/devices", Mode: dir}, {Path: "/sys/devices/system", Mode: dir}, {Path: cpu, Mode: dir},
+		{Path: cpu + "/online", Mode: 0o444, Data: strings.Join(online, ",") + "\n"},
+		{Path: cpu + "/possible", Mode: 0o444, Data: string(possible)},
+	}
+}
+
+// source describes a host path. As root it also clones its mount, with owners
+// shifted by the user namespace that mapping opens, as the sandbox's accounts
+// own nothing on the host.
+func (b *boot) source(m tier.Mount, mapping func(unix.Stat_t) (int, error)) (jail.Source, error) {
+	s := jail.Source{Host: m.Host, Guest: m.Guest}
+	// A link put in the path since it was checked could lead to berm's own state.
+	fd, err := unix.Openat2(unix.AT_FDCWD, m.Host, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return s, fmt.Errorf("opening %s: %w", plain.Line(m.Host), err)
+	}
+	defer unix.Close(fd)
+	var info unix.Stat_t
+	if err := unix.Fstat(fd, &info); err != nil {
+		return s, err
+	}
+	if s.Device, s.Inode = info.Dev, info.Ino; !privileged() {
+		return s, nil
+	}
+	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+	if errors.Is(err, unix.EPERM) { // root in a container; the jail opens it, as for a user
+		return s, nil
+	} else if err != nil {
+		return s, fmt.Errorf("cloning the mount of %s: %w", plain.Line(m.Host), err)
+	}
+	s.Tree = b.give(tree)
+	// The clone would otherwise pass mounts on to its peers on the host.
+	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr); err != nil || !kernelAtLeast(5, 19) {
+		return s, err // before 5.19, an overlay can't have a shifted layer
+	}
+	namespace, err := mapping(info)
+	if err != nil {
+		return s, err
+	}
+	defer unix.Close(namespace)
+	// Not every filesystem can. The sandbox then reads what everybody may.
+	_ = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace)})
+	return s, nil
+}
+
+func openUserNamespace(pid int) (int, error) {
+	return unix.Open(procFile(pid, "ns/user"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+}
+
+// newUserNamespace opens one that maps a uid and a gid to the host's id to. Only
+// a process can make one, and a guest that never gets its spec will do.
+func (b *boot) newUserNamespace(uid, gid, to int) (int, error) {
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(sockets[0])
+	defer unix.Close(sockets[1])
+	var pid int
+	if err := onLauncher(func() (err error) {
+		pid, err = forkGuest(b.guest, sockets[1], sockets[1], &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWPID})
+		return err
+	}); err != nil {
+		return -1, err
+	}
+	defer killGuest(pid)
+	if err := writeMaps(pid, fmt.Sprintln(uid, to, 1), fmt.Sprintln(gid, to, 1)); err != nil {
+		return -1, err
+	}
+	return openUserNamespace(pid)
+}

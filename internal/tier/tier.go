@@ -1,0 +1,59 @@
+// Package tier says what a kind of isolation must do for berm.
+//
+// A tier does little: it starts berm-guest under given limits, and hands back a
+// stream to it. Commands and files are the guest's work, and are the same on
+// every tier. A tier trusts its [Spec], and nothing that comes from the guest.
+package tier
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/policy"
+)
+
+// A Tier is one rung of the ladder. It is safe for concurrent use.
+type Tier interface {
+	// Offer says what this host can do under the limits. It must be quick, as each
+	// task asks every tier, so Boot may yet fail.
+	Offer(policy.Limits) plan.Offer
+	// Boot starts a sandbox that belongs to no task yet. It enforces what Offer
+	// said, or fails. ctx bounds the start, and not the sandbox's life.
+	Boot(ctx context.Context, spec Spec) (Instance, error)
+}
+
+// A Spec is all that a sandbox is booted from, so a pool can be keyed by it.
+type Spec struct {
+	Image  *image.Image
+	Limits policy.Limits
+	Mounts []Mount
+}
+
+// A Mount shows a host file or folder read-only. Both paths are absolute and
+// clean, and Host has no link in it.
+type Mount struct{ Host, Guest string }
+
+// An Instance is a booted sandbox. It dies with the process that booted it.
+type Instance interface {
+	// Stream leads to berm-guest. Closing it interrupts a Read or Write.
+	Stream() io.ReadWriteCloser
+	// Usage is measured from outside. It stays at its last value after Destroy.
+	Usage() Usage
+	// Explain is called when the stream has ended unasked, and says why, with a
+	// remedy if there is one. It returns nil if it doesn't know.
+	Explain() error
+	// Destroy returns when no process of the sandbox is left. It may be called
+	// again, and concurrently.
+	Destroy() error
+}
+
+// Usage counts from the boot. What a tier can't measure is zero.
+type Usage struct {
+	CPU          time.Duration
+	PeakMemory   int64
+	OOMKills     int64 // by the host's kernel, at the outer cap
+	RefusedForks int64
+}
