@@ -41,15 +41,15 @@ func (p *Parent) String() string {
 
 // Find returns where cgroups can be made, or why they can't. It may move this
 // process into a leaf of a cgroup that was delegated to it alone.
-func Find(mounts []*mountinfo.Info) (*Parent, error) {
+func Find() (*Parent, error) {
 	own, err := memberships("self")
 	if err != nil {
 		return nil, err
 	}
 	if _, ok := own["memory"]; ok {
-		return findV1(own, mounts)
+		return findV1(own)
 	}
-	top, dir := locate(mounts, "", own[""])
+	top, dir := locate("", own[""])
 	if dir == "" {
 		return nil, errors.New("no cgroup filesystem with a memory controller is mounted")
 	}
@@ -85,7 +85,13 @@ func memberships(pid string) (map[string]string, error) {
 }
 
 // locate returns where a controller's hierarchy is mounted, and a cgroup's folder.
-func locate(mounts []*mountinfo.Info, controller, cgroup string) (top, dir string) {
+func locate(controller, cgroup string) (top, dir string) {
+	// Where nearly every host has it. Reading the table of mounts is slow.
+	top = filepath.Join("/sys/fs/cgroup", controller)
+	if usual, err := filepath.EvalSymlinks(top); err == nil && unix.Access(usual+cgroup+"/cgroup.procs", unix.F_OK) == nil && !strings.Contains(cgroup, "/..") {
+		return usual, filepath.Join(usual, cgroup)
+	}
+	mounts, _ := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup", "cgroup2"))
 	for _, m := range mounts {
 		if controller == "" && m.FSType == "cgroup2" ||
 			m.FSType == "cgroup" && slices.Contains(strings.Split(m.VFSOptions, ","), controller) {
@@ -97,10 +103,10 @@ func locate(mounts []*mountinfo.Info, controller, cgroup string) (top, dir strin
 	return top, dir
 }
 
-func findV1(own map[string]string, mounts []*mountinfo.Info) (*Parent, error) {
+func findV1(own map[string]string) (*Parent, error) {
 	p := &Parent{v1: map[string]string{}}
 	for _, controller := range []string{"memory", "pids", "cpu", "cpuacct"} {
-		_, dir := locate(mounts, controller, own[controller])
+		_, dir := locate(controller, own[controller])
 		if dir != "" && unix.Access(dir, unix.W_OK) == nil && unix.Access(dir+"/tasks", unix.W_OK) == nil {
 			p.v1[controller] = dir
 		} else if controller == "memory" || controller == "pids" {

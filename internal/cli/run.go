@@ -46,7 +46,7 @@ by signal N (137 at the memory or output limit).`,
 				return err
 			}
 			r := &run{flags: &f, command: sandbox.Command{Args: args, Env: f.env, User: f.user, TTY: f.tty,
-				Stdin: stdin{}, Stdout: os.Stdout, Stderr: os.Stderr}}
+				Stdin: stdin{}, Stdout: &stdout{}, Stderr: os.Stderr}}
 			return r.main(o)
 		},
 	}

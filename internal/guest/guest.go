@@ -48,7 +48,7 @@ type guest struct {
 	starts int
 }
 
-// Main serves the host until the stream ends. It must be called on the locked
+// Main serves the host until the stream ends, and returns why it did. It must be called on the locked
 // main thread, from which it starts commands.
 func Main(stream io.ReadWriteCloser, facts Facts) error {
 	g := &guest{Facts: facts, onMain: make(chan func()), commands: map[int]*command{}, running: map[int]*command{}}
@@ -57,16 +57,16 @@ func Main(stream io.ReadWriteCloser, facts Facts) error {
 		return err
 	}
 	go g.reap()
-	go func() {
-		if err := wire.Serve(stream, g.handle); err != wire.ErrLost { //nolint:errorlint // the bare error is a plain EOF
-			fmt.Fprintln(os.Stderr, err)
+	ended := make(chan error)
+	go func() { ended <- wire.Serve(stream, g.handle) }()
+	for {
+		select {
+		case job := <-g.onMain:
+			job()
+		case err := <-ended:
+			return err
 		}
-		close(g.onMain)
-	}()
-	for job := range g.onMain {
-		job()
 	}
-	return nil
 }
 
 func (g *guest) handle(op wire.Op, ch *wire.Channel) {

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -51,8 +53,16 @@ func (o *output) holds(from int64) bool {
 func (c *command) pump(o *output) {
 	defer o.source.Close()
 	var err error
-	for err == nil {
-		_, err = c.fill(o, o.source.Read)
+	for bulk := false; err == nil; {
+		var n int
+		n, err = c.fill(o, o.source.Read)
+		if !bulk && !c.tty && o.end > ringSize {
+			bulk = true
+			_ = withFD(o.source, widen) // it only saves time
+		}
+		if bulk && n >= 4096 && n < wire.MaxPayload && o.end%ringSize != 0 {
+			gather()
+		}
 	}
 	// The reaper interrupts the read when the command exits. What the pipe holds by
 	// then is the command's; what its background processes write later isn't.
@@ -65,6 +75,19 @@ func (c *command) pump(o *output) {
 		_, _ = io.Copy(io.Discard, o.source) // so that a daemon doesn't die of SIGPIPE
 	}
 	<-c.reaped // closing a terminal would hang up on a command that still runs
+}
+
+// gather lets a fast writer's small blocks pile up, as waking for each costs more
+// than moving it. A Go sleep would wait in the poller, which every write wakes.
+func gather() {
+	runtime.Gosched()
+	pause := unix.NsecToTimespec(600_000)
+	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&pause)), 0, 0)
+}
+
+func widen(pipe int) error {
+	_, err := unix.FcntlInt(uintptr(pipe), unix.F_SETPIPE_SZ, 1<<20)
+	return err
 }
 
 func (c *command) drain(o *output, fd int) {

@@ -20,24 +20,31 @@ func (g *guest) reap() {
 		var status unix.WaitStatus
 		var usage unix.Rusage
 		pid, err := unix.Wait4(-1, &status, unix.WALL, &usage)
+		if pid > 0 && status.Stopped() {
+			g.onMain <- func() { letGo(pid, status.StopSignal()) }
+			continue
+		}
 
 		g.mu.Lock()
 		if errors.Is(err, unix.ECHILD) && g.starts == starts {
 			g.busy = 0
 		}
 		c := g.running[pid]
-		// A process that asks its parent to trace it is reported when it stops.
-		if c != nil && status.Stopped() {
-			c = nil
-		}
-		if c != nil {
-			delete(g.running, pid)
-		}
+		delete(g.running, pid)
 		g.mu.Unlock()
 		if c != nil {
 			g.finish(c, status, usage.Maxrss<<10)
 		}
 	}
+}
+
+// letGo resumes a process that made its parent its tracer, with PTRACE_TRACEME.
+// It would otherwise stay stopped at its next signal or exec.
+func letGo(pid int, sig unix.Signal) {
+	if sig == unix.SIGTRAP {
+		sig = 0
+	}
+	_, _, _ = unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_DETACH, uintptr(pid), 0, uintptr(sig), 0, 0)
 }
 
 func (g *guest) finish(c *command, status unix.WaitStatus, peak int64) {

@@ -51,7 +51,7 @@ func (j *jail) mountLayer() (empty int, err error) {
 		}
 	}
 	// Overlays can't be stacked without end, and some kernels keep them from users.
-	return empty, j.bind(j.Layer.Host, at, unix.MOUNT_ATTR_NODEV)
+	return empty, j.bindReadOnly(unix.AT_FDCWD, j.Layer.Host, at)
 }
 
 // readOnlyView returns a detached mount of a user's file or folder.
@@ -70,7 +70,7 @@ func (j *jail) readOnlyView(s Source, source, empty int) (int, error) {
 	case s.Tree != 0:
 		return source, restrict(source, unix.MOUNT_ATTR_NODEV)
 	}
-	return j.clone(source, "", unix.MOUNT_ATTR_NODEV)
+	return j.clone(source, "")
 }
 
 // overlay returns a detached overlay on source.
@@ -98,47 +98,56 @@ func (j *jail) overlay(s Source, source int, moreLowers string, attributes int, 
 	return j.keep(unix.Fsmount(fs, unix.FSMOUNT_CLOEXEC, attributes|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
 }
 
-// bind shows a path of the host at target, read-only.
-func (j *jail) bind(host, target string, attributes uint64) error {
-	mount, err := j.clone(unix.AT_FDCWD, host, attributes)
+// bind shows a path of the host, which is read-only by now, at a new target.
+func bind(host, target string) error {
+	var info unix.Stat_t
+	if err := unix.Stat(host, &info); err != nil {
+		return err
+	}
+	if err := makeMountPoint(target, info); err != nil {
+		return err
+	}
+	return unix.Mount(host, target, "", unix.MS_BIND|unix.MS_REC, "")
+}
+
+func (j *jail) bindReadOnly(dir int, name, target string) error {
+	mount, err := j.clone(dir, name)
 	if err != nil {
 		return err
 	}
-	return attachNew(mount, target)
+	return attach(mount, target)
 }
 
 // clone returns a detached, read-only copy of the mounts at a path.
-func (j *jail) clone(dir int, name string, attributes uint64) (int, error) {
+func (j *jail) clone(dir int, name string) (int, error) {
 	mount, err := j.keep(unix.OpenTree(dir, name, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH))
 	if err != nil {
 		return -1, err
 	}
-	return mount, restrict(mount, attributes)
+	return mount, restrict(mount, unix.MOUNT_ATTR_NODEV)
 }
 
-// restrict makes a mount, and all below it, read-only and nosuid.
+// restrict makes a mount, and all below it, private, read-only and nosuid.
 func restrict(mount int, more uint64) error {
 	return unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE,
-		&unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | more})
+		&unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | more, Propagation: unix.MS_PRIVATE})
 }
 
 func attach(mount int, target string) error {
 	return unix.MoveMount(mount, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS)
 }
 
-// attachNew makes a mount point of the right kind if there is none, and attaches.
-func attachNew(mount int, target string) error {
-	var info unix.Stat_t
-	err := unix.Fstat(mount, &info)
-	if err == nil && isDir(info) {
+// makeMountPoint makes one of the same kind as what goes on it, if there is none.
+func makeMountPoint(target string, like unix.Stat_t) (err error) {
+	if isDir(like) {
 		err = unix.Mkdir(target, 0o755)
-	} else if err == nil {
+	} else {
 		err = unix.Mknod(target, unix.S_IFREG|0o644, 0)
 	}
-	if err != nil && !errors.Is(err, unix.EEXIST) {
-		return err
+	if errors.Is(err, unix.EEXIST) {
+		return nil
 	}
-	return attach(mount, target)
+	return err
 }
 
 func isDir(info unix.Stat_t) bool { return info.Mode&unix.S_IFMT == unix.S_IFDIR }

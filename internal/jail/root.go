@@ -25,13 +25,17 @@ var masked = []string{
 func (j *jail) buildRoot() error {
 	unix.Umask(0)
 	defer unix.Umask(0o022)
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return fmt.Errorf("making mounts private: %w", err)
+	// A bind of a read-only mount is read-only, so from here on each is one call.
+	old, err := j.keep(unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0))
+	if err == nil {
+		err = restrict(old, 0)
+	}
+	if err != nil {
+		return fmt.Errorf("making the host's mounts private and read-only: %w", err)
 	}
 	// The user's paths are opened with the user's own rights.
 	sources := make([]int, len(j.Mounts))
 	for i, m := range j.Mounts {
-		var err error
 		if sources[i], err = j.openSource(m); err != nil {
 			return err
 		}
@@ -42,17 +46,17 @@ func (j *jail) buildRoot() error {
 	if err := j.mountDisk(); err != nil {
 		return fmt.Errorf("mounting the disk: %w", err)
 	}
+	if err := mountDev(); err != nil {
+		return fmt.Errorf("mounting /dev: %w", err)
+	}
 	empty, err := j.mountLayer()
 	if err != nil {
 		return fmt.Errorf("mounting %s: %w", j.Layer.Host, err)
 	}
 	for _, n := range j.Nodes {
-		if err := j.create(n); err != nil {
+		if err := create(n); err != nil {
 			return fmt.Errorf("%s: %w", n.Path, err)
 		}
-	}
-	if err := j.mountDev(); err != nil {
-		return fmt.Errorf("mounting /dev: %w", err)
 	}
 	if err := j.mountProc(empty); err != nil {
 		return fmt.Errorf("mounting /proc: %w", err)
@@ -63,7 +67,7 @@ func (j *jail) buildRoot() error {
 			return fmt.Errorf("mounting %s: %w", m.Host, err)
 		}
 	}
-	if err := j.pivot(); err != nil {
+	if err := pivot(old); err != nil {
 		return fmt.Errorf("leaving the host's root: %w", err)
 	}
 	// Only now, so that a link on the way to a mount point resolves in the sandbox.
@@ -89,7 +93,7 @@ func (j *jail) mountDisk() (err error) {
 	return unix.Chdir(stage)
 }
 
-func (j *jail) create(n Node) (err error) {
+func create(n Node) (err error) {
 	name := "." + n.Path
 	switch n.Kind {
 	case Dir:
@@ -99,7 +103,7 @@ func (j *jail) create(n Node) (err error) {
 	case Symlink:
 		err = unix.Symlink(n.Data, name)
 	case Bind:
-		if err := j.bind(n.Data, name, unix.MOUNT_ATTR_NODEV); !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EACCES) {
+		if err := bind(n.Data, name); !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EACCES) {
 			return err
 		}
 		return nil
@@ -120,10 +124,10 @@ func writeFile(name string, flags int, mode uint32, data string) error {
 	return err
 }
 
-func (j *jail) mountDev() error {
+func mountDev() error {
 	err := errors.Join(unix.Mkdir("dev", 0o755), unix.Mkdir("dev/pts", 0o755), unix.Mkdir("dev/shm", 0o1777))
 	for _, name := range devices {
-		err = errors.Join(err, j.bind("/dev/"+name, "dev/"+name, unix.MOUNT_ATTR_NOEXEC))
+		err = errors.Join(err, bind("/dev/"+name, "dev/"+name))
 	}
 	for _, link := range [][2]string{
 		{"ptmx", "pts/ptmx"}, {"fd", "/proc/self/fd"},
@@ -146,16 +150,8 @@ func (j *jail) mountProc(empty int) error {
 	if err := writeFile("proc/sys/user/max_user_namespaces", 0, 0, "0"); err != nil {
 		return err
 	}
-	if err := j.bind("proc/sys", "proc/sys", 0); err != nil {
-		return err
-	}
-	// A bind of a read-only mount is read-only.
-	blank, err := j.clone(empty, "", 0)
-	if err != nil {
-		return err
-	}
 	const firstBlank = "proc/tty"
-	if err := attach(blank, firstBlank); err != nil {
+	if err := errors.Join(j.bindReadOnly(unix.AT_FDCWD, "proc/sys", "proc/sys"), j.bindReadOnly(empty, "", firstBlank)); err != nil {
 		return err
 	}
 	for _, name := range masked {
@@ -175,11 +171,7 @@ func (j *jail) mountProc(empty int) error {
 	return nil
 }
 
-func (j *jail) pivot() error {
-	old, err := j.keep(unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0))
-	if err != nil {
-		return err
-	}
+func pivot(old int) error {
 	if err := unix.PivotRoot(".", "."); err != nil {
 		return err
 	}
@@ -199,7 +191,14 @@ func place(mount int, target string) error {
 	if err := makeParents(path.Dir(target)); err != nil {
 		return err
 	}
-	return attachNew(mount, target)
+	var info unix.Stat_t
+	if err := unix.Fstat(mount, &info); err != nil {
+		return err
+	}
+	if err := makeMountPoint(target, info); err != nil {
+		return err
+	}
+	return attach(mount, target)
 }
 
 // makeParents is like os.MkdirAll, but a new folder has its parent's owner, so

@@ -50,14 +50,13 @@ func (t *task) boot(ctx context.Context, on plan.Tier) (*machine, error) {
 	})
 }
 
-func (m *machine) claim(ctx context.Context, id string, l policy.Limits) error {
-	entropy := make([]byte, 32)
-	_, _ = rand.Read(entropy) // never fails
+// claim gives the machine to a task, with fresh entropy for its kernel.
+func (m *machine) claim(ctx context.Context, id, entropy string, l policy.Limits) error {
 	return m.step(ctx, func() error {
 		return m.conn.Call(wire.OpClaim, &wire.Claim{
 			Env:    append(slices.Clone(m.image.Env), "BERM_SANDBOX_ID="+id),
 			Memory: int64(l.Memory), Pids: l.Pids,
-			Time: time.Now().UnixNano(), Entropy: string(entropy),
+			Time: time.Now().UnixNano(), Entropy: entropy,
 		})
 	})
 }
@@ -84,7 +83,7 @@ func (m *machine) step(ctx context.Context, do func() error) error {
 func (t *task) probe(ctx context.Context, offer *plan.Offer) {
 	m, err := t.boot(ctx, offer.Tier)
 	if err == nil {
-		err = m.claim(ctx, "probe", t.Policy.Limits)
+		err = m.claim(ctx, "probe", rand.Text(), t.Policy.Limits)
 	}
 	if err == nil {
 		err = m.step(ctx, m.runTrue)

@@ -81,12 +81,12 @@ type Process struct {
 	before  tier.Usage
 	streams [3]*audit.Capture
 
-	ctx     context.Context // ends when the command is to be stopped
-	stop    context.CancelCauseFunc
-	opened  chan struct{} // the guest has answered the request to start
-	writing atomic.Bool   // output is waiting for the caller, not for the guest
-	killed  atomic.Bool
-	cut     atomic.Bool // output went past the limit
+	ctx    context.Context // ends when the command is to be stopped
+	stop   context.CancelCauseFunc
+	opened chan struct{} // the guest has answered the request to start
+	writes atomic.Int64  // counts the start and end of each write of output, so it is odd during one
+	killed atomic.Bool
+	cut    atomic.Bool // output went past the limit
 
 	finishOnce sync.Once
 	finished   chan struct{}
@@ -196,52 +196,6 @@ func (p *Process) done() bool {
 		return true
 	default:
 		return false
-	}
-}
-
-// supervise stops the command when its time is up or it is asked to, and ends
-// the whole sandbox if the guest doesn't comply.
-func (p *Process) supervise(caller context.Context) {
-	timer := time.AfterFunc(p.timeout, func() { p.stop(errTimeout) })
-	defer timer.Stop()
-	select {
-	case <-p.ctx.Done():
-	case <-p.s.closing:
-		p.finish(nil, wire.ErrLost)
-	}
-	if p.done() {
-		return
-	}
-	obeyed := make(chan struct{})
-	go func() {
-		<-p.opened
-		if p.control(wire.Control{Kill: true}) == nil {
-			close(obeyed)
-		}
-	}()
-	check := time.NewTicker(grace / 50)
-	defer check.Stop()
-	for waited, dead := 0, false; ; {
-		select {
-		case <-p.finished:
-			return
-		case <-p.s.closing:
-			p.finish(nil, wire.ErrLost)
-		case <-obeyed:
-			obeyed, dead = nil, true
-		case <-check.C:
-			// A slow reader still gets all that was written before a limit stopped the
-			// command, unless the caller is done with waiting.
-			switch blocked := p.writing.Load(); {
-			case blocked && (p.killed.Load() || caller.Err() != nil) && (dead || p.s.life.Err() != nil):
-				p.finish(&wire.Exit{Signal: int(unix.SIGKILL), Killed: true}, nil)
-			case blocked && dead:
-			default:
-				if waited++; waited == 50 {
-					p.s.end(errDeaf)
-				}
-			}
-		}
 	}
 }
 

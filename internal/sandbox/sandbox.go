@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
@@ -43,11 +44,11 @@ type Sandbox struct {
 	end  context.CancelCauseFunc
 	gone chan struct{} // closed when no process is left
 
-	mu      sync.Mutex
-	closing chan struct{}
-	busy    sync.WaitGroup // operations that have more to record
-	peak    audit.Usage    // by the guest's account, for a tier that can't measure
+	mu   sync.Mutex
+	busy sync.WaitGroup // operations that have more to record
+	peak audit.Usage    // by the guest's account, for a tier that can't measure
 
+	closed     atomic.Bool
 	closeOnce  sync.Once
 	destroyErr error
 	closeErr   error
@@ -60,14 +61,18 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 		return nil, err
 	}
 	s := &Sandbox{plan: plan.Make(t.request), limits: t.Policy.Limits, private: t.private, began: time.Now(),
-		gone: make(chan struct{}), closing: make(chan struct{})}
+		gone: make(chan struct{})}
 	if err := s.plan.Refusal(); err != nil {
 		return nil, err
 	}
 
 	// A boot runs nothing of the task's, so the record can be opened meanwhile.
-	opened := make(chan error)
-	go func() { opened <- s.openRecord(t) }()
+	opened := make(chan error, 1)
+	var entropy string
+	go func() {
+		entropy = rand.Text()
+		opened <- s.openRecord(t)
+	}()
 	s.machine, err = t.boot(ctx, s.plan.Tier)
 	if recordErr := <-opened; recordErr != nil {
 		if err == nil {
@@ -76,7 +81,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 		return nil, recordErr
 	}
 	if err == nil {
-		err = s.machine.claim(ctx, s.ID(), s.limits)
+		err = s.machine.claim(ctx, s.ID(), entropy, s.limits)
 	}
 	if err != nil {
 		err = fmt.Errorf("can't start a sandbox on the %s tier: %w", s.plan.Tier, err)
@@ -162,7 +167,7 @@ func (s *Sandbox) Close() error {
 	s.closeOnce.Do(func() {
 		s.mu.Lock()
 		s.end(ErrClosed)
-		close(s.closing)
+		s.closed.Store(true)
 		s.mu.Unlock()
 		s.busy.Wait()
 

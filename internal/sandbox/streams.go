@@ -64,9 +64,9 @@ func (p *Process) collect(ch *wire.Channel, stdout, stderr io.Writer) (*wire.Exi
 		if outputs[i] == nil || len(data) == 0 {
 			continue
 		}
-		p.writing.Store(true)
+		p.writes.Add(1)
 		_, err = outputs[i].Write(data)
-		p.writing.Store(false)
+		p.writes.Add(1)
 		if err == nil {
 			continue
 		}

@@ -8,6 +8,7 @@ package seccomp
 
 import (
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -61,65 +62,61 @@ func Install(o Options) error {
 
 func build(o Options) program {
 	// The rule for each call; the last stands for all higher numbers, x32's too.
-	rules := make([]program, unix.SYS_FILE_SETATTR+2)
+	var rules [unix.SYS_FILE_SETATTR + 2]*program
 	for nr := range rules {
-		rules[nr] = deny
+		rules[nr] = &deny
 		if nr >= unix.SYS_CLONE3 {
-			rules[nr] = absent
+			rules[nr] = &absent
 		}
 	}
 	for _, list := range [][]int{allowed, allowedOnThisArch} {
 		for _, nr := range list {
-			rules[nr] = allow
+			rules[nr] = &allow
 		}
 	}
 	if o.FixAffinity {
-		rules[unix.SYS_SCHED_SETAFFINITY] = deny
+		rules[unix.SYS_SCHED_SETAFFINITY] = &deny
 	}
 	// A user namespace opens most of the kernel that only root could reach. clone3
 	// keeps its flags in memory, where a filter can't read them, so it is absent.
-	rules[unix.SYS_CLONE] = withoutFlags(newNamespaces)
-	rules[unix.SYS_UNSHARE] = withoutFlags(newNamespaces | unix.CLONE_NEWTIME)
+	rules[unix.SYS_CLONE] = new(withoutFlags(newNamespaces))
+	rules[unix.SYS_UNSHARE] = new(withoutFlags(newNamespaces | unix.CLONE_NEWTIME))
 	// AF_VSOCK ignores network namespaces, and the rarer families load modules
 	// with a long record of bugs.
-	families := join(
+	families := slices.Concat(
 		program{arg(0), jump(unix.BPF_JEQ, unix.AF_NETLINK, 0, 5)},
 		oneOf(2, fail(unix.EPROTONOSUPPORT), unix.NETLINK_ROUTE, unix.NETLINK_SOCK_DIAG),
 		program{jump(unix.BPF_JEQ, unix.AF_UNIX, 0, 1)}, allow,
 		program{jump(unix.BPF_JEQ, unix.AF_INET, 2, 0), jump(unix.BPF_JEQ, unix.AF_INET6, 1, 0)}, fail(unix.EAFNOSUPPORT),
 		oneOf(2, fail(unix.EPROTONOSUPPORT), 0, unix.IPPROTO_TCP, unix.IPPROTO_UDP, unix.IPPROTO_ICMP, unix.IPPROTO_ICMPV6))
-	rules[unix.SYS_SOCKET], rules[unix.SYS_SOCKETPAIR] = families, families
+	rules[unix.SYS_SOCKET], rules[unix.SYS_SOCKETPAIR] = &families, &families
 	// Query, the default, and what debuggers and setarch use.
-	rules[unix.SYS_PERSONALITY] = oneOf(0, deny, 0xffffffff, 0, 0x8, 0x20000, 0x20008, 0x40000)
+	rules[unix.SYS_PERSONALITY] = new(oneOf(0, deny, 0xffffffff, 0, 0x8, 0x20000, 0x20008, 0x40000))
 
-	var spans []span
+	starts := make([]int, 0, 128) // of the runs of calls that share a rule
 	for nr, rule := range rules {
-		if nr == 0 || &rule[0] != &rules[nr-1][0] {
-			spans = append(spans, span{uint32(nr), rule})
+		if nr == 0 || rule != rules[nr-1] {
+			starts = append(starts, nr)
 		}
 	}
 	// The same number means another call under another architecture's convention.
-	return join(program{load(offsetArch), jump(unix.BPF_JEQ, arch, 1, 0)}, absent,
-		program{load(offsetNumber)}, search(spans))
+	p := append(make(program, 0, 256), load(offsetArch), jump(unix.BPF_JEQ, arch, 1, 0), absent[0], load(offsetNumber))
+	return search(p, starts, rules[:])
 }
 
-// A span gives the rule from one call number up to the next span's.
-type span struct {
-	first uint32
-	rule  program
-}
-
-func search(spans []span) program {
-	if len(spans) == 1 {
-		return spans[0].rule
+// search appends code that finds a call's run, and applies its rule.
+func search(p program, starts []int, rules []*program) program {
+	if len(starts) == 1 {
+		return append(p, *rules[starts[0]]...)
 	}
-	mid := len(spans) / 2
-	low, high := search(spans[:mid]), search(spans[mid:])
-	return join(program{jump(unix.BPF_JGE, spans[mid].first, len(low), 0)}, low, high)
+	mid, branch := len(starts)/2, len(p)
+	p = search(append(p, unix.SockFilter{}), starts[:mid], rules)
+	p[branch] = jump(unix.BPF_JGE, uint32(starts[mid]), len(p)-branch-1, 0)
+	return search(p, starts[mid:], rules)
 }
 
 func withoutFlags(flags uint32) program {
-	return join(program{arg(0), jump(unix.BPF_JSET, flags, 0, 1)}, deny, allow)
+	return slices.Concat(program{arg(0), jump(unix.BPF_JSET, flags, 0, 1)}, deny, allow)
 }
 
 // oneOf allows the call if argument n has one of the values.
@@ -128,14 +125,7 @@ func oneOf(n uint32, otherwise program, values ...uint32) program {
 	for i, v := range values {
 		p = append(p, jump(unix.BPF_JEQ, v, len(values)-i, 0))
 	}
-	return join(p, otherwise, allow)
-}
-
-func join(parts ...program) (p program) {
-	for _, part := range parts {
-		p = append(p, part...)
-	}
-	return p
+	return slices.Concat(p, otherwise, allow)
 }
 
 func load(offset uint32) unix.SockFilter {

@@ -20,6 +20,10 @@ import (
 // Max is how many slots there are.
 const Max = 4000
 
+// kept is how many files stay when free. They are quicker to reuse than to make,
+// and every one slows a sweep.
+const kept = 2
+
 // A Slot is held by one sandbox.
 type Slot struct {
 	// Number is the lowest that was free.
@@ -57,6 +61,11 @@ func lock(name string) (*os.File, error) {
 		unix.Close(fd)
 		return nil, &os.PathError{Op: "lock", Path: name, Err: err}
 	}
+	var info unix.Stat_t
+	if err := unix.Fstat(fd, &info); err == nil && info.Nlink == 0 { // its last holder removed it
+		unix.Close(fd)
+		return lock(name)
+	}
 	return os.NewFile(uintptr(fd), name), nil
 }
 
@@ -68,8 +77,11 @@ func (s *Slot) Note(remains ...string) error {
 
 // Release frees the slot. Unless cleared is true, its remains are left to [Sweep].
 func (s *Slot) Release(cleared bool) {
-	if cleared {
-		_ = s.file.Truncate(0) // at worst, a sweep finds nothing to do
+	// Should either fail, a sweep finds nothing to do.
+	if cleared && s.Number < kept {
+		_ = s.file.Truncate(0)
+	} else if cleared {
+		_ = os.Remove(s.file.Name())
 	}
 	s.file.Close()
 }
@@ -92,6 +104,7 @@ func Sweep(dir string, remove func(remain string) error) {
 				err = errors.Join(err, remove(remain))
 			}
 		}
-		(&Slot{file: f}).Release(err == nil)
+		n, _ := strconv.Atoi(entry.Name())
+		(&Slot{n, f}).Release(err == nil)
 	}
 }

@@ -19,7 +19,7 @@ import (
 const Version = 1
 
 // MaxPayload is the most that one frame carries.
-const MaxPayload = 128 << 10
+const MaxPayload = 256 << 10
 
 // A Kind says what a frame holds.
 type Kind byte

@@ -11,8 +11,6 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/moby/sys/mountinfo"
-
 	"github.com/berm-sandbox/berm/internal/cgroup"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
@@ -38,13 +36,7 @@ type Tier struct {
 func New(home string) *Tier { return &Tier{home} }
 
 // findCgroups is asked once, as it may move the process.
-var findCgroups = sync.OnceValues(func() (*cgroup.Parent, error) {
-	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup", "cgroup2"))
-	if err != nil {
-		return nil, err
-	}
-	return cgroup.Find(mounts)
-})
+var findCgroups = sync.OnceValues(cgroup.Find)
 
 // Offer implements [tier.Tier].
 func (t *Tier) Offer(l policy.Limits) plan.Offer {

@@ -1,9 +1,11 @@
 package container
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -14,8 +16,18 @@ import (
 const cgroupRemedy = `For a cgroup: on a host with cgroup v2 and systemd, log in as this account (su and sudo -u don't),
 or run berm in a service with Delegate=yes. On cgroup v1, run it as root.`
 
+// refusals are how a host says that it doesn't let berm make a sandbox.
+var refusals = []unix.Errno{unix.EPERM, unix.EACCES, unix.ENOSYS, unix.ENOSPC}
+
 // diagnose adds a remedy to a failure to start, if the host's settings suggest one.
 func diagnose(err error) error {
+	if errno, ok := errors.AsType[unix.Errno](err); ok && slices.Contains(refusals, errno) {
+		return withRemedy(err)
+	}
+	return err
+}
+
+func withRemedy(err error) error {
 	if !kernelAtLeast(5, 12) {
 		return hint.With(err, "The container tier needs Linux 5.12 or later.")
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 
@@ -26,6 +27,9 @@ type instance struct {
 	mu        sync.Mutex
 	usage     tier.Usage
 	destroyed bool
+
+	once sync.Once
+	err  error // of Destroy
 }
 
 func (in *instance) Stream() io.ReadWriteCloser { return in.stream }
@@ -60,35 +64,34 @@ func (in *instance) Explain() error {
 		return nil
 	}
 	err := errors.New(plain.Line(said))
-	if strings.HasPrefix(said, "building the root filesystem") {
-		return diagnose(err)
+	if slices.ContainsFunc(refusals, func(errno unix.Errno) bool { return strings.HasSuffix(said, errno.Error()) }) {
+		return withRemedy(err)
 	}
 	return err
 }
 
 func (in *instance) Destroy() error {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if in.destroyed {
-		return nil
-	}
-	if in.pid != 0 {
+	in.once.Do(func() {
+		in.mu.Lock()
 		in.measure()
-		discardLoopDisk(in.disk)
-		killGuest(in.pid)
-	}
-	in.destroyed = true
-	in.stream.Close()
-	unix.Close(in.stderr)
-	unix.Close(in.disk)
-	var err error
-	if in.group != nil {
-		for _, dir := range in.group.Dirs() {
-			err = errors.Join(err, cgroup.Remove(dir))
+		in.destroyed = true
+		in.mu.Unlock()
+
+		if in.pid != 0 {
+			discardLoopDisk(in.disk)
+			killGuest(in.pid)
 		}
-	}
-	if in.slot != nil {
-		in.slot.Release(err == nil)
-	}
-	return err
+		in.stream.Close()
+		unix.Close(in.stderr)
+		unix.Close(in.disk)
+		if in.group != nil {
+			for _, dir := range in.group.Dirs() {
+				in.err = errors.Join(in.err, cgroup.Remove(dir))
+			}
+		}
+		if in.slot != nil {
+			in.slot.Release(in.err == nil)
+		}
+	})
+	return in.err
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/jail"
+	"github.com/berm-sandbox/berm/internal/wire"
 )
 
 const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
@@ -54,6 +55,7 @@ func (b *boot) launch() error {
 		return err
 	}
 	b.socket = sockets[0]
+	_ = unix.SetsockoptInt(sockets[1], unix.SOL_SOCKET, unix.SO_SNDBUF, wire.Window) // for speed, as far as the host allows
 	defer unix.Close(sockets[1])
 	// Nobody reads this until the guest has died, so a full one must not block it.
 	var stderr [2]int
@@ -98,8 +100,11 @@ func forkGuest(guest string, socket, stderr int, attr *syscall.SysProcAttr) (int
 	}
 	defer unix.Chdir("/") //nolint:errcheck // only so as not to keep a filesystem busy
 	attr.Setsid, attr.Pdeathsig = true, unix.SIGKILL
+	// Go gives up vfork for a user namespace, in case the child must wait for its id
+	// maps. Ours doesn't, and a real fork costs as much as berm's memory is large.
+	attr.Cloneflags |= unix.CLONE_VM | unix.CLONE_VFORK
 	pid, err := syscall.ForkExec("./"+filepath.Base(guest), []string{"berm-guest", jail.Argument}, &syscall.ProcAttr{
-		Env:   []string{"GOMAXPROCS=2"},
+		Env:   []string{"GOMAXPROCS=1"}, // it mostly waits, and each processor costs threads and memory
 		Files: []uintptr{uintptr(socket), uintptr(stderr), uintptr(stderr)},
 		Sys:   attr,
 	})

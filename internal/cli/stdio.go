@@ -31,6 +31,19 @@ func (stdin) Read(p []byte) (int, error) {
 	}
 }
 
+// stdout is berm's own. If it is a pipe, it is widened once much has gone through.
+type stdout struct{ written int }
+
+func (o *stdout) Write(p []byte) (int, error) {
+	const wide = 1 << 20
+	if o.written < wide {
+		if o.written += len(p); o.written >= wide {
+			_, _ = unix.FcntlInt(uintptr(unix.Stdout), unix.F_SETPIPE_SZ, wide) // it only saves time
+		}
+	}
+	return os.Stdout.Write(p)
+}
+
 // A terminal is the user's, while a command has one of its own. The sandbox never
 // holds it, so it can't type into it. A nil terminal is none.
 type terminal struct{ saved *term.State }

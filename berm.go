@@ -1,0 +1,138 @@
+package berm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/tier"
+)
+
+// Options describe a task. The zero value is an offline one with default limits.
+type Options struct {
+	// Policy says what the task may touch, and what is at stake.
+	Policy *Policy
+	// Limits override the policy's, where they aren't zero.
+	Limits Limits
+	// Mounts show host files or folders, read-only.
+	Mounts []Mount
+	// Tier names the isolation to use, if not the cheapest that fits.
+	Tier string
+	// AcceptRisk is the reason for a Tier below the plan's floor. It is recorded.
+	AcceptRisk string
+	// Home is berm's state folder, if not $BERM_HOME or its default.
+	Home string
+}
+
+// Limits are a sandbox's ceilings. Sizes are in bytes.
+type Limits struct {
+	CPUs         float64
+	Memory, Disk int64
+	// Pids counts processes and threads.
+	Pids int
+	// Timeout bounds each command, and Lifetime the sandbox.
+	Timeout, Lifetime time.Duration
+	// Output bounds each command's stdout and stderr together.
+	Output int64
+}
+
+// A Mount shows the path Host at the path Guest.
+type Mount struct{ Host, Guest string }
+
+// A Policy is a valid policy. It never changes, so tasks can share it.
+type Policy struct{ parsed *policy.Policy }
+
+// LoadPolicy reads a policy file, in YAML or JSON.
+func LoadPolicy(path string) (*Policy, error) { return newPolicy(policy.Load(path)) }
+
+// ParsePolicy reads a policy, in YAML or JSON. Its paths are relative to the
+// working directory.
+func ParsePolicy(text []byte) (*Policy, error) { return newPolicy(policy.Parse("policy", text)) }
+
+func newPolicy(p *policy.Policy, err error) (*Policy, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &Policy{p}, nil
+}
+
+func (o Options) resolve() (sandbox.Options, error) {
+	p := *policy.Default()
+	if o.Policy != nil && o.Policy.parsed != nil {
+		p = *o.Policy.parsed
+	}
+	l, given := &p.Limits, o.Limits
+	l.CPUs, l.Pids = cmp.Or(given.CPUs, l.CPUs), cmp.Or(given.Pids, l.Pids)
+	l.Memory, l.Disk = cmp.Or(policy.Size(given.Memory), l.Memory), cmp.Or(policy.Size(given.Disk), l.Disk)
+	l.Timeout, l.Lifetime = cmp.Or(policy.Duration(given.Timeout), l.Timeout), cmp.Or(policy.Duration(given.Lifetime), l.Lifetime)
+	l.Output = cmp.Or(policy.Size(given.Output), l.Output)
+
+	resolved := sandbox.Options{Home: o.Home, Policy: &p, AcceptRisk: o.AcceptRisk}
+	for _, m := range o.Mounts {
+		resolved.Mounts = append(resolved.Mounts, tier.Mount(m))
+	}
+	var err error
+	resolved.Tier, err = plan.ParseTier(o.Tier)
+	return resolved, errors.Join(err, p.Validate())
+}
+
+// Run runs one command in a new sandbox, and destroys the sandbox. A command that
+// fails, or that a limit stops, is not an error: see the result. There may be a
+// result beside an error, as for [Process.Wait].
+func Run(ctx context.Context, o Options, c Command) (*Result, error) {
+	s, err := Start(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	result, err := s.Run(ctx, c)
+	return result, cmp.Or(err, s.Close())
+}
+
+// A Plan is berm's decision about a task, and its grounds.
+type Plan struct {
+	// Floor is the least isolation that the task needs, and Reasons say why.
+	Floor   string
+	Reasons []string
+	// Tier is what the task gets on this host. It is empty if nothing fits.
+	Tier string
+	// Weaker says how enforcement is weaker than usual on this host.
+	Weaker []string
+	// NotCovered lists the harms that the tier doesn't stop.
+	NotCovered []string
+	// Refusal is why [Start] would refuse the task, or nil.
+	Refusal error
+
+	whole *plan.Plan
+}
+
+// Explain plans a task, and runs none of it.
+func Explain(ctx context.Context, o Options) (*Plan, error) {
+	resolved, err := o.resolve()
+	if err != nil {
+		return nil, err
+	}
+	request, err := sandbox.Request(ctx, resolved)
+	if err != nil {
+		return nil, err
+	}
+	return newPlan(plan.Make(request)), nil
+}
+
+func newPlan(p *plan.Plan) *Plan {
+	return &Plan{Floor: string(p.Floor), Reasons: p.Reasons, Tier: string(p.Tier), Weaker: p.Weaker,
+		NotCovered: p.NotCovered, Refusal: p.Refusal(), whole: p}
+}
+
+// String is the whole plan, as `berm plan` prints it.
+func (p *Plan) String() string {
+	var text strings.Builder
+	if p.whole != nil {
+		_ = p.whole.WriteText(&text) // a Builder doesn't fail
+	}
+	return text.String()
+}

@@ -1,0 +1,15 @@
+// Package berm runs code that nobody reviewed, in a sandbox chosen by a plan.
+//
+// [Run] runs one command in a new sandbox. [Start] keeps a sandbox for several
+// commands and their files. [Explain] says what either would do, and why.
+//
+// A sandbox is offline, has none of the caller's files or variables, is held to
+// limits, and dies with the calling process. All that it does goes into a record
+// that `berm audit` shows and verifies.
+//
+// A program that uses this package needs the berm-guest executable beside its
+// own, on PATH, or named in BERM_GUEST.
+//
+// The package trusts its caller. What comes from a sandbox, whether output or
+// files, is untrusted.
+package berm

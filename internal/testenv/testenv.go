@@ -1,0 +1,131 @@
+// Package testenv gives tests real executables to run, and a few assertions.
+// Only tests import it.
+package testenv
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// binVariable names a folder with berm and berm-guest already built.
+const binVariable = "BERM_TEST_BIN"
+
+// Bin is the folder that holds berm and berm-guest, once [Main] has begun.
+func Bin() string { return os.Getenv(binVariable) }
+
+// Main is a TestMain that builds berm, and gives the tests a state folder of
+// their own.
+func Main(m *testing.M) {
+	dir, err := os.MkdirTemp("", "berm-test-")
+	if err == nil {
+		err = prepare(dir)
+	}
+	code := 1
+	if err == nil {
+		code = m.Run()
+	} else {
+		fmt.Fprintln(os.Stderr, err)
+	}
+	_ = os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+func prepare(dir string) error {
+	syscall.Umask(0o022)
+	if Bin() == "" {
+		const module = "github.com/berm-sandbox/berm"
+		build := exec.Command("go", "build", "-o", dir+"/", module+"/cmd/berm", module+"/cmd/berm-guest")
+		build.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if out, err := build.CombinedOutput(); err != nil {
+			return fmt.Errorf("building berm: %w\n%s", err, out)
+		}
+		if err := errors.Join(os.Chmod(dir, 0o755), os.Setenv(binVariable, dir)); err != nil {
+			return err
+		}
+	}
+	return errors.Join(os.Setenv("BERM_GUEST", Bin()+"/berm-guest"), os.Setenv("BERM_HOME", dir+"/state"))
+}
+
+// RerunUnprivileged runs the tests that match pattern again, as an account with
+// no privileges. Unless the caller is root, they are running so already.
+func RerunUnprivileged(t *testing.T, pattern string) {
+	if os.Geteuid() != 0 {
+		t.Skip("not root, so the other tests are already unprivileged")
+	}
+	self, err := os.ReadFile("/proc/self/exe")
+	Check(t, err)
+	dir := t.TempDir()
+	Check(t, errors.Join(os.Chmod(filepath.Dir(dir), 0o755), os.Chmod(dir, 0o755), os.WriteFile(dir+"/test", self, 0o755)))
+	if _, err := os.Stat("testdata"); err == nil {
+		Check(t, os.CopyFS(dir+"/testdata", os.DirFS("testdata")))
+	}
+	const nobody = 65534
+	cmd := exec.CommandContext(t.Context(), dir+"/test", "-test.v", "-test.run", pattern, fmt.Sprint("-test.short=", testing.Short()))
+	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/local/bin:/usr/bin:/bin", binVariable + "=" + Bin()}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	out, err := cmd.CombinedOutput()
+	t.Logf("%s", out)
+	if err != nil || !strings.Contains(string(out), "--- PASS") {
+		t.Errorf("as uid %d: %v", nobody, err)
+	}
+}
+
+// Need skips the test unless the programs are in /usr, where a sandbox has them.
+func Need(t *testing.T, programs ...string) {
+	t.Helper()
+	for _, name := range programs {
+		if _, err := os.Stat("/usr/bin/" + name); err != nil {
+			if _, err := os.Stat("/usr/local/bin/" + name); err != nil {
+				t.Skipf("%s is not installed in /usr", name)
+			}
+		}
+	}
+}
+
+// Check ends the test if there is an error.
+func Check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Refused fails the test unless err says what is wanted.
+func Refused(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got the error %v, want one about %q", err, want)
+	}
+}
+
+// Write makes a file and its folders.
+func Write(t *testing.T, name, content string) {
+	t.Helper()
+	Check(t, errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, []byte(content), 0o644)))
+}
+
+// Read returns a file's content.
+func Read(t *testing.T, name string) string {
+	t.Helper()
+	content, err := os.ReadFile(name)
+	Check(t, err)
+	return string(content)
+}
+
+// Eventually waits for something to become so. Its limit is there to end a hang,
+// and is no measure of speed.
+func Eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package tiertest
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/iotest"
+
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/testenv"
+)
+
+var fileCases = []testCase{
+	{"uploads keep their hashes, in flat memory", func(t *T) {
+		largest := int64(1 << 30)
+		if testing.Short() {
+			largest = 24 << 20
+		}
+		t.Limits.Disk, t.Limits.Memory = policy.Size(largest+largest/4), 16<<20
+		b := t.Start()
+		for _, size := range []int64{0, 19_000, largest} {
+			sent, back := sha256.New(), sha256.New()
+			var heap heapWatch
+			source := io.LimitReader(rand.NewChaCha8([32]byte{1}), size)
+			t.check(b.WriteFile(t.Context(), "up/load", io.TeeReader(source, io.MultiWriter(sent, &heap)), 0o644))
+			b.Sh(`sha256sum <up/load`).Prints(fmt.Sprintf("%x  -\n", sent.Sum(nil)))
+			t.check(b.ReadFile(t.Context(), "up/load", io.MultiWriter(back, &heap)))
+			if !bytes.Equal(sent.Sum(nil), back.Sum(nil)) {
+				t.Errorf("%d bytes came back changed", size)
+			}
+			if heap.peak > 128<<20 {
+				t.Errorf("moving %d bytes took a heap of %d", size, heap.peak)
+			}
+		}
+		b.Sh(`awk '/VmHWM/ && $2 > 20000' /proc/1/status`).Prints("")
+	}},
+	{"a tree goes in and comes out", func(t *T) {
+		in, out := t.TempDir()+"/project", t.TempDir()
+		const odd = "/sub/deep/sp ace\n\xff€"
+		testenv.Write(t.T, in+odd, "odd")
+		t.check(errors.Join(os.WriteFile(in+"/run", []byte("#!/bin/sh\necho ran"), 0o755), os.Mkdir(in+"/empty", 0o755),
+			os.Symlink("../run", in+"/sub/link"), syscall.Mkfifo(in+"/fifo", 0o644)))
+		b := t.Start()
+		skipped, err := b.CopyIn(t.Context(), in, "")
+		if t.check(err); len(skipped) != 1 || skipped[0].Path != in+"/fifo" {
+			t.Errorf("skipped %q", skipped)
+		}
+		b.Sh(`project/sub/link; find . ! -user user; echo new >project/empty/new`).Prints("ran\n")
+
+		testenv.Write(t.T, out+"/mine", "kept")
+		_, err = b.CopyOut(t.Context(), "project", out)
+		t.check(err)
+		got := []string{testenv.Read(t.T, out+odd), testenv.Read(t.T, out+"/empty/new"), testenv.Read(t.T, out+"/mine")}
+		if !slices.Equal(got, []string{"odd", "new\n", "kept"}) {
+			t.Errorf("came out as %q", got)
+		}
+		before, _ := os.Stat(in + "/run")
+		if after, err := os.Stat(out + "/sub/link"); err != nil || after.Mode() != 0o755 || !after.ModTime().Equal(before.ModTime()) {
+			t.Errorf("the program came out as %v, %v", after, err)
+		}
+	}},
+	{"a folder as the destination, as with cp", func(t *T) {
+		host := t.TempDir()
+		testenv.Write(t.T, host+"/a.txt", "a")
+		b := t.Start()
+		for _, dest := range []string{"", "/tmp", "new/", "other/name"} {
+			_, err := b.CopyIn(t.Context(), host+"/a.txt", dest)
+			t.check(err)
+		}
+		b.Sh(`cat a.txt /tmp/a.txt new/a.txt other/name`).Prints("aaaa")
+		_, err := b.CopyOut(t.Context(), "other/name", host)
+		t.check(err)
+		testenv.Read(t.T, host+"/name")
+	}},
+	{"a copy that fails loses nothing", func(t *T) {
+		t.Limits.Disk = 4 << 20
+		b := t.Start()
+		t.check(b.WriteFile(t.Context(), "f", strings.NewReader("old"), 0o644))
+		t.refused(b.WriteFile(t.Context(), "f", bytes.NewReader(make([]byte, 8<<20)), 0o644), "limited to 4 MiB")
+		t.refused(b.WriteFile(t.Context(), "f", io.MultiReader(strings.NewReader("ne"), iotest.ErrReader(syscall.EIO)), 0o644), "input/output")
+		testenv.Eventually(t.T, "the part to go", func() bool { return b.Sh(`ls -A; cat f`).Stdout == "f\nold" })
+
+		dest := t.TempDir() + "/kept"
+		testenv.Write(t.T, dest, "old")
+		if _, err := b.CopyOut(t.Context(), "missing", dest); !errors.Is(err, fs.ErrNotExist) || testenv.Read(t.T, dest) != "old" {
+			t.Errorf("a missing file gave %v", err)
+		}
+	}},
+	{"what comes out is harmless", func(t *T) {
+		host := t.TempDir()
+		canary, out := host+"/canary", host+"/out"
+		testenv.Write(t.T, canary, "canary")
+		b := t.Start()
+		b.Sh(`mkdir d; cd d; echo ok >file; ln -s file inside; cp file setuid; chmod 6777 setuid; mkfifo fifo
+			ln -s "$1" absolute; ln -s ../canary up; ln -s . self; ln -s self/../canary around; truncate -s 1T ../sparse`, canary).Prints("")
+
+		skipped, err := b.CopyOut(t.Context(), "d", out)
+		t.check(err)
+		if len(skipped) != 4 || testenv.Read(t.T, out+"/inside") != "ok\n" {
+			t.Errorf("skipped %q", skipped)
+		}
+		if info, err := os.Stat(out + "/setuid"); err != nil || info.Mode() != 0o755 {
+			t.Errorf("the setuid file came out as %v, %v", info, err)
+		}
+		for source, why := range map[string]string{
+			"d/absolute": "it is a link", "d/fifo": "FIFO", "/dev/zero": "device", "sparse": "larger than", "/proc/1/status": "/proc",
+		} {
+			_, err := b.CopyOut(t.Context(), source, out+"/refused")
+			t.refused(err, why)
+		}
+		// Hard links multiply what the disk holds.
+		t.Limits.Disk = 4 << 20
+		b = t.Start()
+		b.Sh(`head -c 3000000 /dev/zero >a; ln a b`).Prints("")
+		_, err = b.CopyOut(t.Context(), ".", t.TempDir())
+		t.refused(err, "larger than")
+
+		// Links that are in the destination already are not written through.
+		t.check(errors.Join(os.Symlink(canary, out+"/planted"), os.Symlink(host, out+"/sub")))
+		b.Sh(`mkdir -p d/sub; echo new >d/planted; echo new >d/sub/canary`).Prints("")
+		_, err = b.CopyOut(t.Context(), "d", out)
+		t.refused(err, "something else is in its place")
+
+		names, err := fs.Glob(os.DirFS(out), "*")
+		t.check(err)
+		if got := strings.Join(names, " "); got != "file inside planted self setuid sub" || testenv.Read(t.T, canary) != "canary" {
+			t.Errorf("the destination has %s, and the canary %q", got, testenv.Read(t.T, canary))
+		}
+	}},
+}
+
+// A heapWatch notes the largest heap while bytes are written to it.
+type heapWatch struct {
+	since int
+	peak  uint64
+}
+
+func (h *heapWatch) Write(p []byte) (int, error) {
+	if h.since += len(p); h.since > 8<<20 {
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		h.since, h.peak = 0, max(h.peak, stats.HeapAlloc)
+	}
+	return len(p), nil
+}
