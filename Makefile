@@ -4,7 +4,60 @@ export CGO_ENABLED := 0
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -s -w -X github.com/berm-sandbox/berm/internal/version.stamped=$(VERSION)
 
-.PHONY: build
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berm-dev
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+PYTHON_LINTERS := $(TOOLS)/python-linters-1
+
+# SHORT=1 makes test-vm and test-cpython run a quick subset.
+VM_SHORT := -test.short -test.skip 'thirty|everyday|node|orphans|outlives|Filters|Scripts'
+
+.PHONY: build demo test test-vm test-cpython bench lint clean
+
 build:
 	go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/berm ./cmd/berm-guest
-	chmod 755 bin bin/berm bin/berm-guest
+	@chmod 755 bin bin/berm bin/berm-guest
+
+demo: build
+	@examples/demo.sh
+
+test:
+	@test/install.sh tests
+	test/no-skips.sh go test -v -count=1 -timeout 15m ./...
+	CGO_ENABLED=1 go test -race -short -count=1 -skip Unprivileged . ./internal/wire ./internal/sandbox
+
+test-vm: build
+	@test/install.sh vm
+	rm -rf build/vm && mkdir -p build/vm && cp -r bin/berm bin/berm-guest test/in-vm.sh cmd/berm/testdata build/vm
+	go test -c -o build/vm/ ./internal/tier/container ./cmd/berm
+	test/no-skips.sh go run ./test/vm -dir build/vm -as root,user -timeout 40m -- ./in-vm.sh $(if $(SHORT),$(VM_SHORT))
+
+test-cpython: build
+	@test/install.sh cpython
+	test/no-skips.sh go test -v -count=1 -timeout 30m -tags cpython $(if $(SHORT),-short) ./test/cpython
+
+# HUMANEVAL=path/to/HumanEval.jsonl.gz adds that part.
+bench: build
+	@test/install.sh bench
+	go run ./test/bench $(if $(HUMANEVAL),-humaneval '$(HUMANEVAL)') $(BENCHFLAGS)
+
+lint: $(GOLANGCI) $(PYTHON_LINTERS)/bin/mypy
+	@test/install.sh lint
+	go mod tidy -diff
+	go vet -tags cpython ./...
+	GOARCH=arm64 go build ./...
+	$(GOLANGCI) run --build-tags cpython ./...
+	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINTERS)/bin/ruff check --no-cache
+	$(PYTHON_LINTERS)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null examples
+
+$(GOLANGCI):
+	GOBIN='$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+$(PYTHON_LINTERS)/bin/mypy:
+	@test/install.sh lint
+	/usr/bin/python3 -m venv '$(PYTHON_LINTERS)'
+	'$(PYTHON_LINTERS)/bin/pip' install --quiet ruff==0.12.0 mypy==1.16.0
+
+clean:
+	rm -rf bin build

@@ -1,0 +1,61 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"strconv"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/berm-sandbox/berm/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func TestUnprivileged(t *testing.T) { testenv.RerunUnprivileged(t, "^Test(Scripts|Process)") }
+
+// TestScripts runs the transcripts in testdata against the built berm.
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata",
+		Setup: func(env *testscript.Env) error {
+			env.Setenv("PATH", testenv.Bin()+":/usr/bin:/bin")
+			env.Setenv("BERM_HOME", env.WorkDir+"/.state")
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"status": status},
+	})
+}
+
+// status N PROGRAM ARG... runs a program that must exit with N.
+func status(ts *testscript.TestScript, _ bool, args []string) {
+	code := 0
+	err := ts.Exec(args[1], args[2:]...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		code = exit.ExitCode()
+	} else {
+		ts.Check(err)
+	}
+	if strconv.Itoa(code) != args[0] {
+		ts.Fatalf("the status is %d, want %s", code, args[0])
+	}
+}
+
+func TestThePlotExample(t *testing.T) {
+	if exec.Command("/usr/bin/python3", "-c", "import pandas, matplotlib").Run() != nil {
+		t.Skip("/usr/bin/python3 lacks pandas or matplotlib")
+	}
+	dir := t.TempDir()
+	testenv.Check(t, os.CopyFS(dir, os.DirFS("../../examples/plot")))
+	cmd := berm(t, "run", "--in", "sales.csv", "--in", "plot.py", "--out", "plot.png", "--", "python3", "plot.py")
+	cmd.Dir = dir
+	out, err := cmd.Output()
+	if err != nil || string(out) != "18 rows, 253,500 USD in all\n" {
+		t.Fatalf("got %q, %v", out, err)
+	}
+	if picture := testenv.Read(t, dir+"/plot.png"); len(picture) < 5000 || picture[:4] != "\x89PNG" {
+		t.Errorf("the picture is %.20q, of %d bytes", picture, len(picture))
+	}
+}

@@ -1,0 +1,195 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/testenv"
+)
+
+func berm(t *testing.T, args ...string) *exec.Cmd {
+	return exec.CommandContext(t.Context(), testenv.Bin()+"/berm", args...)
+}
+
+// A running is a `berm run` whose command has started some sleepers.
+type running struct {
+	*exec.Cmd
+	output  *bufio.Reader
+	marker  string   // in each sleeper's arguments
+	cgroups []string // the sandbox's, as the host sees them
+}
+
+func startSleepers(t *testing.T, prelude string, flags ...string) *running {
+	r := &running{marker: fmt.Sprint("300.", rand.Uint32())}
+	script := prelude + `; setsid sleep "$0" & sleep "$0" & echo ready; wait`
+	r.Cmd = berm(t, append(append([]string{"run"}, flags...), "sh", "-c", script, r.marker)...)
+	stdout, err := r.StdoutPipe()
+	testenv.Check(t, err)
+	testenv.Check(t, r.Start())
+	r.output = bufio.NewReader(stdout)
+	if line, err := r.output.ReadString('\n'); line != "ready\n" {
+		t.Fatalf("got %q, %v", line, err)
+	}
+	testenv.Eventually(t, "the sleepers", func() bool { return len(r.processes()) == 3 })
+	for line := range strings.Lines(testenv.Read(t, r.processes()[0]+"/cgroup")) {
+		f := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if strings.Contains(f[2], "/berm-") {
+			r.cgroups = append(r.cgroups, filepath.Join("/sys/fs/cgroup", f[1], strings.TrimSuffix(f[2], "/work")))
+		}
+	}
+	if os.Geteuid() == 0 && r.cgroupsLeft() == 0 {
+		t.Fatalf("found none of the cgroups %q", r.cgroups)
+	}
+	return r
+}
+
+func (r *running) processes() (dirs []string) {
+	all, _ := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range all {
+		if args, _ := os.ReadFile(dir + "/cmdline"); strings.Contains(string(args), r.marker) && !strings.Contains(string(args), "/berm\x00") {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+func (r *running) cgroupsLeft() (n int) {
+	for _, dir := range r.cgroups {
+		if _, err := os.Stat(dir); err == nil {
+			n++
+		}
+	}
+	return n
+}
+
+func verify(t *testing.T, want string) {
+	t.Helper()
+	if out, err := berm(t, "audit", "verify", "last").CombinedOutput(); err != nil || !strings.Contains(string(out), want) {
+		t.Errorf("verify says %q, %v; want %s", out, err, want)
+	}
+}
+
+func TestProcessSignalsLeaveNothing(t *testing.T) {
+	for _, c := range []struct {
+		name, prelude string
+		sig           syscall.Signal
+		code          int
+	}{
+		{"Ctrl-C", ":", unix.SIGINT, 130},
+		{"SIGTERM", ":", unix.SIGTERM, 143},
+		{"SIGHUP", ":", unix.SIGHUP, 129},
+		{"handled", "trap 'exit 9' TERM", unix.SIGTERM, 9},
+		{"ignored", "trap '' TERM", unix.SIGTERM, 137},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			out := t.TempDir() + "/partial"
+			r := startSleepers(t, "echo half >partial; "+c.prelude, "--out", "partial:"+out)
+			testenv.Check(t, r.Process.Signal(c.sig))
+			_ = r.Wait()
+			if code, left := r.ProcessState.ExitCode(), r.processes(); code != c.code || len(left) > 0 {
+				t.Errorf("exited with %d, want %d, and left %q", code, c.code, left)
+			}
+			testenv.Eventually(t, "the cgroups to go", func() bool { return r.cgroupsLeft() == 0 })
+			if got := testenv.Read(t, out); got != "half\n" {
+				t.Errorf("copied out %q", got)
+			}
+			verify(t, "sealed")
+		})
+	}
+}
+
+func TestProcessKilledIsClearedByTheNextRun(t *testing.T) {
+	bystander := startSleepers(t, ":")
+	r := startSleepers(t, "trap '' HUP TERM")
+	// A stopped guest can't see the end of its stream, so the kernel must act.
+	status := testenv.Read(t, r.processes()[0]+"/status")
+	for strings.Contains(status, "Name:\tsleep") || strings.Contains(status, "Name:\tsh") {
+		var parent int
+		_, err := fmt.Sscanf(status[strings.Index(status, "PPid:"):], "PPid: %d", &parent)
+		testenv.Check(t, err)
+		if status = testenv.Read(t, fmt.Sprint("/proc/", parent, "/status")); strings.Contains(status, "Name:\tberm-guest") {
+			testenv.Check(t, unix.Kill(parent, unix.SIGSTOP))
+		}
+	}
+	testenv.Check(t, r.Process.Kill())
+	_ = r.Wait()
+	testenv.Eventually(t, "the processes to go", func() bool { return len(r.processes()) == 0 })
+	verify(t, "interrupted")
+
+	testenv.Check(t, berm(t, "run", "true").Run())
+	testenv.Eventually(t, "the cgroups to go", func() bool { return r.cgroupsLeft() == 0 })
+	if len(bystander.processes()) != 3 || bystander.cgroupsLeft() != len(bystander.cgroups) {
+		t.Error("a sandbox that was alive was disturbed")
+	}
+	testenv.Check(t, bystander.Process.Signal(unix.SIGTERM))
+	_ = bystander.Wait()
+}
+
+func TestProcessEndsThoughNobodyReadsItsOutput(t *testing.T) {
+	r := startSleepers(t, "(sleep 1; exec yes) & :")
+	testenv.Eventually(t, "the output to back up", func() bool {
+		_, _ = r.output.Peek(1)
+		return r.output.Buffered() > 0
+	})
+	testenv.Check(t, r.Process.Signal(unix.SIGTERM))
+	if _ = r.Wait(); r.ProcessState.ExitCode() < 128 || len(r.processes()) > 0 {
+		t.Errorf("exited with %v, and left %q", r.ProcessState, r.processes())
+	}
+	verify(t, "sealed")
+}
+
+func TestProcessKeepsTheUsersTerminalToItself(t *testing.T) {
+	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	testenv.Check(t, err)
+	defer master.Close()
+	fd := int(master.Fd())
+	testenv.Check(t, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
+	testenv.Check(t, err)
+	slave, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	testenv.Check(t, err)
+	defer slave.Close()
+	screen := bufio.NewReader(master)
+	expect := func(want string) {
+		t.Helper()
+		for line := ""; !strings.Contains(line, want); {
+			line, err = screen.ReadString('\n')
+			testenv.Check(t, err)
+		}
+	}
+	start := func(args ...string) *exec.Cmd {
+		cmd := berm(t, args...)
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = slave, slave, slave
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
+		testenv.Check(t, cmd.Start())
+		return cmd
+	}
+	const hasTerminal = `if test -t 0 || (: </dev/tty) 2>/dev/null; then echo terminal: yes; else echo terminal: no; exit 5; fi`
+	if cmd := start("run", "sh", "-c", hasTerminal); cmd.Wait() == nil {
+		t.Error("with no -t, the command had a terminal")
+	}
+	expect("terminal: no")
+
+	before, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+	testenv.Check(t, err)
+	testenv.Check(t, unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 33, Col: 99}))
+	cmd := start("run", "-t", "sh", "-c", hasTerminal+`; trap 'stty size' WINCH; trap 'exit 4' INT; stty size; while :; do sleep 0.1; done`)
+	expect("33 99")
+	testenv.Check(t, unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 44, Col: 111}))
+	expect("44 111")
+	_, err = master.WriteString("\x03")
+	testenv.Check(t, err)
+	_ = cmd.Wait()
+	if after, _ := unix.IoctlGetTermios(fd, unix.TCGETS); cmd.ProcessState.ExitCode() != 4 || *after != *before {
+		t.Errorf("exited with %v; the terminal went from %v to %v", cmd.ProcessState, before, after)
+	}
+}

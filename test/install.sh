@@ -1,0 +1,32 @@
+#!/bin/sh
+# Installs the Debian packages that a make target needs and that are missing.
+set -eu
+
+case $1 in
+tests) packages='python3 python3-pandas python3-matplotlib git gcc libc6-dev mawk e2fsprogs' ;;
+vm) packages='qemu-system-x86 mmdebstrap e2fsprogs xz-utils uidmap' ;;
+cpython) packages='libpython3.11-testsuite iproute2' ;;
+bench) packages='bubblewrap runc python3' ;;
+lint) packages='shellcheck python3-venv' ;;
+*) echo "usage: $0 tests|vm|cpython|bench|lint" >&2 && exit 2 ;;
+esac
+if [ "$1" = tests ] && [ ! -x /usr/bin/node ] && [ ! -x /usr/local/bin/node ]; then
+	packages="$packages nodejs"
+fi
+
+if ! command -v apt-get >/dev/null; then
+	echo "This isn't Debian or Ubuntu. Tests skip without what these packages hold: $packages" >&2
+	exit 0
+fi
+missing=
+for package in $packages; do
+	dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+
+sudo=
+[ "$(id -u)" = 0 ] || sudo=sudo
+echo "Installing$missing" >&2
+$sudo apt-get update -qq
+# shellcheck disable=SC2086 # a list of names
+$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
