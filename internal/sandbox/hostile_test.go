@@ -1,0 +1,165 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/tier"
+	"github.com/berm-sandbox/berm/internal/tree"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// A standIn is a tier whose guest does what a test says, as a real one might
+// once the workload had taken it over. The real guest is tested by tiertest.
+type standIn struct {
+	net.Conn
+	answer    func(wire.Op, *wire.Channel)
+	destroyed chan struct{}
+}
+
+func (*standIn) Offer(policy.Limits) plan.Offer {
+	return plan.Offer{Tier: plan.Container, Available: true, MemoryCap: 1, Inodes: 100}
+}
+
+func (g *standIn) Boot(context.Context, tier.Spec) (tier.Instance, error) {
+	var inner net.Conn
+	g.Conn, inner = net.Pipe()
+	go wire.Serve(inner, func(op wire.Op, ch *wire.Channel) { //nolint:errcheck // it ends with the pipe
+		if _, _, err := ch.Recv(); err == nil && ch.SendStatus(nil) == nil && op != wire.OpClaim {
+			g.answer(op, ch)
+		}
+	})
+	return g, nil
+}
+
+func (g *standIn) Stream() io.ReadWriteCloser { return g.Conn }
+func (*standIn) Usage() tier.Usage            { return tier.Usage{} }
+func (*standIn) Explain() error               { return nil }
+func (g *standIn) Destroy() error             { close(g.destroyed); return nil }
+
+func start(t *testing.T, o Options, answer func(wire.Op, *wire.Channel)) (*Sandbox, *standIn) {
+	t.Helper()
+	g := &standIn{answer: answer, destroyed: make(chan struct{})}
+	if o.Policy == nil {
+		o.Policy = policy.Default()
+	}
+	o.Home, o.Tiers, o.Policy.Limits.Disk = t.TempDir(), []tier.Tier{g}, 1<<20
+	s, err := Start(t.Context(), o)
+	testenv.Check(t, err)
+	t.Cleanup(func() { testenv.Check(t, s.Close()) })
+	return s, g
+}
+
+func TestAGuestThatWillNotStopIsDestroyed(t *testing.T) {
+	for name, answer := range map[string]func(wire.Op, *wire.Channel){
+		"silent": func(wire.Op, *wire.Channel) {},
+		"talkative": func(op wire.Op, ch *wire.Channel) {
+			for op == wire.OpExec && ch.Send(wire.KindStdout, []byte(".")) == nil {
+				time.Sleep(time.Millisecond)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s, g := start(t, Options{}, answer)
+			p, err := s.Start(t.Context(), Command{Args: []string{"x"}, Timeout: time.Millisecond, Stdout: io.Discard})
+			testenv.Check(t, err)
+			if r, err := p.Wait(); err != nil || r.Reason != Timeout || r.ExitCode != 124 {
+				t.Errorf("got %+v, %v", r, err)
+			}
+			<-g.destroyed
+		})
+	}
+}
+
+func TestACommandThatNeverReportsItsExitIsLost(t *testing.T) {
+	s, g := start(t, Options{}, func(_ wire.Op, ch *wire.Channel) { ch.Close() })
+	p, err := s.Start(t.Context(), Command{Args: []string{"x"}})
+	testenv.Check(t, err)
+	if r, err := p.Wait(); !errors.Is(err, wire.ErrLost) || r.Reason != Lost || r.ExitCode != 125 {
+		t.Errorf("got %+v, %v", r, err)
+	}
+	<-g.destroyed
+}
+
+func TestAGuestsTreeIsConfinedAndBounded(t *testing.T) {
+	file := func(name string) tree.Entry { return tree.Entry{Path: name} }
+	var many []tree.Entry
+	for i := range 100 {
+		many = append(many, file(strings.Repeat("n", i+1)))
+	}
+	for _, c := range []struct {
+		entries []tree.Entry
+		size    int // of each file, whatever its entry says
+		want    string
+	}{
+		{[]tree.Entry{file("fine")}, 1 << 20, ""},
+		{[]tree.Entry{file("large")}, 1<<20 + 1, "larger than"},
+		{many, 0, "more files"},
+		{[]tree.Entry{file("../canary")}, 1, "not inside"},
+		{[]tree.Entry{file("/canary")}, 1, "not inside"},
+		{[]tree.Entry{file(".")}, 1, "not inside"},
+		{[]tree.Entry{{Path: "link", Kind: tree.Symlink, Target: ".."}, file("link/canary")}, 1, "not inside"},
+		{[]tree.Entry{{Path: "link", Kind: tree.Symlink, Target: "."}, file("link/x")}, 1, "not inside"},
+		{[]tree.Entry{file("\x1b[2J\x00")}, 1, `\x1b[2J`},
+	} {
+		s, _ := start(t, Options{}, func(_ wire.Op, ch *wire.Channel) {
+			send := tree.Send(ch)
+			for _, e := range append([]tree.Entry{{Path: ".", Kind: tree.Dir}}, c.entries...) {
+				_ = send(e, strings.NewReader(strings.Repeat("x", c.size)))
+			}
+			_ = errors.Join(ch.Send(wire.KindEnd, nil), ch.SendStatus(nil))
+		})
+		outer := t.TempDir()
+		_, err := s.CopyOut(t.Context(), "d", outer+"/dest")
+		if c.want == "" {
+			testenv.Check(t, err)
+		} else {
+			testenv.Refused(t, err, c.want)
+		}
+		if top, _ := os.ReadDir(outer); len(top) != 1 {
+			t.Errorf("%v made %v", c.entries, top)
+		}
+	}
+}
+
+func TestNothingIsDoneThatCannotBeRecorded(t *testing.T) {
+	asked := make(chan wire.Op, 10)
+	g := &standIn{destroyed: make(chan struct{}), answer: func(op wire.Op, ch *wire.Channel) {
+		asked <- op
+		_ = ch.SendMessage(&wire.Exit{})
+	}}
+	s, err := Start(t.Context(), Options{Home: t.TempDir(), Tiers: []tier.Tier{g}})
+	testenv.Check(t, err)
+	p, err := s.Start(t.Context(), Command{Args: []string{"x"}})
+	testenv.Check(t, err)
+	_, err = p.Wait()
+	testenv.Check(t, err)
+	<-asked
+
+	testenv.Check(t, s.log.Seal()) // so that it takes no more
+	_, startErr := s.Start(t.Context(), Command{Args: []string{"x"}})
+	writeErr := s.WriteFile(t.Context(), "f", strings.NewReader("x"), 0o644)
+	if closeErr := s.Close(); startErr == nil || writeErr == nil || closeErr == nil || len(asked) > 0 {
+		t.Errorf("got %v, %v and %v, and the guest was asked %d times", startErr, writeErr, closeErr, len(asked))
+	}
+}
+
+func TestAnAcceptedRiskIsRecorded(t *testing.T) {
+	p := policy.Default()
+	p.Risk.Data = "confidential"
+	s, _ := start(t, Options{Policy: p, Tier: plan.Container, AcceptRisk: "a throwaway host"}, nil)
+	log := testenv.Read(t, s.private[0].path+"/audit/"+s.ID()+".jsonl")
+	if !strings.Contains(log, `"accepted_risk":"a throwaway host"`) {
+		t.Errorf("the record is %s", log)
+	}
+}

@@ -1,0 +1,57 @@
+package berm_test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/berm-sandbox/berm/internal/testenv"
+)
+
+const module = "github.com/berm-sandbox/berm"
+
+// layers go from the bottom up. A package may import only from those below its own.
+var layers = [][]string{
+	{"hint", "plain", "version", "testenv"},
+	{"policy", "audit", "wire", "seccomp", "cgroup", "slot", "image"},
+	{"plan", "tree"},
+	{"tier", "guest"},
+	{"jail"},
+	{"tier/container"},
+	{"sandbox"},
+	{"cli", "tier/tiertest"},
+}
+
+func goList(t *testing.T, args ...string) []string {
+	out, err := exec.CommandContext(t.Context(), "go", append([]string{"list"}, args...)...).Output()
+	testenv.Check(t, err)
+	return strings.Split(strings.TrimSpace(string(out)), "\n")
+}
+
+func TestImportsPointDown(t *testing.T) {
+	layer := func(name string) int {
+		return slices.IndexFunc(layers, func(l []string) bool { return slices.Contains(l, strings.TrimPrefix(name, module+"/internal/")) })
+	}
+	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./internal/...") {
+		names := strings.Fields(line)
+		if layer(names[0]) < 0 {
+			t.Errorf("%s is in no layer", names[0])
+		}
+		for _, imported := range names[1:] {
+			if strings.HasPrefix(imported, module) && (layer(imported) < 0 || layer(imported) >= layer(names[0])) {
+				t.Errorf("%s imports %s", names[0], imported)
+			}
+		}
+	}
+}
+
+// Every sandbox pays for what berm-guest links, in start-up time and in memory.
+func TestTheGuestStaysThin(t *testing.T) {
+	for _, name := range goList(t, "-deps", "./cmd/berm-guest") {
+		foreign := strings.Contains(name, ".") && !strings.HasPrefix(name, module) && name != "golang.org/x/sys/unix"
+		if foreign || slices.Contains([]string{"net", "os/user", "crypto", "encoding/json", "runtime/cgo"}, name) {
+			t.Errorf("berm-guest links %s", name)
+		}
+	}
+}
