@@ -21,6 +21,9 @@ type Options struct {
 	Limits Limits
 	// Mounts show host files or folders, read-only.
 	Mounts []Mount
+	// User is the account that copies files and, by default, runs commands. It is
+	// "user", unless this says "root".
+	User string
 	// Tier names the isolation to use, if not the cheapest that fits.
 	Tier string
 	// AcceptRisk is the reason for a Tier below the plan's floor. It is recorded.
@@ -72,7 +75,7 @@ func (o Options) resolve() (sandbox.Options, error) {
 	l.Timeout, l.Lifetime = cmp.Or(policy.Duration(given.Timeout), l.Timeout), cmp.Or(policy.Duration(given.Lifetime), l.Lifetime)
 	l.Output = cmp.Or(policy.Size(given.Output), l.Output)
 
-	resolved := sandbox.Options{Home: o.Home, Policy: &p, AcceptRisk: o.AcceptRisk}
+	resolved := sandbox.Options{Home: o.Home, Policy: &p, User: o.User, AcceptRisk: o.AcceptRisk}
 	for _, m := range o.Mounts {
 		resolved.Mounts = append(resolved.Mounts, tier.Mount(m))
 	}

@@ -17,7 +17,7 @@ type Command struct {
 	Args []string
 	// Env holds variables, each NAME=VALUE. None of the caller's is inherited.
 	Env []string
-	// Dir defaults to /home/user, and User to "user".
+	// Dir defaults to /home/user, and User to the sandbox's.
 	Dir, User string
 	// A nil Stdin is empty. A Read of it may still be waiting after the command ends.
 	Stdin io.Reader

@@ -2,11 +2,13 @@
 # What `make test-vm` runs in the VM, once as root and once as a logged-in user.
 set -eu
 export BERM_TEST_BIN="$PWD"
+# -short only shrinks the 1 GiB upload, which the emulator would hash for ten minutes.
+set -- -test.short -test.v -test.timeout 30m "$@"
 
 ./berm doctor
 # From a login, each sandbox gets a scope of its own from systemd.
-BERM_TEST_CGROUP='cgroup v2, delegated by systemd' ./container.test -test.v -test.timeout 30m -test.run '^Test(Tier|Jail)' "$@"
-./berm.test -test.v -test.timeout 30m -test.run '^Test(Scripts|Process)' "$@"
+BERM_TEST_CGROUP='cgroup v2, delegated by systemd' ./container.test -test.run '^Test(Tier|Jail)' "$@"
+./berm.test -test.run '^Test(Scripts|Process)' "$@"
 
 # In a unit that was delegated to it, berm makes cgroups below its own.
 [ "$(id -u)" = 0 ] && manager=--system || manager=--user

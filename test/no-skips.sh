@@ -8,7 +8,11 @@ allowed=(
 
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
-"$@" 2>&1 | tee "$log" | { grep --line-buffered -vE '^\s*=== (RUN|PAUSE|CONT|NAME) ' || true; }
+# Progress shows as it comes; the detail, only after a failure.
+if ! "$@" 2>&1 | tee "$log" | { grep --line-buffered -E '^(ok|FAIL|PASS|vm:|--- )' || true; }; then
+	grep -vE '^\s*(=== |--- PASS)' "$log"
+	exit 1
+fi
 
 if [ -n "${CI:-}" ] && grep -E '^\s*--- SKIP' "$log" | grep -vwF "${allowed[@]/#/-e}"; then
 	echo 'These tests were skipped, which CI does not allow.' >&2

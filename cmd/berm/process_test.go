@@ -23,7 +23,6 @@ func berm(t *testing.T, args ...string) *exec.Cmd {
 // A running is a `berm run` whose command has started some sleepers.
 type running struct {
 	*exec.Cmd
-	output  *bufio.Reader
 	marker  string   // in each sleeper's arguments
 	cgroups []string // the sandbox's, as the host sees them
 }
@@ -35,8 +34,7 @@ func startSleepers(t *testing.T, prelude string, flags ...string) *running {
 	stdout, err := r.StdoutPipe()
 	testenv.Check(t, err)
 	testenv.Check(t, r.Start())
-	r.output = bufio.NewReader(stdout)
-	if line, err := r.output.ReadString('\n'); line != "ready\n" {
+	if line, err := bufio.NewReader(stdout).ReadString('\n'); line != "ready\n" {
 		t.Fatalf("got %q, %v", line, err)
 	}
 	testenv.Eventually(t, "the sleepers", func() bool { return len(r.processes()) == 3 })
@@ -135,16 +133,43 @@ func TestProcessKilledIsClearedByTheNextRun(t *testing.T) {
 }
 
 func TestProcessEndsThoughNobodyReadsItsOutput(t *testing.T) {
-	r := startSleepers(t, "(sleep 1; exec yes) & :")
+	reader, writer, err := os.Pipe()
+	testenv.Check(t, err)
+	defer reader.Close()
+	cmd := berm(t, "run", "yes")
+	cmd.Stdout, cmd.Stderr = writer, writer
+	testenv.Check(t, cmd.Start())
+	writer.Close()
 	testenv.Eventually(t, "the output to back up", func() bool {
-		_, _ = r.output.Peek(1)
-		return r.output.Buffered() > 0
+		waiting, _ := unix.IoctlGetInt(int(reader.Fd()), unix.TIOCINQ)
+		return waiting > 50_000
 	})
-	testenv.Check(t, r.Process.Signal(unix.SIGTERM))
-	if _ = r.Wait(); r.ProcessState.ExitCode() < 128 || len(r.processes()) > 0 {
-		t.Errorf("exited with %v, and left %q", r.ProcessState, r.processes())
+	testenv.Check(t, cmd.Process.Signal(unix.SIGTERM))
+	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() < 128 {
+		t.Errorf("exited with %v", cmd.ProcessState)
 	}
 	verify(t, "sealed")
+}
+
+func TestProcessSeesThroughABindMountOfItsState(t *testing.T) {
+	const script = `mkdir alias && mount --bind "$BERM_HOME" alias && "$0" plan --mount alias:/data`
+	cmd := exec.CommandContext(t.Context(), "unshare", "--map-root-user", "--mount", "sh", "-c", script, testenv.Bin()+"/berm")
+	cmd.Dir = t.TempDir()
+	testenv.Check(t, berm(t, "run", "true").Run())
+	if out, _ := cmd.CombinedOutput(); !strings.Contains(string(out), "is in, berm's state folder") {
+		t.Errorf("got %s", out)
+	}
+}
+
+func TestProcessCopiesAsItsUser(t *testing.T) {
+	out := t.TempDir() + "/f"
+	text, err := berm(t, "run", "--user", "root", "--out", "/root/f:"+out, "sh", "-c", "umask 077; id -u >/root/f").CombinedOutput()
+	if os.Geteuid() != 0 && strings.Contains(string(text), "/etc/subuid") {
+		return // refused, with the remedy
+	}
+	if err != nil || testenv.Read(t, out) != "0\n" {
+		t.Errorf("got %s, %v", text, err)
+	}
 }
 
 func TestProcessKeepsTheUsersTerminalToItself(t *testing.T) {

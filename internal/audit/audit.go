@@ -68,7 +68,7 @@ func Open(home string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{dir: filepath.Join(home, "audit"), keyPath: filepath.Join(home, "audit.key")}, nil
+	return &Store{dir: filepath.Join(home, "audit"), keyPath: KeyPath(home)}, nil
 }
 
 const logSuffix = ".jsonl"
@@ -86,3 +86,6 @@ func (s *Store) unwritable(err error) error {
 	return hint.With(fmt.Errorf("the audit record can't be written, and berm does nothing unrecorded: %w", err),
 		"Check that "+filepath.Dir(s.dir)+" is writable and has room, or set BERM_HOME to another folder.")
 }
+
+// KeyPath returns where the signing key is, or will be, in the state folder home.
+func KeyPath(home string) string { return filepath.Join(home, "audit.key") }

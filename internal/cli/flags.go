@@ -59,7 +59,7 @@ func (f *taskFlags) options(cmd *cobra.Command, args []string) (o sandbox.Option
 			return o, fmt.Errorf("--%s was given an empty value", name)
 		}
 	}
-	o = sandbox.Options{Policy: policy.Default(), AcceptRisk: f.acceptRisk, WASMProgram: len(args) > 0 && strings.HasSuffix(args[0], ".wasm")}
+	o = sandbox.Options{Policy: policy.Default(), AcceptRisk: f.acceptRisk, User: f.user, WASMProgram: len(args) > 0 && strings.HasSuffix(args[0], ".wasm")}
 	if o.Tier, err = plan.ParseTier(f.tier); err != nil {
 		return o, err
 	}
@@ -73,6 +73,9 @@ func (f *taskFlags) options(cmd *cobra.Command, args []string) (o sandbox.Option
 	}
 	for _, arg := range f.mounts {
 		host, guest := splitHostPath(arg)
+		if guest = strings.TrimSuffix(guest, ":ro"); strings.HasSuffix(guest, ":rw") { // as Docker has them
+			return o, fmt.Errorf("--mount %q: a mount is always read-only; bring results back with --out", arg)
+		}
 		if host == "" || guest == "" {
 			return o, fmt.Errorf("--mount %q must be HOST:GUEST, as in --mount ./data:/data", arg)
 		}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"syscall"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -45,8 +44,7 @@ by signal N (137 at the memory or output limit).`,
 			if err != nil {
 				return err
 			}
-			r := &run{flags: &f, command: sandbox.Command{Args: args, Env: f.env, User: f.user, TTY: f.tty,
-				Stdin: stdin{}, Stdout: &stdout{}, Stderr: os.Stderr}}
+			r := &run{flags: &f, command: sandbox.Command{Args: args, Env: f.env, TTY: f.tty, NoLeftovers: true, Stdin: stdin{}}}
 			return r.main(o)
 		},
 	}
@@ -58,9 +56,12 @@ type run struct {
 	flags          *taskFlags
 	command        sandbox.Command
 	signals        *signals
+	passed         stdout
 	stdout, stderr bytes.Buffer // with --json
 	result         *sandbox.Result
 	commandAtFault bool // its result is whole, whatever failed afterwards
+	// notes are said once the record is sealed, as stderr may be stuck.
+	notes []string
 }
 
 func (r *run) main(o sandbox.Options) error {
@@ -69,6 +70,8 @@ func (r *run) main(o sandbox.Options) error {
 	}
 	if r.flags.json {
 		r.command.Stdout, r.command.Stderr = &r.stdout, &r.stderr
+	} else {
+		r.command.Stdout, r.command.Stderr, r.command.OneOutput = &r.passed, os.Stderr, outputsAreOne()
 	}
 	r.signals = watchSignals()
 	s, err := sandbox.Start(r.signals.ctx, o)
@@ -76,11 +79,7 @@ func (r *run) main(o sandbox.Options) error {
 		for _, weaker := range s.Plan().Weaker {
 			say("%s `berm doctor` has the remedy.", weaker)
 		}
-		if err = r.work(s); err != nil {
-			_ = s.Close() // it would repeat the cause, or hide it
-		} else {
-			err = s.Close()
-		}
+		err = cmp.Or(r.work(s), s.Close()) // after a failure, Close would only repeat its cause
 	}
 	if r.result == nil {
 		return exitWith(r.signals.status(sandbox.StatusFailed), err)
@@ -91,8 +90,15 @@ func (r *run) main(o sandbox.Options) error {
 	if err != nil && (code == 0 || !r.commandAtFault) {
 		code = r.signals.status(sandbox.StatusFailed)
 	}
+	r.signals.leaveSoon(code)
+	if r.command.OneOutput && r.passed.midLine.Load() && (len(r.notes) > 0 || err != nil) {
+		fmt.Fprintln(os.Stderr)
+	}
+	for _, note := range r.notes {
+		say("%s", note)
+	}
 	if r.flags.json {
-		if writeErr := r.printJSON(err); writeErr != nil {
+		if writeErr := printResult(os.Stdout, *r.result, r.stdout.Bytes(), r.stderr.Bytes(), err); writeErr != nil {
 			return errors.Join(err, writeErr)
 		}
 	}
@@ -121,8 +127,12 @@ func (r *run) check() error {
 func (r *run) work(s *sandbox.Sandbox) error {
 	for _, arg := range r.flags.in {
 		source, dest := splitHostPath(arg)
-		if err := warnSkips(s.CopyIn(r.signals.ctx, source, dest)); err != nil {
+		skipped, err := s.CopyIn(r.signals.ctx, source, dest)
+		if err != nil {
 			return err
+		}
+		for _, note := range describeSkips(skipped) {
+			say("%s", note)
 		}
 	}
 	err := r.execute(s)
@@ -132,7 +142,8 @@ func (r *run) work(s *sandbox.Sandbox) error {
 	r.commandAtFault = err == nil
 	for _, arg := range r.flags.out {
 		source, dest := splitGuestPath(arg)
-		err = errors.Join(err, warnSkips(s.CopyOut(r.signals.ctx, source, dest)))
+		skipped, copyErr := s.CopyOut(r.signals.ctx, source, dest)
+		r.notes, err = append(r.notes, describeSkips(skipped)...), errors.Join(err, copyErr)
 	}
 	return err
 }
@@ -164,40 +175,17 @@ func (r *run) execute(s *sandbox.Sandbox) error {
 	expected := result.Reason == sandbox.Signal &&
 		(result.ExitCode == sandbox.StatusSignal+int(syscall.SIGINT) || result.ExitCode == sandbox.StatusSignal+int(syscall.SIGPIPE))
 	if result.Message != "" && !r.flags.json && !expected && err == nil {
-		say("%s", result.Message)
+		r.notes = append(r.notes, result.Message)
 	}
 	return err
 }
 
-func warnSkips(skipped []sandbox.Skip, err error) error {
+func describeSkips(skipped []sandbox.Skip) (notes []string) {
 	for _, skip := range skipped[:min(len(skipped), maxSkipsShown)] {
-		say("left out %s: %s", skip.Path, skip.Why)
+		notes = append(notes, fmt.Sprintf("left out %s: %s", skip.Path, skip.Why))
 	}
 	if more := len(skipped) - maxSkipsShown; more > 0 {
-		say("left out %d more; `berm audit show` lists them", more)
+		notes = append(notes, fmt.Sprintf("left out %d more; `berm audit show` lists them", more))
 	}
-	return err
-}
-
-func (r *run) printJSON(failure error) error {
-	out := struct {
-		sandbox.Result
-		Stdout       string `json:"stdout"`
-		Stderr       string `json:"stderr"`
-		StdoutBase64 []byte `json:"stdout_base64,omitempty"`
-		StderrBase64 []byte `json:"stderr_base64,omitempty"`
-		// Denied stays empty: with no network device, no attempt is seen.
-		Denied [0]struct{} `json:"denied"`
-		Error  string      `json:"error,omitempty"`
-	}{Result: *r.result, Stdout: r.stdout.String(), Stderr: r.stderr.String()}
-	if !utf8.ValidString(out.Stdout) {
-		out.StdoutBase64 = r.stdout.Bytes()
-	}
-	if !utf8.ValidString(out.Stderr) {
-		out.StderrBase64 = r.stderr.Bytes()
-	}
-	if failure != nil {
-		out.Error = failure.Error()
-	}
-	return writeJSON(os.Stdout, out)
+	return notes
 }

@@ -91,6 +91,16 @@ func (s *signals) forwardTo(p *sandbox.Process, t *terminal) (stop func()) {
 	return func() { set(nil) }
 }
 
+// leaveSoon is for when only printing is left. If berm has been told to stop, a
+// reader that is stuck won't keep it.
+func (s *signals) leaveSoon(code int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.passed {
+		time.AfterFunc(signalGrace, func() { os.Exit(code) })
+	}
+}
+
 // status is that of the signal that stopped berm itself, if one did.
 func (s *signals) status(otherwise int) int {
 	if i, ok := errors.AsType[interruption](context.Cause(s.ctx)); ok {

@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,7 +34,10 @@ func (stdin) Read(p []byte) (int, error) {
 }
 
 // stdout is berm's own. If it is a pipe, it is widened once much has gone through.
-type stdout struct{ written int }
+type stdout struct {
+	written int
+	midLine atomic.Bool
+}
 
 func (o *stdout) Write(p []byte) (int, error) {
 	const wide = 1 << 20
@@ -41,7 +46,18 @@ func (o *stdout) Write(p []byte) (int, error) {
 			_, _ = unix.FcntlInt(uintptr(unix.Stdout), unix.F_SETPIPE_SZ, wide) // it only saves time
 		}
 	}
+	o.midLine.Store(!bytes.HasSuffix(p, []byte("\n")))
 	return os.Stdout.Write(p)
+}
+
+// outputsAreOne reports whether stdout and stderr go to one terminal, pipe or file,
+// where the order of their lines matters.
+func outputsAreOne() bool {
+	var out, err unix.Stat_t
+	if unix.Fstat(unix.Stdout, &out) != nil || unix.Fstat(unix.Stderr, &err) != nil || out.Dev != err.Dev || out.Ino != err.Ino {
+		return false
+	}
+	return out.Mode&unix.S_IFMT != unix.S_IFCHR || term.IsTerminal(unix.Stdout) // not /dev/null
 }
 
 // A terminal is the user's, while a command has one of its own. The sandbox never

@@ -47,7 +47,7 @@ func (g *guest) account(name string) (account, error) {
 		}
 		return a, nil
 	}
-	return account{}, fmt.Errorf("the sandbox has no account %q; it has %s", name, strings.Join(names, ", "))
+	return account{}, fmt.Errorf("the sandbox has no account %q; its /etc/passwd has %q", name, names)
 }
 
 // as calls f with an account's rights to files, so that what it makes is that

@@ -17,13 +17,14 @@ var never time.Time
 
 // A command outlives the channel, and the stream, that started it.
 type command struct {
-	id, pid   int
-	tag       uint64 // what its processes carry; see setTag
-	tty       bool
-	stdin     *os.File
-	cpuBefore time.Duration
-	reaped    chan struct{}
-	killing   sync.Mutex // held until a kill has left no process
+	id, pid     int
+	tag         uint64 // what its processes carry; see setTag
+	tty         bool
+	noLeftovers bool
+	stdin       *os.File
+	cpuBefore   time.Duration
+	reaped      chan struct{}
+	killing     sync.Mutex // held until a kill has left no process
 
 	mu        sync.Mutex
 	changed   sync.Cond
@@ -57,9 +58,9 @@ func (g *guest) exec(ch *wire.Channel, req *wire.Exec) error {
 	if err != nil {
 		return err
 	}
-	c := &command{id: req.ID, tty: req.TTY, channel: ch, reaped: make(chan struct{})}
+	c := &command{id: req.ID, tty: req.TTY, noLeftovers: req.NoLeftovers, channel: ch, reaped: make(chan struct{})}
 	c.changed.L = &c.mu
-	theirs, err := c.connect(a)
+	theirs, err := c.connect(a, req.OneOutput)
 	if err == nil && c.tty {
 		err = c.resize(req.Rows, req.Cols)
 	}

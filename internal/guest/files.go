@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -19,7 +20,10 @@ func (g *guest) put(ch *wire.Channel, req *wire.Path) error {
 			return err
 		}
 		x := tree.NewExtractor(func(top tree.Entry) (*os.Root, string, error) {
-			dest := tree.Destination(req.Path, req.Name, top)
+			dest := path.Clean(req.Path)
+			if info, err := os.Stat(dest); strings.HasSuffix(req.Path, "/") || top.Kind != tree.Dir && err == nil && info.IsDir() {
+				dest = path.Join(dest, req.Name)
+			}
 			if err := os.MkdirAll(path.Dir(dest), 0o755); err != nil {
 				return nil, "", tree.Cause(err)
 			}
@@ -40,7 +44,8 @@ func (g *guest) get(ch *wire.Channel, req *wire.Path) error {
 		if err := ch.SendStatus(nil); err != nil {
 			return err
 		}
-		err = tree.Walk(parent, name, outsideProc, tree.Send(ch))
+		keep := func(f *os.File) error { return cmp.Or(outsideProc(f), within(f, req.MaxSize)) }
+		err = tree.Walk(parent, name, keep, tree.Send(ch))
 		return errors.Join(tree.Cause(err), ch.Send(wire.KindEnd, nil))
 	})
 }
@@ -62,6 +67,14 @@ func openParent(file string) (*os.Root, string, error) {
 	defer top.Close()
 	parent, err := top.OpenRoot("." + dir + "/.")
 	return parent, cmp.Or(name, "."), tree.Cause(err)
+}
+
+func within(f *os.File, maxSize int64) error {
+	info, err := f.Stat()
+	if err == nil && !info.IsDir() && info.Size() > maxSize {
+		return errors.New("it is larger than the sandbox's disk, as a sparse file can be")
+	}
+	return err
 }
 
 // outsideProc refuses /proc, where the guest could read its own memory.

@@ -43,9 +43,8 @@ type guest struct {
 	commands map[int]*command // by id
 	running  map[int]*command // by pid
 	// busy counts the commands started since the sandbox last had no process.
-	busy int
-	// starts counts all of them.
-	starts int
+	busy   int
+	latest *command
 }
 
 // Main serves the host until the stream ends, and returns why it did. It must be called on the locked

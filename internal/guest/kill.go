@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -11,8 +12,8 @@ import (
 //
 // Parents, groups and sessions are all lost to a double fork and setsid, and not
 // every tier has cgroups. Resource limits survive, and Linux ignores RLIMIT_RSS,
-// so its value is free to be a label. A process that changes it stays on in its
-// sandbox, under the same ceilings, as any background process may.
+// so its value is free to be a label. A process that changes it and leaves its
+// session stays on, under the same ceilings, as any background process may.
 func setTag(id int) (uint64, error) {
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_RSS, &limit); err != nil {
@@ -25,7 +26,8 @@ func setTag(id int) (uint64, error) {
 // owns reports whether c started the process.
 func (c *command) owns(pid int) bool {
 	var limit unix.Rlimit
-	return pid == c.pid || unix.Prlimit(pid, unix.RLIMIT_RSS, nil, &limit) == nil && limit.Cur == c.tag
+	session, _ := unix.Getsid(pid)
+	return session == c.pid || unix.Prlimit(pid, unix.RLIMIT_RSS, nil, &limit) == nil && limit.Cur == c.tag
 }
 
 // kill ends c, if it is running, with all that it started.
@@ -36,13 +38,19 @@ func (g *guest) kill(c *command) {
 		return
 	}
 	c.update(func() { c.exit.Killed = true })
+	g.killTree(c)
+}
 
+// killTree returns when none of c's processes is left, so the reaper mustn't call it.
+func (g *guest) killTree(c *command) {
 	g.mu.Lock()
-	alone := g.busy == 1
-	if alone { // everything is c's, and the kernel ends it all in one step
-		_ = unix.Kill(-1, unix.SIGKILL)
-	}
+	alone := g.busy == 1 && g.latest == c
+	// Everything is then c's, and the kernel ends it all in one step.
+	none := g.busy == 0 || alone && errors.Is(unix.Kill(-1, unix.SIGKILL), unix.ESRCH)
 	g.mu.Unlock()
+	if none {
+		return
+	}
 
 	members := func() []int {
 		pids, _ := workloadPids()
@@ -50,7 +58,6 @@ func (g *guest) kill(c *command) {
 	}
 	if !alone {
 		// Stop them first: killing frees slots, which a fork bomb would fill again.
-		_ = unix.Kill(-c.pid, unix.SIGSTOP)
 		var stopped []int
 		for range 100 {
 			now := members()
@@ -60,7 +67,6 @@ func (g *guest) kill(c *command) {
 			signalAll(now, unix.SIGSTOP)
 			stopped = now
 		}
-		_ = unix.Kill(-c.pid, unix.SIGKILL)
 	}
 	patiently(func() bool {
 		left := members()

@@ -73,32 +73,47 @@ func readProcess(pid int) process {
 
 func (p process) size() int64 { return p.private + p.shared }
 
-// share is like size, but splits a page among the processes that have it, as
-// forked workers do. It is slower, since the kernel walks the page tables.
-func (p process) share() int64 {
+// fairShare is p with each page split among the processes that have it, as forked
+// workers do. It is slow, since the kernel walks the page tables.
+func (p process) fairShare() process {
 	rollup := readText(p.dir + "/smaps_rollup")
 	if !strings.Contains(rollup, "\nPss_Anon:") {
-		return readProcess(p.pid).size()
+		return readProcess(p.pid)
 	}
-	return (field(rollup, "Pss_Anon:") + field(rollup, "Pss_Shmem:") + field(rollup, "SwapPss:")) << 10
+	p.private, p.shared = (field(rollup, "Pss_Anon:")+field(rollup, "SwapPss:"))<<10, field(rollup, "Pss_Shmem:")<<10
+	return p
+}
+
+// mappedMemory is the workload's memory by what its processes map.
+func (g *guest) mappedMemory(all []process, disk int64) int64 {
+	var private, shared int64
+	for _, p := range all {
+		private, shared = private+p.private, shared+p.shared
+	}
+	return private + g.lessFiles(shared, disk)
+}
+
+// lessFiles takes a tmpfs's files out of a figure for shared memory: they are the
+// disk limit's business. The disk's use is read both before that figure and after,
+// so that a file that is being written or deleted doesn't count as memory.
+func (g *guest) lessFiles(shared, diskBefore int64) int64 {
+	if !g.DiskInMemory {
+		return shared
+	}
+	diskAfter, _ := diskUse()
+	return max(0, shared-max(diskBefore, diskAfter))
 }
 
 // chargedMemory is the workload's memory by its cgroup's account, which sees
-// shared memory that nothing has mapped. Files are the disk limit's business.
-func (g *guest) chargedMemory() (int64, error) {
-	// Reading the disk on both sides keeps a file that is being written or deleted
-	// from counting as memory.
-	before, _ := diskUse()
+// shared memory that nothing has mapped too.
+func (g *guest) chargedMemory(disk int64) (int64, error) {
 	buf := make([]byte, 4096)
 	n, err := g.MemoryStat.ReadAt(buf, 0)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return 0, err
 	}
 	stat := "\n" + string(buf[:n])
-	shared := field(stat, "shmem ")
-	if after, _ := diskUse(); g.DiskInMemory {
-		shared = max(0, shared-max(before, after))
-	}
+	shared := g.lessFiles(field(stat, "shmem "), disk)
 	// It is "anon" in cgroup v2 and "rss" in v1.
 	return field(stat, "anon ") + field(stat, "rss ") + shared - readProcess(1).private, nil
 }
@@ -118,9 +133,14 @@ func readText(name string) string {
 		return ""
 	}
 	defer unix.Close(fd)
-	var buf [4096]byte
-	n, _ := unix.Read(fd, buf[:])
-	return string(buf[:max(n, 0)])
+	// A process can make its status long, by joining many groups.
+	for buf := make([]byte, 0, 2048); ; buf = slices.Grow(buf, 1024) {
+		n, _ := unix.Read(fd, buf[len(buf):cap(buf)])
+		if n <= 0 {
+			return string(buf)
+		}
+		buf = buf[:len(buf)+n]
+	}
 }
 
 // field returns the number after a key that starts a line, or zero.

@@ -22,7 +22,7 @@ const (
 
 // An output is a command's stdout or stderr. The command's mutex guards it.
 type output struct {
-	source    *os.File // nil for a terminal's stderr
+	source    *os.File // nil for stderr, where that goes with stdout
 	ring      []byte   // grows to ringSize, and then wraps
 	end, sent int64    // offsets in the whole output
 	done      bool

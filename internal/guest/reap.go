@@ -14,7 +14,7 @@ func (g *guest) reap() {
 		for g.busy == 0 {
 			g.started.Wait()
 		}
-		starts := g.starts
+		latest := g.latest
 		g.mu.Unlock()
 
 		var status unix.WaitStatus
@@ -26,14 +26,15 @@ func (g *guest) reap() {
 		}
 
 		g.mu.Lock()
-		if errors.Is(err, unix.ECHILD) && g.starts == starts {
+		if errors.Is(err, unix.ECHILD) && g.latest == latest {
 			g.busy = 0
 		}
 		c := g.running[pid]
 		delete(g.running, pid)
 		g.mu.Unlock()
 		if c != nil {
-			g.finish(c, status, usage.Maxrss<<10)
+			// The kernel's figure counts mapped files too, which the limit doesn't.
+			go g.finish(c, status, min(usage.Maxrss<<10, g.claim.Memory))
 		}
 	}
 }
@@ -58,6 +59,9 @@ func (g *guest) finish(c *command, status unix.WaitStatus, peak int64) {
 		}
 		c.note(sample{memory: peak, diskFull: diskFull, pidsFull: pidsFull})
 	})
+	if c.noLeftovers {
+		g.killTree(c)
+	}
 	close(c.reaped)
 	if c.tty {
 		_ = c.stdin.SetWriteDeadline(time.Unix(1, 0))

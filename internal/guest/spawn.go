@@ -45,7 +45,7 @@ func (g *guest) spawn(c *command, req *wire.Exec, a account, stdio [3]int) error
 		if err == nil {
 			g.commands[c.id], g.running[c.pid] = c, c
 			g.busy++
-			g.starts++
+			g.latest = c
 			g.started.Broadcast()
 		}
 		done <- err

@@ -10,7 +10,7 @@ import (
 
 // connect makes the command's pipes or terminal. It keeps the guest's ends in c,
 // and returns the command's, for the caller to close, with or without an error.
-func (c *command) connect(a account) (theirs [3]int, err error) {
+func (c *command) connect(a account, oneOutput bool) (theirs [3]int, err error) {
 	theirs = [3]int{-1, -1, -1}
 	var ours [3]*os.File
 	if c.tty {
@@ -18,7 +18,11 @@ func (c *command) connect(a account) (theirs [3]int, err error) {
 		ours[1], theirs[1], theirs[2] = ours[0], theirs[0], theirs[0]
 	} else {
 		for i := 0; i < 3 && err == nil; i++ {
-			ours[i], theirs[i], err = openPipe(i == 0)
+			if i == 2 && oneOutput {
+				theirs[2] = theirs[1]
+			} else {
+				ours[i], theirs[i], err = openPipe(i == 0)
+			}
 		}
 	}
 	c.stdin, c.outputs[0].source, c.outputs[1].source = ours[0], ours[1], ours[2]

@@ -61,7 +61,8 @@ func (g *guest) watch() {
 }
 
 func (g *guest) sample(limit int64) (s sample) {
-	_, s.diskFull = diskUse()
+	disk, diskFull := diskUse()
+	s.diskFull = diskFull
 	var all []process
 	if g.MemoryStat == nil || !g.PidsLimited {
 		all = workload()
@@ -69,26 +70,26 @@ func (g *guest) sample(limit int64) (s sample) {
 	}
 	if g.MemoryStat != nil {
 		var err error
-		if s.memory, err = g.chargedMemory(); err != nil {
+		if s.memory, err = g.chargedMemory(disk); err != nil {
 			panic(err) // better no sandbox than one with no limit
 		}
 		return s
 	}
-	if s.memory = total(all, process.size); s.memory > limit {
-		s.memory = total(all, process.share)
+	if s.memory = g.mappedMemory(all, disk); s.memory > limit {
+		for i, p := range all {
+			all[i] = p.fairShare()
+		}
+		s.memory = g.mappedMemory(all, disk)
 	}
 	return s
 }
 
 func (g *guest) pidsFull(all []process) bool {
-	return total(all, func(p process) int64 { return int64(p.threads) }) >= int64(g.claim.Pids)
-}
-
-func total(all []process, of func(process) int64) (sum int64) {
+	threads := 0
 	for _, p := range all {
-		sum += of(p)
+		threads += p.threads
 	}
-	return sum
+	return threads >= g.claim.Pids
 }
 
 // shed kills the largest processes until they cover the excess, and waits for

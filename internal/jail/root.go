@@ -72,7 +72,9 @@ func (j *jail) buildRoot() error {
 	}
 	// Only now, so that a link on the way to a mount point resolves in the sandbox.
 	for i, m := range j.Mounts {
-		if err := place(views[i], m.Guest); err != nil {
+		if err := place(views[i], m.Guest); errors.Is(err, unix.EROFS) {
+			return fmt.Errorf("%s would have to be made in a read-only mount: choose another path", m.Guest)
+		} else if err != nil {
 			return fmt.Errorf("mounting %s at %s: %w", m.Host, m.Guest, err)
 		}
 	}

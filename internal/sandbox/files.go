@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -54,7 +55,7 @@ func (s *Sandbox) CopyIn(ctx context.Context, source, dest string) ([]Skip, erro
 			return sink(tree.Entry{Path: ".", Mode: 0o644}, pipe)
 		}
 		resolved := resolve(source)
-		if err := s.private.checkOutside(resolved); err != nil {
+		if err := s.private.checkOutside(resolved, reallyWithin); err != nil {
 			return err
 		}
 		dir, top := resolved, "."
@@ -73,8 +74,6 @@ func (s *Sandbox) CopyIn(ctx context.Context, source, dest string) ([]Skip, erro
 // CopyOut copies a file or tree from the sandbox to the host. An empty dest means
 // the same base name, in the working directory.
 func (s *Sandbox) CopyOut(ctx context.Context, source, dest string) ([]Skip, error) {
-	name := baseName(source)
-	dest = cmp.Or(dest, name)
 	// A guest that trickles can't hold the caller until the sandbox's lifetime is up.
 	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Minute+time.Duration(s.limits.Disk>>20)*time.Second,
 		errors.New("the sandbox was too slow in sending it"))
@@ -82,14 +81,11 @@ func (s *Sandbox) CopyOut(ctx context.Context, source, dest string) ([]Skip, err
 
 	var top string
 	x := tree.NewExtractor(func(e tree.Entry) (*os.Root, string, error) {
-		// The user's own links are followed, but a file replaces one in its place.
-		top = tree.Destination(dest, name, e)
-		if e.Kind == tree.Dir {
-			top = resolve(top)
-		} else {
-			top = filepath.Join(resolve(filepath.Dir(top)), filepath.Base(top))
+		var err error
+		if top, err = destination(source, dest, e.Kind); err == nil {
+			err = s.private.checkOutside(top, reallyWithin)
 		}
-		if err := s.private.checkOutside(top); err != nil {
+		if err != nil {
 			return nil, "", fmt.Errorf("%s: %w", top, err)
 		}
 		dir, base := filepath.Split(top)
@@ -100,9 +96,9 @@ func (s *Sandbox) CopyOut(ctx context.Context, source, dest string) ([]Skip, err
 		return root, cmp.Or(base, "."), err
 	})
 	defer x.Close()
-	return s.get(ctx, source, dest, func(e tree.Entry, content io.Reader) error {
+	return s.get(ctx, source, cmp.Or(dest, baseName(source)), func(e tree.Entry, content io.Reader) error {
 		if target := filepath.Join(top, e.Path); top != "" {
-			if err := s.private.checkOutside(target); err != nil {
+			if err := s.private.checkOutside(target, within); err != nil {
 				return fmt.Errorf("%s: %w", target, err)
 			}
 		}
@@ -110,13 +106,48 @@ func (s *Sandbox) CopyOut(ctx context.Context, source, dest string) ([]Skip, err
 	})
 }
 
+// destination returns the host path, with no link in it, for a copy out.
+//
+// The sandbox chooses whether it sends a file or a tree. If that decided between
+// going into a folder and merging with it, `plot.png:.` could replace any file
+// there. So a tree merges only where the user must have meant it to.
+func destination(source, dest string, kind tree.Kind) (string, error) {
+	name := baseName(source)
+	dest = cmp.Or(dest, name)
+	info, err := os.Stat(dest)
+	if strings.HasSuffix(dest, "/") || err == nil && info.IsDir() && (kind != tree.Dir || baseName(dest) != name && !empty(dest)) {
+		dest = filepath.Join(resolve(dest), name)
+	}
+	// Replacing a link such as /dev/stdout would be as wrong as writing through it.
+	if info, err := os.Lstat(dest); err == nil && info.Mode().Type() == fs.ModeSymlink {
+		if target, err := os.Stat(dest); err != nil || !target.IsDir() {
+			return dest, errors.New("it is a link; name a file or a folder")
+		}
+	}
+	return resolve(dest), nil
+}
+
+func empty(dir string) bool {
+	f, err := os.Open(dir)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	_, err = f.Readdirnames(1)
+	return errors.Is(err, io.EOF)
+}
+
 // CheckDestination reports why nothing could be copied out to dest, so that a
 // caller can learn it before the work is done.
 func CheckDestination(source, dest string) error {
+	top, err := destination(source, dest, tree.File)
 	dest = cmp.Or(dest, baseName(source))
-	for dir := resolve(dest); ; dir = filepath.Dir(dir) {
+	if err != nil {
+		return fmt.Errorf("can't copy out to %s: %w", plain.Line(top), err)
+	}
+	for dir := top; ; dir = filepath.Dir(dir) {
 		info, err := os.Stat(dir)
-		if errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().IsRegular() && dir == resolve(dest) {
+		if errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().IsRegular() && dir == top {
 			continue
 		}
 		if err == nil && !info.IsDir() {

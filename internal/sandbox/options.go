@@ -28,6 +28,8 @@ type Options struct {
 	// Mounts may be relative: to the working directory, and to the sandbox's home.
 	Mounts      []tier.Mount
 	WASMProgram bool
+	// User is the account that copies files and, by default, runs commands.
+	User string
 	// Tiers are those to choose from, if not all that this build has.
 	Tiers []tier.Tier
 }

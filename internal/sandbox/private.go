@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/plain"
@@ -26,6 +27,7 @@ type privatePath struct{ path, what string }
 
 func findPrivate(home string, p *policy.Policy) private {
 	list := private{{resolve(home), "berm's state folder"}}
+	list = append(list, privatePath{audit.KeyPath(list[0].path), "berm's signing key"})
 	for _, file := range p.SecretFiles() {
 		list = append(list, privatePath{resolve(file), "a secret's file"})
 	}
@@ -53,8 +55,22 @@ func within(name, dir string) bool {
 	return name == dir || strings.HasPrefix(name, strings.TrimSuffix(dir, "/")+"/")
 }
 
+// reallyWithin is like within, but isn't fooled by a bind mount's other name.
+func reallyWithin(name, dir string) bool {
+	want, err := os.Stat(dir)
+	for at := name; err == nil; at = filepath.Dir(at) {
+		if info, err := os.Stat(at); err == nil && os.SameFile(info, want) {
+			return true
+		}
+		if at == "/" {
+			break
+		}
+	}
+	return within(name, dir)
+}
+
 // checkOutside refuses a resolved path that is private.
-func (list private) checkOutside(name string) error {
+func (list private) checkOutside(name string, within func(name, dir string) bool) error {
 	for _, p := range list {
 		if within(name, p.path) {
 			return fmt.Errorf("it is, or is in, %s", p.what)
@@ -64,13 +80,16 @@ func (list private) checkOutside(name string) error {
 }
 
 // checkApart also refuses a folder that holds something private.
-func (list private) checkApart(name string) error {
+func (list private) checkApart(name string, within func(name, dir string) bool) error {
+	if err := list.checkOutside(name, within); err != nil {
+		return err
+	}
 	for _, p := range list {
-		if p.path != name && within(p.path, name) {
+		if within(p.path, name) {
 			return fmt.Errorf("it holds %s, %s", p.what, plain.Line(p.path))
 		}
 	}
-	return list.checkOutside(name)
+	return nil
 }
 
 // checkFile refuses an open file that is private, by whatever name it was found.
@@ -86,7 +105,7 @@ func (list private) checkFile(f *os.File) error {
 
 func (list private) checkImage(im *image.Image) error {
 	for _, shown := range append([]string{im.Layer}, im.Shared...) {
-		if err := list.checkApart(shown); err != nil {
+		if err := list.checkApart(shown, within); err != nil {
 			return hint.With(fmt.Errorf("every sandbox can read %s, and %w", shown, err), "Move that elsewhere. BERM_HOME names the state folder.")
 		}
 	}
@@ -123,13 +142,13 @@ func (list private) checkMount(m tier.Mount, others []tier.Mount) error {
 			return fmt.Errorf("%s is the kernel's", kernel)
 		}
 	}
-	if within(image.Home, m.Guest) || m.Guest == "/etc" || m.Guest == "/usr" {
+	if within(image.Home, m.Guest) || m.Guest == "/etc" || m.Guest == "/etc/passwd" || m.Guest == "/usr" {
 		return errors.New("it would hide what the sandbox needs; choose a path such as /data")
 	}
 	if slices.ContainsFunc(others, func(o tier.Mount) bool { return o.Guest == m.Guest }) {
 		return errors.New("another mount is there")
 	}
-	return list.checkApart(m.Host)
+	return list.checkApart(m.Host, reallyWithin)
 }
 
 // guestPath makes a path in the sandbox absolute. A trailing slash stays.

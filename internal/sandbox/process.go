@@ -17,7 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/tier"
 	"github.com/berm-sandbox/berm/internal/wire"
@@ -48,6 +47,10 @@ type Command struct {
 	Rows, Cols uint16
 	// Timeout may shorten the policy's.
 	Timeout time.Duration
+	// OneOutput sends stderr to Stdout too, in the order in which they were written.
+	OneOutput bool
+	// NoLeftovers kills what the command started, once it has exited.
+	NoLeftovers bool
 }
 
 // Check reports what is wrong with c, whatever sandbox it is for.
@@ -80,6 +83,7 @@ type Process struct {
 	began   time.Time
 	before  tier.Usage
 	streams [3]*audit.Capture
+	names   [3]string // of the streams, in the record
 
 	ctx    context.Context // ends when the command is to be stopped
 	stop   context.CancelCauseFunc
@@ -108,8 +112,9 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 	if c.Timeout > 0 {
 		p.timeout = min(p.timeout, c.Timeout)
 	}
-	request := &wire.Exec{ID: p.id, Argv: c.Args, Env: c.Env, Dir: path.Clean(guestPath(c.Dir)), User: cmp.Or(c.User, image.User),
-		TTY: c.TTY, Rows: cmp.Or(c.Rows, 24), Cols: cmp.Or(c.Cols, 80), Timeout: p.timeout + time.Second}
+	request := &wire.Exec{ID: p.id, Argv: c.Args, Env: c.Env, Dir: path.Clean(guestPath(c.Dir)), User: cmp.Or(c.User, s.user),
+		TTY: c.TTY, Rows: cmp.Or(c.Rows, 24), Cols: cmp.Or(c.Cols, 80), Timeout: p.timeout + time.Second,
+		OneOutput: c.OneOutput, NoLeftovers: c.NoLeftovers}
 	event := audit.Command{N: p.id, Argv: c.Args, User: request.User, Dir: request.Dir, TTY: c.TTY, TimeoutMS: p.timeout.Milliseconds()}
 	for _, entry := range c.Env {
 		name, _, _ := strings.Cut(entry, "=")
@@ -121,6 +126,10 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 	if err := s.log.Record(event); err != nil {
 		s.busy.Done()
 		return nil, err
+	}
+	p.names = [3]string{"stdin", "stdout", "stderr"}
+	if c.OneOutput || c.TTY {
+		p.names[1] = "output"
 	}
 	for i := range p.streams {
 		p.streams[i] = s.log.Capture()

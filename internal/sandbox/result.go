@@ -77,7 +77,7 @@ func (p *Process) finish(exit *wire.Exit, err error) {
 	p.finishOnce.Do(func() {
 		v := p.judge(exit, err)
 		var events []audit.Event
-		for i, name := range []string{"stdin", "stdout", "stderr"} {
+		for i, name := range p.names {
 			content, err := p.streams[i].Close()
 			if v.err = cmp.Or(v.err, err); content.Size > 0 {
 				events = append(events, audit.Stream{Command: p.id, Name: name, Content: content})

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/version"
@@ -36,6 +37,7 @@ type Sandbox struct {
 	plan     *plan.Plan
 	limits   policy.Limits
 	private  private
+	user     string
 	began    time.Time
 	commands atomic.Int64
 
@@ -60,7 +62,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sandbox{plan: plan.Make(t.request), limits: t.Policy.Limits, private: t.private, began: time.Now(),
+	s := &Sandbox{plan: plan.Make(t.request), limits: t.Policy.Limits, private: t.private, user: cmp.Or(t.User, image.User), began: time.Now(),
 		gone: make(chan struct{})}
 	if err := s.plan.Refusal(); err != nil {
 		return nil, err
@@ -179,7 +181,7 @@ func (s *Sandbox) Close() error {
 		err := s.log.Record(audit.End{Reason: reason, Usage: audit.Usage{
 			WallMS:          time.Since(s.began).Milliseconds(),
 			CPUMS:           cmp.Or(u.CPU.Milliseconds(), s.peak.CPUMS),
-			PeakMemoryBytes: cmp.Or(u.PeakMemory, s.peak.PeakMemoryBytes),
+			PeakMemoryBytes: max(u.PeakMemory, s.peak.PeakMemoryBytes),
 		}})
 		err = cmp.Or(err, s.log.Seal())
 		<-s.gone

@@ -6,20 +6,21 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"path"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/tree"
 	"github.com/berm-sandbox/berm/internal/wire"
 )
 
-// maxNames bounds the paths and link targets of one copy out, and so its record.
-const maxNames = 64 << 20
+// namesPerFile bounds the paths and link targets of a copy out, and so its record.
+const namesPerFile = 256
 
 // A Skip is an entry of a tree that was left out of a copy. Its text is safe to print.
 type Skip struct{ Path, Why string }
@@ -68,6 +69,9 @@ func (s *Sandbox) get(ctx context.Context, from, to string, sink tree.Sink) ([]S
 		if err == nil && !arrived {
 			return errors.New("the sandbox sent nothing")
 		}
+		if errors.Is(err, fs.ErrNotExist) && strings.ContainsAny(from, "*?") {
+			return fmt.Errorf("%w; patterns are not expanded, so copy out a folder", err)
+		}
 		return err
 	})
 	return t.skipped, err
@@ -96,7 +100,7 @@ func (t *transfer) run(ctx context.Context, op wire.Op, name string, move func(*
 			s.end(errDeaf)
 		}
 	})()
-	ch, err := s.machine.conn.Open(op, &wire.Path{Path: t.guest, User: image.User, Name: name})
+	ch, err := s.machine.conn.Open(op, &wire.Path{Path: t.guest, User: s.user, Name: name, MaxSize: int64(s.limits.Disk)})
 	if err == nil {
 		open.Store(ch)
 		if err = context.Cause(ctx); err == nil {
@@ -150,10 +154,10 @@ func (t *transfer) recording(next tree.Sink) tree.Sink {
 // link that could lead out of the tree.
 func (s *Sandbox) bounded(next tree.Sink) tree.Sink {
 	bytes := &budget{left: int64(s.limits.Disk), limit: s.limits.Disk}
-	entries, names := s.plan.Ceilings.Inodes, maxNames
+	entries, names := s.plan.Ceilings.Inodes, s.plan.Ceilings.Inodes*namesPerFile
 	return func(e tree.Entry, content io.Reader) error {
 		entries--
-		if names -= len(e.Path) + len(e.Target); entries < 0 || names < 0 {
+		if names -= int64(len(e.Path) + len(e.Target)); entries < 0 || names < 0 {
 			return errors.New("it has more files, or longer names, than the sandbox's disk is meant to hold")
 		}
 		switch {
@@ -186,5 +190,5 @@ func (b *budget) Read(p []byte) (int, error) {
 }
 
 func (b *budget) exceeded() error {
-	return fmt.Errorf("it is larger than the sandbox's %s disk, as a sparse file can be", b.limit)
+	return fmt.Errorf("it is larger than the sandbox's %s disk, as sparse or hard-linked files can be", b.limit)
 }

@@ -35,17 +35,6 @@ func NewExtractor(locate func(top Entry) (parent *os.Root, name string, err erro
 	return &Extractor{locate: locate}
 }
 
-// Destination returns the path that top gets when the thing called name is copied
-// to dest. That is dest itself, unless it ends in a slash, or is a folder while
-// top is a file.
-func Destination(dest, name string, top Entry) string {
-	info, err := os.Stat(dest)
-	if strings.HasSuffix(dest, "/") || top.Kind != Dir && err == nil && info.IsDir() {
-		return path.Join(dest, name)
-	}
-	return path.Clean(dest)
-}
-
 // Add is a [Sink].
 func (x *Extractor) Add(e Entry, content io.Reader) error {
 	dir, name, err := x.place(e)

@@ -99,6 +99,10 @@ type Exec struct {
 	Rows, Cols uint16
 	// Timeout backs up the host's own timer, for when the host is suspended.
 	Timeout time.Duration
+	// OneOutput makes stdout and stderr one pipe, which keeps their order.
+	OneOutput bool
+	// NoLeftovers kills what the command started, once it has exited.
+	NoLeftovers bool
 }
 
 // Fields implements [Message].
@@ -112,6 +116,8 @@ func (m *Exec) Fields(c *Coder) {
 	Int(c, &m.Rows)
 	Int(c, &m.Cols)
 	Int(c, &m.Timeout)
+	c.Bool(&m.OneOutput)
+	c.Bool(&m.NoLeftovers)
 }
 
 // An Attach picks up a command whose channel was lost with its stream.
@@ -170,7 +176,13 @@ func (m *Exit) Fields(c *Coder) {
 type Path struct {
 	Path, User string
 	Name       string // of what is put, should Path be a folder for it to go in
+	MaxSize    int64  // of a file that is got; a larger one is skipped
 }
 
 // Fields implements [Message].
-func (m *Path) Fields(c *Coder) { c.Text(&m.Path); c.Text(&m.User); c.Text(&m.Name) }
+func (m *Path) Fields(c *Coder) {
+	c.Text(&m.Path)
+	c.Text(&m.User)
+	c.Text(&m.Name)
+	Int(c, &m.MaxSize)
+}

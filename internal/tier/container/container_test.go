@@ -25,7 +25,7 @@ func TestUnprivileged(t *testing.T) { testenv.RerunUnprivileged(t, "^(TestTier|T
 func TestJailHasTheExpectedCgroup(t *testing.T) {
 	tt := tiertest.New(t, newTier)
 	offer := newTier(t.TempDir()).Offer(*tt.Limits)
-	if want := os.Getenv("BERM_TEST_CGROUP"); !strings.Contains(offer.Detail, want) {
+	if want := os.Getenv("BERM_TEST_CGROUP"); !strings.HasSuffix(offer.Detail, want) {
 		t.Errorf("the tier has %s, want %s", offer.Detail, want)
 	}
 	if told := len(offer.Weaker) > 0; told == tt.HasCgroup() {
@@ -57,7 +57,9 @@ func TestJailUserIsNeverTheHostsRoot(t *testing.T) {
 }
 
 func TestJailRootHasAPrivateLayer(t *testing.T) {
-	b := tiertest.New(t, newTier).Start()
+	tt := tiertest.New(t, newTier)
+	tt.Limits.Memory = 64 << 20
+	b := tt.Start()
 	root := func(script string) sandbox.Command {
 		return sandbox.Command{Args: []string{"sh", "-c", script}, User: "root"}
 	}
@@ -74,6 +76,8 @@ func TestJailRootHasAPrivateLayer(t *testing.T) {
 	}
 	b.Run(root(`cat /proc/1/environ`)).Fails("Permission denied")
 	b.Run(root(`echo 1 >/proc/sys/user/max_user_namespaces`)).Fails("Read-only")
+	const manyGroups = `python3 -c 'import os, time; os.setgroups(range(10000, 11000)); x = b"x" * (96 << 20); time.sleep(30)'`
+	b.Run(root("exec "+manyGroups)).Ends(sandbox.Memory, 137)
 	b.Run(root(`kill -9 1; kill -9 -1; echo ok`)).Prints("ok\n")
 }
 

@@ -59,7 +59,12 @@ func (b *boot) describeRoot(ids ids) error {
 	b.jail.Layer.BindOnly = below(im.Layer) != ""
 
 	ownerAsUser := func(info unix.Stat_t) (int, error) {
-		return b.newUserNamespace(int(info.Uid), int(info.Gid), ids.base+image.UserID)
+		// An overlay can't read a file whose group is unmapped, so keep all the usual ones.
+		groups := fmt.Sprintln(0, ids.base, idsEach)
+		if info.Gid >= idsEach {
+			groups = fmt.Sprintln(info.Gid, ids.base+image.UserID, 1)
+		}
+		return b.newUserNamespace(fmt.Sprintln(info.Uid, ids.base+image.UserID, 1), groups)
 	}
 	for _, m := range b.spec.Mounts {
 		if inner := below(m.Host); inner != "" {
@@ -136,9 +141,9 @@ func openUserNamespace(pid int) (int, error) {
 	return unix.Open(procFile(pid, "ns/user"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 }
 
-// newUserNamespace opens one that maps a uid and a gid to the host's id to. Only
-// a process can make one, and a guest that never gets its spec will do.
-func (b *boot) newUserNamespace(uid, gid, to int) (int, error) {
+// newUserNamespace opens one with the given id maps. Only a process can make one,
+// and a guest that never gets its spec will do.
+func (b *boot) newUserNamespace(uids, gids string) (int, error) {
 	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
@@ -153,7 +158,7 @@ func (b *boot) newUserNamespace(uid, gid, to int) (int, error) {
 		return -1, err
 	}
 	defer killGuest(pid)
-	if err := writeMaps(pid, fmt.Sprintln(uid, to, 1), fmt.Sprintln(gid, to, 1)); err != nil {
+	if err := writeMaps(pid, uids, gids); err != nil {
 		return -1, err
 	}
 	return openUserNamespace(pid)

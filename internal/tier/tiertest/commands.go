@@ -72,6 +72,8 @@ var commandCases = []testCase{
 		b.Sh(`mkfifo go done; (read x <go; head -c 3000000 /dev/zero && echo survived >done) &`).Prints("")
 		b.Sh(`echo >go; cat done`).Prints("survived\n")
 		b.Sh(sleepers).Prints("1\n")
+		b.Run(sandbox.Command{Args: []string{"sh", "-c", "setsid sleep 300 & echo hi"}, NoLeftovers: true}).Prints("hi\n")
+		b.Sh(sleepers).Prints("1\n")
 	}},
 	{"a timeout leaves no process, and the sandbox goes on", func(t *T) {
 		b := t.Start()

@@ -58,7 +58,7 @@ var fileCases = []testCase{
 		b.Sh(`project/sub/link; find . ! -user user; echo new >project/empty/new`).Prints("ran\n")
 
 		testenv.Write(t.T, out+"/mine", "kept")
-		_, err = b.CopyOut(t.Context(), "project", out)
+		_, err = b.CopyOut(t.Context(), "project/.", out)
 		t.check(err)
 		got := []string{testenv.Read(t.T, out+odd), testenv.Read(t.T, out+"/empty/new"), testenv.Read(t.T, out+"/mine")}
 		if !slices.Equal(got, []string{"odd", "new\n", "kept"}) {
@@ -102,18 +102,18 @@ var fileCases = []testCase{
 		testenv.Write(t.T, canary, "canary")
 		b := t.Start()
 		b.Sh(`mkdir d; cd d; echo ok >file; ln -s file inside; cp file setuid; chmod 6777 setuid; mkfifo fifo
-			ln -s "$1" absolute; ln -s ../canary up; ln -s . self; ln -s self/../canary around; truncate -s 1T ../sparse`, canary).Prints("")
+			ln -s "$1" absolute; ln -s ../canary up; ln -s . self; ln -s self/../canary around; truncate -s 1T sparse`, canary).Prints("")
 
 		skipped, err := b.CopyOut(t.Context(), "d", out)
 		t.check(err)
-		if len(skipped) != 4 || testenv.Read(t.T, out+"/inside") != "ok\n" {
+		if len(skipped) != 5 || testenv.Read(t.T, out+"/inside") != "ok\n" {
 			t.Errorf("skipped %q", skipped)
 		}
 		if info, err := os.Stat(out + "/setuid"); err != nil || info.Mode() != 0o755 {
 			t.Errorf("the setuid file came out as %v, %v", info, err)
 		}
 		for source, why := range map[string]string{
-			"d/absolute": "it is a link", "d/fifo": "FIFO", "/dev/zero": "device", "sparse": "larger than", "/proc/1/status": "/proc",
+			"d/absolute": "it is a link", "d/fifo": "FIFO", "/dev/zero": "device", "d/sparse": "larger than", "/proc/1/status": "/proc",
 		} {
 			_, err := b.CopyOut(t.Context(), source, out+"/refused")
 			t.refused(err, why)
@@ -128,8 +128,17 @@ var fileCases = []testCase{
 		// Links that are in the destination already are not written through.
 		t.check(errors.Join(os.Symlink(canary, out+"/planted"), os.Symlink(host, out+"/sub")))
 		b.Sh(`mkdir -p d/sub; echo new >d/planted; echo new >d/sub/canary`).Prints("")
-		_, err = b.CopyOut(t.Context(), "d", out)
+		_, err = b.CopyOut(t.Context(), "d/.", out)
 		t.refused(err, "something else is in its place")
+		t.check(os.Symlink(canary, host+"/link"))
+		_, err = b.CopyOut(t.Context(), "a", host+"/link")
+		t.refused(err, "it is a link")
+
+		// A tree where a file was expected doesn't spread over the folder that it goes in.
+		b.Sh(`mkdir plot.png; echo new >plot.png/canary`).Prints("")
+		_, err = b.CopyOut(t.Context(), "plot.png", host)
+		t.check(err)
+		testenv.Read(t.T, host+"/plot.png/canary")
 
 		names, err := fs.Glob(os.DirFS(out), "*")
 		t.check(err)

@@ -2,6 +2,7 @@ package tiertest
 
 import (
 	"fmt"
+	"io"
 	"runtime"
 
 	"github.com/berm-sandbox/berm/internal/policy"
@@ -60,7 +61,7 @@ print(why, len(started) // 5 * 5)`
 		b.Python(children + "\nfor pid in started: os.kill(pid, 9); os.wait()").Prints("EAGAIN 45\n")
 		// With every slot taken, the guest still answers.
 		b.Python(children).Prints("EAGAIN 45\n")
-		t.check(b.ReadFile(t.Context(), "/etc/passwd", t.Output()))
+		t.check(b.ReadFile(t.Context(), "/etc/passwd", io.Discard))
 		b.Sh(`kill -9 -1; echo ok`).Prints("ok\n")
 	}},
 	{"the process limit is reported", func(t *T) {
@@ -94,6 +95,8 @@ except RuntimeError: time.sleep(1)`).Prints("").Hits("pids")
 		for _, t.Limits.Disk = range []policy.Size{256 << 20, 2 << 30} {
 			b := t.Start()
 			b.Sh(`head -c 160M /dev/zero >f; wc -c <f; fallocate -l 80M g; rm f`).Prints("167772160\n").Hits()
+			b.Python(`import mmap; f = open("g", "r+b"); m = mmap.mmap(f.fileno(), 0); print(len(m[::4096])); import time; time.sleep(0.3)`).
+				Prints("20480\n") // a mapped file isn't memory either
 			b.Python(allocate, "48").Ends(sandbox.Memory, 137)
 			b.Sh(`fallocate -l 3G g`).Fails("No space left")
 		}
@@ -122,7 +125,9 @@ os.wait() if child else os._exit(0)`
 		if t.HasCgroup() {
 			t.Limits.CPUs = 0.5
 		}
-		u := t.Start().Python(spin).Prints("").Usage
+		b := t.Start()
+		b.Sh(`true`) // the first command is charged with the boot
+		u := b.Python(spin).Prints("").Usage
 		// A busy host can only make the wall clock longer. A quota is given out in periods.
 		if allowed := t.Limits.CPUs * float64(u.WallMS+300); u.CPUMS < 780 || float64(u.CPUMS) > allowed {
 			t.Errorf("used %d ms of CPU in %d ms, with a limit of %v", u.CPUMS, u.WallMS, t.Limits.CPUs)
