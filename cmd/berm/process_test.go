@@ -112,7 +112,8 @@ func TestProcessKilledIsClearedByTheNextRun(t *testing.T) {
 	status := testenv.Read(t, r.processes()[0]+"/status")
 	for strings.Contains(status, "Name:\tsleep") || strings.Contains(status, "Name:\tsh") {
 		var parent int
-		_, err := fmt.Sscanf(status[strings.Index(status, "PPid:"):], "PPid: %d", &parent)
+		_, rest, _ := strings.Cut(status, "PPid:")
+		_, err := fmt.Sscan(rest, &parent)
 		testenv.Check(t, err)
 		if status = testenv.Read(t, fmt.Sprint("/proc/", parent, "/status")); strings.Contains(status, "Name:\tberm-guest") {
 			testenv.Check(t, unix.Kill(parent, unix.SIGSTOP))

@@ -148,11 +148,12 @@ func receive(socket int) (*Spec, []int, error) {
 		oob := make([]byte, unix.CmsgSpace(4*MaxDescriptors))
 		for len(b) > 0 {
 			n, oobn, _, _, err := unix.Recvmsg(socket, b, oob, unix.MSG_CMSG_CLOEXEC)
-			if errors.Is(err, unix.EINTR) {
+			switch {
+			case errors.Is(err, unix.EINTR):
 				continue
-			} else if err != nil {
+			case err != nil:
 				return err
-			} else if n == 0 {
+			case n == 0:
 				return io.ErrUnexpectedEOF
 			}
 			if messages, _ := unix.ParseSocketControlMessage(oob[:oobn]); len(messages) > 0 {

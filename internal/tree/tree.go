@@ -84,7 +84,7 @@ func Receive(ch *wire.Channel, sink Sink) error {
 		if err := sink(e, body); err != nil {
 			return err
 		}
-		if n, err := body.Read(make([]byte, 1)); n > 0 || err != io.EOF {
+		if n, err := body.Read(make([]byte, 1)); n > 0 || !errors.Is(err, io.EOF) {
 			return fmt.Errorf("%s was not read to its end", e.Path)
 		}
 	}

@@ -145,7 +145,7 @@ func (c *Conn) Open(op Op, request Message) (*Channel, error) {
 	if err == nil {
 		err = ch.SendMessage(request)
 	}
-	if err == nil {
+	if err == nil || errors.Is(err, ErrClosed) { // a guest may refuse without reading
 		err = ch.RecvStatus()
 	}
 	if err != nil {
