@@ -10,7 +10,7 @@ GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 PYTHON_LINTERS := $(TOOLS)/python-linters-1
 
 # SHORT=1 makes test-vm and test-cpython run a quick subset.
-VM_SHORT := -test.skip 'thirty|everyday|node|orphans|outlives|Filters|Scripts'
+VM_SHORT := -test.skip 'Filters|Scripts|Tier/.*/(uploads|thirty|everyday|node|orphans|outlives|full_disk|disk_larger)'
 
 .PHONY: build demo test test-vm test-cpython bench lint clean
 

@@ -14,7 +14,7 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func TestUnprivileged(t *testing.T) { testenv.RerunUnprivileged(t, "^Test(Scripts|Process)") }
+func TestUnprivileged(t *testing.T) { testenv.RerunUnprivileged(t, "^Test(Scripts|Process|Host)") }
 
 // TestScripts runs the transcripts in testdata against the built berm.
 func TestScripts(t *testing.T) {

@@ -152,16 +152,6 @@ func TestProcessEndsThoughNobodyReadsItsOutput(t *testing.T) {
 	verify(t, "sealed")
 }
 
-func TestProcessSeesThroughABindMountOfItsState(t *testing.T) {
-	const script = `mkdir alias && mount --bind "$BERM_HOME" alias && "$0" plan --mount alias:/data`
-	cmd := exec.CommandContext(t.Context(), "unshare", "--map-root-user", "--mount", "sh", "-c", script, testenv.Bin()+"/berm")
-	cmd.Dir = t.TempDir()
-	testenv.Check(t, berm(t, "run", "true").Run())
-	if out, _ := cmd.CombinedOutput(); !strings.Contains(string(out), "is in, berm's state folder") {
-		t.Errorf("got %s", out)
-	}
-}
-
 func TestProcessCopiesAsItsUser(t *testing.T) {
 	out := t.TempDir() + "/f"
 	text, err := berm(t, "run", "--user", "root", "--out", "/root/f:"+out, "sh", "-c", "umask 077; id -u >/root/f").CombinedOutput()

@@ -22,7 +22,9 @@ func findSystemd() (socket, manager string, err error) {
 		manager = fmt.Sprintf("user.slice/user-%d.slice/user@%d.service", uid, uid)
 	}
 	for _, socket := range sockets {
-		if unix.Access(socket, unix.W_OK) == nil {
+		// Root in a user namespace doesn't own the system's socket, and would be refused.
+		var info unix.Stat_t
+		if unix.Stat(socket, &info) == nil && int(info.Uid) == os.Geteuid() {
 			return socket, manager, nil
 		}
 	}

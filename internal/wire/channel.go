@@ -8,7 +8,7 @@ import (
 )
 
 // Window is how much one side of a channel may send that the other hasn't used.
-const Window = 1 << 20
+const Window = 2 << 20
 
 // frameCost is charged for each frame, so that empty ones can't fill a queue.
 const frameCost = 64

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/plain"
 )
 
 const cgroupRemedy = `For a cgroup: on a host with cgroup v2 and systemd, log in as this account (su and sudo -u don't),
@@ -32,11 +33,11 @@ func withRemedy(err error) error {
 		return hint.With(err, "The container tier needs Linux 5.12 or later.")
 	}
 	self, _ := os.Executable()
-	return hint.With(err, remedy(os.DirFS("/"), self, os.Geteuid() == 0))
+	return hint.With(err, remedies(os.DirFS("/"), self, privileged())...)
 }
 
-// remedy says how to get user namespaces on a host that forbids them.
-func remedy(host fs.FS, berm string, root bool) string {
+// remedies say how to get user namespaces on a host that forbids them.
+func remedies(host fs.FS, berm string, root bool) (list []string) {
 	read := func(name string) string {
 		text, _ := fs.ReadFile(host, name)
 		return strings.TrimSpace(string(text))
@@ -45,22 +46,24 @@ func remedy(host fs.FS, berm string, root bool) string {
 		_, err := fs.Stat(host, name)
 		return err == nil
 	}
-	switch {
-	case read("proc/sys/user/max_user_namespaces") == "0":
-		return "User namespaces are turned off here. Turn them on:\n  sudo sysctl -w user.max_user_namespaces=15000"
-	case !root && read("proc/sys/kernel/unprivileged_userns_clone") == "0":
-		return "Only root may make user namespaces here. Allow everyone:\n  sudo sysctl -w kernel.unprivileged_userns_clone=1"
-	case exists(".dockerenv") || exists("run/.containerenv"):
-		return "berm is inside a container, which by default forbids user namespaces and a new /proc. Start that container with:\n" +
-			"  --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
-	case !root && read("proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
-		// echo, as a here-document would not survive the indentation of this message.
-		profile := fmt.Sprintf(`abi <abi/4.0>, include <tunables/global> profile berm %q flags=(unconfined) { userns, }`, berm)
-		return "AppArmor keeps user namespaces from programs that have no profile, as on Ubuntu 24.04. Give berm one:\n" +
-			"  echo '" + strings.ReplaceAll(profile, "'", `'\''`) + "' | sudo tee /etc/apparmor.d/berm\n" +
-			"  sudo apparmor_parser -r /etc/apparmor.d/berm"
+	if read("proc/sys/user/max_user_namespaces") == "0" {
+		list = append(list, "User namespaces are turned off here. Turn them on:\n  sudo sysctl -w user.max_user_namespaces=15000")
 	}
-	return ""
+	if !root && read("proc/sys/kernel/unprivileged_userns_clone") == "0" {
+		list = append(list, "Only root may make user namespaces here. Allow everyone:\n  sudo sysctl -w kernel.unprivileged_userns_clone=1")
+	}
+	if !root && read("proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1" {
+		// printf, as a here-document would not survive the indentation of this message.
+		profile := []string{"printf", `%s\n`, "abi <abi/4.0>,", fmt.Sprintf("profile berm %q flags=(unconfined) {", berm), "  userns,", "}"}
+		list = append(list, "AppArmor keeps user namespaces from programs that have no profile, as on Ubuntu 24.04. Give berm one:\n"+
+			"  "+plain.Command(profile)+" | sudo tee /etc/apparmor.d/berm\n"+
+			"  sudo apparmor_parser -r /etc/apparmor.d/berm")
+	}
+	if exists(".dockerenv") || exists("run/.containerenv") {
+		list = append(list, "This looks like a container, which by default forbids user namespaces and a new /proc. Start it with:\n"+
+			"  --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined")
+	}
+	return list
 }
 
 func kernelAtLeast(major, minor int) bool {

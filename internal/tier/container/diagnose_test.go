@@ -13,14 +13,14 @@ func TestRemedies(t *testing.T) {
 		root        bool
 		want        string
 	}{
-		{apparmor, "1", false, `profile berm "/opt/it'\''s/berm" flags=(unconfined) { userns, }' | sudo tee /etc/apparmor.d/berm`},
+		{apparmor, "1", false, `'profile berm "/opt/it'\''s/berm" flags=(unconfined) {' '  userns,' '}' | sudo tee /etc/apparmor.d/berm`},
 		{apparmor, "1", true, ""},
 		{apparmor, "0", false, ""},
 		{"proc/sys/user/max_user_namespaces", "0", true, "sysctl -w user.max_user_namespaces="},
 		{"proc/sys/kernel/unprivileged_userns_clone", "0", false, "sysctl -w kernel.unprivileged_userns_clone=1"},
 		{".dockerenv", "", true, "--security-opt seccomp=unconfined"},
 	} {
-		got := remedy(fstest.MapFS{c.file: {Data: []byte(c.value + "\n")}}, "/opt/it's/berm", c.root)
+		got := strings.Join(remedies(fstest.MapFS{c.file: {Data: []byte(c.value + "\n")}}, "/opt/it's/berm", c.root), "\n")
 		if !strings.Contains(got, c.want) || c.want == "" && got != "" {
 			t.Errorf("with %s at %q, the remedy is %q", c.file, c.value, got)
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/image"
 )
 
@@ -47,7 +48,12 @@ func mapIDs(ctx context.Context, pid, slot int) (ids, error) {
 	if privileged() {
 		base := firstID + slot*idsEach
 		line := fmt.Sprintln(0, base, idsEach)
-		return ids{base: base}, writeMaps(pid, line, line)
+		err := writeMaps(pid, line, line)
+		if err != nil {
+			err = hint.With(fmt.Errorf("as root, berm needs the ids from %d up: %w", firstID, err),
+				"If berm is in a user namespace that lacks them, run it as an ordinary account.")
+		}
+		return ids{base: base}, err
 	}
 	if mapped, err := mapSubordinate(ctx, pid); mapped || err != nil {
 		return ids{}, err
@@ -61,7 +67,10 @@ func mapIDs(ctx context.Context, pid, slot int) (ids, error) {
 func procFile(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
 
 func writeMaps(pid int, uids, gids string) error {
-	return errors.Join(os.WriteFile(procFile(pid, "uid_map"), []byte(uids), 0), os.WriteFile(procFile(pid, "gid_map"), []byte(gids), 0))
+	if err := os.WriteFile(procFile(pid, "uid_map"), []byte(uids), 0); err != nil {
+		return err
+	}
+	return os.WriteFile(procFile(pid, "gid_map"), []byte(gids), 0)
 }
 
 // mapSubordinate maps the sandbox's user to the caller, so that it can read the
