@@ -10,12 +10,14 @@ set -- -test.short -test.v -test.timeout 30m "$@"
 BERM_TEST_CGROUP='cgroup v2, delegated by systemd' ./container.test -test.run '^Test(Tier|Jail)' "$@"
 ./berm.test -test.run '^Test(Scripts|Process|Host)' "$@"
 
-# In a unit that was delegated to it, berm makes cgroups below its own.
-[ "$(id -u)" = 0 ] && manager=--system || manager=--user
-BERM_TEST_CGROUP='and cgroup v2' systemd-run "$manager" --quiet --scope -p Delegate=yes \
-	./container.test -test.v -test.run 'ExpectedCgroup|OuterCap|Tier/limits/(seventy|CPU_limit_holds)'
-
-# Many desktops have no newuidmap, so their sandboxes have a cgroup and one uid.
-if [ "$(id -u)" != 0 ]; then
-	PATH=/nowhere ./container.test -test.v -test.run 'OuterCap|PrivateLayer|Tier/(limits/seventy|guest/(survives|can))'
+if [ "$(id -u)" = 0 ]; then
+	# In a service that was delegated to it, berm makes cgroups below its own.
+	for account in root user; do
+		systemd-run --quiet --pipe --wait --same-dir -p Delegate=yes -p User=$account \
+			-E BERM_TEST_BIN -E BERM_TEST_CGROUP='and cgroup v2' \
+			./container.test -test.v -test.run 'ExpectedCgroup|OuterCap|Tier/limits/(seventy|CPU_limit_holds)'
+	done
+else
+	# Many desktops have no newuidmap, so their sandboxes have a cgroup and one uid.
+	PATH=/nowhere ./container.test -test.v -test.run 'OuterCap|PrivateLayer|Tier/(limits|guest)/(seventy|survives|debugged)'
 fi
