@@ -48,7 +48,7 @@ func (c *Capture) Write(p []byte) (int, error) {
 	if complete {
 		want = min(int64(len(p)), MaxKeptItem-c.kept)
 	}
-	n, err := c.log.reserve(want)
+	n, err := c.log.reserve(want, c.kept)
 	if err != nil {
 		return 0, err
 	}
@@ -94,7 +94,7 @@ func (c *Capture) Close() (Content, error) {
 		c.log.addPending(c.address, c.file.Name())
 	}
 	c.closed = true
-	if _, err := c.log.reserve(0); err != nil {
+	if _, err := c.log.reserve(0, 0); err != nil {
 		return Content{}, err
 	}
 	content := Content{Size: c.size, SHA256: whole.String(), Kept: c.kept}
@@ -105,10 +105,13 @@ func (c *Capture) Close() (Content, error) {
 }
 
 // reserve takes up to n bytes of what the task may still keep.
-func (l *Log) reserve(n int64) (int64, error) {
+func (l *Log) reserve(n, had int64) (int64, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	n = min(n, MaxKeptTask-l.kept)
+	// The last quarter goes to the starts of items, so that a tree of data doesn't
+	// crowd out the script and the output that come after it.
+	const start = 64 << 10
+	n = min(n, MaxKeptTask-l.kept, max(MaxKeptTask*3/4-l.kept, start-had, 0))
 	l.kept += n
 	return n, l.err
 }

@@ -109,7 +109,7 @@ func (h *history) findEnd(f *os.File) (end ledgerEnd, err error) {
 	if err != nil && !absent(err) {
 		return end, err
 	}
-	return findEnd(f, noted)
+	return h.store.findEnd(f, noted)
 }
 
 // add takes in one line. It carries on after a break, from the hash that the

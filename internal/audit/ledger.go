@@ -34,11 +34,17 @@ const maxHeadFile = 256
 
 // findEnd compares the ledger, which the caller has locked, with the contents
 // of the head file. It reads only what lies beyond the noted head.
-func findEnd(ledger *os.File, noted []byte) (ledgerEnd, error) {
+func (s *Store) findEnd(ledger *os.File, noted []byte) (ledgerEnd, error) {
 	size, err := ledger.Seek(0, io.SeekEnd)
-	// The first note of all, that of an empty ledger, may be unfinished.
-	if err != nil || size == 0 && strings.HasPrefix(Head{}.String(), string(noted)) {
+	if err != nil {
 		return ledgerEnd{}, err
+	}
+	// The first note of all, that of an empty ledger, may be unfinished. The key is
+	// made after it, so with a key this is a ledger that was removed.
+	if size == 0 && strings.HasPrefix(Head{}.String(), string(noted)) {
+		if _, err := os.Lstat(s.keyPath); absent(err) {
+			return ledgerEnd{}, nil
+		}
 	}
 	head, err := ParseHead(noted)
 	switch {
@@ -93,7 +99,7 @@ func (s *Store) withLedger(do func(*ledger) error) (err error) {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if l.end, err = findEnd(l.file, noted[:n]); err != nil {
+	if l.end, err = s.findEnd(l.file, noted[:n]); err != nil {
 		return err
 	}
 	if err := l.prepare(); err != nil {

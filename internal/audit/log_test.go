@@ -243,6 +243,15 @@ func TestATaskKeepsNoMoreThanItsCap(t *testing.T) {
 	expect(t, s, map[string]Status{finish(l): Sealed})
 }
 
+func TestLargeItemsLeaveRoomForSmallOnes(t *testing.T) {
+	l := must(newStore(t).Begin(Task{}))
+	defer finish(l)
+	l.kept = MaxKeptTask * 3 / 4
+	if large, small := capture(l, strings.Repeat("x", MaxKeptItem)), capture(l, "print(1)"); large.Kept != 64<<10 || small.Kept != 8 {
+		t.Errorf("kept %d and %d", large.Kept, small.Kept)
+	}
+}
+
 func TestCaptureAllocatesNothingPastTheCap(t *testing.T) {
 	l := must(newStore(t).Begin(Task{}))
 	defer finish(l)

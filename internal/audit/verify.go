@@ -101,6 +101,9 @@ func (s *Store) Verify(opts VerifyOptions) (*Report, error) {
 	for _, name := range v.strays {
 		addProblem(&report.Problems, "%s is not a log that the ledger knows", name)
 	}
+	if opts.Key != nil && v.lines == 0 && len(report.Problems) == 0 {
+		addProblem(&report.Problems, "there is no ledger in %s to check against the key", s.dir)
+	}
 	if v.anchor != nil {
 		report.Problems = append(report.Problems,
 			"the ledger does not contain the given head: it was cut, rewritten or replaced since")
@@ -152,7 +155,7 @@ func (v *verifier) judge(id string, noted notes) Finding {
 		f.last = t
 	}
 	switch {
-	case noted.pruning != nil && (absent(err) || noted.pruning.was == string(Tampered)):
+	case noted.pruning != nil && absent(err):
 	case absent(err) && noted.entries == 0:
 		return Finding{}
 	case absent(err):

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 )
@@ -203,6 +204,27 @@ func TestRemovingTheWholeFolderIsNoticed(t *testing.T) {
 	run(s, "a")
 	check(os.RemoveAll(s.dir))
 	expectAlarm(t, s, VerifyOptions{}, "ledger was deleted")
+}
+
+func TestALaterTaskDoesNotHideTheRemovalOfTheFolder(t *testing.T) {
+	s := newStore(t)
+	run(s, "first")
+	key := must(s.PublicKey())
+	check(os.RemoveAll(s.dir))
+	run(s, "second")
+	expectAlarm(t, s, VerifyOptions{}, "ledger")
+	expectAlarm(t, newStore(t), VerifyOptions{Key: key}, "no ledger")
+}
+
+func TestAForgedLogCannotReturnAfterAForcedPrune(t *testing.T) {
+	s := newStore(t)
+	id := run(s, "first")
+	forged := read(s.logPath(id)) + "{}\n"
+	write(s.logPath(id), forged)
+	must(s.Prune(PruneOptions{Before: time.Now().Add(time.Hour), Force: true}))
+	expect(t, s, map[string]Status{id: Pruned})
+	write(s.logPath(id), forged)
+	expectAlarm(t, s, VerifyOptions{}, "after its seal")
 }
 
 func TestKeysAndHeadsAsPeopleSaveThem(t *testing.T) {
