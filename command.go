@@ -97,8 +97,9 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (_ *Process, err error) 
 	return p, nil
 }
 
-// Wait returns when the command has ended. What it left running in the background
-// lives on with the sandbox.
+// Wait returns when the command has ended and its output has been written. A writer
+// that is stuck is given up on after Kill, or once the context or the sandbox has
+// ended. What the command left running in the background lives on with the sandbox.
 //
 // There is always a result. The error is for a sandbox that was lost or closed, a
 // context that ended, or a stream or record that failed.
@@ -117,7 +118,7 @@ func (p *Process) Wait() (*Result, error) {
 // Signal sends sig to the command's process group.
 func (p *Process) Signal(sig syscall.Signal) error { return p.inner.Signal(sig) }
 
-// Kill ends the command and all that it started. It doesn't wait.
+// Kill ends the command and all that it started, unless it has ended. It doesn't wait.
 func (p *Process) Kill() { p.inner.Kill() }
 
 // Resize sets the size of the command's terminal.

@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"path"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,18 +18,19 @@ import (
 
 // taskFlags are those that run and plan share.
 type taskFlags struct {
-	policy, tier, acceptRisk string
-	overrides                policy.Overrides
-	mounts, in, out, env     []string
-	user                     string
-	tty, json                bool
+	policies             []string
+	tier, acceptRisk     string
+	overrides            policy.Overrides
+	mounts, in, out, env []string
+	user                 string
+	tty, json            bool
 }
 
 func (f *taskFlags) register(cmd *cobra.Command, jsonUsage string) {
 	fl, o := cmd.Flags(), &f.overrides
 	fl.SortFlags = false
 	fl.SetInterspersed(false)
-	fl.StringVarP(&f.policy, "policy", "p", "", "the policy `FILE`; none is picked up implicitly")
+	fl.StringArrayVarP(&f.policies, "policy", "p", nil, "the policy `FILE`; none is picked up implicitly")
 	fl.StringVar(&f.tier, "tier", "auto", "the `TIER`: auto, wasm, container, gvisor or microvm")
 	fl.StringVar(&f.acceptRisk, "accept-risk", "", "allow a tier below the plan's floor, and record the `REASON`")
 	fl.StringVar(&o.Image, "image", "", "the image's `NAME` (default host: this host's /usr)")
@@ -54,7 +58,7 @@ func (f *taskFlags) register(cmd *cobra.Command, jsonUsage string) {
 
 func (f *taskFlags) options(cmd *cobra.Command, args []string) (o sandbox.Options, err error) {
 	// An unset shell variable must not quietly bring back a default.
-	for _, name := range []string{"policy", "image", "cpus", "memory", "disk", "pids", "timeout", "max-output", "against"} {
+	for _, name := range []string{"image", "cpus", "memory", "disk", "pids", "timeout", "max-output", "against"} {
 		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
 			return o, fmt.Errorf("--%s was given an empty value", name)
 		}
@@ -63,8 +67,16 @@ func (f *taskFlags) options(cmd *cobra.Command, args []string) (o sandbox.Option
 	if o.Tier, err = plan.ParseTier(f.tier); err != nil {
 		return o, err
 	}
-	if f.policy != "" {
-		if o.Policy, err = policy.Load(f.policy); err != nil {
+	switch {
+	case len(f.policies) > 1:
+		return o, errors.New("--policy was given more than once, and policies aren't merged")
+	case len(f.policies) == 0 && len(args) > 0 && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(args[0]))):
+		return o, fmt.Errorf("%q was taken as the command: give a policy with -p", args[0])
+	case len(f.policies) == 0:
+	case f.policies[0] == "":
+		return o, errors.New("--policy was given an empty value")
+	default:
+		if o.Policy, err = policy.Load(f.policies[0]); err != nil {
 			return o, err
 		}
 	}

@@ -88,6 +88,7 @@ func unenforceable(o Options) (list []string) {
 		{len(p.Network.Allow) > 0, "the policy has network rules, and " + noGateway},
 		{len(p.Secrets) > 0, "the policy has secrets, and " + noGateway},
 		{len(p.Actions) > 0, "the policy has actions, and " + noGateway},
+		{p.Network.CAFile != "" && len(p.Network.Allow) == 0, "the policy has a ca_file, and this build of berm has no network gateway to use it"},
 		{p.Image != image.HostName, fmt.Sprintf("the image is %s, and this build of berm has only the image %s", plain.Line(p.Image), image.HostName)},
 		{o.WASMProgram, "the program is WebAssembly, and this build of berm can't run that"},
 	} {

@@ -50,7 +50,6 @@ type Sandbox struct {
 	busy sync.WaitGroup // operations that have more to record
 	peak audit.Usage    // by the guest's account, for a tier that can't measure
 
-	closed     atomic.Bool
 	closeOnce  sync.Once
 	destroyErr error
 	closeErr   error
@@ -169,7 +168,6 @@ func (s *Sandbox) Close() error {
 	s.closeOnce.Do(func() {
 		s.mu.Lock()
 		s.end(ErrClosed)
-		s.closed.Store(true)
 		s.mu.Unlock()
 		s.busy.Wait()
 

@@ -43,10 +43,10 @@ func (p *Process) supervise(caller context.Context) {
 		case <-check.C:
 		}
 		// A slow reader still gets all that was written before a limit stopped the
-		// command, unless the caller is done with waiting.
+		// command, unless the caller is done with waiting or the sandbox has ended.
 		write := p.writes.Load()
 		writing := write%2 == 1
-		abandon := writing && write == lastWrite && (p.killed.Load() || caller.Err() != nil || p.s.closed.Load())
+		abandon := writing && write == lastWrite && (p.killed.Load() || caller.Err() != nil || p.s.life.Err() != nil)
 		lastWrite = write
 		switch {
 		case abandon && dead:

@@ -53,12 +53,13 @@ func (s *Sandbox) put(ctx context.Context, from, to, name string, produce func(t
 }
 
 // get gives sink a tree from the sandbox, as far as it is safe and within bounds.
-func (s *Sandbox) get(ctx context.Context, from, to string, sink tree.Sink) ([]Skip, error) {
+// keepLink has the last word on a link that stays inside the tree.
+func (s *Sandbox) get(ctx context.Context, from, to string, keepLink func(tree.Entry) bool, sink tree.Sink) ([]Skip, error) {
 	from = path.Clean(guestPath(from))
 	t := &transfer{s: s, Copy: audit.Copy{Direction: "out", From: from, To: to}, guest: from}
 	err := t.run(ctx, wire.OpGet, "", func(ch *wire.Channel) error {
 		arrived := false
-		bounded := s.bounded(t.recording(sink))
+		bounded := s.bounded(keepLink, t.recording(sink))
 		err := tree.Receive(ch, func(e tree.Entry, content io.Reader) error {
 			arrived = true
 			return bounded(e, content)
@@ -152,7 +153,7 @@ func (t *transfer) recording(next tree.Sink) tree.Sink {
 // bounded wraps a sink for what the guest sends. No more comes out than the
 // sandbox's disk could hold, however sparse or hard-linked its files are, and no
 // link that could lead out of the tree.
-func (s *Sandbox) bounded(next tree.Sink) tree.Sink {
+func (s *Sandbox) bounded(keepLink func(tree.Entry) bool, next tree.Sink) tree.Sink {
 	bytes := &budget{left: int64(s.limits.Disk), limit: s.limits.Disk}
 	entries, names := s.plan.Ceilings.Inodes, s.plan.Ceilings.Inodes*namesPerFile
 	return func(e tree.Entry, content io.Reader) error {
@@ -167,6 +168,8 @@ func (s *Sandbox) bounded(next tree.Sink) tree.Sink {
 			return errors.New(e.Target)
 		case e.Kind == tree.Symlink && !tree.StaysInside(e):
 			e.Kind, e.Target = tree.Skipped, "it is a link that could lead outside, to "+e.Target
+		case e.Kind == tree.Symlink && (keepLink == nil || !keepLink(e)):
+			e.Kind, e.Target = tree.Skipped, "it is a link, and the destination wasn't empty"
 		case e.Kind == tree.File && e.Size > bytes.left:
 			return bytes.exceeded()
 		}

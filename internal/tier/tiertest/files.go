@@ -2,6 +2,7 @@ package tiertest
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"syscall"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/testenv"
@@ -57,9 +59,13 @@ var fileCases = []testCase{
 		}
 		b.Sh(`project/sub/link; find . ! -user user; echo new >project/empty/new`).Prints("ran\n")
 
-		testenv.Write(t.T, out+"/mine", "kept")
-		_, err = b.CopyOut(t.Context(), "project/.", out)
-		t.check(err)
+		for range 2 { // the second time, it merges
+			skipped, err = b.CopyOut(t.Context(), "project", out)
+			if t.check(err); len(skipped) > 0 {
+				t.Errorf("skipped %q", skipped)
+			}
+			testenv.Write(t.T, out+"/mine", "kept")
+		}
 		got := []string{testenv.Read(t.T, out+odd), testenv.Read(t.T, out+"/empty/new"), testenv.Read(t.T, out+"/mine")}
 		if !slices.Equal(got, []string{"odd", "new\n", "kept"}) {
 			t.Errorf("came out as %q", got)
@@ -96,6 +102,26 @@ var fileCases = []testCase{
 			t.Errorf("a missing file gave %v", err)
 		}
 	}},
+	{"a copy that is stuck on its caller can be given up", func(t *T) {
+		b := t.Start()
+		stuckReader, _ := io.Pipe()
+		_, stuckWriter := io.Pipe()
+		defer stuckReader.Close()
+		defer stuckWriter.Close()
+		for _, move := range []func(context.Context) error{
+			func(ctx context.Context) error { return b.WriteFile(ctx, "f", stuckReader, 0o644) },
+			func(ctx context.Context) error { return b.ReadFile(ctx, "/etc/passwd", stuckWriter) },
+		} {
+			ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+			if err := move(ctx); !errors.Is(err, context.DeadlineExceeded) {
+				t.Errorf("got %v", err)
+			}
+			cancel()
+			b.Sh(`echo ok`).Prints("ok\n")
+		}
+		time.AfterFunc(200*time.Millisecond, func() { b.Close() })
+		t.refused(b.ReadFile(t.Context(), "/etc/passwd", stuckWriter), "closed")
+	}},
 	{"what comes out is harmless", func(t *T) {
 		host := t.TempDir()
 		canary, out := host+"/canary", host+"/out"
@@ -127,8 +153,8 @@ var fileCases = []testCase{
 
 		// Links that are in the destination already are not written through.
 		t.check(errors.Join(os.Symlink(canary, out+"/planted"), os.Symlink(host, out+"/sub")))
-		b.Sh(`mkdir -p d/sub; echo new >d/planted; echo new >d/sub/canary`).Prints("")
-		_, err = b.CopyOut(t.Context(), "d/.", out)
+		b.Sh(`mkdir -p d/sub; echo new >d/planted; echo new >d/sub/canary; ln -s sub/canary d/detour`).Prints("")
+		_, err = b.CopyOut(t.Context(), "d", out)
 		t.refused(err, "something else is in its place")
 		t.check(os.Symlink(canary, host+"/link"))
 		_, err = b.CopyOut(t.Context(), "a", host+"/link")

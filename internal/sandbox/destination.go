@@ -1,0 +1,87 @@
+package sandbox
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/tree"
+)
+
+// destination returns the host path, with no link in it, for a copy out.
+//
+// The sandbox chooses whether it sends a file or a tree. If that decided between
+// going into a folder and merging with it, `plot.png:.` could replace any file
+// there. So where the user must have meant "into", a tree goes inside too.
+func destination(source, dest string, kind tree.Kind) (string, error) {
+	name := baseName(source)
+	into := strings.HasSuffix(dest, "/")
+	if info, err := os.Stat(cmp.Or(dest, name)); err == nil && info.IsDir() {
+		home, _ := os.UserHomeDir()
+		holdsOurs := within(resolve("."), resolve(dest)) || within(resolve(home), resolve(dest))
+		into = into || kind != tree.Dir || dest != "" && (holdsOurs || strings.LastIndex(name, ".") > 0 && baseName(dest) != name)
+	}
+	if dest = cmp.Or(dest, name); into {
+		dest = filepath.Join(resolve(dest), name)
+	}
+	// Replacing a link such as /dev/stdout would be as wrong as writing through it.
+	if info, err := os.Lstat(dest); err == nil && info.Mode().Type() == fs.ModeSymlink {
+		if target, err := os.Stat(dest); err != nil || !target.IsDir() {
+			return dest, errors.New("it is a link; name a file or a folder")
+		}
+	}
+	return resolve(dest), nil
+}
+
+// empty reports whether there is nothing at dir, or nothing in it.
+func empty(dir string) bool {
+	f, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	defer f.Close()
+	_, err = f.Readdirnames(1)
+	return errors.Is(err, io.EOF)
+}
+
+// CheckDestination reports why nothing could be copied out to dest, so that a
+// caller can learn it before the work is done.
+func CheckDestination(source, dest string) error {
+	top, err := destination(source, dest, tree.File)
+	dest = cmp.Or(dest, baseName(source))
+	if err != nil {
+		return fmt.Errorf("can't copy out to %s: %w", plain.Line(top), err)
+	}
+	for dir := top; ; dir = filepath.Dir(dir) {
+		info, err := os.Stat(dir)
+		if errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().IsRegular() && dir == top {
+			continue
+		}
+		if err == nil && !info.IsDir() {
+			err = errors.New("it is not a folder or a regular file")
+		} else if err == nil {
+			err = unix.Access(dir, unix.W_OK)
+		}
+		if err != nil {
+			return fmt.Errorf("can't copy out to %s: %s: %w", plain.Line(dest), plain.Line(dir), tree.Cause(err))
+		}
+		return nil
+	}
+}
+
+// baseName is the last part of a path, or "." where that wouldn't be a name.
+func baseName(name string) string {
+	if base := path.Base(name); base != ".." && base != "/" {
+		return base
+	}
+	return "."
+}

@@ -1,0 +1,46 @@
+package sandbox
+
+import (
+	"context"
+	"io"
+
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// A caller's reader or writer may block for ever. So a copy uses it from another
+// goroutine, through a pipe, and leaves it behind if ctx or the sandbox ends.
+
+// readDetached gives consume what produce writes.
+func (s *Sandbox) readDetached(ctx context.Context, produce func(io.Writer) error, consume func(io.Reader) error) error {
+	r, w := io.Pipe()
+	defer r.Close()
+	defer s.whenEnded(ctx, func(cause error) { w.CloseWithError(cause) })()
+	go func() { w.CloseWithError(produce(w)) }()
+	return consume(r)
+}
+
+// writeDetached copies content to the caller's writer.
+func (s *Sandbox) writeDetached(ctx context.Context, to io.Writer, content io.Reader) error {
+	r, w := io.Pipe()
+	done := make(chan error, 3) // the writer, ctx and the sandbox may each say so
+	finish := func(err error) {
+		r.CloseWithError(err)
+		done <- err
+	}
+	defer s.whenEnded(ctx, finish)()
+	go func() { finish(copyAll(to, r)) }()
+	w.CloseWithError(copyAll(w, content))
+	return <-done
+}
+
+// whenEnded calls f when ctx ends, and when the sandbox does, until it is stopped.
+func (s *Sandbox) whenEnded(ctx context.Context, f func(cause error)) (stop func()) {
+	stopCaller := context.AfterFunc(ctx, func() { f(context.Cause(ctx)) })
+	stopLife := context.AfterFunc(s.life, func() { f(context.Cause(s.life)) })
+	return func() { stopCaller(); stopLife() }
+}
+
+func copyAll(w io.Writer, r io.Reader) error {
+	_, err := io.CopyBuffer(w, r, make([]byte, wire.MaxPayload))
+	return err
+}
