@@ -3,6 +3,7 @@ package guest
 import (
 	"fmt"
 	"os"
+	"reflect"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -10,19 +11,8 @@ import (
 
 // harden keeps the workload from killing or debugging the guest.
 func (g *guest) harden() error {
-	// The kernel drops a signal that a process sends to process 1, unless that has
-	// a handler. Go sets one for each, and would die of most. SIGURG stays: the
-	// scheduler uses it, and takes stray ones in its stride. This also clears what
-	// berm's caller ignored or blocked, which commands would inherit.
-	var defaultAction [4]uint64
-	for sig := uintptr(1); sig <= 64; sig++ {
-		if s := unix.Signal(sig); s == unix.SIGURG || s == unix.SIGKILL || s == unix.SIGSTOP {
-			continue
-		}
-		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, sig, uintptr(unsafe.Pointer(&defaultAction)), 0, 8, 0, 0)
-		if errno != 0 {
-			return fmt.Errorf("resetting signal %d: %w", sig, errno)
-		}
+	if err := deflectSignals(); err != nil {
+		return fmt.Errorf("setting signal handlers: %w", err)
 	}
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil); err != nil {
 		return fmt.Errorf("unblocking signals: %w", err)
@@ -38,6 +28,43 @@ func (g *guest) harden() error {
 	}
 	return undumpable()
 }
+
+// deflectSignals makes every signal harmless to the guest, while commands still
+// start with the defaults, whatever berm's caller ignored.
+//
+// Go's handlers would exit on most. Nor is the default action safe, though the
+// kernel spares process 1 from it: it doesn't while the thread has the signal blocked.
+func deflectSignals() error {
+	type action struct{ handler, flags, restorer, mask uint64 }
+	const byDefault, ignored = 0, 1
+	swap := func(sig unix.Signal, next, old *action) error {
+		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(next)), uintptr(unsafe.Pointer(old)), 8, 0, 0)
+		if errno != 0 {
+			return errno
+		}
+		return nil
+	}
+	var shrug, old action
+	err := swap(unix.SIGURG, nil, &shrug) // for its flags, and its way back
+	shrug.handler = uint64(reflect.ValueOf(doNothing).Pointer())
+	for sig := unix.Signal(1); sig <= 64 && err == nil; sig++ {
+		// The last two are harmless already, and the reaper and the scheduler need them.
+		if sig == unix.SIGKILL || sig == unix.SIGSTOP || sig == unix.SIGCHLD || sig == unix.SIGURG {
+			continue
+		}
+		// In a child, Go resets the signals that it believes it handles. The few others
+		// get a handler, which exec resets.
+		if err = swap(sig, &action{handler: ignored}, &old); err == nil && (old.handler == byDefault || old.handler == ignored) {
+			err = swap(sig, &shrug, nil)
+		}
+	}
+	return err
+}
+
+// doNothing is a signal handler: it compiles to a bare return.
+//
+//go:nosplit
+func doNothing() {}
 
 // undumpable shuts ptrace, /proc/1/mem and /proc/1/fd. Any change of identity
 // resets it to the host's fs.suid_dumpable, so it is set again after each.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/testenv"
 	"github.com/berm-sandbox/berm/internal/tier"
 	"github.com/berm-sandbox/berm/internal/wire"
@@ -17,14 +18,18 @@ import (
 
 var guestCases = []testCase{
 	{"survives every signal", func(t *T) {
+		t.Limits.CPUs = 2 // so that they can arrive while the guest is running
 		b := t.Start()
 		b.Sh(`sleep 300 & sleep 300 & kill -9 -1; wait; ` + sleepers).Prints("0\n")
 		b.Python(`
 import ctypes, os
 libc = ctypes.CDLL(None)
-for tid in map(int, os.listdir("/proc/1/task")):
-    for sig in range(1, 65):
-        libc.kill(tid, sig); libc.tgkill(1, tid, sig); libc.sigqueue(tid, sig, 0)`).Prints("")
+for _ in range(50):
+    for tid in map(int, os.listdir("/proc/1/task")):
+        for sig in range(1, 65):
+            # SIGURG's handler blocks every signal for a moment.
+            libc.tgkill(1, tid, 23); libc.kill(tid, sig); libc.tgkill(1, tid, sig); libc.sigqueue(tid, sig, 0)`).Prints("")
+		b.Run(sandbox.Command{Args: []string{"grep", "-c", `^Sig\(Ign\|Blk\):.0*$`, "/proc/self/status"}}).Prints("2\n")
 		b.Sh(`echo ok`).Prints("ok\n")
 	}},
 	{"can't be debugged, though other processes can", func(t *T) {
