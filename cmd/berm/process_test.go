@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -77,6 +78,10 @@ func verify(t *testing.T, want string) {
 }
 
 func TestProcessSignalsLeaveNothing(t *testing.T) {
+	// Under nohup, berm would inherit an ignored SIGHUP. A handled signal isn't inherited.
+	handled := make(chan os.Signal, 1)
+	signal.Notify(handled, unix.SIGHUP, unix.SIGINT)
+	defer signal.Stop(handled)
 	for _, c := range []struct {
 		name, prelude string
 		sig           syscall.Signal
