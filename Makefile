@@ -14,9 +14,17 @@ VM_SHORT := -test.skip 'Filters|Scripts|Tier/.*/(uploads|thirty|everyday|node|or
 
 .PHONY: build demo test test-vm test-cpython bench lint clean
 
-build:
-	go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/berm ./cmd/berm-guest
-	@chmod 755 bin bin/berm bin/berm-guest
+BIN := bin
+
+build: $(BIN)/runsc
+	go build -trimpath -ldflags '$(LDFLAGS)' -o $(BIN)/ ./cmd/...
+	@chmod 755 $(BIN) $(BIN)/*
+
+# runsc has a module of its own, which pins it and keeps its dependencies out of berm's.
+$(BIN)/runsc: tools/runsc/go.mod tools/runsc/go.sum
+	cd tools/runsc && go build -trimpath -o '$(abspath $@)' \
+		-ldflags "-s -w -X gvisor.dev/gvisor/runsc/version.version=$$(go list -m -f '{{.Version}}' gvisor.dev/gvisor)" gvisor.dev/gvisor/runsc
+	@touch $@
 
 demo: build
 	@examples/demo.sh

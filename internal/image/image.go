@@ -8,12 +8,14 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/berm-sandbox/berm/internal/ids"
 )
 
 // The account that commands run as, unless another is asked for.
 const (
 	User    = "user"
-	UserID  = 1000
+	UserID  = ids.User
 	Home    = "/home/user"
 	Machine = "sandbox" // the host name
 )
@@ -23,15 +25,25 @@ const HostName = "host"
 
 // An Image is a root filesystem, less /dev, /proc and /sys.
 type Image struct {
-	// Layer is the host folder that the sandbox gets a private, writable view of,
-	// at the same path.
+	Name string
+	// Digest identifies a stored image's content. The host image has none.
+	Digest string
+	// Layer is the host folder that the sandbox gets a private, writable view of.
+	// That view is at the same path, unless Whole says that it is the root itself.
 	Layer string
+	// A Whole layer has /dev, /proc and /sys as empty folders, and not as links.
+	Whole bool
 	// Files are made afresh for each sandbox, in this order.
 	Files []File
 	// Shared are host paths that appear read-only at the same path, if they exist.
 	Shared []string
 	Env    []string
+
+	hold *os.File // a lock that keeps the layer from being removed
 }
+
+// Close lets the image be removed. No sandbox may be using it.
+func (im *Image) Close() { im.hold.Close() }
 
 // A File is a folder, a link or a regular file, as its mode says.
 type File struct {
@@ -58,6 +70,7 @@ var sharedBelow = map[string][]string{
 // Host returns the image made of this host's /usr and a generated /etc.
 func Host() (*Image, error) {
 	im := &Image{
+		Name:  HostName,
 		Layer: "/usr",
 		Env:   []string{"PATH=" + Home + "/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"},
 		Files: []File{

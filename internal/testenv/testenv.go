@@ -14,10 +14,10 @@ import (
 	"time"
 )
 
-// binVariable names a folder with berm and berm-guest already built.
+// binVariable names a folder with berm and its companions already built.
 const binVariable = "BERM_TEST_BIN"
 
-// Bin is the folder that holds berm and berm-guest, once [Main] has begun.
+// Bin is the folder that holds berm and its companions, once [Main] has begun.
 func Bin() string { return os.Getenv(binVariable) }
 
 // Main is a TestMain that builds berm, and gives the tests a state folder of
@@ -40,17 +40,29 @@ func Main(m *testing.M) {
 func prepare(dir string) error {
 	syscall.Umask(0o022)
 	if Bin() == "" {
-		const module = "github.com/berm-sandbox/berm"
-		build := exec.Command("go", "build", "-o", dir+"/", module+"/cmd/berm", module+"/cmd/berm-guest")
-		build.Env = append(os.Environ(), "CGO_ENABLED=0")
-		if out, err := build.CombinedOutput(); err != nil {
-			return fmt.Errorf("building berm: %w\n%s", err, out)
+		if err := build(dir); err != nil {
+			return err
 		}
 		if err := errors.Join(os.Chmod(dir, 0o755), os.Setenv(binVariable, dir)); err != nil {
 			return err
 		}
 	}
-	return errors.Join(os.Setenv("BERM_GUEST", Bin()+"/berm-guest"), os.Setenv("BERM_HOME", dir+"/state"))
+	err := os.Setenv("BERM_HOME", dir+"/state")
+	for variable, name := range map[string]string{"BERM_GUEST": "berm-guest", "BERM_WASM": "berm-wasm", "BERM_IMAGE": "berm-image", "BERM_RUNSC": "runsc"} {
+		err = errors.Join(err, os.Setenv(variable, Bin()+"/"+name))
+	}
+	return err
+}
+
+// build brings one set of programs up to date, for all the packages' tests, and
+// copies it to where any account can run it.
+func build(dir string) error {
+	const script = `cd "$(dirname "$(go env GOMOD)")" && mkdir -p build/test &&
+		flock build/test sh -c 'make -s build BIN=build/test VERSION=test && cp build/test/* "$0"' "$0"`
+	if out, err := exec.Command("sh", "-c", script, dir).CombinedOutput(); err != nil {
+		return fmt.Errorf("building berm: %w\n%s", err, out)
+	}
+	return nil
 }
 
 // RerunUnprivileged runs the tests that match pattern again, as an account with

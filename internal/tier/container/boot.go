@@ -11,7 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/cgroup"
+	"github.com/berm-sandbox/berm/internal/companion"
 	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/ids"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/jail"
 	"github.com/berm-sandbox/berm/internal/slot"
@@ -34,6 +36,10 @@ func (b *boot) give(fd int) jail.Descriptor {
 	return jail.Descriptor(len(b.given))
 }
 
+// As root, sandbox n gets the ids from firstID + n*ids.Count. The range is one that
+// neither useradd nor systemd gives out.
+const firstID = 0x7000_0000
+
 var swept sync.Map // the slot folders that this process has swept
 
 // Boot implements [tier.Tier].
@@ -48,8 +54,8 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (_ tier.Instance, err e
 			err = errors.Join(err, b.Destroy())
 		}
 	}()
-	if b.guest, err = tier.FindGuest(); err != nil {
-		return nil, hint.With(err, tier.GuestRemedy)
+	if b.guest, err = companion.Guest.Find(); err != nil {
+		return nil, err
 	}
 	slots := t.slotDir()
 	if b.slot, err = slot.Take(slots); err != nil {
@@ -72,13 +78,13 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (_ tier.Instance, err e
 	}
 
 	// The guest's runtime starts meanwhile, and then waits for its spec.
-	ids, err := mapIDs(ctx, b.pid, b.slot.Number)
+	mapped, err := ids.Apply(ctx, b.pid, firstID+b.slot.Number*ids.Count)
 	if err != nil {
 		return nil, diagnose(fmt.Errorf("mapping the sandbox's accounts: %w", err))
 	}
 	b.jail = jail.Spec{
 		Hostname: image.Machine,
-		OneUser:  ids.oneUser,
+		OneUser:  mapped.OneUser,
 		FixCores: cgroups == nil || !cgroups.CPU,
 		DiskSize: int64(spec.Limits.Disk),
 		Inodes:   inodes(spec.Limits.Disk),
@@ -90,11 +96,11 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (_ tier.Instance, err e
 		return nil, err
 	}
 	if loopDisk {
-		if err := b.makeLoopDisk(ctx, t.home, ids.base); err != nil {
+		if err := b.makeLoopDisk(ctx, t.home, mapped.UID); err != nil {
 			return nil, fmt.Errorf("making a disk of %s: %w", spec.Limits.Disk, err)
 		}
 	}
-	if err := b.describeRoot(ids); err != nil {
+	if err := b.describeRoot(mapped); err != nil {
 		return nil, err
 	}
 	if err := jail.Send(b.socket, &b.jail, b.given); err != nil {

@@ -12,9 +12,10 @@ import (
 	"sync"
 
 	"github.com/berm-sandbox/berm/internal/cgroup"
+	"github.com/berm-sandbox/berm/internal/companion"
+	"github.com/berm-sandbox/berm/internal/ids"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/tier"
 )
 
 const (
@@ -41,8 +42,8 @@ var findCgroups = sync.OnceValues(cgroup.Find)
 // Offer implements [tier.Tier].
 func (t *Tier) Offer(l policy.Limits) plan.Offer {
 	o := plan.Offer{Tier: plan.Container, DiskInMemory: !t.wantsLoopDisk(l.Disk), Inodes: inodes(l.Disk)}
-	if _, err := tier.FindGuest(); err != nil {
-		o.Detail, o.Remedy = err.Error(), tier.GuestRemedy
+	if _, err := companion.Guest.Candidates(); err != nil {
+		o.Detail, o.Remedy = err.Error(), companion.Guest.Remedy()
 		return o
 	}
 	cgroups, err := findCgroups()
@@ -78,7 +79,7 @@ func outerCap(l policy.Limits, diskInMemory bool) policy.Size {
 // slotDir is shared by all of an account's berms, whatever their state folders:
 // for root, a slot's number decides the sandbox's uids.
 func (t *Tier) slotDir() string {
-	if privileged() {
+	if ids.Privileged() {
 		return "/run/berm"
 	}
 	runtime := fmt.Sprint("/run/user/", os.Geteuid())

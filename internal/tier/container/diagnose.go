@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/ids"
 	"github.com/berm-sandbox/berm/internal/plain"
 )
 
@@ -33,7 +34,7 @@ func withRemedy(err error) error {
 		return hint.With(err, "The container tier needs Linux 5.12 or later.")
 	}
 	self, _ := os.Executable()
-	return hint.With(err, remedies(os.DirFS("/"), self, privileged())...)
+	return hint.With(err, remedies(os.DirFS("/"), self, ids.Privileged())...)
 }
 
 // remedies say how to get user namespaces on a host that forbids them.

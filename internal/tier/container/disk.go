@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/ids"
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
@@ -20,7 +21,7 @@ import (
 const largestTmpfs = 1 << 30
 
 func (t *Tier) wantsLoopDisk(size policy.Size) bool {
-	return size > largestTmpfs && privileged() && writable("/dev/loop-control") && findMkfs() != "" && !inMemory(t.home)
+	return size > largestTmpfs && ids.Privileged() && writable("/dev/loop-control") && findMkfs() != "" && !inMemory(t.home)
 }
 
 func writable(name string) bool { return unix.Access(name, unix.W_OK) == nil }

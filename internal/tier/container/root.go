@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/ids"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/jail"
 	"github.com/berm-sandbox/berm/internal/plain"
@@ -21,7 +22,7 @@ import (
 )
 
 // describeRoot fills in the jail's filesystem.
-func (b *boot) describeRoot(ids ids) error {
+func (b *boot) describeRoot(mapped ids.Map) error {
 	im := b.spec.Image
 	for _, f := range slices.Concat(im.Files, sysfs(b.jail.Cores)) {
 		n := jail.Node{Kind: jail.File, Path: f.Path, Data: f.Data, Mode: uint32(f.Mode.Perm()), Owner: f.Owner}
@@ -60,11 +61,11 @@ func (b *boot) describeRoot(ids ids) error {
 
 	ownerAsUser := func(info unix.Stat_t) (int, error) {
 		// An overlay can't read a file whose group is unmapped, so keep all the usual ones.
-		groups := fmt.Sprintln(0, ids.base, idsEach)
-		if info.Gid >= idsEach {
-			groups = fmt.Sprintln(info.Gid, ids.base+image.UserID, 1)
+		groups := fmt.Sprintln(0, mapped.UID, ids.Count)
+		if info.Gid >= ids.Count {
+			groups = fmt.Sprintln(info.Gid, mapped.UID+image.UserID, 1)
 		}
-		return b.newUserNamespace(fmt.Sprintln(info.Uid, ids.base+image.UserID, 1), groups)
+		return b.newUserNamespace(fmt.Sprintln(info.Uid, mapped.UID+image.UserID, 1), groups)
 	}
 	for _, m := range b.spec.Mounts {
 		if inner := below(m.Host); inner != "" {
@@ -112,7 +113,7 @@ func (b *boot) source(m tier.Mount, mapping func(unix.Stat_t) (int, error)) (jai
 	if err := unix.Fstat(fd, &info); err != nil {
 		return s, err
 	}
-	if s.Device, s.Inode = info.Dev, info.Ino; !privileged() {
+	if s.Device, s.Inode = info.Dev, info.Ino; !ids.Privileged() {
 		return s, nil
 	}
 	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
@@ -138,7 +139,7 @@ func (b *boot) source(m tier.Mount, mapping func(unix.Stat_t) (int, error)) (jai
 }
 
 func openUserNamespace(pid int) (int, error) {
-	return unix.Open(procFile(pid, "ns/user"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	return unix.Open("/proc/"+strconv.Itoa(pid)+"/ns/user", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 }
 
 // newUserNamespace opens one with the given id maps. Only a process can make one,
@@ -158,7 +159,7 @@ func (b *boot) newUserNamespace(uids, gids string) (int, error) {
 		return -1, err
 	}
 	defer killGuest(pid)
-	if err := writeMaps(pid, uids, gids); err != nil {
+	if err := ids.Write(pid, uids, gids); err != nil {
 		return -1, err
 	}
 	return openUserNamespace(pid)

@@ -1,4 +1,6 @@
-package container
+// Package ids gives a user namespace its accounts, as far as the caller's own
+// rights go. It trusts /etc/subuid, /etc/subgid and the tools that apply them.
+package ids
 
 import (
 	"context"
@@ -12,24 +14,29 @@ import (
 	"sync"
 
 	"github.com/berm-sandbox/berm/internal/hint"
-	"github.com/berm-sandbox/berm/internal/image"
 )
 
-// As root, sandbox n gets the ids from firstID + n*idsEach. The range is one that
-// neither useradd nor systemd gives out.
 const (
-	firstID = 0x7000_0000
-	idsEach = 1 << 16
+	// Count is how many uids, and gids, a namespace has, unless it has one.
+	Count = 1 << 16
+	// User is the id that an unprivileged caller has inside.
+	User = 1000
 )
 
-type ids struct {
-	base    int // the host's id for the sandbox's root, when berm is root
-	oneUser bool
+// Remedy is how an unprivileged caller gets more than one id.
+const Remedy = "install uidmap and give your account a range in /etc/subuid and /etc/subgid"
+
+// A Map is how a namespace's ids were mapped.
+type Map struct {
+	// OneUser means that there is only [User].
+	OneUser bool
+	// UID and GID are the host's ids for the namespace's root, if it has one.
+	UID, GID int
 }
 
-// privileged reports whether berm is the host's root, and not just root in a
+// Privileged reports whether berm is the host's root, and not just root in a
 // user namespace of somebody's.
-var privileged = sync.OnceValue(func() bool {
+var Privileged = sync.OnceValue(func() bool {
 	if os.Geteuid() != 0 {
 		return false
 	}
@@ -43,30 +50,32 @@ var privileged = sync.OnceValue(func() bool {
 	return true
 })
 
-// mapIDs gives the process's user namespace its accounts.
-func mapIDs(ctx context.Context, pid, slot int) (ids, error) {
-	if privileged() {
-		base := firstID + slot*idsEach
-		line := fmt.Sprintln(0, base, idsEach)
-		err := writeMaps(pid, line, line)
+// Apply maps the ids of the process's user namespace. A privileged caller gives it
+// the host's from base up.
+func Apply(ctx context.Context, pid, base int) (Map, error) {
+	if Privileged() {
+		line := fmt.Sprintln(0, base, Count)
+		err := Write(pid, line, line)
 		if err != nil {
-			err = hint.With(fmt.Errorf("as root, berm needs the ids from %d up: %w", firstID, err),
+			err = hint.With(fmt.Errorf("as root, berm needs the ids from %d up: %w", base, err),
 				"If berm is in a user namespace that lacks them, run it as an ordinary account.")
 		}
-		return ids{base: base}, err
+		return Map{UID: base, GID: base}, err
 	}
-	if mapped, err := mapSubordinate(ctx, pid); mapped || err != nil {
-		return ids{}, err
+	m := Map{UID: subordinate("/etc/subuid"), GID: subordinate("/etc/subgid")}
+	if mapped, err := m.mapSubordinate(ctx, pid); mapped || err != nil {
+		return m, err
 	}
 	if err := os.WriteFile(procFile(pid, "setgroups"), []byte("deny"), 0); err != nil {
-		return ids{}, err
+		return Map{}, err
 	}
-	return ids{oneUser: true}, writeMaps(pid, fmt.Sprintln(image.UserID, os.Geteuid(), 1), fmt.Sprintln(image.UserID, os.Getegid(), 1))
+	return Map{OneUser: true}, Write(pid, fmt.Sprintln(User, os.Geteuid(), 1), fmt.Sprintln(User, os.Getegid(), 1))
 }
 
 func procFile(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
 
-func writeMaps(pid int, uids, gids string) error {
+// Write sets the maps of the process's user namespace.
+func Write(pid int, uids, gids string) error {
 	if err := os.WriteFile(procFile(pid, "uid_map"), []byte(uids), 0); err != nil {
 		return err
 	}
@@ -76,22 +85,21 @@ func writeMaps(pid int, uids, gids string) error {
 // mapSubordinate maps the sandbox's user to the caller, so that it can read the
 // caller's mounts, and its other accounts to the caller's subordinate ids. It
 // reports false, having changed nothing, where those aren't set up.
-func mapSubordinate(ctx context.Context, pid int) (bool, error) {
-	uids, gids := subordinate("/etc/subuid"), subordinate("/etc/subgid")
-	if uids == 0 || gids == 0 {
+func (m Map) mapSubordinate(ctx context.Context, pid int) (bool, error) {
+	if m.UID == 0 || m.GID == 0 {
 		return false, nil
 	}
 	run := func(tool string, own, first int) error {
-		const u = image.UserID
-		args := strings.Fields(fmt.Sprintln(pid, 0, first, u, u, own, 1, u+1, first+u, idsEach-u-1))
+		const u = User
+		args := strings.Fields(fmt.Sprintln(pid, 0, first, u, u, own, 1, u+1, first+u, Count-u-1))
 		if out, err := exec.CommandContext(ctx, tool, args...).CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w: %s", tool, err, strings.TrimSpace(string(out)))
 		}
 		return nil
 	}
 	gidDone := make(chan error)
-	go func() { gidDone <- run("newgidmap", os.Getegid(), gids) }()
-	uidErr, gidErr := run("newuidmap", os.Geteuid(), uids), <-gidDone
+	go func() { gidDone <- run("newgidmap", os.Getegid(), m.GID) }()
+	uidErr, gidErr := run("newuidmap", os.Geteuid(), m.UID), <-gidDone
 	if uidErr != nil && gidErr != nil { // not installed, or unable to gain their privilege
 		return false, nil //nolint:nilerr // one uid will do
 	}
@@ -114,7 +122,7 @@ func subordinate(file string) int {
 			continue
 		}
 		first, _ := strconv.Atoi(f[1])
-		if count, _ := strconv.Atoi(f[2]); count >= idsEach-1 {
+		if count, _ := strconv.Atoi(f[2]); count >= Count-1 {
 			return first
 		}
 	}

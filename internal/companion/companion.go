@@ -1,0 +1,75 @@
+// Package companion finds the programs that berm starts. They are apart from it so
+// that a task pays for no library that it doesn't use. It trusts the caller's PATH.
+package companion
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/berm-sandbox/berm/internal/hint"
+)
+
+// A Program is the file name of one.
+type Program string
+
+// The programs that `make build` puts beside berm.
+const (
+	Guest Program = "berm-guest"
+	WASM  Program = "berm-wasm"
+	Image Program = "berm-image"
+	Runsc Program = "runsc"
+)
+
+// Variable is the name of the variable that says where p is.
+func (p Program) Variable() string {
+	return "BERM_" + strings.ToUpper(strings.TrimPrefix(string(p), "berm-"))
+}
+
+// Remedy is what to do when p can't be found.
+func (p Program) Remedy() string {
+	return fmt.Sprintf("`make build` puts %s beside berm. Keep the two together, put it on PATH, or name it in %s.", p, p.Variable())
+}
+
+// Candidates returns the absolute path that p's variable gives or, failing that,
+// the copy beside berm and then the one on PATH. There is at least one, or an error.
+func (p Program) Candidates() ([]string, error) {
+	if given := os.Getenv(p.Variable()); given != "" {
+		abs, err := filepath.Abs(given)
+		if err == nil {
+			abs, err = exec.LookPath(abs)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s names %q, which is not a program", p.Variable(), given)
+		}
+		return []string{abs}, nil
+	}
+	var found []string
+	if self, err := os.Executable(); err == nil {
+		if beside, err := exec.LookPath(filepath.Join(filepath.Dir(self), string(p))); err == nil {
+			found = append(found, beside)
+		}
+	}
+	// berm's own programs must match it. Only runsc may be better elsewhere.
+	if found == nil || p == Runsc {
+		if onPath, err := exec.LookPath(string(p)); err == nil {
+			found = append(found, onPath)
+		}
+	}
+	if found == nil {
+		return nil, errors.New(string(p) + " was not found")
+	}
+	return found, nil
+}
+
+// Find returns the first of p's candidates, or an error with the remedy.
+func (p Program) Find() (string, error) {
+	found, err := p.Candidates()
+	if err != nil {
+		return "", hint.With(err, p.Remedy())
+	}
+	return found[0], nil
+}
