@@ -77,7 +77,7 @@ func (o Options) resolve() (sandbox.Options, error) {
 
 	resolved := sandbox.Options{Home: o.Home, Policy: &p, User: o.User, AcceptRisk: o.AcceptRisk}
 	for _, m := range o.Mounts {
-		resolved.Mounts = append(resolved.Mounts, tier.Mount(m))
+		resolved.Mounts = append(resolved.Mounts, tier.Mount{Host: m.Host, Guest: m.Guest})
 	}
 	var err error
 	resolved.Tier, err = plan.ParseTier(o.Tier)

@@ -19,7 +19,8 @@ var layers = [][]string{
 	{"plan", "tree"},
 	{"tier", "guest"},
 	{"jail"},
-	{"tier/container"},
+	{"cell"},
+	{"tier/container", "tier/gvisor", "tier/wasm"},
 	{"sandbox"},
 	{"cli", "tier/tiertest"},
 }

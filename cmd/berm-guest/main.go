@@ -14,6 +14,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/guest"
 	"github.com/berm-sandbox/berm/internal/jail"
+	"github.com/berm-sandbox/berm/internal/wire"
 )
 
 // The main thread starts every command, which inherits that thread's state.
@@ -28,16 +29,25 @@ func main() {
 
 func run() error {
 	// It kills every process that it can see, so it must not run anywhere else.
-	if os.Getpid() != 1 || len(os.Args) != 2 || os.Args[1] != jail.Argument {
+	if os.Getpid() != 1 || len(os.Args) != 2 || os.Args[1] != jail.Argument && os.Args[1] != jail.InsideArgument {
 		return errors.New("berm-guest runs inside a sandbox, where berm starts it. Try: berm run -- COMMAND")
+	}
+	if os.Args[1] == jail.InsideArgument {
+		facts, err := jail.Settle()
+		if err != nil {
+			return err
+		}
+		return guest.Main(wire.Pipes{R: pollable(0), W: pollable(1)}, facts)
 	}
 	const socket = 0
 	facts, err := jail.Enter(socket)
 	if err != nil {
 		return err
 	}
-	if err := syscall.SetNonblock(socket, true); err != nil {
-		return err
-	}
-	return guest.Main(os.NewFile(socket, "stream"), facts)
+	return guest.Main(pollable(socket), facts)
+}
+
+func pollable(fd int) *os.File {
+	_ = syscall.SetNonblock(fd, true) // if it isn't open, using it says so
+	return os.NewFile(uintptr(fd), "stream")
 }

@@ -62,12 +62,18 @@ func (g *guest) as(name string, f func() error) error {
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	become := func(uid, gid int) error {
-		return errors.Join(unix.Setfsgid(gid), unix.Setfsuid(uid), undumpable())
-	}
-	err = become(a.uid, a.gid)
+	err = errors.Join(actAs(unix.SYS_SETRESGID, a.gid), actAs(unix.SYS_SETRESUID, a.uid), undumpable())
 	if err == nil {
 		err = f()
 	}
-	return errors.Join(err, become(0, 0))
+	return errors.Join(err, actAs(unix.SYS_SETRESUID, 0), actAs(unix.SYS_SETRESGID, 0), undumpable())
+}
+
+// actAs sets an effective id of this thread alone. gVisor has no setfsuid.
+func actAs(call uintptr, id int) error {
+	const unchanged = ^uintptr(0)
+	if _, _, errno := unix.RawSyscall(call, unchanged, uintptr(id), unchanged); errno != 0 {
+		return errno
+	}
+	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,6 +22,10 @@ import (
 
 // Facts are what the tier has arranged around the guest.
 type Facts struct {
+	// Proc is a descriptor of /proc, which the workload may not have.
+	Proc int
+	// GVisor means that the kernel is gVisor's, which keeps its accounts differently.
+	GVisor bool
 	// OneUser means that the guest's own account is the only one there is.
 	OneUser bool
 	// MemoryStat is the memory.stat of the sandbox's cgroup, if it has one.
@@ -35,6 +40,8 @@ type guest struct {
 	Facts
 	onMain chan func()
 	score  *os.File // our oom_score_adj
+	// allowance is how many of the guest's threads the last command's limit allowed for.
+	allowance atomic.Int64
 
 	mu       sync.Mutex
 	started  sync.Cond // a command has been started
@@ -52,6 +59,7 @@ type guest struct {
 func Main(stream io.ReadWriteCloser, facts Facts) error {
 	g := &guest{Facts: facts, onMain: make(chan func()), commands: map[int]*command{}, running: map[int]*command{}}
 	g.started.L = &g.mu
+	proc = facts.Proc
 	if err := g.harden(); err != nil {
 		return err
 	}

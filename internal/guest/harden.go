@@ -22,10 +22,11 @@ func (g *guest) harden() error {
 		return fmt.Errorf("turning off core dumps: %w", err)
 	}
 	// Once the guest is undumpable, it may no longer own this file.
-	var err error
-	if g.score, err = os.OpenFile("/proc/self/oom_score_adj", os.O_RDWR, 0); err != nil {
-		return err
+	score, err := unix.Openat(proc, "self/oom_score_adj", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("opening oom_score_adj: %w", err)
 	}
+	g.score = os.NewFile(uintptr(score), "oom_score_adj")
 	return undumpable()
 }
 

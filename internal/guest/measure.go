@@ -4,12 +4,16 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime/metrics"
 	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
+
+// proc is the folder that the paths here are relative to.
+var proc int
 
 type process struct {
 	pid, threads int
@@ -21,7 +25,7 @@ type process struct {
 
 // workloadPids lists every process but the guest, in order.
 func workloadPids() ([]int, error) {
-	names, err := list("/proc")
+	names, err := list(".")
 	var pids []int
 	for _, name := range names {
 		if pid, err := strconv.Atoi(name); err == nil && pid != 1 {
@@ -33,10 +37,11 @@ func workloadPids() ([]int, error) {
 }
 
 func list(dir string) ([]string, error) {
-	f, err := os.Open(dir)
+	fd, err := unix.Openat(proc, dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
+	f := os.NewFile(uintptr(fd), dir)
 	defer f.Close()
 	return f.Readdirnames(-1)
 }
@@ -57,10 +62,10 @@ func workload() []process {
 
 // readProcess gives zeros for a process that has gone.
 func readProcess(pid int) process {
-	p := process{pid: pid, dir: "/proc/" + strconv.Itoa(pid)}
+	p := process{pid: pid, dir: strconv.Itoa(pid)}
 	status := readText(p.dir + "/status")
 	p.threads = int(field(status, "Threads:"))
-	if p.threads > 1 && !strings.Contains(status, "\nRssAnon:") {
+	if p.threads > 1 && field(status, "VmRSS:") == 0 {
 		if tids, _ := list(p.dir + "/task"); len(tids) > 0 {
 			p.dir += "/task/" + tids[len(tids)-1]
 			status = readText(p.dir + "/status")
@@ -68,6 +73,9 @@ func readProcess(pid int) process {
 	}
 	p.private = (field(status, "RssAnon:") + field(status, "VmSwap:")) << 10
 	p.shared = field(status, "RssShmem:") << 10
+	if !strings.Contains(status, "\nRssAnon:") { // gVisor has only the total, mapped files and all
+		p.private = field(status, "VmRSS:") << 10
+	}
 	return p
 }
 
@@ -118,17 +126,35 @@ func (g *guest) chargedMemory(disk int64) (int64, error) {
 	return field(stat, "anon ") + field(stat, "rss ") + shared - readProcess(1).private, nil
 }
 
+// sentryMemory is the workload's memory by gVisor's account, which is for the whole
+// sandbox. There, AnonPages includes Shmem, and that is files in memory.
+func (g *guest) sentryMemory(disk int64) (int64, error) {
+	info := readText("meminfo")
+	if !strings.Contains(info, "\nAnonPages:") {
+		return 0, errors.New("/proc/meminfo can't be read")
+	}
+	files := field(info, "Shmem:") << 10
+	return field(info, "AnonPages:")<<10 - files + g.lessFiles(files, disk) - ownMemory(), nil
+}
+
+// ownMemory is what the guest's runtime holds.
+func ownMemory() int64 {
+	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(samples)
+	return int64(samples[0].Value.Uint64() - samples[1].Value.Uint64())
+}
+
 // diskUse reports on the one filesystem that holds every writable path.
 func diskUse() (used int64, full bool) {
 	var fs unix.Statfs_t
 	if unix.Statfs("/", &fs) != nil {
 		return 0, false
 	}
-	return int64(fs.Blocks-fs.Bfree) * fs.Bsize, int64(fs.Bavail)*fs.Bsize < 128<<10 || fs.Ffree == 0
+	return int64(fs.Blocks-fs.Bfree) * fs.Bsize, int64(fs.Bavail)*fs.Bsize < 128<<10 || fs.Files > 0 && fs.Ffree == 0
 }
 
 func readText(name string) string {
-	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := unix.Openat(proc, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return ""
 	}

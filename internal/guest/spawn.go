@@ -72,6 +72,11 @@ func (g *guest) fork(c *command, program string, argv []string, attr *syscall.Pr
 		threads := readProcess(1).threads
 		if g.OneUser {
 			pids += threads // the kernel counts by account
+			g.allowance.Store(int64(threads))
+		} else if g.GVisor && attr.Sys.Credential.Uid == 0 {
+			pids += threads - 1
+		} else if g.GVisor {
+			pids-- // it counts a process as its parent's, whoever it becomes
 		}
 		var limit unix.Rlimit
 		if err := unix.Getrlimit(unix.RLIMIT_NPROC, &limit); err != nil {

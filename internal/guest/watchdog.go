@@ -2,6 +2,7 @@ package guest
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -68,9 +69,13 @@ func (g *guest) sample(limit int64) (s sample) {
 		all = workload()
 		s.pidsFull = !g.PidsLimited && g.pidsFull(all)
 	}
-	if g.MemoryStat != nil {
+	if g.MemoryStat != nil || g.GVisor {
+		measure := g.chargedMemory
+		if g.GVisor {
+			measure = g.sentryMemory
+		}
 		var err error
-		if s.memory, err = g.chargedMemory(disk); err != nil {
+		if s.memory, err = measure(disk); err != nil {
 			panic(err) // better no sandbox than one with no limit
 		}
 		return s
@@ -86,6 +91,9 @@ func (g *guest) sample(limit int64) (s sample) {
 
 func (g *guest) pidsFull(all []process) bool {
 	threads := 0
+	if g.OneUser { // a thread that the guest has started since takes one of the workload's
+		threads = max(0, readProcess(1).threads-int(g.allowance.Load()))
+	}
 	for _, p := range all {
 		threads += p.threads
 	}
@@ -118,6 +126,9 @@ func shed(excess int64, running []*command) {
 
 func awaitExit(pid int) {
 	fd, err := unix.PidfdOpen(pid, 0)
+	if errors.Is(err, unix.ENOSYS) {
+		patiently(func() bool { return readProcess(pid).size() == 0 })
+	}
 	if err != nil {
 		return
 	}

@@ -28,7 +28,7 @@ const Remedy = "install uidmap and give your account a range in /etc/subuid and 
 
 // A Map is how a namespace's ids were mapped.
 type Map struct {
-	// OneUser means that there is only [User].
+	// OneUser means that there is only the caller's id.
 	OneUser bool
 	// UID and GID are the host's ids for the namespace's root, if it has one.
 	UID, GID int
@@ -52,7 +52,12 @@ var Privileged = sync.OnceValue(func() bool {
 
 // Apply maps the ids of the process's user namespace. A privileged caller gives it
 // the host's from base up.
-func Apply(ctx context.Context, pid, base int) (Map, error) {
+func Apply(ctx context.Context, pid, base int) (Map, error) { return apply(ctx, pid, base, User) }
+
+// ApplyWithRoot is like [Apply], but if there is only one id, it is root's.
+func ApplyWithRoot(ctx context.Context, pid, base int) (Map, error) { return apply(ctx, pid, base, 0) }
+
+func apply(ctx context.Context, pid, base, only int) (Map, error) {
 	if Privileged() {
 		line := fmt.Sprintln(0, base, Count)
 		err := Write(pid, line, line)
@@ -69,7 +74,7 @@ func Apply(ctx context.Context, pid, base int) (Map, error) {
 	if err := os.WriteFile(procFile(pid, "setgroups"), []byte("deny"), 0); err != nil {
 		return Map{}, err
 	}
-	return Map{OneUser: true}, Write(pid, fmt.Sprintln(User, os.Geteuid(), 1), fmt.Sprintln(User, os.Getegid(), 1))
+	return Map{OneUser: true}, Write(pid, fmt.Sprintln(only, os.Geteuid(), 1), fmt.Sprintln(only, os.Getegid(), 1))
 }
 
 func procFile(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }

@@ -15,10 +15,12 @@ type jail struct {
 	*Spec
 	received []int
 	opened   []int // by the jail itself, on the host's files
+	proc     int   // the guest's way into /proc
 }
 
 // Enter reads a spec from socket, and confines this process to it. It must be
-// called on the locked main thread, which ends up in the workload's cgroups.
+// called on the locked main thread, which ends up in the workload's cgroups. If
+// the spec is for gVisor, it returns only with an error.
 func Enter(socket int) (guest.Facts, error) {
 	if err := closeInherited(); err != nil {
 		return guest.Facts{}, fmt.Errorf("closing inherited descriptors: %w", err)
@@ -28,25 +30,27 @@ func Enter(socket int) (guest.Facts, error) {
 		return guest.Facts{}, fmt.Errorf("reading the sandbox's description: %w", err)
 	}
 	j := &jail{Spec: spec, received: received}
-	for _, step := range []struct {
-		what string
-		do   func() error
-	}{
-		{"building the root filesystem", j.buildRoot},
-		{"naming the host", func() error { return unix.Sethostname([]byte(j.Hostname)) }},
-		{"bringing up loopback", loopbackUp},
-		{"entering the workload's cgroup", j.joinCgroups},
-		{"choosing cores", j.pin},
-		{"dropping privileges", j.dropPrivileges},
-		{"filtering system calls", func() error { return seccomp.Install(seccomp.Options{FixAffinity: j.FixCores}) }},
-	} {
-		if err := step.do(); err != nil {
-			return guest.Facts{}, fmt.Errorf("%s: %w", step.what, err)
-		}
+	if len(j.Runsc.Command) > 0 {
+		return guest.Facts{}, take(step{"building the root filesystem", j.buildRoot}, step{"choosing cores", j.pin}, step{"starting runsc", j.becomeRunsc})
+	}
+	keep := uint32(watchdogCaps)
+	if !j.OneUser {
+		keep |= rootCaps
+	}
+	if err := take(
+		step{"building the root filesystem", j.buildRoot},
+		step{"naming the host", func() error { return unix.Sethostname([]byte(j.Hostname)) }},
+		step{"bringing up loopback", loopbackUp},
+		step{"entering the workload's cgroup", j.joinCgroups},
+		step{"choosing cores", j.pin},
+		step{"filtering system calls", func() error { return seccomp.Install(seccomp.Options{FixAffinity: j.FixCores, Setuid: j.Setuid}) }},
+		step{"dropping privileges", func() error { return dropPrivileges(keep) }},
+	); err != nil {
+		return guest.Facts{}, err
 	}
 
 	// A descriptor of a host folder would be a way out of the new root.
-	facts := guest.Facts{OneUser: j.OneUser, DiskInMemory: j.Disk == 0, PidsLimited: j.PidsLimited}
+	facts := guest.Facts{Proc: j.proc, OneUser: j.OneUser, DiskInMemory: j.Disk == 0, PidsLimited: j.PidsLimited}
 	for _, fd := range append(j.opened, j.received...) {
 		if j.MemoryStat != 0 && fd == j.fd(j.MemoryStat) {
 			facts.MemoryStat = os.NewFile(uintptr(fd), "memory.stat")
@@ -55,6 +59,20 @@ func Enter(socket int) (guest.Facts, error) {
 		}
 	}
 	return facts, nil
+}
+
+type step struct {
+	what string
+	do   func() error
+}
+
+func take(steps ...step) error {
+	for _, s := range steps {
+		if err := s.do(); err != nil {
+			return fmt.Errorf("%s: %w", s.what, err)
+		}
+	}
+	return nil
 }
 
 func (j *jail) fd(d Descriptor) int { return j.received[d-1] }
@@ -116,9 +134,11 @@ func (j *jail) joinCgroups() error {
 	return unix.Unshare(unix.CLONE_NEWCGROUP)
 }
 
-func (j *jail) pin() error {
+func (j *jail) pin() error { return pin(j.Cores) }
+
+func pin(cores []int) error {
 	var set unix.CPUSet
-	for _, core := range j.Cores {
+	for _, core := range cores {
 		set.Set(core)
 	}
 	return unix.SchedSetaffinity(0, &set)

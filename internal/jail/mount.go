@@ -27,10 +27,9 @@ func (j *jail) openSource(s Source) (int, error) {
 	return fd, nil
 }
 
-// mountLayer puts a writable overlay on the layer. Its own folders are hidden
-// below its mount point, with an empty one, which mountLayer returns.
-func (j *jail) mountLayer() (empty int, err error) {
-	at := "." + j.Layer.Guest
+// mountLayer puts a writable overlay on the layer, at a new folder. The overlay's
+// own folders are hidden below it, with an empty one, which mountLayer returns.
+func (j *jail) mountLayer(source int, at string) (empty int, err error) {
 	for _, dir := range []string{at, at + "/upper", at + "/work", at + "/empty"} {
 		if err := unix.Mkdir(dir, 0o755); err != nil {
 			return -1, err
@@ -39,19 +38,31 @@ func (j *jail) mountLayer() (empty int, err error) {
 	if empty, err = j.keep(unix.Open(at+"/empty", unix.O_PATH|unix.O_CLOEXEC, 0)); err != nil {
 		return -1, err
 	}
-	source, err := j.openSource(j.Layer)
-	if err != nil {
-		return -1, err
+	if j.Layer.Host == "" {
+		return empty, j.bindReadOnly(empty, "", at)
 	}
 	if !j.Layer.BindOnly {
 		// volatile: nothing here outlives the sandbox, so nothing needs syncing.
-		mount, err := j.overlay(j.Layer, source, "", 0, "upperdir="+at+"/upper", "workdir="+at+"/work", "userxattr", "volatile")
+		mount, err := j.overlay(j.Layer, source, "", j.diskAttributes(), "upperdir="+at+"/upper", "workdir="+at+"/work", "userxattr", "volatile")
 		if err == nil {
 			return empty, attach(mount, at)
+		} else if j.Layer.Guest == "/" {
+			return -1, err
 		}
 	}
 	// Overlays can't be stacked without end, and some kernels keep them from users.
 	return empty, j.bindReadOnly(unix.AT_FDCWD, j.Layer.Host, at)
+}
+
+// diskAttributes are those of the mounts that the workload can write to.
+func (j *jail) diskAttributes() int {
+	switch {
+	case j.Sealed:
+		return unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NOEXEC
+	case j.Setuid:
+		return 0
+	}
+	return unix.MOUNT_ATTR_NOSUID
 }
 
 // readOnlyView returns a detached mount of a user's file or folder.
@@ -65,8 +76,8 @@ func (j *jail) readOnlyView(s Source, source, empty int) (int, error) {
 		return -1, err
 	}
 	switch {
-	case isDir(info):
-		return j.overlay(s, source, ":"+fdPath(empty), unix.MOUNT_ATTR_RDONLY)
+	case isDir(info) && !s.BindOnly:
+		return j.overlay(s, source, ":"+fdPath(empty), unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NOSUID)
 	case s.Tree != 0:
 		return source, restrict(source, unix.MOUNT_ATTR_NODEV)
 	}
@@ -77,7 +88,7 @@ func (j *jail) readOnlyView(s Source, source, empty int) (int, error) {
 func (j *jail) overlay(s Source, source int, moreLowers string, attributes int, options ...string) (int, error) {
 	if s.Tree != 0 {
 		// A lower layer must be attached somewhere, and the old root is about to go.
-		if err := attach(source, j.Layer.Host); err != nil {
+		if err := attach(source, "/usr"); err != nil {
 			return -1, err
 		}
 	}
@@ -95,7 +106,7 @@ func (j *jail) overlay(s Source, source int, moreLowers string, attributes int, 
 	if err != nil {
 		return -1, fmt.Errorf("its filesystem can't be put under an overlay: %w", err)
 	}
-	return j.keep(unix.Fsmount(fs, unix.FSMOUNT_CLOEXEC, attributes|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
+	return j.keep(unix.Fsmount(fs, unix.FSMOUNT_CLOEXEC, attributes|unix.MOUNT_ATTR_NODEV))
 }
 
 // bind shows a path of the host, which is read-only by now, at a new target.
@@ -148,6 +159,14 @@ func makeMountPoint(target string, like unix.Stat_t) (err error) {
 		return nil
 	}
 	return err
+}
+
+// ensureDir makes a folder, unless the image has it.
+func ensureDir(name string, mode uint32) error {
+	if err := unix.Mkdir(name, mode); !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	return nil
 }
 
 func isDir(info unix.Stat_t) bool { return info.Mode&unix.S_IFMT == unix.S_IFDIR }

@@ -16,14 +16,23 @@ const (
 	// watchdogCaps let the guest measure, limit and kill any command. No command
 	// has them all, so none can trace the guest.
 	watchdogCaps = 1<<unix.CAP_KILL | 1<<unix.CAP_SYS_PTRACE | 1<<unix.CAP_SYS_RESOURCE
+	// setupCaps build the jail.
+	setupCaps = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_SETPCAP
+	// runscCaps are what runsc is started with, to make namespaces of its own.
+	runscCaps = rootCaps | watchdogCaps | setupCaps | 1<<unix.CAP_SYS_CHROOT | 1<<unix.CAP_SETFCAP
 )
 
 // Capabilities returns those that the jail must be started with.
-func Capabilities() []uintptr {
-	var caps []uintptr
-	const setup = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_SETPCAP
+func Capabilities(forRunsc bool) []uintptr {
+	if forRunsc {
+		return numbers(runscCaps)
+	}
+	return numbers(rootCaps | watchdogCaps | setupCaps)
+}
+
+func numbers(set uint32) (caps []uintptr) {
 	for c := range uintptr(32) {
-		if (rootCaps|watchdogCaps|setup)>>c&1 == 1 {
+		if set>>c&1 == 1 {
 			caps = append(caps, c)
 		}
 	}
@@ -44,9 +53,10 @@ func (j *jail) becomeRoot() error {
 	return unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0)
 }
 
-func (j *jail) dropPrivileges() error {
+// bound keeps all other capabilities from whatever this thread runs.
+func bound(set uint64) error {
 	for c := range uintptr(64) {
-		if uint64(rootCaps)>>c&1 == 1 {
+		if set>>c&1 == 1 {
 			continue
 		}
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, c, 0, 0, 0); errors.Is(err, unix.EINVAL) {
@@ -55,9 +65,13 @@ func (j *jail) dropPrivileges() error {
 			return err
 		}
 	}
-	keep := uint32(watchdogCaps)
-	if !j.OneUser {
-		keep |= rootCaps
+	return nil
+}
+
+// dropPrivileges leaves the guest the given capabilities, and commands at most root's.
+func dropPrivileges(keep uint32) error {
+	if err := bound(rootCaps); err != nil {
+		return err
 	}
 	// With nothing inheritable, the ambient set is emptied too.
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}

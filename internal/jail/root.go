@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -12,15 +13,6 @@ import (
 // stage is where the new root is put together. It is covered in this mount
 // namespace alone, and nothing that the jail needs is below it.
 const stage = "/sys"
-
-var devices = []string{"null", "zero", "full", "random", "urandom", "tty"}
-
-// masked are the parts of /proc that tell about the host, or that reach drivers.
-var masked = []string{
-	"acpi", "asound", "bus", "driver", "fs", "irq", "scsi",
-	"cmdline", "config.gz", "diskstats", "interrupts", "kallsyms", "kcore", "key-users", "keys",
-	"latency_stats", "modules", "partitions", "sched_debug", "timer_list",
-}
 
 func (j *jail) buildRoot() error {
 	unix.Umask(0)
@@ -34,9 +26,16 @@ func (j *jail) buildRoot() error {
 		return fmt.Errorf("making the host's mounts private and read-only: %w", err)
 	}
 	// The user's paths are opened with the user's own rights.
-	sources := make([]int, len(j.Mounts))
-	for i, m := range j.Mounts {
+	mounts := slices.Concat(j.Mounts, j.Runsc.Mounts)
+	sources := make([]int, len(mounts))
+	for i, m := range mounts {
 		if sources[i], err = j.openSource(m); err != nil {
+			return err
+		}
+	}
+	layer := -1
+	if j.Layer.Host != "" {
+		if layer, err = j.openSource(j.Layer); err != nil {
 			return err
 		}
 	}
@@ -46,24 +45,12 @@ func (j *jail) buildRoot() error {
 	if err := j.mountDisk(); err != nil {
 		return fmt.Errorf("mounting the disk: %w", err)
 	}
-	if err := mountDev(); err != nil {
-		return fmt.Errorf("mounting /dev: %w", err)
-	}
-	empty, err := j.mountLayer()
+	empty, err := j.furnish(layer)
 	if err != nil {
-		return fmt.Errorf("mounting %s: %w", j.Layer.Host, err)
+		return err
 	}
-	for _, n := range j.Nodes {
-		if err := create(n); err != nil {
-			return fmt.Errorf("%s: %w", n.Path, err)
-		}
-	}
-	if err := j.mountProc(empty); err != nil {
-		return fmt.Errorf("mounting /proc: %w", err)
-	}
-	views := make([]int, len(j.Mounts))
-	for i, m := range j.Mounts {
-		if views[i], err = j.readOnlyView(m, sources[i], empty); err != nil {
+	for i, m := range mounts {
+		if sources[i], err = j.readOnlyView(m, sources[i], empty); err != nil {
 			return fmt.Errorf("mounting %s: %w", m.Host, err)
 		}
 	}
@@ -71,7 +58,43 @@ func (j *jail) buildRoot() error {
 		return fmt.Errorf("leaving the host's root: %w", err)
 	}
 	// Only now, so that a link on the way to a mount point resolves in the sandbox.
-	for i, m := range j.Mounts {
+	if len(j.Runsc.Command) > 0 {
+		return j.placeForRunsc(sources)
+	}
+	return placeAll(j.Mounts, sources)
+}
+
+// furnish makes the sandbox's root on the disk, and ends in the folder to pivot to.
+func (j *jail) furnish(layer int) (empty int, err error) {
+	const root = "." + RunscRoot
+	whole, gvisor := j.Layer.Guest == "/", len(j.Runsc.Command) > 0
+	if whole {
+		empty, err = j.mountLayer(layer, root)
+	} else if gvisor {
+		err = unix.Mkdir(root, 0o755)
+	}
+	if err == nil && (whole || gvisor) {
+		err = unix.Chdir(root)
+	}
+	if err == nil && !whole {
+		empty, err = j.mountLayer(layer, "./usr")
+	}
+	if err != nil {
+		return -1, fmt.Errorf("mounting the image: %w", err)
+	}
+	if err := createAll(j.Nodes); err != nil {
+		return -1, err
+	}
+	if gvisor {
+		return empty, j.furnishForRunsc()
+	}
+	return empty, take(
+		step{"mounting /dev", func() error { return mountDev(bindDevice, fewTerminals) }},
+		step{"mounting /proc", func() error { return j.mountProc(empty) }})
+}
+
+func placeAll(mounts []Source, views []int) error {
+	for i, m := range mounts {
 		if err := place(views[i], m.Guest); errors.Is(err, unix.EROFS) {
 			return fmt.Errorf("%s would have to be made in a read-only mount: choose another path", m.Guest)
 		} else if err != nil {
@@ -89,19 +112,32 @@ func (j *jail) mountDisk() (err error) {
 		options := fmt.Sprintf("mode=755,size=%d,nr_inodes=%d", j.DiskSize, j.Inodes)
 		err = unix.Mount("berm", stage, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options)
 	}
+	if err == nil && j.Sealed {
+		err = unix.MountSetattr(unix.AT_FDCWD, stage, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOEXEC})
+	}
 	if err != nil {
 		return err
 	}
 	return unix.Chdir(stage)
 }
 
+// createAll trusts the nodes' paths to have no link of an image's in them.
+func createAll(nodes []Node) error {
+	for _, n := range nodes {
+		if err := create(n); err != nil {
+			return fmt.Errorf("%s: %w", n.Path, err)
+		}
+	}
+	return nil
+}
+
 func create(n Node) (err error) {
 	name := "." + n.Path
 	switch n.Kind {
 	case Dir:
-		err = unix.Mkdir(name, n.Mode)
+		err = ensureDir(name, n.Mode)
 	case File:
-		err = writeFile(name, unix.O_CREAT|unix.O_EXCL, n.Mode, n.Data)
+		err = writeFile(unix.AT_FDCWD, name, unix.O_CREAT|unix.O_EXCL, n.Mode, n.Data)
 	case Symlink:
 		err = unix.Symlink(n.Data, name)
 	case Bind:
@@ -116,61 +152,14 @@ func create(n Node) (err error) {
 	return err
 }
 
-func writeFile(name string, flags int, mode uint32, data string) error {
-	fd, err := unix.Open(name, flags|unix.O_WRONLY|unix.O_CLOEXEC, mode)
+func writeFile(dir int, name string, flags int, mode uint32, data string) error {
+	fd, err := unix.Openat(dir, name, flags|unix.O_WRONLY|unix.O_CLOEXEC, mode)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
 	_, err = unix.Write(fd, []byte(data))
 	return err
-}
-
-func mountDev() error {
-	err := errors.Join(unix.Mkdir("dev", 0o755), unix.Mkdir("dev/pts", 0o755), unix.Mkdir("dev/shm", 0o1777))
-	for _, name := range devices {
-		err = errors.Join(err, bind("/dev/"+name, "dev/"+name))
-	}
-	for _, link := range [][2]string{
-		{"ptmx", "pts/ptmx"}, {"fd", "/proc/self/fd"},
-		{"stdin", "/proc/self/fd/0"}, {"stdout", "/proc/self/fd/1"}, {"stderr", "/proc/self/fd/2"},
-	} {
-		err = errors.Join(err, unix.Symlink(link[1], "dev/"+link[0]))
-	}
-	// Terminals come from a pool that the whole host shares, hence the maximum.
-	return errors.Join(err,
-		unix.Mount("devpts", "dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620,max=128"))
-}
-
-func (j *jail) mountProc(empty int) error {
-	err := errors.Join(unix.Mkdir("proc", 0o555),
-		unix.Mount("proc", "proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""))
-	if err != nil {
-		return err
-	}
-	// This limit belongs to the sandbox's own namespace. It backs up the filter.
-	if err := writeFile("proc/sys/user/max_user_namespaces", 0, 0, "0"); err != nil {
-		return err
-	}
-	const firstBlank = "proc/tty"
-	if err := errors.Join(j.bindReadOnly(unix.AT_FDCWD, "proc/sys", "proc/sys"), j.bindReadOnly(empty, "", firstBlank)); err != nil {
-		return err
-	}
-	for _, name := range masked {
-		target := "proc/" + name
-		var info unix.Stat_t
-		if err := unix.Stat(target, &info); errors.Is(err, unix.ENOENT) {
-			continue
-		}
-		cover := "dev/null"
-		if isDir(info) {
-			cover = firstBlank
-		}
-		if err := unix.Mount(cover, target, "", unix.MS_BIND, ""); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-	}
-	return nil
 }
 
 func pivot(old int) error {

@@ -1,5 +1,5 @@
-// Package jail is the inner half of the container tier. It runs as process 1 of
-// new namespaces, builds the root filesystem, and gives up its privileges.
+// Package jail is the inner half of a cell. It runs as process 1 of new namespaces,
+// builds the root filesystem, and then gives up its privileges or becomes runsc.
 //
 // It trusts the [Spec], which comes from the host, and it has finished before
 // any untrusted code runs.
@@ -30,7 +30,11 @@ type Spec struct {
 	Hostname string
 	// OneUser means that only the workload's uid is mapped, and there is no root.
 	OneUser bool
-	Cores   []int
+	// Setuid lets the layer's setuid programs, such as sudo, work.
+	Setuid bool
+	// Sealed leaves the workload no /proc, and nothing executable but its mounts.
+	Sealed bool
+	Cores  []int
 	// FixCores stops the workload from choosing others.
 	FixCores bool
 
@@ -38,7 +42,8 @@ type Spec struct {
 	// tmpfs of the given size.
 	Disk             Descriptor
 	DiskSize, Inodes int64
-	// Layer is the host folder that the sandbox gets a private, writable view of.
+	// Layer is the host folder that the sandbox gets a private, writable view of,
+	// if there is one. That may be the root itself.
 	Layer  Source
 	Nodes  []Node
 	Mounts []Source
@@ -48,6 +53,17 @@ type Spec struct {
 	// workload's cgroups. PidsLimited says that one of them limits processes.
 	Join        []Descriptor
 	PidsLimited bool
+
+	Runsc Runsc
+}
+
+// Runsc is what the jail becomes, if it has a Command.
+type Runsc struct {
+	Command []string
+	// Nodes and Mounts are in its own root, and not the sandbox's.
+	Nodes         []Node
+	Mounts        []Source
+	Stdin, Stdout Descriptor
 }
 
 // A Source is a host file or folder that appears in the sandbox.
@@ -58,7 +74,7 @@ type Source struct {
 	// Tree is a detached mount of it, which a host that is root can make, with its
 	// owner shown as one of the sandbox's accounts. The jail then doesn't open Host.
 	Tree Descriptor
-	// BindOnly is for a layer with mounts below it, which an overlay wouldn't show.
+	// BindOnly is for what needs no overlay, or has mounts that one wouldn't show.
 	BindOnly bool
 }
 
@@ -86,23 +102,32 @@ type Node struct {
 func (s *Spec) Fields(c *wire.Coder) {
 	c.Text(&s.Hostname)
 	c.Bool(&s.OneUser)
+	c.Bool(&s.Setuid)
+	c.Bool(&s.Sealed)
 	wire.List(c, &s.Cores, wire.Int)
 	c.Bool(&s.FixCores)
 	wire.Int(c, &s.Disk)
 	wire.Int(c, &s.DiskSize)
 	wire.Int(c, &s.Inodes)
 	source(c, &s.Layer)
-	wire.List(c, &s.Nodes, func(c *wire.Coder, n *Node) {
-		wire.Int(c, &n.Kind)
-		c.Text(&n.Path)
-		c.Text(&n.Data)
-		wire.Int(c, &n.Mode)
-		wire.Int(c, &n.Owner)
-	})
+	wire.List(c, &s.Nodes, node)
 	wire.List(c, &s.Mounts, source)
 	wire.Int(c, &s.MemoryStat)
 	wire.List(c, &s.Join, wire.Int)
 	c.Bool(&s.PidsLimited)
+	wire.List(c, &s.Runsc.Command, (*wire.Coder).Text)
+	wire.List(c, &s.Runsc.Nodes, node)
+	wire.List(c, &s.Runsc.Mounts, source)
+	wire.Int(c, &s.Runsc.Stdin)
+	wire.Int(c, &s.Runsc.Stdout)
+}
+
+func node(c *wire.Coder, n *Node) {
+	wire.Int(c, &n.Kind)
+	c.Text(&n.Path)
+	c.Text(&n.Data)
+	wire.Int(c, &n.Mode)
+	wire.Int(c, &n.Owner)
 }
 
 func source(c *wire.Coder, s *Source) {
@@ -118,7 +143,7 @@ func source(c *wire.Coder, s *Source) {
 // of a spec would be weaker than was asked for, so the version must change with
 // every new field.
 const (
-	specVersion = 1
+	specVersion = 2
 	headerSize  = 5
 )
 

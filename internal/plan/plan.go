@@ -24,6 +24,9 @@ type Offer struct {
 	MemoryCap    policy.Size // of the outer cgroup; 0 when there is none
 	DiskInMemory bool
 	Inodes       int64
+	// InodesByCap means that Inodes is what the outer cap allows for, and that only
+	// the cap stops more.
+	InodesByCap bool
 
 	// Weaker has a sentence for each way in which enforcement is weaker than
 	// usual on this host. An offer with any serves only a container floor.

@@ -17,6 +17,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/tier"
 	"github.com/berm-sandbox/berm/internal/tier/container"
+	"github.com/berm-sandbox/berm/internal/tier/gvisor"
 )
 
 // Options describe a task. The zero value is an offline one with the defaults.
@@ -55,7 +56,7 @@ func prepare(o Options) (t *task, err error) {
 		o.Policy = policy.Default()
 	}
 	if o.Tiers == nil {
-		o.Tiers = []tier.Tier{container.New(o.Home)}
+		o.Tiers = []tier.Tier{container.New(o.Home), gvisor.New(o.Home)}
 	}
 	t = &task{Options: o, tiers: map[plan.Tier]tier.Tier{}, private: findPrivate(o.Home, o.Policy)}
 	if t.Mounts, err = t.private.checkMounts(o.Mounts); err != nil {

@@ -1,4 +1,4 @@
-// Package seccomp builds and installs the container tier's system call filter.
+// Package seccomp builds and installs a sandbox's system call filters.
 // It trusts nothing that runs after [Install].
 //
 // The kernel checks, emulates and compiles a filter at every start of a sandbox,
@@ -19,9 +19,15 @@ type Options struct {
 	// FixAffinity denies sched_setaffinity, for when the set of cores is the only
 	// CPU limit.
 	FixAffinity bool
+	// Setuid lets exec grant privileges. The caller must have CAP_SYS_ADMIN.
+	Setuid bool
+	// KernelLog allows dmesg, for a kernel that is the sandbox's own.
+	KernelLog bool
 }
 
 type program = []unix.SockFilter
+
+type table [unix.SYS_FILE_SETATTR + 2]*program
 
 // Offsets in struct seccomp_data. Every argument that is tested is 32 bits wide
 // in the kernel, and both architectures are little-endian.
@@ -41,13 +47,15 @@ var (
 const newNamespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
 	unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
 
-// Install applies the filter to every thread, and to all that they start. It
-// also stops exec from granting privileges.
-func Install(o Options) error {
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return fmt.Errorf("setting no_new_privs: %w", err)
+// Install applies the filter to every thread, and to all that they start.
+func Install(o Options) error { return install(build(o), o.Setuid) }
+
+func install(p program, setuid bool) error {
+	if !setuid {
+		if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+			return fmt.Errorf("setting no_new_privs: %w", err)
+		}
 	}
-	p := build(o)
 	prog := unix.SockFprog{Len: uint16(len(p)), Filter: &p[0]}
 	thread, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
 		unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&prog)))
@@ -61,8 +69,7 @@ func Install(o Options) error {
 }
 
 func build(o Options) program {
-	// The rule for each call; the last stands for all higher numbers, x32's too.
-	var rules [unix.SYS_FILE_SETATTR + 2]*program
+	var rules table
 	for nr := range rules {
 		rules[nr] = &deny
 		if nr >= unix.SYS_CLONE3 {
@@ -76,6 +83,9 @@ func build(o Options) program {
 	}
 	if o.FixAffinity {
 		rules[unix.SYS_SCHED_SETAFFINITY] = &deny
+	}
+	if o.KernelLog {
+		rules[unix.SYS_SYSLOG] = &allow
 	}
 	// A user namespace opens most of the kernel that only root could reach. clone3
 	// keeps its flags in memory, where a filter can't read them, so it is absent.
@@ -92,7 +102,11 @@ func build(o Options) program {
 	rules[unix.SYS_SOCKET], rules[unix.SYS_SOCKETPAIR] = &families, &families
 	// Query, the default, and what debuggers and setarch use.
 	rules[unix.SYS_PERSONALITY] = new(oneOf(0, deny, 0xffffffff, 0, 0x8, 0x20000, 0x20008, 0x40000))
+	return compile(rules[:])
+}
 
+// compile takes the rule for each call. The last stands for all higher numbers, x32's too.
+func compile(rules []*program) program {
 	starts := make([]int, 0, 128) // of the runs of calls that share a rule
 	for nr, rule := range rules {
 		if nr == 0 || rule != rules[nr-1] {
@@ -101,7 +115,7 @@ func build(o Options) program {
 	}
 	// The same number means another call under another architecture's convention.
 	p := append(make(program, 0, 256), load(offsetArch), jump(unix.BPF_JEQ, arch, 1, 0), absent[0], load(offsetNumber))
-	return search(p, starts, rules[:])
+	return search(p, starts, rules)
 }
 
 // search appends code that finds a call's run, and applies its rule.

@@ -8,6 +8,7 @@ package tier
 import (
 	"context"
 	"io"
+	"path/filepath"
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/image"
@@ -34,7 +35,19 @@ type Spec struct {
 
 // A Mount shows a host file or folder read-only. Both paths are absolute and
 // clean, and Host has no link in it.
-type Mount struct{ Host, Guest string }
+type Mount struct {
+	Host, Guest string
+	// Own marks one of berm's: everybody may read it, and it holds only plain files.
+	Own bool
+}
+
+// Own returns a mount of something of berm's own.
+func Own(host, guest string) Mount {
+	if resolved, err := filepath.EvalSymlinks(host); err == nil { // else mounting it gives the error
+		host = resolved
+	}
+	return Mount{Host: host, Guest: guest, Own: true}
+}
 
 // An Instance is a booted sandbox. It dies with the process that booted it.
 type Instance interface {

@@ -1,9 +1,8 @@
-package container
+package cell
 
 import (
 	"errors"
 	"io"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -20,7 +19,7 @@ type instance struct {
 	slot   *slot.Slot
 	group  *cgroup.Group // nil with no cgroup
 	pid    int
-	stream *os.File
+	stream io.ReadWriteCloser
 	stderr int // the guest's
 	disk   int // a loop disk's root, or -1
 
@@ -81,7 +80,9 @@ func (in *instance) Destroy() error {
 			discardLoopDisk(in.disk)
 			killGuest(in.pid)
 		}
-		in.stream.Close()
+		if in.stream != nil {
+			in.stream.Close()
+		}
 		unix.Close(in.stderr)
 		unix.Close(in.disk)
 		if in.group != nil {

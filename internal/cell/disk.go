@@ -1,4 +1,4 @@
-package container
+package cell
 
 import (
 	"context"
@@ -20,8 +20,8 @@ import (
 // A tmpfs costs nothing to set up; a loop disk costs a run of mkfs.
 const largestTmpfs = 1 << 30
 
-func (t *Tier) wantsLoopDisk(size policy.Size) bool {
-	return size > largestTmpfs && ids.Privileged() && writable("/dev/loop-control") && findMkfs() != "" && !inMemory(t.home)
+func wantsLoopDisk(home string, size policy.Size) bool {
+	return size > largestTmpfs && ids.Privileged() && writable("/dev/loop-control") && findMkfs() != "" && !inMemory(home)
 }
 
 func writable(name string) bool { return unix.Access(name, unix.W_OK) == nil }

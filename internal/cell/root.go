@@ -1,4 +1,4 @@
-package container
+package cell
 
 import (
 	"errors"
@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/moby/sys/mountinfo"
@@ -21,11 +22,14 @@ import (
 	"github.com/berm-sandbox/berm/internal/tier"
 )
 
-// describeRoot fills in the jail's filesystem.
-func (b *boot) describeRoot(mapped ids.Map) error {
+// describeRoot fills in the jail's filesystem. cores are those that its /sys lists.
+func (b *boot) describeRoot(mapped ids.Map, cores []int) error {
 	im := b.spec.Image
-	for _, f := range slices.Concat(im.Files, sysfs(b.jail.Cores)) {
+	for _, f := range slices.Concat(im.Files, sysfs(cores)) {
 		n := jail.Node{Kind: jail.File, Path: f.Path, Data: f.Data, Mode: uint32(f.Mode.Perm()), Owner: f.Owner}
+		if mapped.OneUser {
+			n.Owner = 0 // it is that user's as it is made
+		}
 		switch f.Mode.Type() {
 		case fs.ModeDir:
 			n.Kind = jail.Dir
@@ -41,23 +45,19 @@ func (b *boot) describeRoot(mapped ids.Map) error {
 		b.jail.Nodes = append(b.jail.Nodes, jail.Node{Kind: jail.Bind, Path: name, Data: name})
 	}
 
-	mounts, err := mountinfo.GetMounts(nil)
-	if err != nil {
-		return err
-	}
-	below := func(dir string) string {
-		for _, m := range mounts {
+	mounts := sync.OnceValues(func() ([]*mountinfo.Info, error) { return mountinfo.GetMounts(nil) })
+	below := func(dir string) (string, error) {
+		all, err := mounts()
+		for _, m := range all {
 			if m.Mountpoint != dir && strings.HasPrefix(m.Mountpoint, strings.TrimSuffix(dir, "/")+"/") {
-				return m.Mountpoint
+				return m.Mountpoint, nil
 			}
 		}
-		return ""
+		return "", err
 	}
-	sandboxAccounts := func(unix.Stat_t) (int, error) { return openUserNamespace(b.pid) }
-	if b.jail.Layer, err = b.source(tier.Mount{Host: im.Layer, Guest: im.Layer}, sandboxAccounts); err != nil {
+	if err := b.describeLayer(below); err != nil {
 		return err
 	}
-	b.jail.Layer.BindOnly = below(im.Layer) != ""
 
 	ownerAsUser := func(info unix.Stat_t) (int, error) {
 		// An overlay can't read a file whose group is unmapped, so keep all the usual ones.
@@ -68,9 +68,13 @@ func (b *boot) describeRoot(mapped ids.Map) error {
 		return b.newUserNamespace(fmt.Sprintln(info.Uid, mapped.UID+image.UserID, 1), groups)
 	}
 	for _, m := range b.spec.Mounts {
-		if inner := below(m.Host); inner != "" {
-			return hint.With(fmt.Errorf("can't mount %s: another filesystem is mounted inside it, at %s", plain.Line(m.Host), plain.Line(inner)),
-				"Mount the folders that the task needs one by one, or copy them with --in.")
+		if !m.Own {
+			if inner, err := below(m.Host); err != nil {
+				return err
+			} else if inner != "" {
+				return hint.With(fmt.Errorf("can't mount %s: another filesystem is mounted inside it, at %s", plain.Line(m.Host), plain.Line(inner)),
+					"Mount the folders that the task needs one by one, or copy them with --in.")
+			}
 		}
 		source, err := b.source(m, ownerAsUser)
 		if err != nil {
@@ -79,6 +83,24 @@ func (b *boot) describeRoot(mapped ids.Map) error {
 		b.jail.Mounts = append(b.jail.Mounts, source)
 	}
 	return nil
+}
+
+func (b *boot) describeLayer(below func(dir string) (string, error)) (err error) {
+	im := b.spec.Image
+	if im.Layer == "" {
+		return nil
+	}
+	layer := tier.Mount{Host: im.Layer, Guest: im.Layer}
+	if im.Whole {
+		layer.Guest = "/"
+	}
+	sandboxAccounts := func(unix.Stat_t) (int, error) { return openUserNamespace(b.pid) }
+	if b.jail.Layer, err = b.source(layer, sandboxAccounts); err != nil || im.Whole {
+		return err
+	}
+	inner, err := below(im.Layer)
+	b.jail.Layer.BindOnly = inner != ""
+	return err
 }
 
 // sysfs is all that a sandbox has of /sys: what the C library counts cores by.
@@ -102,7 +124,15 @@ func sysfs(cores []int) []image.File {
 // shifted by the user namespace that mapping opens, as the sandbox's accounts
 // own nothing on the host.
 func (b *boot) source(m tier.Mount, mapping func(unix.Stat_t) (int, error)) (jail.Source, error) {
-	s := jail.Source{Host: m.Host, Guest: m.Guest}
+	s := jail.Source{Host: m.Host, Guest: m.Guest, BindOnly: m.Own}
+	// Without shifting, a sandbox reads what everybody may. Only a root must be writable.
+	unshifted := func(why error) error {
+		if m.Guest != "/" {
+			return nil
+		}
+		return hint.With(fmt.Errorf("can't shift the owners of the image's files: %w", why),
+			"As root, an image needs Linux 5.19 or later, the right to mount, and BERM_HOME on ext4, XFS or Btrfs. Or run berm as an ordinary account.")
+	}
 	// A link put in the path since it was checked could lead to berm's own state.
 	fd, err := unix.Openat2(unix.AT_FDCWD, m.Host, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 	if err != nil {
@@ -118,23 +148,28 @@ func (b *boot) source(m tier.Mount, mapping func(unix.Stat_t) (int, error)) (jai
 	}
 	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
 	if errors.Is(err, unix.EPERM) { // root in a container; the jail opens it, as for a user
-		return s, nil
+		return s, unshifted(err)
 	} else if err != nil {
 		return s, fmt.Errorf("cloning the mount of %s: %w", plain.Line(m.Host), err)
 	}
 	s.Tree = b.give(tree)
 	// The clone would otherwise pass mounts on to its peers on the host.
 	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE}
-	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr); err != nil || !kernelAtLeast(5, 19) {
-		return s, err // before 5.19, an overlay can't have a shifted layer
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr); err != nil || m.Own {
+		return s, err
+	}
+	if !kernelAtLeast(5, 19) {
+		return s, unshifted(errors.New("this kernel's overlays can't have a shifted layer"))
 	}
 	namespace, err := mapping(info)
 	if err != nil {
 		return s, err
 	}
 	defer unix.Close(namespace)
-	// Not every filesystem can. The sandbox then reads what everybody may.
-	_ = unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace)})
+	attr = unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace)}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr); err != nil { // not every filesystem can
+		return s, unshifted(err)
+	}
 	return s, nil
 }
 

@@ -1,4 +1,4 @@
-package container
+package cell
 
 import (
 	"errors"
@@ -68,7 +68,7 @@ func (b *boot) launch() error {
 	fork := func(cgroupFD int) (err error) {
 		b.pid, err = forkGuest(b.guest, sockets[1], stderr[1], &syscall.SysProcAttr{
 			Cloneflags:  namespaces,
-			AmbientCaps: jail.Capabilities(), // its uid isn't mapped yet, so exec would drop them
+			AmbientCaps: jail.Capabilities(b.Runsc != nil), // its uid isn't mapped yet, so exec would drop them
 			UseCgroupFD: cgroupFD >= 0,
 			CgroupFD:    cgroupFD,
 		})
@@ -88,10 +88,6 @@ func (b *boot) launch() error {
 // namespace, which the jail makes read-only. The path is relative, since root
 // loses its way into other people's homes in a new user namespace.
 func forkGuest(guest string, socket, stderr int, attr *syscall.SysProcAttr) (int, error) {
-	guest, err := filepath.EvalSymlinks(guest)
-	if err != nil {
-		return 0, err
-	}
 	if err := unix.Unshare(unix.CLONE_FS); err != nil { // this thread's directory is now its own
 		return 0, err
 	}

@@ -1,4 +1,4 @@
-package container
+package cell
 
 import (
 	"errors"
@@ -31,7 +31,7 @@ func diagnose(err error) error {
 
 func withRemedy(err error) error {
 	if !kernelAtLeast(5, 12) {
-		return hint.With(err, "The container tier needs Linux 5.12 or later.")
+		return hint.With(err, "berm needs Linux 5.12 or later.")
 	}
 	self, _ := os.Executable()
 	return hint.With(err, remedies(os.DirFS("/"), self, ids.Privileged())...)

@@ -1,0 +1,203 @@
+package cell
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/cgroup"
+	"github.com/berm-sandbox/berm/internal/companion"
+	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/jail"
+	"github.com/berm-sandbox/berm/internal/slot"
+	"github.com/berm-sandbox/berm/internal/tier"
+)
+
+// A boot holds what a sandbox needs only while it starts.
+type boot struct {
+	*instance
+	Kind
+	home   string
+	spec   tier.Spec
+	guest  string
+	jail   jail.Spec
+	socket int   // the host's end of the stream
+	given  []int // every descriptor that the jail gets
+}
+
+// give adds fd to what the jail gets. The boot closes it.
+func (b *boot) give(fd int) jail.Descriptor {
+	b.given = append(b.given, fd)
+	return jail.Descriptor(len(b.given))
+}
+
+// As root, sandbox n gets the ids from firstID + n*ids.Count. The range is one that
+// neither useradd nor systemd gives out.
+const firstID = 0x7000_0000
+
+var swept sync.Map // the slot folders that this process has swept
+
+// Boot is for a tier's own Boot to call. home is berm's state folder.
+func (k Kind) Boot(ctx context.Context, home string, spec tier.Spec) (_ tier.Instance, err error) {
+	b := &boot{instance: &instance{stderr: -1, disk: -1}, Kind: k, home: home, spec: spec, socket: -1}
+	defer func() {
+		for _, fd := range append(b.given, b.socket) {
+			unix.Close(fd)
+		}
+		if err != nil {
+			err = errors.Join(err, b.Destroy())
+		}
+	}()
+	if b.guest, err = companion.Guest.Find(); err != nil {
+		return nil, err
+	}
+	if b.guest, err = filepath.EvalSymlinks(b.guest); err != nil {
+		return nil, err
+	}
+	slots := slotDir(home)
+	if b.slot, err = slot.Take(slots); err != nil {
+		return nil, fmt.Errorf("noting the sandbox in %s: %w", slots, err)
+	}
+	cgroups, _ := findCgroups() // Offer has told of its absence
+	loopDisk := wantsLoopDisk(home, spec.Limits.Disk)
+	if cgroups != nil {
+		if err := b.makeCgroup(cgroups, loopDisk); err != nil {
+			return nil, err
+		}
+	}
+	if err := b.launch(); err != nil {
+		return nil, diagnose(fmt.Errorf("making namespaces: %w", err))
+	}
+
+	// The guest's runtime starts meanwhile, and then waits for its spec.
+	if err := b.describe(ctx, cgroups != nil && cgroups.CPU, loopDisk); err != nil {
+		return nil, err
+	}
+	if err := jail.Send(b.socket, &b.jail, b.given); err != nil {
+		return nil, errors.Join(fmt.Errorf("starting berm-guest: %w", err), b.Explain())
+	}
+	if b.stream == nil {
+		if err := unix.SetNonblock(b.socket, true); err != nil {
+			return nil, err
+		}
+		b.stream, b.socket = os.NewFile(uintptr(b.socket), "sandbox"), -1
+	}
+	if _, done := swept.LoadOrStore(slots, true); !done {
+		slot.Sweep(slots, cgroup.Remove)
+	}
+	return b.instance, nil
+}
+
+func (b *boot) makeCgroup(parent *cgroup.Parent, loopDisk bool) error {
+	l := b.spec.Limits
+	if b.Runsc != nil {
+		l.Pids = b.Runsc.Tasks
+	}
+	b.group = parent.New(cgroup.Limits{CPUs: l.CPUs, Memory: int64(b.outerCap(l, !loopDisk)), Pids: l.Pids})
+	if err := b.slot.Note(b.group.Dirs()...); err != nil {
+		return err
+	}
+	if err := b.group.Create(); err != nil {
+		return fmt.Errorf("making a cgroup: %w", err)
+	}
+	return nil
+}
+
+// describe gives the new process its ids and limits, and works out its jail.
+func (b *boot) describe(ctx context.Context, hasQuota, loopDisk bool) (err error) {
+	l, gvisor := b.spec.Limits, b.Runsc != nil
+	apply := ids.Apply
+	if gvisor {
+		apply = ids.ApplyWithRoot
+	}
+	mapped, err := apply(ctx, b.pid, firstID+b.slot.Number*ids.Count)
+	if err != nil {
+		return diagnose(fmt.Errorf("mapping the sandbox's accounts: %w", err))
+	}
+	b.jail = jail.Spec{
+		Hostname: image.Machine,
+		OneUser:  mapped.OneUser,
+		Setuid:   b.spec.Image.Whole && !b.Sealed,
+		Sealed:   b.Sealed,
+		FixCores: !hasQuota,
+		DiskSize: int64(l.Disk),
+		Inodes:   inodes(l.Disk),
+	}
+	cores := int(math.Ceil(l.CPUs))
+	onHost := cores
+	if gvisor && hasQuota {
+		onHost++ // gVisor answers a system call much sooner from another core
+	}
+	if b.jail.Cores, err = chooseCores(onHost, b.slot.Number); err != nil {
+		return err
+	}
+	seen := b.jail.Cores
+	if gvisor {
+		seen = make([]int, min(cores, len(seen))) // it numbers its own
+		for i := range seen {
+			seen[i] = i
+		}
+		b.jail.DiskSize, b.jail.Inodes = runscDisk, minInodes
+		if loopDisk { // one file on it holds the sandbox's disk, which must fill up first
+			b.jail.DiskSize += int64(l.Disk + l.Disk/8)
+		}
+	}
+	if err := b.confine(ctx); err != nil {
+		return err
+	}
+	if loopDisk {
+		if err := b.makeLoopDisk(ctx, b.home, mapped.UID); err != nil {
+			return fmt.Errorf("making a disk of %s: %w", l.Disk, err)
+		}
+	}
+	if err := b.describeRoot(mapped, seen); err != nil || !gvisor {
+		return err
+	}
+	return b.describeRunsc(len(seen))
+}
+
+func (b *boot) confine(ctx context.Context) error {
+	if b.group == nil {
+		return nil
+	}
+	if err := b.group.Admit(ctx, b.pid); err != nil {
+		return hint.With(fmt.Errorf("setting the sandbox's limits: %w", err), cgroupRemedy)
+	}
+	if b.Runsc != nil {
+		return nil
+	}
+	stat, join, err := b.group.OpenForGuest()
+	b.jail.MemoryStat, b.jail.PidsLimited = b.give(stat), true
+	for _, fd := range join {
+		b.jail.Join = append(b.jail.Join, b.give(fd))
+	}
+	return err
+}
+
+// chooseCores picks n of berm's own cores, so that a pool that counts them is
+// sized for the limit. Sandboxes that run together get different ones.
+func chooseCores(n, slot int) ([]int, error) {
+	var set unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &set); err != nil {
+		return nil, fmt.Errorf("listing the cores: %w", err)
+	}
+	var all []int
+	for core, count := 0, set.Count(); len(all) < count; core++ {
+		if set.IsSet(core) {
+			all = append(all, core)
+		}
+	}
+	cores := make([]int, min(n, len(all)))
+	for i := range cores {
+		cores[i] = all[(slot*len(cores)+i)%len(all)]
+	}
+	return cores, nil
+}

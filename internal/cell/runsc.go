@@ -1,0 +1,67 @@
+package cell
+
+import (
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/jail"
+	"github.com/berm-sandbox/berm/internal/tier"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// runscDisk is the size of a tmpfs that holds only runsc's state, and the files that
+// an image has made afresh. The sandbox's own disk is in gVisor.
+const runscDisk = 16 << 20
+
+// describeRunsc has the jail start gVisor, with berm-guest as its first process.
+func (b *boot) describeRunsc(cores int) error {
+	r, given := &b.jail.Runsc, b.Runsc
+	r.Command = given.Command("")
+	if b.jail.Disk != 0 {
+		r.Command = given.Command(jail.RunscScratch)
+	}
+	for name, content := range given.Files {
+		r.Nodes = append(r.Nodes, jail.Node{Kind: jail.File, Path: name, Data: content, Mode: 0o644})
+	}
+	slices.SortFunc(r.Nodes, func(a, b jail.Node) int { return strings.Compare(a.Path, b.Path) })
+	for _, m := range given.Programs {
+		source, err := b.source(m, nil)
+		if err != nil {
+			return err
+		}
+		r.Mounts = append(r.Mounts, source)
+	}
+
+	inside := jail.Inside{OneUser: b.jail.OneUser, Setuid: b.jail.Setuid, DiskInMemory: b.jail.Disk == 0, Cores: cores}
+	for _, m := range b.spec.Mounts {
+		inside.ReadOnly = append(inside.ReadOnly, m.Guest)
+	}
+	b.jail.Nodes = append(b.jail.Nodes, jail.Node{Kind: jail.File, Path: jail.InsideSpec, Data: string(wire.Encode(&inside)), Mode: 0o644})
+	guest, err := b.source(tier.Own(b.guest, jail.InsideGuest), nil)
+	if err != nil {
+		return err
+	}
+	b.jail.Mounts = append(b.jail.Mounts, guest)
+
+	// Pipes are what runsc can swap when it restores a snapshot.
+	stream := &wire.Pipes{}
+	b.stream = stream
+	if r.Stdin, stream.W, err = b.pipe(0); err == nil {
+		r.Stdout, stream.R, err = b.pipe(1)
+	}
+	return err
+}
+
+// pipe makes one, gives the jail one end of it (0 reads), and returns the other.
+func (b *boot) pipe(theirs int) (jail.Descriptor, *os.File, error) {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return 0, nil, err
+	}
+	_, _ = unix.FcntlInt(uintptr(ends[0]), unix.F_SETPIPE_SZ, 1<<20) // for speed, as far as the host allows
+	err := unix.SetNonblock(ends[1-theirs], true)
+	return b.give(ends[theirs]), os.NewFile(uintptr(ends[1-theirs]), "sandbox"), err
+}

@@ -1,0 +1,132 @@
+package jail
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/guest"
+	"github.com/berm-sandbox/berm/internal/seccomp"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// How berm-guest is started inside gVisor, for it to call [Settle]. It removes both files.
+const (
+	InsideArgument = "gvisor"
+	InsideGuest    = "/.berm-guest"
+	InsideSpec     = "/.berm-spec"
+)
+
+// Inside describes what is left to do inside gVisor.
+type Inside struct {
+	// OneUser means that the host has one id for the sandbox, so every file is root's.
+	OneUser      bool
+	Setuid       bool
+	DiskInMemory bool
+	Cores        int
+	// ReadOnly are the mounts, which gVisor's layer would otherwise make writable.
+	ReadOnly []string
+}
+
+// Fields implements [wire.Message].
+func (in *Inside) Fields(c *wire.Coder) {
+	c.Bool(&in.OneUser)
+	c.Bool(&in.Setuid)
+	c.Bool(&in.DiskInMemory)
+	wire.Int(c, &in.Cores)
+	wire.List(c, &in.ReadOnly, (*wire.Coder).Text)
+}
+
+// swapped is set for a guest that [swapAccounts] started.
+const swapped = "BERM_SWAPPED"
+
+// Settle makes gVisor's sandbox like a container's. It must be called on the locked
+// main thread.
+func Settle() (facts guest.Facts, err error) {
+	var in Inside
+	text, err := os.ReadFile(InsideSpec)
+	if err == nil {
+		err = wire.Decode(text, &in)
+	}
+	if err != nil {
+		return facts, fmt.Errorf("reading the sandbox's description: %w", err)
+	}
+	if os.Getenv(swapped) != "" {
+		err = unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
+	} else if err = in.rearrange(); err == nil && in.OneUser {
+		err = swapAccounts()
+	}
+	if err != nil {
+		return facts, err
+	}
+	cores := make([]int, in.Cores)
+	for i := range cores {
+		cores[i] = i
+	}
+	facts = guest.Facts{GVisor: true, DiskInMemory: in.DiskInMemory}
+	err = take(
+		step{"tidying up", func() error { return errors.Join(unix.Unlink(InsideSpec), unix.Unlink(InsideGuest)) }},
+		step{"opening /proc", func() (err error) {
+			facts.Proc, err = unix.Open("/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
+			return err
+		}},
+		step{"choosing cores", func() error { return pin(cores) }},
+		// With a user namespace, the workload could mount a disk that has no limit.
+		step{"filtering system calls", func() error { return seccomp.Install(seccomp.Options{Setuid: in.Setuid, KernelLog: true}) }},
+		step{"dropping privileges", func() error { return dropPrivileges(rootCaps | watchdogCaps) }},
+	)
+	return facts, err
+}
+
+// rearrange takes away the filesystems that runsc adds, which have no size limit.
+func (in *Inside) rearrange() error {
+	unix.Umask(0)
+	defer unix.Umask(0o022)
+	for _, dir := range []string{"/dev", "/sys", "/tmp"} {
+		// EINVAL: it mounts nothing on a /tmp that has files.
+		if err := unix.Unmount(dir, unix.MNT_DETACH); err != nil && (dir != "/tmp" || !errors.Is(err, unix.EINVAL)) {
+			return fmt.Errorf("unmounting %s: %w", dir, err)
+		}
+	}
+	if err := mountDev(func(d device) error {
+		return unix.Mknod("dev/"+d.name, unix.S_IFCHR|0o666, int(unix.Mkdev(d.major, d.minor)))
+	}, ""); err != nil {
+		return fmt.Errorf("mounting /dev: %w", err)
+	}
+	for _, name := range in.ReadOnly {
+		err := unix.Mount(name, name, "", unix.MS_BIND, "")
+		if err == nil {
+			err = unix.Mount("", name, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, "")
+		}
+		if err != nil {
+			return fmt.Errorf("making %s read-only: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// swapAccounts starts the guest again where root and the user have each other's
+// ids, so that the caller's files are the user's. It returns when that guest ends.
+func swapAccounts() error {
+	const u, count = 1000, 1 << 16 // as in package ids, which the guest is too thin to link
+	swap := []syscall.SysProcIDMap{
+		{ContainerID: 0, HostID: u, Size: 1}, {ContainerID: u, HostID: 0, Size: 1},
+		{ContainerID: 1, HostID: 1, Size: u - 1}, {ContainerID: u + 1, HostID: u + 1, Size: count - u - 1},
+	}
+	p, err := os.StartProcess(InsideGuest, os.Args, &os.ProcAttr{
+		Env:   append(os.Environ(), swapped+"=1"),
+		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
+		Sys: &syscall.SysProcAttr{
+			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS,
+			UidMappings: swap, GidMappings: swap, GidMappingsEnableSetgroups: true, Credential: &syscall.Credential{},
+		},
+	})
+	if err != nil {
+		return fmt.Errorf("swapping accounts: %w", err)
+	}
+	state, err := p.Wait()
+	return errors.Join(fmt.Errorf("berm-guest ended: %v", state), err)
+}

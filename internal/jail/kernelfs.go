@@ -1,0 +1,91 @@
+package jail
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+type device struct {
+	name         string
+	major, minor uint32
+}
+
+var devices = []device{{"null", 1, 3}, {"zero", 1, 5}, {"full", 1, 7}, {"random", 1, 8}, {"urandom", 1, 9}, {"tty", 5, 0}}
+
+// masked are the parts of /proc that tell about the host, or that reach drivers.
+var masked = []string{
+	"acpi", "asound", "bus", "driver", "fs", "irq", "scsi",
+	"cmdline", "config.gz", "diskstats", "interrupts", "kallsyms", "kcore", "key-users", "keys",
+	"latency_stats", "modules", "partitions", "sched_debug", "timer_list",
+}
+
+// The kernel's terminals come from a pool that the whole host shares.
+const fewTerminals = ",max=128"
+
+func bindDevice(d device) error { return bind("/dev/"+d.name, "dev/"+d.name) }
+
+// mountDev makes /dev in the working directory, so that it is part of the disk.
+func mountDev(add func(device) error, terminals string) error {
+	err := errors.Join(ensureDir("dev", 0o755), unix.Mkdir("dev/pts", 0o755), unix.Mkdir("dev/shm", 0o1777))
+	for _, d := range devices {
+		err = errors.Join(err, add(d))
+	}
+	for _, link := range [][2]string{
+		{"ptmx", "pts/ptmx"}, {"fd", "/proc/self/fd"},
+		{"stdin", "/proc/self/fd/0"}, {"stdout", "/proc/self/fd/1"}, {"stderr", "/proc/self/fd/2"},
+	} {
+		err = errors.Join(err, unix.Symlink(link[1], "dev/"+link[0]))
+	}
+	return errors.Join(err, unix.Mount("devpts", "dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620"+terminals))
+}
+
+// newProc returns a detached /proc.
+func newProc() (int, error) {
+	fs, err := unix.Fsopen("proc", unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(fs)
+	if err := unix.FsconfigCreate(fs); err != nil {
+		return -1, err
+	}
+	return unix.Fsmount(fs, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV|unix.MOUNT_ATTR_NOEXEC)
+}
+
+func (j *jail) mountProc(empty int) (err error) {
+	if j.proc, err = newProc(); err != nil {
+		return err
+	}
+	// This limit belongs to the sandbox's own namespace. It backs up the filter.
+	if err := writeFile(j.proc, "sys/user/max_user_namespaces", 0, 0, "0"); err != nil {
+		return err
+	}
+	// Through a link to /proc/self/mem, a WASI program could write native code.
+	if j.Sealed {
+		return nil
+	}
+	if err := errors.Join(ensureDir("proc", 0o555), attach(j.proc, "proc")); err != nil {
+		return err
+	}
+	const firstBlank = "proc/tty"
+	if err := errors.Join(j.bindReadOnly(unix.AT_FDCWD, "proc/sys", "proc/sys"), j.bindReadOnly(empty, "", firstBlank)); err != nil {
+		return err
+	}
+	for _, name := range masked {
+		target := "proc/" + name
+		var info unix.Stat_t
+		if err := unix.Stat(target, &info); errors.Is(err, unix.ENOENT) {
+			continue
+		}
+		cover := "dev/null"
+		if isDir(info) {
+			cover = firstBlank
+		}
+		if err := unix.Mount(cover, target, "", unix.MS_BIND, ""); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+// Package gvisor is the tier on which the workload's kernel is gVisor. runsc runs
+// in a cell, on the systrap platform, with berm-guest as its first process.
+//
+// It trusts the runsc that it finds. Nothing of a user's or an image's goes into
+// runsc's flags or configuration, but for the size of the disk.
+package gvisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/berm-sandbox/berm/internal/cell"
+	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/jail"
+	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/tier"
+)
+
+// What gVisor needs on the host, for itself and for each of the workload's processes.
+const (
+	ownMemory, memoryEach = 96 << 20, 512 << 10
+	ownTasks, tasksEach   = 256, 4
+)
+
+// config is the OCI configuration. The capabilities are gVisor's own, and berm-guest
+// gives most of them up.
+var config = fmt.Sprintf(`{"ociVersion": "1.1.0", "hostname": %q, "root": {"path": %q},
+"process": {"cwd": "/", "args": [%q, %q], "env": ["GOMAXPROCS=1"],
+	"capabilities": {"bounding": %[5]s, "permitted": %[5]s, "effective": %[5]s}},
+"linux": {"namespaces": [{"type": "pid"}, {"type": "network"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}]}}`,
+	image.Machine, jail.RunscRoot, jail.InsideGuest, jail.InsideArgument,
+	`["CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETGID", "CAP_SETUID", "CAP_SETPCAP",
+	"CAP_NET_BIND_SERVICE", "CAP_SYS_PTRACE", "CAP_SYS_ADMIN", "CAP_SYS_RESOURCE", "CAP_MKNOD", "CAP_SETFCAP"]`)
+
+// Tier is the gVisor tier.
+type Tier struct{ home string }
+
+// New returns the tier. home is berm's state folder.
+func New(home string) *Tier { return &Tier{home} }
+
+func kind(l policy.Limits) cell.Kind {
+	return cell.Kind{Runsc: &cell.Runsc{
+		// The allowance stops growing, so that a huge process limit doesn't undo the cap.
+		Overhead: ownMemory + memoryEach*policy.Size(min(l.Pids, 4096)),
+		Tasks:    ownTasks + tasksEach*l.Pids,
+	}}
+}
+
+// Offer implements [tier.Tier].
+func (t *Tier) Offer(l policy.Limits) plan.Offer {
+	r, err := t.findRunsc()
+	if err != nil {
+		return plan.Offer{Tier: plan.GVisor, Detail: err.Error(), Remedy: remedy}
+	}
+	o := kind(l).Offer(t.home, plan.GVisor, r.String(), l)
+	o.InodesByCap = true
+	return o
+}
+
+// Boot implements [tier.Tier].
+func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) {
+	r, err := t.findRunsc()
+	if err != nil {
+		return nil, hint.With(err, remedy)
+	}
+	k := kind(spec.Limits)
+	k.Runsc.Files = map[string]string{"/config.json": config}
+	program := tier.Own(r.path, "/runsc")
+	k.Runsc.Programs = []tier.Mount{program}
+	// Later releases keep parts of themselves in a folder beside runsc.
+	parts := filepath.Join(filepath.Dir(program.Host), "gvisor-bin")
+	if _, err := os.Stat(parts); !errors.Is(err, os.ErrNotExist) {
+		k.Runsc.Programs = append(k.Runsc.Programs, tier.Own(parts, "/gvisor-bin"))
+	}
+	k.Runsc.Command = func(diskDir string) []string {
+		medium := "memory"
+		if diskDir != "" {
+			medium = "dir=" + diskDir
+		}
+		return []string{
+			"/runsc", "--root=/tmp/state", "--platform=systrap", "--network=none", "--ignore-cgroups", "--host-settings=ignore",
+			"--host-uds=none", "--host-fifo=none", "--allow-suid", fmt.Sprintf("--overlay2=root:%s,size=%d", medium, int64(spec.Limits.Disk)),
+			"run", "--bundle=/", "sandbox",
+		}
+	}
+	return k.Boot(ctx, t.home, spec)
+}
