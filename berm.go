@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/module"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/sandbox"
@@ -17,6 +18,11 @@ import (
 type Options struct {
 	// Policy says what the task may touch, and what is at stake.
 	Policy *Policy
+	// Image overrides the policy's. One from a registry is pulled on first use.
+	Image string
+	// Module is the path, on the host, of a WebAssembly program. A command whose first
+	// argument is that path runs it. [Run] sets it from a name that ends in .wasm.
+	Module string
 	// Limits override the policy's, where they aren't zero.
 	Limits Limits
 	// Mounts show host files or folders, read-only.
@@ -69,6 +75,7 @@ func (o Options) resolve() (sandbox.Options, error) {
 	if o.Policy != nil && o.Policy.parsed != nil {
 		p = *o.Policy.parsed
 	}
+	p.Image = cmp.Or(o.Image, p.Image)
 	l, given := &p.Limits, o.Limits
 	l.CPUs, l.Pids = cmp.Or(given.CPUs, l.CPUs), cmp.Or(given.Pids, l.Pids)
 	l.Memory, l.Disk = cmp.Or(policy.Size(given.Memory), l.Memory), cmp.Or(policy.Size(given.Disk), l.Disk)
@@ -76,6 +83,9 @@ func (o Options) resolve() (sandbox.Options, error) {
 	l.Output = cmp.Or(policy.Size(given.Output), l.Output)
 
 	resolved := sandbox.Options{Home: o.Home, Policy: &p, User: o.User, AcceptRisk: o.AcceptRisk}
+	if o.Module != "" {
+		resolved.Module = &sandbox.Module{Name: o.Module, File: o.Module}
+	}
 	for _, m := range o.Mounts {
 		resolved.Mounts = append(resolved.Mounts, tier.Mount{Host: m.Host, Guest: m.Guest})
 	}
@@ -88,6 +98,9 @@ func (o Options) resolve() (sandbox.Options, error) {
 // fails, or that a limit stops, is not an error: see the result. There may be a
 // result beside an error, as for [Process.Wait].
 func Run(ctx context.Context, o Options, c Command) (*Result, error) {
+	if o.Module == "" && len(c.Args) > 0 && module.Named(c.Args[0]) {
+		o.Module = c.Args[0]
+	}
 	s, err := Start(ctx, o)
 	if err != nil {
 		return nil, err

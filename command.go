@@ -49,6 +49,8 @@ const (
 type Result struct {
 	// ID and Tier are the sandbox's.
 	ID, Tier string
+	// TierReasons say why the plan chose that tier.
+	TierReasons []string
 	// ExitCode is the command's, or: 124 it ran out of time; 125 it was lost; 126 it
 	// is not executable; 127 it was not found; 128+N it was killed by signal N.
 	ExitCode int
@@ -106,7 +108,7 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (_ *Process, err error) 
 func (p *Process) Wait() (*Result, error) {
 	r, err := p.inner.Wait()
 	return &Result{
-		ID: r.ID, Tier: string(r.Tier), ExitCode: r.ExitCode, Reason: Reason(r.Reason), Message: r.Message,
+		ID: r.ID, Tier: string(r.Tier), TierReasons: r.TierReasons, ExitCode: r.ExitCode, Reason: Reason(r.Reason), Message: r.Message,
 		Stdout: p.stdout.bytes(), Stderr: p.stderr.bytes(), Truncated: r.Truncated, LimitsHit: r.LimitsHit,
 		Usage: Usage{
 			Wall: time.Duration(r.Usage.WallMS) * time.Millisecond, CPU: time.Duration(r.Usage.CPUMS) * time.Millisecond,

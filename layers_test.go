@@ -14,9 +14,9 @@ const module = "github.com/berm-sandbox/berm"
 // layers go from the bottom up. A package may import only from those below its own.
 var layers = [][]string{
 	{"hint", "plain", "version", "testenv"},
-	{"ids", "companion"},
+	{"ids", "companion", "module"},
 	{"policy", "audit", "wire", "seccomp", "cgroup", "slot", "image"},
-	{"plan", "tree"},
+	{"plan", "tree", "wasi"},
 	{"tier", "guest"},
 	{"jail"},
 	{"cell"},

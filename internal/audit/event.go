@@ -10,10 +10,14 @@ type Event interface {
 // Task opens every log: what was asked for, and what berm made of it.
 type Task struct {
 	// Version is berm's own.
-	Version      string   `json:"berm_version"`
-	Policy       any      `json:"policy"`
-	Plan         any      `json:"plan"`
-	Tier         string   `json:"tier"`
+	Version string `json:"berm_version"`
+	Policy  any    `json:"policy"`
+	Plan    any    `json:"plan"`
+	Tier    string `json:"tier"`
+	// Reasons say why it is that tier.
+	Reasons      []string `json:"reasons,omitempty"`
+	Image        string   `json:"image,omitempty"`
+	ImageDigest  string   `json:"image_digest,omitempty"`
 	AcceptedRisk string   `json:"accepted_risk,omitempty"`
 	Mounts       []string `json:"mounts,omitempty"`
 	Notices      []string `json:"notices,omitempty"`

@@ -95,6 +95,10 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 }
 
 func (t *auditTimeline) task(e audit.Task) {
+	for _, reason := range e.Reasons {
+		t.labelled("why", reason)
+	}
+	t.labelled("image", auditJoin(" ", e.Image, e.ImageDigest))
 	t.labelled("accepted risk", e.AcceptedRisk)
 	for _, notice := range e.Notices {
 		t.labelled("notice", notice)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/module"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/sandbox"
@@ -63,7 +66,10 @@ func (f *taskFlags) options(cmd *cobra.Command, args []string) (o sandbox.Option
 			return o, fmt.Errorf("--%s was given an empty value", name)
 		}
 	}
-	o = sandbox.Options{Policy: policy.Default(), AcceptRisk: f.acceptRisk, User: f.user, WASMProgram: len(args) > 0 && strings.HasSuffix(args[0], ".wasm")}
+	o = sandbox.Options{Policy: policy.Default(), AcceptRisk: f.acceptRisk, User: f.user, Progress: os.Stderr}
+	if len(args) > 0 && module.Named(args[0]) {
+		o.Module = &sandbox.Module{Name: args[0], File: f.findModule(args[0])}
+	}
 	if o.Tier, err = plan.ParseTier(f.tier); err != nil {
 		return o, err
 	}
@@ -94,6 +100,31 @@ func (f *taskFlags) options(cmd *cobra.Command, args []string) (o sandbox.Option
 		o.Mounts = append(o.Mounts, tier.Mount{Host: host, Guest: guest})
 	}
 	return o, nil
+}
+
+// findModule returns the host's file that a module's name stands for: what is copied
+// in or mounted under that name, or else the one that has the name. It may be "".
+func (f *taskFlags) findModule(name string) string {
+	inside := func(name string) string {
+		if path.IsAbs(name) {
+			return path.Clean(name)
+		}
+		return path.Join(image.Home, name)
+	}
+	file := name
+	for _, arg := range slices.Concat(f.in, f.mounts) {
+		host, dest := splitHostPath(arg)
+		dest = inside(cmp.Or(strings.TrimSuffix(dest, ":ro"), path.Base(host)))
+		if rest, ok := strings.CutPrefix(inside(name), dest); ok && rest == "" {
+			file = host
+		} else if ok && rest[0] == '/' {
+			file = host + rest
+		}
+	}
+	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	return file
 }
 
 // splitHostPath splits PATH[:DEST], where PATH is on the host and may hold colons.

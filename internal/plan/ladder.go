@@ -118,7 +118,7 @@ func (l ladder) choose(r Request) (*step, []string) {
 		if s.Tier == WASM {
 			why = append(why, "The program is a .wasm module with no network, and wasm meets a gvisor floor.")
 		}
-		return s, why
+		return s, append(why, "The "+string(s.Tier)+" tier is the cheapest on this host that fits.")
 	}
 	return nil, why
 }

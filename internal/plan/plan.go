@@ -7,6 +7,7 @@
 package plan
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/policy"
@@ -45,6 +46,8 @@ type Request struct {
 	// Unenforceable has a sentence for each thing that the policy asks and
 	// this build can't enforce.
 	Unenforceable []string
+	// Obstacles are other reasons why the task can't start, each with its remedies.
+	Obstacles []string
 }
 
 // A Plan is the decision and its grounds. No list in it is nil.
@@ -69,6 +72,7 @@ type Ceilings struct {
 	MemoryCap    policy.Size `json:"memory_cap,omitempty"`
 	DiskInMemory bool        `json:"disk_in_memory"`
 	Inodes       int64       `json:"inodes,omitempty"`
+	InodesByCap  bool        `json:"inodes_by_cap,omitempty"`
 }
 
 // Make plans a task. It always gives a plan: see [Plan.Refusal] for whether
@@ -96,6 +100,7 @@ func Make(r Request) *Plan {
 		}
 		o := chosen.offer
 		p.Ceilings.MemoryCap, p.Ceilings.DiskInMemory, p.Ceilings.Inodes = o.MemoryCap, o.DiskInMemory, o.Inodes
+		p.Ceilings.InodesByCap = o.InodesByCap
 		p.Weaker = append(p.Weaker, o.Weaker...)
 	}
 	p.NotCovered = notCovered(r.Policy, chosen)
@@ -107,4 +112,12 @@ func Make(r Request) *Plan {
 		p.Ladder = append(p.Ladder, s.Rung)
 	}
 	return p
+}
+
+// DescribeDisk gives the disk's limits, as in "512 MiB and 65536 files".
+func (c Ceilings) DescribeDisk() string {
+	if c.Inodes == 0 || c.InodesByCap {
+		return c.Disk.String()
+	}
+	return fmt.Sprintf("%s and %d files", c.Disk, c.Inodes)
 }

@@ -58,6 +58,9 @@ func (p *Plan) refuse(r Request, f floor, l ladder) {
 			"- "+strings.Join(r.Unenforceable, "\n- "),
 			"Leave that out of the policy and the flags: berm won't run a task under less than was asked."))
 	}
+	for _, obstacle := range r.Obstacles {
+		p.Refusals = append(p.Refusals, refusal(obstacle))
+	}
 	if p.Tier != "" {
 		return
 	}

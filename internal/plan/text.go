@@ -42,15 +42,15 @@ func (p *Plan) WriteText(w io.Writer) error {
 }
 
 func (c Ceilings) write(t *page) {
-	memory, disk := c.Memory.String(), c.Disk.String()
+	memory, disk := c.Memory.String(), c.DescribeDisk()
 	if c.MemoryCap > 0 {
 		memory += fmt.Sprintf(" for the workload; the whole sandbox is capped at %s", c.MemoryCap)
 	}
-	if c.Inodes > 0 {
-		disk += fmt.Sprintf(" and %d files", c.Inodes)
-	}
 	if c.DiskInMemory {
 		disk += ", held in memory"
+	}
+	if c.InodesByCap {
+		disk += "; only the cap on memory limits the number of files"
 	}
 	t.heading("Ceilings")
 	t.row("  ", "cpus", fmt.Sprint(c.CPUs))

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -29,22 +30,27 @@ type machine struct {
 	image *image.Image
 }
 
-func (t *task) boot(ctx context.Context, on plan.Tier) (*machine, error) {
-	im, err := image.Host()
-	if err == nil {
+// openImage returns the task's image for a tier, which it pulls if need be.
+func (t *task) openImage(ctx context.Context, on plan.Tier) (*image.Image, error) {
+	if on == plan.WASM && t.Policy.Image == image.HostName {
+		return image.Empty(), nil
+	}
+	im, err := image.Open(ctx, t.Home, t.Policy.Image, t.Progress)
+	if err == nil && !im.Whole {
 		err = t.private.checkImage(im)
 	}
-	if err != nil {
-		return nil, err
-	}
+	return im, err
+}
+
+func (t *task) boot(ctx context.Context, on plan.Tier, spec tier.Spec) (*machine, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	instance, err := t.tiers[on].Boot(ctx, tier.Spec{Image: im, Limits: t.Policy.Limits, Mounts: t.Mounts})
+	instance, err := t.tiers[on].Boot(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{Instance: instance, image: im}
-	return m, m.step(ctx, func() (err error) {
+	m := &machine{Instance: instance, image: spec.Image}
+	return m, m.step(ctx, startTimeout, func() (err error) {
 		m.conn, err = wire.Dial(instance.Stream())
 		return err
 	})
@@ -52,7 +58,7 @@ func (t *task) boot(ctx context.Context, on plan.Tier) (*machine, error) {
 
 // claim gives the machine to a task, with fresh entropy for its kernel.
 func (m *machine) claim(ctx context.Context, id, entropy string, l policy.Limits) error {
-	return m.step(ctx, func() error {
+	return m.step(ctx, startTimeout, func() error {
 		return m.conn.Call(wire.OpClaim, &wire.Claim{
 			Env:    append(slices.Clone(m.image.Env), "BERM_SANDBOX_ID="+id),
 			Memory: int64(l.Memory), Pids: l.Pids,
@@ -62,8 +68,8 @@ func (m *machine) claim(ctx context.Context, id, entropy string, l policy.Limits
 }
 
 // step runs a step of the start. If that fails, it destroys the machine.
-func (m *machine) step(ctx context.Context, do func() error) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, errors.New("berm-guest did not answer"))
+func (m *machine) step(ctx context.Context, limit time.Duration, do func() error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the sandbox did not answer in %s", policy.Duration(limit)))
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { m.Stream().Close() })
 	err := do()
@@ -72,45 +78,53 @@ func (m *machine) step(ctx context.Context, do func() error) error {
 		err = context.Cause(ctx)
 	case err == nil:
 		return nil
-	default:
+	case !errors.As(err, new(unfit)):
 		err = cmp.Or[error](m.Explain(), untrusted{err})
 	}
 	return errors.Join(err, m.Destroy())
 }
 
-// probe runs a command of berm's own on an offered tier, and withdraws the offer
-// if that fails.
-func (t *task) probe(ctx context.Context, offer *plan.Offer) {
-	m, err := t.boot(ctx, offer.Tier)
-	if err == nil {
-		err = m.claim(ctx, "probe", rand.Text(), t.Policy.Limits)
-	}
-	if err == nil {
-		err = m.step(ctx, m.runTrue)
-	}
-	if err == nil {
-		err = m.Destroy()
-	}
+// bootOwn starts a machine for berm's own use. It has no task, and so no record.
+func (t *task) bootOwn(ctx context.Context, on plan.Tier, spec tier.Spec) (*machine, error) {
+	m, err := t.boot(ctx, on, spec)
 	if err != nil {
-		detail, remedy, _ := strings.Cut(err.Error(), "\n  ")
-		*offer = plan.Offer{Tier: offer.Tier, Supports: offer.Supports, Detail: detail, Remedy: strings.ReplaceAll(remedy, "\n  ", "\n")}
+		return nil, err
 	}
+	return m, m.claim(ctx, "berm", rand.Text(), spec.Limits)
 }
 
-func (m *machine) runTrue() error {
-	ch, err := m.conn.Open(wire.OpExec, &wire.Exec{ID: 1, Argv: []string{"true"}, User: image.User, Dir: image.Home})
+// runOwn runs the one command of such a machine, which must succeed.
+func (m *machine) runOwn(stdin io.Reader, args ...string) error {
+	ch, err := m.conn.Open(wire.OpExec, &wire.Exec{ID: 1, Argv: args, User: image.User, Dir: image.Home})
 	if err != nil {
 		return err
 	}
 	defer ch.Close()
+	go func() {
+		if copyAll(ch, stdin) == nil { // else the command finds it short, and says so
+			_ = ch.Send(wire.KindEnd, nil)
+		}
+	}()
+	const maxSaid = 4096
+	var said []byte
+	kind, data, err := ch.Recv()
+	for ; err == nil && kind != wire.KindMessage; kind, data, err = ch.Recv() {
+		said = append(said, data[:min(len(data), maxSaid-len(said))]...)
+	}
 	var exit wire.Exit
-	if err := ch.RecvMessage(&exit); err != nil {
+	if err == nil {
+		err = wire.Decode(data, &exit)
+	}
+	text := strings.TrimPrefix(strings.TrimSpace(string(said)), "berm: ")
+	switch {
+	case err != nil || exit.Code == 0 && exit.Signal == 0:
 		return err
+	case exit.OverMemory:
+		return errors.New("it ran out of memory")
+	case exit.Code == StatusNotExecutable:
+		return unfit{errors.New(plain.Text(text))}
 	}
-	if exit.Code != 0 || exit.Signal != 0 {
-		return fmt.Errorf("`true` failed in the sandbox, with status %d and signal %d", exit.Code, exit.Signal)
-	}
-	return nil
+	return fmt.Errorf("`%s` failed in the sandbox, with status %d and signal %d: %s", args[0], exit.Code, exit.Signal, text)
 }
 
 // untrusted marks an error whose text may come from the guest, and escapes it.

@@ -6,18 +6,16 @@
 package sandbox
 
 import (
-	"context"
-	"fmt"
+	"io"
 	"path/filepath"
 
 	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/tier"
 	"github.com/berm-sandbox/berm/internal/tier/container"
 	"github.com/berm-sandbox/berm/internal/tier/gvisor"
+	"github.com/berm-sandbox/berm/internal/tier/wasm"
 )
 
 // Options describe a task. The zero value is an offline one with the defaults.
@@ -27,8 +25,11 @@ type Options struct {
 	Tier       plan.Tier
 	AcceptRisk string
 	// Mounts may be relative: to the working directory, and to the sandbox's home.
-	Mounts      []tier.Mount
-	WASMProgram bool
+	Mounts []tier.Mount
+	// Module is the program, if that is WebAssembly.
+	Module *Module
+	// Progress, if not nil, hears of what is slow the first time: a pull, or a compile.
+	Progress io.Writer
 	// User is the account that copies files and, by default, runs commands.
 	User string
 	// Tiers are those to choose from, if not all that this build has.
@@ -56,13 +57,13 @@ func prepare(o Options) (t *task, err error) {
 		o.Policy = policy.Default()
 	}
 	if o.Tiers == nil {
-		o.Tiers = []tier.Tier{container.New(o.Home), gvisor.New(o.Home)}
+		o.Tiers = []tier.Tier{wasm.New(o.Home), container.New(o.Home), gvisor.New(o.Home)}
 	}
 	t = &task{Options: o, tiers: map[plan.Tier]tier.Tier{}, private: findPrivate(o.Home, o.Policy)}
 	if t.Mounts, err = t.private.checkMounts(o.Mounts); err != nil {
 		return nil, err
 	}
-	t.request = plan.Request{Policy: o.Policy, Tier: o.Tier, AcceptRisk: o.AcceptRisk, WASMProgram: o.WASMProgram, Unenforceable: unenforceable(o)}
+	t.request = plan.Request{Policy: o.Policy, Tier: o.Tier, AcceptRisk: o.AcceptRisk, WASMProgram: o.Module != nil, Unenforceable: unenforceable(o)}
 	for _, m := range t.Mounts {
 		t.request.Mounts = append(t.request.Mounts, m.Host+":"+m.Guest)
 	}
@@ -90,27 +91,10 @@ func unenforceable(o Options) (list []string) {
 		{len(p.Secrets) > 0, "the policy has secrets, and " + noGateway},
 		{len(p.Actions) > 0, "the policy has actions, and " + noGateway},
 		{p.Network.CAFile != "" && len(p.Network.Allow) == 0, "the policy has a ca_file, and this build of berm has no network gateway to use it"},
-		{p.Image != image.HostName, fmt.Sprintf("the image is %s, and this build of berm has only the image %s", plain.Line(p.Image), image.HostName)},
-		{o.WASMProgram, "the program is WebAssembly, and this build of berm can't run that"},
 	} {
 		if part.asked {
 			list = append(list, part.what)
 		}
 	}
 	return list
-}
-
-// Request returns what the task's plan depends on. Each tier that claims to be
-// available is tried, by running a command in it, so this is slower than [Start].
-func Request(ctx context.Context, o Options) (plan.Request, error) {
-	t, err := prepare(o)
-	if err != nil {
-		return plan.Request{}, err
-	}
-	for i := range t.request.Offers {
-		if offer := &t.request.Offers[i]; offer.Available {
-			t.probe(ctx, offer)
-		}
-	}
-	return t.request, context.Cause(ctx)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/module"
 	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/tier"
@@ -141,6 +142,9 @@ func (list private) checkMount(m tier.Mount, others []tier.Mount) error {
 		if within(m.Guest, kernel) || within(m.Host, kernel) && !within(m.Host, "/dev/shm") {
 			return fmt.Errorf("%s is the kernel's", kernel)
 		}
+	}
+	if strings.HasPrefix(m.Guest, module.Dir) { // the guest's own files in gVisor start so too
+		return errors.New("that name is berm's")
 	}
 	if within(image.Home, m.Guest) || m.Guest == "/etc" || m.Guest == "/etc/passwd" || m.Guest == "/usr" {
 		return errors.New("it would hide what the sandbox needs; choose a path such as /data")

@@ -141,7 +141,11 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 	p.ctx, p.stop = context.WithCancelCause(ctx)
 	go p.supervise(ctx)
 
-	ch, err := s.machine.conn.Open(wire.OpExec, request)
+	var ch *wire.Channel
+	var err error
+	if request.Argv, err = s.launcher.command(c.Args); err == nil {
+		ch, err = s.machine.conn.Open(wire.OpExec, request)
+	}
 	close(p.opened)
 	if err != nil {
 		p.finish(nil, err)

@@ -36,13 +36,15 @@ const (
 
 // A Result is how a command ended. Its text is safe to print.
 type Result struct {
-	ID        string    `json:"id"`
-	Tier      plan.Tier `json:"tier"`
-	ExitCode  int       `json:"exit_code"`
-	Reason    string    `json:"reason"`
-	Message   string    `json:"message"`
-	Truncated bool      `json:"truncated"`
-	LimitsHit []string  `json:"limits_hit"`
+	ID   string    `json:"id"`
+	Tier plan.Tier `json:"tier"`
+	// TierReasons say why the plan chose that tier.
+	TierReasons []string `json:"tier_reasons"`
+	ExitCode    int      `json:"exit_code"`
+	Reason      string   `json:"reason"`
+	Message     string   `json:"message"`
+	Truncated   bool     `json:"truncated"`
+	LimitsHit   []string `json:"limits_hit"`
 	// Usage covers all that ran in the sandbox while the command did.
 	Usage audit.Usage `json:"usage"`
 	// Started is false if the program could not be run at all.
@@ -105,8 +107,13 @@ func (p *Process) finish(exit *wire.Exit, err error) {
 
 func (p *Process) judge(exit *wire.Exit, err error) *verdict {
 	s := p.s
-	v := &verdict{Result: Result{ID: s.ID(), Tier: s.plan.Tier, Truncated: p.cut.Load(), LimitsHit: []string{}, Started: true}}
+	v := &verdict{Result: Result{ID: s.ID(), Tier: s.plan.Tier, TierReasons: s.plan.Reasons, Truncated: p.cut.Load(), LimitsHit: []string{}, Started: true}}
 	elapsed, stopped := time.Since(p.began), context.Cause(p.ctx)
+	if why, ok := errors.AsType[unfit](err); ok {
+		v.Started = false
+		v.set(Exited, StatusNotExecutable, why.Error())
+		return v
+	}
 	if refusal, ok := errors.AsType[*wire.Status](err); ok {
 		v.refused(refusal)
 		return v
@@ -155,7 +162,7 @@ func (p *Process) judge(exit *wire.Exit, err error) *verdict {
 		v.hit("pids", fmt.Sprintf("reached the limit of %d processes and threads", s.limits.Pids))
 	}
 	if exit.DiskFull {
-		v.hit("disk", fmt.Sprintf("filled the disk, which is limited to %s and %d files", s.limits.Disk, s.plan.Ceilings.Inodes))
+		v.hit("disk", "filled the disk, which is limited to "+s.plan.Ceilings.DescribeDisk())
 	}
 	if !errors.Is(stopped, errTimeout) && !errors.Is(stopped, errOutput) && !errors.Is(stopped, errKilled) {
 		v.err = cmp.Or(v.err, stopped)

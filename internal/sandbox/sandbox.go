@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/tier"
 	"github.com/berm-sandbox/berm/internal/version"
 	"github.com/berm-sandbox/berm/internal/wire"
 )
@@ -33,6 +35,7 @@ const grace = 5 * time.Second
 // A Sandbox is a claimed sandbox and its record. It is safe for concurrent use.
 type Sandbox struct {
 	machine  *machine
+	launcher *launcher
 	log      *audit.Log
 	plan     *plan.Plan
 	limits   policy.Limits
@@ -61,20 +64,37 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sandbox{plan: plan.Make(t.request), limits: t.Policy.Limits, private: t.private, user: cmp.Or(t.User, image.User), began: time.Now(),
+	s := &Sandbox{plan: plan.Make(t.request), limits: t.Policy.Limits, private: t.private, user: cmp.Or(t.User, image.User),
 		gone: make(chan struct{})}
 	if err := s.plan.Refusal(); err != nil {
 		return nil, err
 	}
+	im, err := t.openImage(ctx, s.plan.Tier)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if s.life == nil {
+			im.Close()
+		}
+	}()
+	spec := tier.Spec{Image: im, Limits: s.limits, Mounts: t.Mounts}
+	if s.launcher, err = t.newLauncher(ctx, s.plan.Tier); err != nil {
+		return nil, err
+	} else if s.launcher != nil {
+		// First, so that no link in a mount of the user's can steer them.
+		spec.Mounts = slices.Concat(s.launcher.mounts, t.Mounts)
+	}
 
 	// A boot runs nothing of the task's, so the record can be opened meanwhile.
+	s.began = time.Now()
 	opened := make(chan error, 1)
 	var entropy string
 	go func() {
 		entropy = rand.Text()
-		opened <- s.openRecord(t)
+		opened <- s.openRecord(t, im)
 	}()
-	s.machine, err = t.boot(ctx, s.plan.Tier)
+	s.machine, err = t.boot(ctx, s.plan.Tier, spec)
 	if recordErr := <-opened; recordErr != nil {
 		if err == nil {
 			recordErr = errors.Join(recordErr, s.machine.Destroy())
@@ -93,7 +113,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	return s, nil
 }
 
-func (s *Sandbox) openRecord(t *task) error {
+func (s *Sandbox) openRecord(t *task, im *image.Image) error {
 	store, err := audit.Open(t.Home)
 	if err != nil {
 		return err
@@ -101,8 +121,15 @@ func (s *Sandbox) openRecord(t *task) error {
 	s.log, err = store.Begin(audit.Task{
 		Version: version.String(), Policy: t.Policy, Plan: s.plan, Tier: string(s.plan.Tier),
 		AcceptedRisk: s.plan.AcceptedRisk, Mounts: t.request.Mounts, Notices: s.plan.Weaker,
+		Reasons: s.plan.Reasons, Image: im.Name, ImageDigest: im.Digest,
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	if err := s.launcher.record(s.log); err != nil {
+		return errors.Join(s.fail(err), s.log.Seal())
+	}
+	return nil
 }
 
 // ID names the sandbox and its record.
@@ -124,6 +151,7 @@ func (s *Sandbox) live() {
 	}
 	s.machine.conn.Close()
 	s.destroyErr = s.machine.Destroy()
+	s.machine.image.Close()
 	close(s.gone)
 }
 

@@ -45,7 +45,7 @@ func (s *Sandbox) put(ctx context.Context, from, to, name string, produce func(t
 			err = ch.RecvStatus()
 		}
 		if status, ok := errors.AsType[*wire.Status](err); ok && status.Code == wire.NoSpace {
-			return fmt.Errorf("%w: the disk is limited to %s and %d files", err, s.limits.Disk, s.plan.Ceilings.Inodes)
+			return fmt.Errorf("%w: the disk is limited to %s", err, s.plan.Ceilings.DescribeDisk())
 		}
 		return err
 	})

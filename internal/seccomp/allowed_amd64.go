@@ -15,3 +15,5 @@ var allowedOnThisArch = []int{
 	// Thread-local storage.
 	unix.SYS_ARCH_PRCTL,
 }
+
+var forWASIOnThisArch = []int{unix.SYS_POLL, unix.SYS_ARCH_PRCTL}

@@ -1,0 +1,16 @@
+package gvisor_test
+
+import (
+	"testing"
+
+	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/tier"
+	"github.com/berm-sandbox/berm/internal/tier/gvisor"
+	"github.com/berm-sandbox/berm/internal/tier/tiertest"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func newTier(home string) tier.Tier { return gvisor.New(home) }
+
+func TestTier(t *testing.T) { tiertest.Run(t, newTier) }
