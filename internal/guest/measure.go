@@ -129,12 +129,15 @@ func (g *guest) chargedMemory(disk int64) (int64, error) {
 // sentryMemory is the workload's memory by gVisor's account, which is for the whole
 // sandbox. There, AnonPages includes Shmem, and that is files in memory.
 func (g *guest) sentryMemory(disk int64) (int64, error) {
-	info := readText("meminfo")
-	if !strings.Contains(info, "\nAnonPages:") {
-		return 0, errors.New("/proc/meminfo can't be read")
+	info := "\n" + readText("meminfo")
+	var now unix.Sysinfo_t
+	if err := unix.Sysinfo(&now); err != nil || !strings.Contains(info, "\nAnonPages:") {
+		return 0, errors.Join(errors.New("gVisor's memory can't be measured"), err)
 	}
+	// meminfo is brought up to date every 10 ms. sysinfo is exact, but has only a total.
+	recent := max(0, field(info, "MemFree:")<<10-int64(now.Freeram))
 	files := field(info, "Shmem:") << 10
-	return field(info, "AnonPages:")<<10 - files + g.lessFiles(files, disk) - ownMemory(), nil
+	return field(info, "AnonPages:")<<10 - files + g.lessFiles(files+recent, disk) - ownMemory(), nil
 }
 
 // ownMemory is what the guest's runtime holds.

@@ -76,7 +76,7 @@ func (g *guest) fork(c *command, program string, argv []string, attr *syscall.Pr
 		} else if g.GVisor && attr.Sys.Credential.Uid == 0 {
 			pids += threads - 1
 		} else if g.GVisor {
-			pids-- // it counts a process as its parent's, whoever it becomes
+			pids += g.Bystanders - 1 // it counts a process as its parent's, whoever it becomes
 		}
 		var limit unix.Rlimit
 		if err := unix.Getrlimit(unix.RLIMIT_NPROC, &limit); err != nil {

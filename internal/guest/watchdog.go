@@ -16,7 +16,7 @@ import (
 // It looks again when the workload could first have reached the limit, so it is
 // nearly idle while there is room, and quick when there isn't.
 const (
-	fastestGrowth = 16 // bytes in a nanosecond
+	fastestGrowth = 16 // bytes in a nanosecond; a quarter of that in gVisor
 	shortestPause = time.Millisecond
 	longestPause  = 100 * time.Millisecond
 )
@@ -43,7 +43,11 @@ func (g *guest) watch() {
 			g.started.Wait()
 		}
 		g.mu.Unlock()
-		time.Sleep(min(max(time.Duration((limit-last.memory)/fastestGrowth), shortestPause, 2*cost), longestPause))
+		pause := time.Duration((limit - last.memory) / fastestGrowth)
+		if g.GVisor {
+			pause, cost = 4*pause, 0 // there a slow sample is mostly a wait for the CPU
+		}
+		time.Sleep(min(max(pause, shortestPause, 2*cost), longestPause))
 
 		began := time.Now()
 		last = g.sample(limit)
@@ -65,9 +69,9 @@ func (g *guest) sample(limit int64) (s sample) {
 	disk, diskFull := diskUse()
 	s.diskFull = diskFull
 	var all []process
-	if g.MemoryStat == nil || !g.PidsLimited {
+	if !g.PidsLimited && (!g.GVisor || g.crowded()) {
 		all = workload()
-		s.pidsFull = !g.PidsLimited && g.pidsFull(all)
+		s.pidsFull = g.pidsFull(all)
 	}
 	if g.MemoryStat != nil || g.GVisor {
 		measure := g.chargedMemory
@@ -75,7 +79,10 @@ func (g *guest) sample(limit int64) (s sample) {
 			measure = g.sentryMemory
 		}
 		var err error
-		if s.memory, err = measure(disk); err != nil {
+		if s.memory, err = measure(disk); err == nil && g.GVisor && s.memory > limit {
+			s.memory, err = measure(disk) // it gives back freed pages a moment late
+		}
+		if err != nil {
 			panic(err) // better no sandbox than one with no limit
 		}
 		return s
@@ -87,6 +94,12 @@ func (g *guest) sample(limit int64) (s sample) {
 		s.memory = g.mappedMemory(all, disk)
 	}
 	return s
+}
+
+// crowded reports whether gVisor has enough threads in all for the limit to matter.
+func (g *guest) crowded() bool {
+	var info unix.Sysinfo_t
+	return unix.Sysinfo(&info) != nil || int(info.Procs) >= min(g.claim.Pids, 1<<15)
 }
 
 func (g *guest) pidsFull(all []process) bool {

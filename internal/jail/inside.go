@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -40,7 +41,7 @@ func (in *Inside) Fields(c *wire.Coder) {
 	wire.List(c, &in.ReadOnly, (*wire.Coder).Text)
 }
 
-// swapped is set for a guest that [swapAccounts] started.
+// swapped is set for a guest that [swapAccounts] started, to its [guest.Facts.Bystanders].
 const swapped = "BERM_SWAPPED"
 
 // Settle makes gVisor's sandbox like a container's. It must be called on the locked
@@ -67,6 +68,7 @@ func Settle() (facts guest.Facts, err error) {
 		cores[i] = i
 	}
 	facts = guest.Facts{GVisor: true, DiskInMemory: in.DiskInMemory}
+	facts.Bystanders, _ = strconv.Atoi(os.Getenv(swapped))
 	err = take(
 		step{"tidying up", func() error { return errors.Join(unix.Unlink(InsideSpec), unix.Unlink(InsideGuest)) }},
 		step{"opening /proc", func() (err error) {
@@ -116,8 +118,16 @@ func swapAccounts() error {
 		{ContainerID: 0, HostID: u, Size: 1}, {ContainerID: u, HostID: 0, Size: 1},
 		{ContainerID: 1, HostID: 1, Size: u - 1}, {ContainerID: u + 1, HostID: u + 1, Size: count - u - 1},
 	}
+	// This process's threads count against the user's limit. Any later ones won't.
+	if err := syscall.Setresuid(1, 0, 0); err != nil {
+		return err
+	}
+	threads, err := os.ReadDir("/proc/self/task")
+	if err != nil {
+		return err
+	}
 	p, err := os.StartProcess(InsideGuest, os.Args, &os.ProcAttr{
-		Env:   append(os.Environ(), swapped+"=1"),
+		Env:   append(os.Environ(), swapped+"="+strconv.Itoa(len(threads))),
 		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
 		Sys: &syscall.SysProcAttr{
 			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS,

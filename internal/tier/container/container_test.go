@@ -154,9 +154,5 @@ while left > 0:
     pairs.append(socket.socketpair())
     for end in pairs[-1]: left -= end.send(bytes(1 << 20), socket.MSG_DONTWAIT)`
 	b.Sh(`ulimit -n $(ulimit -Hn); exec python3 -c "$1" "$2"`, fill, "8").Prints("")
-	p, err := b.Start(t.Context(), sandbox.Command{Args: []string{"sh", "-c", `ulimit -n $(ulimit -Hn); exec python3 -c "$0" 200`, fill}})
-	testenv.Check(t, err)
-	if r, err := p.Wait(); err != nil || r.Reason != sandbox.Memory || r.ExitCode != 137 {
-		t.Errorf("got %+v, %v", r, err)
-	}
+	b.FillsTheOuterCap(sandbox.Command{Args: []string{"sh", "-c", `ulimit -n $(ulimit -Hn); exec python3 -c "$0" 200`, fill}})
 }

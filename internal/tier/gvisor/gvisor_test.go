@@ -13,4 +13,6 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 func newTier(home string) tier.Tier { return gvisor.New(home) }
 
+func TestUnprivileged(t *testing.T) { testenv.RerunUnprivileged(t, "^(TestTier|TestSentry)") }
+
 func TestTier(t *testing.T) { tiertest.Run(t, newTier) }

@@ -29,7 +29,9 @@ for _ in range(50):
         for sig in range(1, 65):
             # SIGURG's handler blocks every signal for a moment.
             libc.tgkill(1, tid, 23); libc.kill(tid, sig); libc.tgkill(1, tid, sig); libc.sigqueue(tid, sig, 0)`).Prints("")
-		b.Run(sandbox.Command{Args: []string{"grep", "-c", `^Sig\(Ign\|Blk\):.0*$`, "/proc/self/status"}}).Prints("2\n")
+		handling := []string{"env", "--list-signal-handling", "true"}
+		b.Run(sandbox.Command{Args: handling, OneOutput: true}).Prints("")
+		b.Sh(`trap '' USR1; "$@" 2>&1 | cut -c-4`, handling...).Prints("USR1\n")
 		b.Sh(`echo ok`).Prints("ok\n")
 	}},
 	{"can't be debugged, though other processes can", func(t *T) {

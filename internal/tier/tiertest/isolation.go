@@ -59,7 +59,7 @@ var isolationCases = []testCase{
 		b.hides(`import os; print("CANARY" in os.environ)`)
 		b.hides(`import os; print(any(os.path.exists(f"/proc/self/fd/{n}") for n in range(3, 1024)))`)
 		b.hides(`import os; print(sum(name.isdigit() for name in os.listdir("/proc")) > 2)`)
-		b.hides(`print(" 4321 " in open("/proc/sysvipc/shm").read())`)
+		b.hides(`import ctypes, sys; print(ctypes.CDLL(None).shmctl(int(sys.argv[1]), 2, ctypes.create_string_buffer(256)) == 0)`, fmt.Sprint(segment))
 		b.hides(canConnect, name)
 		b.Sh(`ls -A /home /root /run /tmp /var/tmp /dev/shm 2>/dev/null | grep -v : | xargs; uname -n`).Prints("user\nsandbox\n")
 	}},

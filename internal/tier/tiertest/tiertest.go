@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/testenv"
@@ -45,6 +46,7 @@ type T struct {
 	Limits *policy.Limits
 	Mounts []tier.Mount
 
+	module *sandbox.Module
 	home   string
 	policy *policy.Policy
 	tier   *watchedTier
@@ -78,10 +80,14 @@ func (t *T) refused(err error, want string) {
 }
 
 // HasCgroup reports whether the kernel, and not only the watchdog, sets limits.
-func (t *T) HasCgroup() bool { return t.tier.Offer(*t.Limits).MemoryCap > 0 }
+func (t *T) HasCgroup() bool { return t.Offer().MemoryCap > 0 }
+
+// Offer is the tier's, under the test's limits.
+func (t *T) Offer() plan.Offer { return t.tier.Offer(*t.Limits) }
 
 func (t *T) tryStart() (*sandbox.Sandbox, error) {
-	return sandbox.Start(t.Context(), sandbox.Options{Home: t.home, Policy: t.policy, Mounts: t.Mounts, Tiers: []tier.Tier{t.tier}})
+	return sandbox.Start(t.Context(), sandbox.Options{Home: t.home, Policy: t.policy, Mounts: t.Mounts, Module: t.module,
+		Tier: t.Offer().Tier, Tiers: []tier.Tier{t.tier}})
 }
 
 // A Box is a sandbox that is closed, and has its record verified, after the test.
@@ -129,6 +135,16 @@ func (b *Box) Run(c sandbox.Command) Outcome {
 	result, err := p.Wait()
 	b.t.check(err)
 	return Outcome{result, stdout.String(), stderr.String(), b.t}
+}
+
+// FillsTheOuterCap runs a command that only the cap stops, with or without the sandbox.
+func (b *Box) FillsTheOuterCap(c sandbox.Command) {
+	b.t.Helper()
+	p, err := b.Start(b.t.Context(), c)
+	b.t.check(err)
+	if r, err := p.Wait(); err != nil || r.Reason != sandbox.Memory || r.ExitCode == 0 {
+		b.t.Errorf("got %+v, %v", r, err)
+	}
 }
 
 // Sh runs a shell script.
