@@ -16,6 +16,10 @@ var layers = [][]string{
 	{"hint", "plain", "version", "testenv"},
 	{"ids", "companion"},
 	{"policy", "audit", "wire", "seccomp", "cgroup", "slot", "image"},
+	{"image/layer"},
+	{"image/confine", "image/source"},
+	{"image/base"},
+	{"image/stock", "image/imagetest"},
 	{"plan", "tree"},
 	{"tier", "guest"},
 	{"jail"},
@@ -53,6 +57,15 @@ func TestTheGuestStaysThin(t *testing.T) {
 		foreign := strings.Contains(name, ".") && !strings.HasPrefix(name, module) && name != "golang.org/x/sys/unix"
 		if foreign || slices.Contains([]string{"net", "os/user", "crypto", "encoding/json", "runtime/cgo"}, name) {
 			t.Errorf("berm-guest links %s", name)
+		}
+	}
+}
+
+// Every task pays for what berm links, so what images need is in berm-image.
+func TestBermLeavesImagesToItsCompanion(t *testing.T) {
+	for _, name := range goList(t, "-deps", "./cmd/berm") {
+		if name == "net/http" || strings.Contains(name, "compress/") || strings.Contains(name, "go-containerregistry") {
+			t.Errorf("berm links %s", name)
 		}
 	}
 }

@@ -72,6 +72,19 @@ func Apply(ctx context.Context, pid, base int) (Map, error) {
 	return Map{OneUser: true}, Write(pid, fmt.Sprintln(User, os.Geteuid(), 1), fmt.Sprintln(User, os.Getegid(), 1))
 }
 
+// Subordinate returns the map that [Apply] tries for an unprivileged caller. It
+// starts no process, so it can't tell whether the tools would work.
+func Subordinate() Map {
+	m := Map{UID: subordinate("/etc/subuid"), GID: subordinate("/etc/subgid")}
+	if m.UID == 0 || m.GID == 0 {
+		return Map{OneUser: true}
+	}
+	if _, err := exec.LookPath("newuidmap"); err != nil {
+		return Map{OneUser: true}
+	}
+	return m
+}
+
 func procFile(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
 
 // Write sets the maps of the process's user namespace.

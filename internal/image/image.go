@@ -1,8 +1,11 @@
-// Package image says what a sandbox's root filesystem holds, for a tier to build.
-// It trusts the host's /usr and /etc.
+// Package image says what a sandbox's root filesystem holds, for a tier to build:
+// the host's, or one from the store. It only reads the store, and leaves changing it
+// to the program berm-image, which is made of the packages below this one. It trusts
+// the host's /usr and /etc, and the store, which is its user's alone.
 package image
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"path"
@@ -20,8 +23,24 @@ const (
 	Machine = "sandbox" // the host name
 )
 
-// HostName is the name of the image that [Host] makes.
-const HostName = "host"
+const (
+	// HostName is the name of the image that [Host] makes.
+	HostName = "host"
+	// BaseName is the name of the standard image, which is built and never pulled.
+	BaseName = "base"
+)
+
+// Files that every image is given.
+const (
+	Hosts = "127.0.0.1 localhost " + Machine + "\n::1 localhost\n"
+	// Git won't commit without a name, nor read a mount that has another owner.
+	GitConfig = "[user]\nname = user\nemail = user@sandbox.invalid\n[safe]\ndirectory = *\n"
+)
+
+const (
+	userBin     = Home + "/.local/bin"
+	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+)
 
 // An Image is a root filesystem, less /dev, /proc and /sys.
 type Image struct {
@@ -72,16 +91,15 @@ func Host() (*Image, error) {
 	im := &Image{
 		Name:  HostName,
 		Layer: "/usr",
-		Env:   []string{"PATH=" + Home + "/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG=C.UTF-8"},
+		Env:   environment(nil),
 		Files: []File{
 			{Path: "/etc", Mode: fs.ModeDir | 0o755},
 			{Path: "/etc/passwd", Mode: 0o644, Data: "root:x:0:0:root:/root:/bin/bash\n" +
 				"user:x:1000:1000:user:/home/user:/bin/bash\nnobody:x:65534:65534:nobody:/:/bin/false\n"},
 			{Path: "/etc/group", Mode: 0o644, Data: "root:x:0:\nuser:x:1000:\nnogroup:x:65534:\n"},
-			{Path: "/etc/hosts", Mode: 0o644, Data: "127.0.0.1 localhost " + Machine + "\n::1 localhost\n"},
+			{Path: "/etc/hosts", Mode: 0o644, Data: Hosts},
 			{Path: "/etc/nsswitch.conf", Mode: 0o644, Data: "passwd: files\ngroup: files\nhosts: files dns\n"},
-			// Git won't commit without a name, nor read a mount that has another owner.
-			{Path: "/etc/gitconfig", Mode: 0o644, Data: "[user]\nname = user\nemail = user@sandbox.invalid\n[safe]\ndirectory = *\n"},
+			{Path: "/etc/gitconfig", Mode: 0o644, Data: GitConfig},
 			{Path: "/etc/mtab", Mode: fs.ModeSymlink, Data: "/proc/self/mounts"},
 			{Path: "/home", Mode: fs.ModeDir | 0o755},
 			{Path: Home, Mode: fs.ModeDir | 0o755, Owner: UserID},
@@ -130,4 +148,25 @@ func (im *Image) addDir(dir string) {
 		im.addDir(path.Dir(dir))
 		im.Files = append(im.Files, File{Path: dir, Mode: fs.ModeDir | 0o755})
 	}
+}
+
+// environment completes an image's own variables. HOME is the account's to say.
+func environment(own []string) []string {
+	search, lang := defaultPath, "C.UTF-8"
+	var rest []string
+	for _, variable := range own {
+		switch name, value, ok := strings.Cut(variable, "="); {
+		case !ok || name == "" || name == "HOME" || strings.Contains(variable, "\x00"):
+		case name == "PATH":
+			search = cmp.Or(value, defaultPath)
+		case name == "LANG":
+			lang = value
+		default:
+			rest = append(rest, variable)
+		}
+	}
+	if !slices.Contains(strings.Split(search, ":"), userBin) {
+		search = userBin + ":" + search
+	}
+	return append([]string{"PATH=" + search, "LANG=" + lang}, rest...)
 }

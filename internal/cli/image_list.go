@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"fmt"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/image"
+)
+
+func imageListCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List the stored images",
+		Example: `  berm image ls
+  berm image ls --json | jq -r .digest`,
+		Args:              imageArgs(cobra.NoArgs),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			home, err := audit.DefaultHome()
+			if err != nil {
+				return err
+			}
+			images, err := image.List(home)
+			switch {
+			case err != nil:
+				return err
+			case asJSON:
+				for _, im := range images {
+					if err := writeJSON(cmd.OutOrStdout(), im); err != nil {
+						return err
+					}
+				}
+				return nil
+			case len(images) == 0:
+				say("no images are stored; `berm image build base` makes the standard one")
+				return nil
+			}
+			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+			fmt.Fprintln(table, "NAME\tDIGEST\tSIZE\tORIGIN\tSTORED")
+			for _, im := range images {
+				fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\n", im.Name, im.Digest, auditSize(im.Bytes), im.Origin, im.Stored.Local().Format(time.DateTime))
+			}
+			return table.Flush()
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print one image a line, as JSON")
+	return cmd
+}

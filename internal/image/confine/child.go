@@ -1,0 +1,103 @@
+package confine
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/image/layer"
+)
+
+const childName = "berm-image-confined"
+
+// The descriptors that a child gets beside its standard three.
+const (
+	controlFD = 3
+	dirFD     = 4
+)
+
+// Serve returns at once, unless this process is a child that the package started.
+func Serve() {
+	if os.Args[0] != childName || os.Getpid() != 1 {
+		return
+	}
+	unix.CloseOnExec(controlFD)
+	unix.CloseOnExec(dirFD)
+	control := os.NewFile(controlFD, "control")
+	var j job
+	if json.NewDecoder(control).Decode(&j) != nil {
+		os.Exit(1)
+	}
+	// The socket ends when the parent does. Unlike a death signal, that survives a
+	// change of uid. As process 1, this takes its own children with it.
+	go func() {
+		_, _ = io.Copy(io.Discard, control)
+		os.Exit(1)
+	}()
+	res, err := j.do()
+	if err != nil {
+		res.Error = err.Error()
+	}
+	_ = json.NewEncoder(control).Encode(res) // the parent notices a missing answer
+	os.Exit(0)
+}
+
+func (j job) do() (res result, err error) {
+	switch j.Task {
+	case nothing:
+		return res, nil
+	case command:
+		return res, j.command()
+	}
+	if err := j.enter(); err != nil {
+		return res, fmt.Errorf("changing root to the image: %w", err)
+	}
+	tree := &layer.Tree{OneUser: j.OneUser, Budget: j.Budget}
+	switch j.Task {
+	case apply:
+		err = tree.Apply(bufio.NewReaderSize(os.Stdin, 64<<10))
+	case adapt:
+		if err = tree.Adapt(); err == nil {
+			res.Env, err = layer.Environment()
+		}
+	default:
+		var entries []os.DirEntry
+		entries, err = os.ReadDir("/")
+		for _, entry := range entries {
+			err = errors.Join(err, os.RemoveAll("/"+entry.Name()))
+		}
+	}
+	res.Budget = tree.Budget
+	return res, err
+}
+
+// enter leaves no path to anything outside: the tree has no /proc, through which one
+// could lead to a descriptor.
+func (j job) enter() error {
+	if err := unix.Fchdir(dirFD); err != nil {
+		return err
+	}
+	if err := unix.Chroot(j.Dir); err != nil {
+		return err
+	}
+	return unix.Chdir("/")
+}
+
+func (j job) command() error {
+	// Accounts other than root can't pass through the store to reach the stage.
+	if err := unix.Mount(j.Dir, "/tmp", "", unix.MS_BIND, ""); err != nil {
+		return fmt.Errorf("mounting %s: %w", j.Dir, err)
+	}
+	unix.Umask(0o022)
+	cmd := exec.Command(j.Argv[0], j.Argv[1:]...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = "/", os.Stdout, os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{}}
+	return cmd.Run()
+}

@@ -1,0 +1,157 @@
+// Package confine does the work on a tree's files in a child process, which has new
+// user, mount, pid and network namespaces and the tree for its root directory. So no
+// layer can name a file outside, and a user can own files as the sandbox's accounts.
+// It trusts the kernel, and that the running program calls [Serve] first.
+package confine
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/image/layer"
+)
+
+// A job is what a child is to do. It gets it once its ids are mapped.
+type job struct {
+	Task    task
+	Dir     string // the new root, in the folder that the child is given
+	OneUser bool
+	Budget  layer.Budget
+	Argv    []string
+}
+
+type task int
+
+const (
+	nothing task = iota
+	apply
+	adapt
+	empty
+	command
+)
+
+type result struct {
+	Error  string
+	Budget layer.Budget
+	Env    []string
+	mapped ids.Map
+}
+
+// A Tree is a folder that is being unpacked.
+type Tree struct {
+	// Stage is a folder above it, which the children keep open, and so keep locked.
+	Stage *os.File
+	// Dir is its path in there.
+	Dir    string
+	Budget layer.Budget
+}
+
+// Apply unpacks a layer, which is a plain tar stream. It may leave some of it unread.
+func (t *Tree) Apply(ctx context.Context, r io.Reader) error {
+	res, err := run(ctx, job{Task: apply, Dir: t.Dir, Budget: t.Budget}, t.Stage, func(cmd *exec.Cmd) { cmd.Stdin = r })
+	if err == nil {
+		t.Budget = res.Budget
+	}
+	return err
+}
+
+// Adapt fits the tree for sandboxes, and returns the variables in its /etc/environment.
+func (t *Tree) Adapt(ctx context.Context) ([]string, error) {
+	res, err := run(ctx, job{Task: adapt, Dir: t.Dir}, t.Stage, nil)
+	return res.Env, err
+}
+
+// Empty removes all that is in a folder, whichever of the sandbox's accounts owns it.
+func Empty(ctx context.Context, dir *os.File) error {
+	_, err := run(ctx, job{Task: empty, Dir: "."}, dir, nil)
+	return err
+}
+
+// Probe returns the ids that children get.
+func Probe(ctx context.Context) (ids.Map, error) {
+	res, err := run(ctx, job{Task: nothing}, nil, nil)
+	return res.mapped, err
+}
+
+// A Command is a trusted program of the host's, run as root of the same ids. It sees
+// the host's files and network, and neither it nor what it starts outlives the caller.
+type Command struct {
+	Argv, Env []string
+	// Stage is where a folder is made, which it gets as /tmp.
+	Stage          *os.File
+	Stdout, Stderr io.Writer
+}
+
+// Run waits for the command to end.
+func (c Command) Run(ctx context.Context) error {
+	tmp := c.Stage.Name() + "/tmp"
+	if err := errors.Join(os.Mkdir(tmp, 0o700), unix.Chmod(tmp, 0o1777)); err != nil {
+		return err
+	}
+	_, err := run(ctx, job{Task: command, Dir: tmp, Argv: c.Argv}, c.Stage, func(cmd *exec.Cmd) {
+		cmd.Env, cmd.Stdout, cmd.Stderr = c.Env, c.Stdout, c.Stderr
+		cmd.SysProcAttr.Cloneflags &^= unix.CLONE_NEWNET
+		cmd.SysProcAttr.AmbientCaps = append(cmd.SysProcAttr.AmbientCaps, unix.CAP_SYS_ADMIN, unix.CAP_SETUID, unix.CAP_SETGID)
+	})
+	return err
+}
+
+func run(ctx context.Context, j job, dir *os.File, adjust func(*exec.Cmd)) (result, error) {
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return result{}, err
+	}
+	ours, theirs := os.NewFile(uintptr(sockets[0]), "control"), os.NewFile(uintptr(sockets[1]), "control")
+	defer ours.Close()
+
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, "/proc/self/exe")
+	cmd.Args, cmd.Env, cmd.Stderr, cmd.ExtraFiles = []string{childName}, []string{}, &stderr, []*os.File{theirs, dir}
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET,
+		// Its uid isn't mapped yet, so exec would drop them.
+		AmbientCaps: []uintptr{unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID, unix.CAP_SYS_CHROOT},
+		Setsid:      true,
+	}
+	if adjust != nil {
+		adjust(cmd)
+	}
+	err = cmd.Start()
+	theirs.Close()
+	if ctx.Err() == nil && err != nil {
+		return result{}, hint.With(fmt.Errorf("images are unpacked in a user namespace, and berm can't make one: %w", err),
+			"`berm doctor` says why, and what to do.")
+	} else if err != nil {
+		return result{}, context.Cause(ctx)
+	}
+
+	var res result
+	if res.mapped, err = ids.Apply(ctx, cmd.Process.Pid, 0); err != nil {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+		return res, err
+	}
+	j.OneUser = res.mapped.OneUser
+	talk := errors.Join(json.NewEncoder(ours).Encode(j), json.NewDecoder(ours).Decode(&res))
+	err = cmd.Wait()
+	switch {
+	case ctx.Err() != nil:
+		return res, context.Cause(ctx)
+	case talk != nil:
+		return res, fmt.Errorf("the process that works on the image died: %w\n%.2000s", errors.Join(talk, err), &stderr)
+	case res.Error != "":
+		return res, errors.New(res.Error)
+	}
+	return res, err
+}

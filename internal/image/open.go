@@ -1,0 +1,107 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/berm-sandbox/berm/internal/hint"
+)
+
+// ErrAbsent is matched by the error of [Lookup] for an image that [Open] would pull.
+var ErrAbsent = errors.New("has not been pulled")
+
+// Open is like [Lookup], but first pulls an image that is absent, and reports on that
+// to progress, which may be nil.
+func Open(ctx context.Context, home, name string, progress io.Writer) (*Image, error) {
+	im, err := Lookup(home, name)
+	if !errors.Is(err, ErrAbsent) {
+		return im, err
+	}
+	if _, err := Do(ctx, Request{Verb: Pull, Home: home, Name: name}, nil, progress); err != nil {
+		return nil, err
+	}
+	return Lookup(home, name)
+}
+
+// Lookup returns the host's image or a stored one, which the caller must close.
+func Lookup(home, given string) (*Image, error) {
+	name, err := Canonical(given)
+	if err != nil {
+		return nil, err
+	}
+	if name == HostName {
+		return Host()
+	}
+	s, err := StoreIn(home)
+	if err != nil {
+		return nil, err
+	}
+	for gone := ""; ; {
+		r, err := s.Record(name)
+		if errors.Is(err, fs.ErrNotExist) || err == nil && r.Tree == gone {
+			return nil, s.absent(given, name)
+		} else if err != nil {
+			return nil, err
+		}
+		hold, err := s.Hold(r.Tree)
+		if errors.Is(err, fs.ErrNotExist) { // the name may just have moved on to another tree
+			gone = r.Tree
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		im, err := s.image(r, hold)
+		if err != nil {
+			hold.Close()
+		}
+		return im, err
+	}
+}
+
+func (s Store) image(r Record, hold *os.File) (*Image, error) {
+	t, err := s.Tree(r.Tree)
+	if err != nil {
+		return nil, err
+	}
+	if !t.Owners.usable() {
+		again := map[Verb]string{Pull: "pull ", Import: "import PATH ", Build: "build "}[r.Origin]
+		return nil, hint.With(fmt.Errorf("the image %s was unpacked for ids (%s) that this account doesn't have", r.Name, t.Owners),
+			"Get it again: berm image "+again+r.Name)
+	}
+	root, err := filepath.EvalSymlinks(s.Path(TreesDir, r.Tree, RootDir))
+	if err != nil {
+		return nil, err
+	}
+	return &Image{Name: r.Name, Digest: t.Digest, Layer: root, Whole: true, Env: environment(t.Env), hold: hold}, nil
+}
+
+func (s Store) absent(given, name string) error {
+	switch {
+	case name == BaseName:
+		return hint.With(errors.New("the image base has not been built"), "Build it, once: berm image build base")
+	case strings.ContainsAny(given, "/:@"):
+		return hint.With(fmt.Errorf("the image %s %w", name, ErrAbsent), "Pull it: berm image pull "+name)
+	}
+	// A bare word may be a slip of the hand, which shouldn't fetch a stranger's image.
+	return hint.With(s.Unknown(name), fmt.Sprintf("If it is Docker Hub's, write %s:latest, or: berm image pull %[1]s", name))
+}
+
+// Unknown returns the error for a name that isn't stored, which lists those that are.
+func (s Store) Unknown(name string) error {
+	const most = 12
+	records, _ := s.Records() // the error below matters more
+	names := []string{HostName}
+	for _, r := range records[:min(most, len(records))] {
+		names = append(names, r.Name)
+	}
+	if len(records) > most {
+		names = append(names, "and more: see `berm image ls`")
+	}
+	return fmt.Errorf("there is no image %s; berm has %s", name, strings.Join(names, ", "))
+}

@@ -1,0 +1,107 @@
+package source
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+
+	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/image/layer"
+)
+
+// archive reads a tarball: of a packaged image, or else of a root filesystem.
+func (l Local) archive(ctx context.Context, f *os.File) (*Image, error) {
+	start := make([]byte, magicSize)
+	if _, err := f.ReadAt(start, 0); err != nil || compression(start) != "" {
+		if f, err = l.spool(ctx, f); err != nil {
+			return nil, err
+		}
+	}
+	size, err := f.Seek(0, io.SeekEnd)
+	if err != nil {
+		return nil, err
+	}
+	open, err := l.index(ctx, io.NewSectionReader(f, 0, size))
+	if err != nil {
+		return nil, err
+	}
+	if im, err := l.packaged(open); im != nil || err != nil {
+		return im, err
+	}
+	return &Image{Layers: []Layer{{Size: size, open: func() (io.ReadCloser, error) {
+		return io.NopCloser(io.NewSectionReader(f, 0, size)), nil
+	}}}}, nil
+}
+
+// spool makes a plain copy of a stream, in which it is possible to seek.
+func (l Local) spool(ctx context.Context, f *os.File) (*os.File, error) {
+	// Reading a pipe can't be interrupted, so that is left to a goroutine.
+	r, w := io.Pipe()
+	defer r.Close()
+	defer context.AfterFunc(ctx, func() { w.CloseWithError(context.Cause(ctx)) })()
+	go func() {
+		_, err := io.Copy(w, f)
+		w.CloseWithError(err)
+	}()
+	plain, err := decompress(r)
+	if err != nil {
+		return nil, err
+	}
+	defer plain.Close()
+	spool, err := os.Create(l.Spool)
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { spool.Close() })
+	return spool, new(layer.Disk).Copy(spool, l.Budget.Bound(plain))
+}
+
+// index notes where the files lie that a packaged image could refer to.
+func (l Local) index(ctx context.Context, file *io.SectionReader) (opener, error) {
+	type member struct {
+		offset, size int64
+		link         string
+	}
+	const longestName = 200
+	members := map[string]member{}
+	archive := tar.NewReader(file)
+	for n := 0; ctx.Err() == nil; n++ {
+		h, err := archive.Next()
+		if err != nil && n == 0 {
+			return nil, hint.With(errors.New("it is not a tarball, or is an empty one"),
+				"berm imports what `docker save` writes, an OCI layout, and a root filesystem as a tarball or a folder.")
+		} else if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, fmt.Errorf("reading the archive: %w", err)
+		}
+		if err := l.Budget.Charge(0); err != nil { // on a copy: the layers get all of it
+			return nil, err
+		}
+		switch name := path.Clean(h.Name); {
+		case len(name) > longestName || len(h.Linkname) > longestName:
+		case h.Typeflag == tar.TypeReg:
+			offset, _ := file.Seek(0, io.SeekCurrent)
+			members[name] = member{offset: offset, size: h.Size}
+		case h.Typeflag == tar.TypeSymlink: // how Docker saves a layer that comes twice
+			members[name] = member{link: path.Join(path.Dir(name), h.Linkname)}
+		case h.Typeflag == tar.TypeLink:
+			members[name] = member{link: path.Clean(h.Linkname)}
+		}
+	}
+	return func(name string) (io.ReadCloser, int64, error) {
+		m, ok := members[name]
+		if m.link != "" {
+			m, ok = members[m.link]
+		}
+		if !ok || m.link != "" {
+			return nil, 0, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
+		}
+		return io.NopCloser(io.NewSectionReader(file, m.offset, m.size)), m.size, nil
+	}, context.Cause(ctx)
+}

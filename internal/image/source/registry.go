@@ -1,0 +1,112 @@
+package source
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"github.com/berm-sandbox/berm/internal/hint"
+)
+
+// Registry finds an image in a registry, with the credentials that Docker would use.
+func Registry(ctx context.Context, reference string) (*Image, error) {
+	ref, err := name.ParseReference(reference)
+	if err != nil {
+		return nil, err
+	}
+	local := isLoopback((&url.URL{Host: ref.Context().RegistryStr()}).Hostname())
+	if local {
+		if ref, err = name.ParseReference(reference, name.Insecure); err != nil {
+			return nil, err
+		}
+	}
+	puller, err := remote.NewPuller(remote.WithAuthFromKeychain(authn.DefaultKeychain),
+		remote.WithTransport(secure{newTransport(), local}), remote.WithUserAgent("berm"))
+	if err != nil {
+		return nil, err
+	}
+	top, err := puller.Get(ctx, ref) // which checks a digest in the reference
+	if err != nil {
+		return nil, explain(err, ref.Context().RegistryStr())
+	}
+	return repository{
+		manifest: func(digest string) (io.ReadCloser, error) {
+			d, err := puller.Get(ctx, ref.Context().Digest(digest))
+			if err != nil {
+				return nil, err
+			}
+			return io.NopCloser(bytes.NewReader(d.Manifest)), nil
+		},
+		// Blobs come from the registry, never from the addresses that a manifest may list.
+		blob: func(digest string) (io.ReadCloser, error) {
+			l, err := puller.Layer(ctx, ref.Context().Digest(digest))
+			if err != nil {
+				return nil, err
+			}
+			return l.Compressed()
+		},
+	}.image(top.Manifest)
+}
+
+func explain(err error, registry string) error {
+	refusal, ok := errors.AsType[*transport.Error](err)
+	switch {
+	case !ok:
+		return hint.With(err, "Check the name and the network. With no network, `berm image import` takes what `docker save` writes.")
+	case refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden:
+		return hint.With(err, "Check the name. If the image is private: docker login "+registry)
+	case refusal.StatusCode == http.StatusNotFound:
+		return hint.With(err, "The registry has no such image. Check the name and the tag.")
+	}
+	return err
+}
+
+// secure refuses plain HTTP, which the library would try for any private address,
+// unless both the registry and the request's host are on loopback.
+type secure struct {
+	next          http.RoundTripper
+	localRegistry bool
+}
+
+func (s secure) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.URL.Scheme == "https" || s.localRegistry && isLoopback(r.URL.Hostname()) {
+		return s.next.RoundTrip(r)
+	}
+	return nil, fmt.Errorf("berm uses plain HTTP only for a registry on loopback, and not for %s", r.URL.Host)
+}
+
+func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
+
+func newTransport() *http.Transport {
+	t := remote.DefaultTransport.(*http.Transport).Clone()
+	dial := t.DialContext
+	t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return impatient{conn}, nil
+	}
+	return t
+}
+
+// impatient gives up on a registry that has stalled.
+type impatient struct{ net.Conn }
+
+func (c impatient) Read(p []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(2 * time.Minute)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Read(p)
+}

@@ -1,0 +1,127 @@
+package stock
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/image/confine"
+	"github.com/berm-sandbox/berm/internal/image/layer"
+	"github.com/berm-sandbox/berm/internal/image/source"
+)
+
+// staged is the folder in a stage that becomes, or was, a tree.
+const staged = "tree"
+
+// add gives the request's name to an image, which it unpacks unless the store has it.
+func (c *change) add(ctx context.Context, im *source.Image) (string, error) {
+	tree := image.Tree{Digest: im.Digest, Owners: image.OwnersOf(c.mapped), Env: im.Env}
+	// Those who want the same content want the same stage, so only the first unpacks it.
+	name := tree.ID()
+	if im.Digest == "" {
+		name = rand.Text()
+	}
+	st, err := takeStage(ctx, c.store, name, sync.OnceFunc(func() {
+		fmt.Fprintln(c.progress, "berm: waiting for another berm that is unpacking the same image")
+	}))
+	if err != nil {
+		return "", err
+	}
+	defer st.close()
+
+	hold, err := c.store.Hold(tree.ID())
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = c.unpack(ctx, im, st, &tree); err == nil {
+			hold, err = c.publish(st, tree)
+		}
+	}
+	if err != nil {
+		return "", err
+	}
+	defer hold.Close() // till it has a name, it is all that keeps the tree from prune
+	if tree, err = c.store.Tree(tree.ID()); err != nil {
+		return "", err
+	}
+
+	before, _ := c.store.Record(c.Name)
+	record := image.Record{Name: c.Name, Tree: tree.ID(), Origin: c.Verb, Stored: time.Now().UTC().Truncate(time.Second)}
+	if err := st.install(c.store.RecordPath(c.Name), record); err != nil {
+		return "", err
+	}
+	if before.Tree != "" && before.Tree != record.Tree {
+		_, _ = c.collect(ctx, before.Tree) // or else prune will
+	}
+	if c.mapped.OneUser {
+		fmt.Fprintf(c.progress, "berm: this account has one uid, so the image's owners and setuid bits are not kept.\n  For those, %s, then get the image again.\n", ids.Remedy)
+	}
+	return fmt.Sprintf("%s is %s (%s)", c.Name, tree.Digest, layer.Size(tree.Bytes)), nil
+}
+
+// unpack makes the tree in a stage, and completes its description.
+func (c *change) unpack(ctx context.Context, im *source.Image, st *stage, tree *image.Tree) error {
+	root := &confine.Tree{Stage: st.File, Dir: staged + "/" + image.RootDir, Budget: layer.NewBudget(c.Limits)}
+	if err := os.MkdirAll(st.path(root.Dir), 0o700); err != nil {
+		return err
+	}
+	// Sandboxes reach the root from the folder above, as accounts other than the caller's.
+	if err := os.Chmod(st.path(staged), 0o755); err != nil {
+		return err
+	}
+	bar := newBar(c.progress, im.Layers)
+	defer bar.close()
+	for i, l := range im.Layers {
+		bar.begin(i)
+		digest, err := l.Read(root.Budget, bar, func(r io.Reader) error { return root.Apply(ctx, r) })
+		switch {
+		case err != nil && im.Digest == "":
+			return err
+		case err != nil:
+			return fmt.Errorf("layer %d of %d: %w", i+1, len(im.Layers), err)
+		case im.Digest == "":
+			tree.Digest = digest
+		}
+	}
+	env, err := root.Adapt(ctx)
+	if im.Digest == "" {
+		tree.Env = env
+	}
+	tree.Bytes = root.Budget.Used.Bytes
+	return err
+}
+
+// publish moves a staged tree into the store, and holds it.
+func (c *change) publish(st *stage, tree image.Tree) (*os.File, error) {
+	if err := st.install(st.path(staged, image.TreeFile), tree); err != nil {
+		return nil, err
+	}
+	if err := unix.Syncfs(int(st.Fd())); err != nil {
+		return nil, fmt.Errorf("writing the image to disk: %w", err)
+	}
+	for {
+		hold, err := image.Lock(st.path(staged), unix.LOCK_SH)
+		if err != nil {
+			return nil, err
+		}
+		if err = rename(st.path(staged), c.store.Path(image.TreesDir, tree.ID())); err == nil {
+			return hold, nil
+		}
+		hold.Close()
+		if !errors.Is(err, fs.ErrExist) {
+			return nil, err
+		}
+		// A root filesystem's digest is known only now, and the store has it already.
+		if hold, err = c.store.Hold(tree.ID()); !errors.Is(err, fs.ErrNotExist) {
+			return hold, err
+		}
+	}
+}

@@ -1,0 +1,120 @@
+package stock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/image/layer"
+)
+
+// A fate is what became of a tree that was to be deleted.
+type fate int
+
+const (
+	deleted fate = iota
+	gone         // already
+	named
+	inUse
+)
+
+func (c *change) remove(ctx context.Context) (string, error) {
+	record, _ := c.store.Record(c.Name) // a damaged one can be removed too
+	if err := os.Remove(c.store.RecordPath(c.Name)); errors.Is(err, fs.ErrNotExist) {
+		return "", c.store.Unknown(c.Name)
+	} else if err != nil {
+		return "", err
+	}
+	report := "removed " + c.Name
+	if err := syncDir(c.store.Path(image.NamesDir)); err != nil || record.Tree == "" {
+		return report, err
+	}
+	f, err := c.collect(ctx, record.Tree)
+	switch f {
+	case named:
+		report += "; another name has the same files"
+	case inUse:
+		report += "; its files are in use, and are left for `berm image prune`"
+	}
+	return report, err
+}
+
+func (c *change) prune(ctx context.Context) (string, error) {
+	remains, failures := c.sweep(ctx)
+	trees, err := os.ReadDir(c.store.Path(image.TreesDir))
+	if err != nil {
+		return "", err
+	}
+	count := map[fate]int{}
+	var freed int64
+	for _, entry := range trees {
+		tree, _ := c.store.Tree(entry.Name()) // only for its size
+		f, err := c.collect(ctx, entry.Name())
+		failures = errors.Join(failures, err)
+		if count[f]++; f == deleted {
+			freed += tree.Bytes
+		}
+	}
+	report := fmt.Sprintf("removed %d unnamed (%s) and %d unfinished", count[deleted], layer.Size(freed), remains)
+	if count[inUse] > 0 {
+		report += fmt.Sprintf("; kept %d unnamed but in use", count[inUse])
+	}
+	return report, failures
+}
+
+// collect deletes a tree, unless it has a name or is in use.
+func (c *change) collect(ctx context.Context, id string) (fate, error) {
+	dir := c.store.Path(image.TreesDir, id)
+	lock, lockErr := image.Lock(dir, unix.LOCK_EX|unix.LOCK_NB)
+	defer lock.Close()
+	// Names are read under the lock, since a tree is held while it is given one.
+	records, err := c.store.Records()
+	switch {
+	case err != nil || slices.ContainsFunc(records, func(r image.Record) bool { return r.Tree == id }):
+		return named, err
+	case errors.Is(lockErr, unix.EWOULDBLOCK):
+		return inUse, nil
+	case errors.Is(lockErr, fs.ErrNotExist):
+		return gone, nil
+	case lockErr != nil:
+		return gone, lockErr
+	}
+	st, err := newStage(c.store)
+	if err != nil {
+		return gone, err
+	}
+	if err := rename(dir, st.path(staged)); err != nil {
+		st.close()
+		return gone, err
+	}
+	lock.Close()
+	return deleted, stuck(st, st.destroy(ctx))
+}
+
+// sweep destroys the stages that nobody holds, and counts them.
+func (c *change) sweep(ctx context.Context) (n int, failures error) {
+	stages, failures := os.ReadDir(c.store.Path(image.StagesDir))
+	for _, entry := range stages {
+		if f, err := image.Lock(c.store.Path(image.StagesDir, entry.Name()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			st := &stage{f}
+			failures = errors.Join(failures, stuck(st, st.destroy(ctx)))
+			n++
+		}
+	}
+	return n, failures
+}
+
+func stuck(st *stage, err error) error {
+	if err == nil {
+		return nil
+	}
+	return hint.With(fmt.Errorf("can't delete %s: %.300w", st.Name(), err),
+		"If its files belong to subordinate ids that this account no longer has, root must delete it.")
+}

@@ -1,0 +1,181 @@
+package image
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/hint"
+)
+
+// Format is the version of the store's layout, which docs/images.md describes.
+const Format = 1
+
+// What a store holds, and what each of its trees does.
+const (
+	FormatFile = "format"
+	NamesDir   = "names"
+	TreesDir   = "trees"
+	StagesDir  = "tmp"
+
+	TreeFile = "tree.json"
+	RootDir  = "root"
+)
+
+// A Store is the folder of one state folder's images. It need not exist.
+type Store string
+
+// A Record is what a name stands for.
+type Record struct {
+	Name string `json:"name"`
+	// Tree is the ID of a [Tree].
+	Tree   string    `json:"tree"`
+	Origin Verb      `json:"origin"`
+	Stored time.Time `json:"stored"`
+}
+
+// A Tree describes one flattened root filesystem. It never changes.
+type Tree struct {
+	Digest string   `json:"digest"`
+	Owners Owners   `json:"owners"`
+	Env    []string `json:"env"`
+	Bytes  int64    `json:"bytes"`
+}
+
+// ID is the name of the tree's folder.
+func (t Tree) ID() string { return strings.TrimPrefix(t.Digest, "sha256:") + "-" + string(t.Owners) }
+
+// StoreIn returns the store of a state folder, if this berm can read it.
+func StoreIn(home string) (Store, error) {
+	home, err := filepath.Abs(home)
+	if err != nil {
+		return "", err
+	}
+	s := Store(filepath.Join(home, "images"))
+	text, err := os.ReadFile(s.Path(FormatFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return s, nil
+	} else if err != nil {
+		return "", fmt.Errorf("reading the image store: %w", err)
+	}
+	if format := strings.TrimSpace(string(text)); format != strconv.Itoa(Format) {
+		return "", hint.With(fmt.Errorf("the image store %s has format %.20q, and this berm knows only format %d", s, format, Format),
+			"Use the newer berm that wrote it, or another BERM_HOME.")
+	}
+	return s, nil
+}
+
+// Path returns the path of something in the store.
+func (s Store) Path(names ...string) string {
+	return filepath.Join(append([]string{string(s)}, names...)...)
+}
+
+// RecordPath returns the file of a canonical name.
+func (s Store) RecordPath(name string) string {
+	return s.Path(NamesDir, fmt.Sprintf("%x.json", sha256.Sum256([]byte(name))))
+}
+
+// Record returns what a canonical name stands for.
+func (s Store) Record(name string) (r Record, err error) {
+	err = readJSON(s.RecordPath(name), &r)
+	return r, err
+}
+
+// Records returns every name's record, in order.
+func (s Store) Records() ([]Record, error) {
+	files, err := os.ReadDir(s.Path(NamesDir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var records []Record
+	for _, file := range files {
+		var r Record
+		if err := readJSON(s.Path(NamesDir, file.Name()), &r); err == nil {
+			records = append(records, r)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	slices.SortFunc(records, func(a, b Record) int { return strings.Compare(a.Name, b.Name) })
+	return records, nil
+}
+
+// Tree returns the description of a tree.
+func (s Store) Tree(id string) (t Tree, err error) {
+	err = readJSON(s.Path(TreesDir, id, TreeFile), &t)
+	return t, err
+}
+
+// Hold keeps a tree in the store until the file is closed. Whoever removes a tree
+// first takes the same lock for itself alone, and moves the tree away.
+func (s Store) Hold(id string) (*os.File, error) { return Lock(s.Path(TreesDir, id), unix.LOCK_SH) }
+
+// Lock opens and locks a folder. If the lock's last holder has moved or removed it,
+// the error matches [fs.ErrNotExist].
+func Lock(dir string, how int) (*os.File, error) {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(f.Fd()), how)
+	}
+	if err == nil {
+		locked, _ := f.Stat()
+		if now, _ := os.Stat(dir); os.SameFile(locked, now) {
+			return f, nil
+		}
+		err = fs.ErrNotExist
+	}
+	f.Close()
+	return nil, &fs.PathError{Op: "lock", Path: dir, Err: err}
+}
+
+func readJSON(name string, v any) error {
+	text, err := os.ReadFile(name)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(text, v); err != nil {
+		return hint.With(fmt.Errorf("%s is damaged: %w", name, err), "Delete it, run `berm image prune`, and get the image again.")
+	}
+	return nil
+}
+
+// A Summary is a name and its tree.
+type Summary struct {
+	Name   string    `json:"name"`
+	Digest string    `json:"digest"`
+	Bytes  int64     `json:"bytes"`
+	Origin Verb      `json:"origin"`
+	Owners Owners    `json:"owners"`
+	Stored time.Time `json:"stored"`
+}
+
+// List returns the stored images, by name.
+func List(home string) ([]Summary, error) {
+	s, err := StoreIn(home)
+	if err != nil {
+		return nil, err
+	}
+	records, err := s.Records()
+	var list []Summary
+	for _, r := range records {
+		if t, err := s.Tree(r.Tree); err == nil {
+			list = append(list, Summary{r.Name, t.Digest, t.Bytes, r.Origin, t.Owners, r.Stored})
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return list, err
+}
