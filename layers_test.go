@@ -13,7 +13,7 @@ const module = "github.com/berm-sandbox/berm"
 
 // layers go from the bottom up. A package may import only from those below its own.
 var layers = [][]string{
-	{"hint", "plain", "version", "testenv"},
+	{"tier/tiertest/wasitool", "hint", "plain", "version", "testenv"},
 	{"ids", "companion", "module"},
 	{"policy", "audit", "wire", "seccomp", "cgroup", "slot", "image"},
 	{"image/layer"},

@@ -3,7 +3,7 @@
 set -eu
 
 case $1 in
-tests) packages='python3 python3-pandas python3-matplotlib git gcc libc6-dev mawk e2fsprogs mmdebstrap uidmap docker-registry' ;;
+tests) packages='python3 python3-pandas python3-matplotlib git gcc libc6-dev mawk e2fsprogs musl-tools procps mmdebstrap uidmap docker-registry' ;;
 vm) packages='qemu-system-x86 mmdebstrap e2fsprogs xz-utils uidmap' ;;
 cpython) packages='libpython3.11-testsuite iproute2' ;;
 bench) packages='bubblewrap runc python3' ;;

@@ -65,9 +65,25 @@ func build(dir string) error {
 	return nil
 }
 
+// Built returns a Go command of this module, built with some variables set. It is kept
+// with berm, where a rerun that has no compiler finds it.
+func Built(t *testing.T, name, dir string, env ...string) string {
+	t.Helper()
+	file := filepath.Join(Bin(), name)
+	if _, err := os.Stat(file); err != nil {
+		build := exec.CommandContext(t.Context(), "go", "build", "-o", file, "github.com/berm-sandbox/berm/"+dir)
+		build.Env = append(os.Environ(), env...)
+		if out, err := build.CombinedOutput(); err != nil {
+			t.Fatalf("building %s: %v\n%s", name, err, out)
+		}
+	}
+	return file
+}
+
 // RerunUnprivileged runs the tests that match pattern again, as an account with
-// no privileges. Unless the caller is root, they are running so already.
-func RerunUnprivileged(t *testing.T, pattern string) {
+// no privileges. Unless the caller is root, they are running so already. The
+// rerun is short, and has only the variables given.
+func RerunUnprivileged(t *testing.T, pattern string, env ...string) {
 	if os.Geteuid() != 0 {
 		t.Skip("not root, so the other tests are already unprivileged")
 	}
@@ -79,8 +95,8 @@ func RerunUnprivileged(t *testing.T, pattern string) {
 		Check(t, os.CopyFS(dir+"/testdata", os.DirFS("testdata")))
 	}
 	const nobody = 65534
-	cmd := exec.CommandContext(t.Context(), dir+"/test", "-test.v", "-test.run", pattern, fmt.Sprint("-test.short=", testing.Short()))
-	cmd.Dir, cmd.Env = dir, []string{"PATH=/usr/local/bin:/usr/bin:/bin", binVariable + "=" + Bin()}
+	cmd := exec.CommandContext(t.Context(), dir+"/test", "-test.v", "-test.run", pattern, "-test.short")
+	cmd.Dir, cmd.Env = dir, append(env, "PATH=/usr/local/bin:/usr/bin:/bin", binVariable+"="+Bin())
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	out, err := cmd.CombinedOutput()
 	t.Logf("%s", out)

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berm-sandbox/berm/internal/image/imagetest"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/testenv"
 	"github.com/berm-sandbox/berm/internal/tier"
@@ -19,7 +20,11 @@ func newTier(home string) tier.Tier { return container.New(home) }
 
 func TestTier(t *testing.T) { tiertest.Run(t, newTier) }
 
-func TestUnprivileged(t *testing.T) { testenv.RerunUnprivileged(t, "^(TestTier|TestJail)") }
+func TestBase(t *testing.T) { tiertest.RunOnBase(t, newTier) }
+
+func TestUnprivileged(t *testing.T) {
+	testenv.RerunUnprivileged(t, "^(TestTier|TestJail)|^TestBase$/base", imagetest.BaseVariable+"="+imagetest.Base(t))
+}
 
 // The VM rig sets this, so that its runs can't pass on the watchdog alone.
 func TestJailHasTheExpectedCgroup(t *testing.T) {

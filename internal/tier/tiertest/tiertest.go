@@ -26,15 +26,23 @@ type testCase struct {
 	run  func(*T)
 }
 
-// Run runs the suite. With -short, its largest inputs are smaller.
+type group struct {
+	name  string
+	cases []testCase
+}
+
+var groups = []group{{"commands", commandCases}, {"files", fileCases}, {"limits", limitCases}, {"guest", guestCases}, {"isolation", isolationCases}}
+
+// Run runs the suite on the host image. With -short, its largest inputs are smaller.
 func Run(t *testing.T, newTier NewTier) {
-	for _, group := range []struct {
-		name  string
-		cases []testCase
-	}{{"commands", commandCases}, {"files", fileCases}, {"limits", limitCases}, {"guest", guestCases}, {"isolation", isolationCases}} {
-		t.Run(group.name, func(t *testing.T) {
-			for _, c := range group.cases {
-				t.Run(c.name, func(t *testing.T) { c.run(New(t, newTier)) })
+	runGroups(t, append(groups, group{"images", imageCases}), func(t *testing.T) *T { return New(t, newTier) })
+}
+
+func runGroups(t *testing.T, groups []group, newT func(*testing.T) *T) {
+	for _, g := range groups {
+		t.Run(g.name, func(t *testing.T) {
+			for _, c := range g.cases {
+				t.Run(c.name, func(t *testing.T) { c.run(newT(t)) })
 			}
 		})
 	}
@@ -45,16 +53,18 @@ type T struct {
 	*testing.T
 	Limits *policy.Limits
 	Mounts []tier.Mount
+	Module *sandbox.Module
 
-	module *sandbox.Module
 	home   string
 	policy *policy.Policy
 	tier   *watchedTier
 }
 
 // New is for a tier's own tests.
-func New(t *testing.T, newTier NewTier) *T {
-	home, p := t.TempDir(), policy.Default()
+func New(t *testing.T, newTier NewTier) *T { return newIn(t, newTier, t.TempDir()) }
+
+func newIn(t *testing.T, newTier NewTier, home string) *T {
+	p := policy.Default()
 	return &T{T: t, Limits: &p.Limits, home: home, policy: p, tier: &watchedTier{Tier: newTier(home)}}
 }
 
@@ -82,11 +92,14 @@ func (t *T) refused(err error, want string) {
 // HasCgroup reports whether the kernel, and not only the watchdog, sets limits.
 func (t *T) HasCgroup() bool { return t.Offer().MemoryCap > 0 }
 
+// Home is the test's state folder.
+func (t *T) Home() string { return t.home }
+
 // Offer is the tier's, under the test's limits.
 func (t *T) Offer() plan.Offer { return t.tier.Offer(*t.Limits) }
 
 func (t *T) tryStart() (*sandbox.Sandbox, error) {
-	return sandbox.Start(t.Context(), sandbox.Options{Home: t.home, Policy: t.policy, Mounts: t.Mounts, Module: t.module,
+	return sandbox.Start(t.Context(), sandbox.Options{Home: t.home, Policy: t.policy, Mounts: t.Mounts, Module: t.Module,
 		Tier: t.Offer().Tier, Tiers: []tier.Tier{t.tier}})
 }
 
