@@ -95,6 +95,12 @@ func (j *jail) furnish(layer int) (empty int, err error) {
 
 func placeAll(mounts []Source, views []int) error {
 	for i, m := range mounts {
+		if m.BindOnly {
+			// An image's link must not steer a mount of berm's own.
+			if err := os.RemoveAll(m.Guest); err != nil {
+				return err
+			}
+		}
 		if err := place(views[i], m.Guest); errors.Is(err, unix.EROFS) {
 			return fmt.Errorf("%s would have to be made in a read-only mount: choose another path", m.Guest)
 		} else if err != nil {
@@ -137,6 +143,7 @@ func create(n Node) (err error) {
 	case Dir:
 		err = ensureDir(name, n.Mode)
 	case File:
+		_ = unix.Unlink(name) // an image may have the name
 		err = writeFile(unix.AT_FDCWD, name, unix.O_CREAT|unix.O_EXCL, n.Mode, n.Data)
 	case Symlink:
 		err = unix.Symlink(n.Data, name)

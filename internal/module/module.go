@@ -19,11 +19,12 @@ import (
 	"time"
 )
 
-// What a sandbox has, read-only, for running modules.
+// What a sandbox has, read-only, for running modules. Each is a mount point at the top,
+// as a program could rename a folder above one, and put its own code in that place.
 const (
-	Dir      = "/.berm"
-	Runtime  = Dir + "/wasm"
-	Compiled = Dir + "/module"
+	Prefix   = "/.berm-"
+	Runtime  = Prefix + "wasm"
+	Compiled = Prefix + "module"
 	// SourceFile is the module itself, in the folder of a compiled one.
 	SourceFile = "module.wasm"
 )

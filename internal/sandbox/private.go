@@ -143,7 +143,7 @@ func (list private) checkMount(m tier.Mount, others []tier.Mount) error {
 			return fmt.Errorf("%s is the kernel's", kernel)
 		}
 	}
-	if strings.HasPrefix(m.Guest, module.Dir) { // the guest's own files in gVisor start so too
+	if strings.HasPrefix(m.Guest, module.Prefix) { // the guest's own files in gVisor start so too
 		return errors.New("that name is berm's")
 	}
 	if within(image.Home, m.Guest) || m.Guest == "/etc" || m.Guest == "/etc/passwd" || m.Guest == "/usr" {

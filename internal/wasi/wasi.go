@@ -12,7 +12,6 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
-	"slices"
 	"strings"
 
 	"github.com/tetratelabs/wazero"
@@ -140,7 +139,7 @@ func configure(args []string) (wazero.ModuleConfig, error) {
 	}
 	for _, entry := range top {
 		name := "/" + entry.Name()
-		if slices.Contains([]string{"/proc", "/sys", module.Dir}, name) {
+		if name == "/proc" || name == "/sys" || strings.HasPrefix(name, module.Prefix) {
 			continue
 		}
 		// An empty folder that the program can't write to would only hide one of its own.

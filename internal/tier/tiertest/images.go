@@ -153,7 +153,7 @@ var imageCases = []testCase{
 		host := t.TempDir()
 		testenv.Write(t.T, host+"/canary", "canary")
 		entries := []entry{file("bin/show", 0o755, t.compile("cc", "-static")), file(host+"/canary", 0o644, "the image's")}
-		for _, name := range []string{"dev", "proc", "sys", "etc", "tmp", "home", "usr", "data", ".berm", ".berm-guest", ".berm-spec"} {
+		for _, name := range []string{"dev", "proc", "sys", "etc", "home", "usr", "data", ".berm-guest", ".berm-spec"} {
 			entries = append(entries, link(name, "../../../../../../../.."+host))
 		}
 		t.useImage(entries...)

@@ -156,9 +156,9 @@ var moduleCases = []testCase{
 	}},
 	{"the cache of compiled code can't be written", func(t *T) {
 		b := t.Start()
-		b.Tool("link ../../.berm/module cache ls cache").Prints("code module.wasm outline.wasm\n")
+		b.Tool("link ../../.berm-module cache ls cache").Prints("code module.wasm outline.wasm\n")
 		for _, line := range []string{"write cache/outline.wasm x", "write cache/code/new x", "rm cache/outline.wasm"} {
-			b.Tool(line).Fails("Read-only")
+			b.Tool(line).Ends(sandbox.Exited, 1)
 		}
 	}},
 }

@@ -34,15 +34,17 @@ func start(t *testing.T, name, file string) *tiertest.Box {
 func TestSealedAgainstNativeCode(t *testing.T) {
 	b := start(t, "tool.wasm", tiertest.Tool(t))
 	// A link does lead out of the folders that WASI is given, so only the jail stands behind it.
-	b.Tool("link ../.. root ls root").Prints(".berm dev etc home sys tmp usr\n")
+	b.Tool("link ../.. root ls root").Prints(".berm-module .berm-wasm dev etc home sys tmp usr\n")
 	b.Tool("ls root/usr").Prints("\n")
 	b.Tool("write root/proc/self/mem x").Fails("No such file")
+	b.Tool("mkdir a move a b").Prints("")
+	b.Tool("move root/.berm-module root/other").Ends(sandbox.Exited, 1)
 
 	testenv.Check(t, b.WriteFile(t.Context(), "small", strings.NewReader(build(function("_start"))), 0o644))
 	b.Run(sandbox.Command{Args: []string{"small"}}).Prints("")
 	_, err := b.CopyIn(t.Context(), testenv.Bin()+"/berm", "native")
 	testenv.Check(t, err)
-	for _, name := range []string{"./native", "/.berm/wasm"} {
+	for _, name := range []string{"./native", "/.berm-wasm"} {
 		b.Run(sandbox.Command{Args: []string{name, "--version"}}).Ends(sandbox.Exited, 126).Fails("not a WebAssembly module")
 	}
 }

@@ -35,6 +35,7 @@ var verbs = map[string]verb{
 	"write": {2, func(a []string) error { return os.WriteFile(a[0], []byte(a[1]), 0o644) }},
 	"mkdir": {1, func(a []string) error { return os.MkdirAll(a[0], 0o755) }},
 	"rm":    {1, func(a []string) error { return os.Remove(a[0]) }},
+	"move":  {2, func(a []string) error { return os.Rename(a[0], a[1]) }},
 	"link":  {2, func(a []string) error { return os.Symlink(a[0], a[1]) }},
 	"exec":  {1, func(a []string) error { return exec.Command(a[0]).Run() }},
 	"dial":  {1, func(a []string) error { _, err := net.Dial("unix", a[0]); return err }},
