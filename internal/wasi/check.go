@@ -20,7 +20,7 @@ const (
 )
 
 // loadChecked is like load, but says in a user's terms why a module can't run.
-func loadChecked(name string, r io.Reader, cacheDir string) (*program, []byte, error) {
+func loadChecked(name string, r io.Reader, cachePath string) (*program, []byte, error) {
 	unfit := func(why string, remedies ...string) (*program, []byte, error) {
 		return nil, nil, &Exit{statusUnfit, hint.With(errors.New(name+" "+why), remedies...)}
 	}
@@ -37,7 +37,7 @@ func loadChecked(name string, r io.Reader, cacheDir string) (*program, []byte, e
 	case len(binary) >= len(header) && binary[6] == 1:
 		return unfit("is a component (WASI preview 2 or later), and berm runs core modules.", rebuild)
 	}
-	p, err := load(binary, cacheDir)
+	p, err := load(binary, cachePath)
 	if err != nil && (strings.Contains(err.Error(), "shared memory") || strings.Contains(err.Error(), "threads")) {
 		return unfit("needs threads, which WASI preview 1 doesn't have.", rebuild, native)
 	} else if err != nil {

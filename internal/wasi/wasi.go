@@ -6,7 +6,6 @@ package wasi
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,6 +18,7 @@ import (
 	"github.com/tetratelabs/wazero/experimental"
 	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
 	"github.com/tetratelabs/wazero/sys"
+	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/module"
 	"github.com/berm-sandbox/berm/internal/seccomp"
@@ -43,14 +43,15 @@ func (e *Exit) Error() string { return fmt.Sprint("exit status ", e.Code) }
 type program struct {
 	runtime wazero.Runtime
 	module  wazero.CompiledModule
+	memory  *os.File // what its memory starts with, if the module doesn't say
 }
 
 // load compiles a module, or takes its code from a cache folder, if it is given one.
-func load(binary []byte, cacheDir string) (*program, error) {
+func load(binary []byte, cachePath string) (*program, error) {
 	config := wazero.NewRuntimeConfigCompiler().WithDebugInfoEnabled(false).WithCoreFeatures(api.CoreFeaturesV2 |
 		experimental.CoreFeaturesTailCall | experimental.CoreFeaturesExtendedConst | experimental.CoreFeaturesExceptionHandling)
-	if cacheDir != "" {
-		cache, err := wazero.NewCompilationCacheWithDir(cacheDir)
+	if cachePath != "" {
+		cache, err := wazero.NewCompilationCacheWithDir(cachePath)
 		if err != nil {
 			return nil, err
 		}
@@ -102,7 +103,7 @@ func (p *program) run(args []string) error {
 	if err := seccomp.InstallForWASI(); err != nil {
 		return err
 	}
-	ctx := experimental.WithMemoryAllocator(context.Background(), experimental.MemoryAllocatorFunc(reserve))
+	ctx := experimental.WithMemoryAllocator(context.Background(), experimental.MemoryAllocatorFunc(p.reserve))
 	if isRuby(p.module) {
 		err = p.runRuby(ctx, config, args)
 	} else {
@@ -152,10 +153,15 @@ func configure(args []string) (wazero.ModuleConfig, error) {
 	}
 	config := wazero.NewModuleConfig().WithName("").WithArgs(args...).WithFSConfig(files).WithEnv("PWD", dir).
 		WithStdin(os.Stdin).WithStdout(os.Stdout).WithStderr(os.Stderr).
-		WithRandSource(rand.Reader).WithSysWalltime().WithSysNanotime().WithSysNanosleep().WithOsyield(runtime.Gosched)
+		WithRandSource(random{}).WithSysWalltime().WithSysNanotime().WithSysNanosleep().WithOsyield(runtime.Gosched)
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")
 		config = config.WithEnv(name, value)
 	}
 	return config, nil
 }
+
+// random is the kernel's generator. crypto/rand would add to every start.
+type random struct{}
+
+func (random) Read(p []byte) (int, error) { return unix.Getrandom(p, 0) }

@@ -1,7 +1,7 @@
-// Bench sets berm beside bubblewrap, runc and no sandbox at all, in one run, and
+// Bench sets berm beside bubblewrap, runc, runsc and no sandbox at all, in one run, and
 // prints the figures as Markdown.
 //
-//	go run ./test/bench [-berm bin/berm] [-humaneval PATH.jsonl.gz] [-only start,idle,stream,humaneval] [-runs N]
+//	go run ./test/bench [-berm bin/berm] [-humaneval PATH.jsonl.gz] [-only start,ladder,tiers,idle,stream,humaneval] [-runs N]
 //
 // It drives berm only through its command line, with the default limits and the
 // audit record on a real disk. A run that fails ends the benchmark; a missed
@@ -36,6 +36,8 @@ type bench struct {
 
 var parts = map[string]func(*bench, context.Context) error{
 	"start":     (*bench).start,
+	"ladder":    (*bench).ladder,
+	"tiers":     (*bench).tiers,
 	"idle":      (*bench).idle,
 	"stream":    (*bench).stream,
 	"humaneval": (*bench).humanEval,
@@ -49,7 +51,7 @@ func main() {
 
 	var b bench
 	berm := flag.String("berm", "bin/berm", "the `program` to measure")
-	only := flag.String("only", "start,idle,stream,humaneval", "the `parts` to run")
+	only := flag.String("only", "start,ladder,tiers,idle,stream,humaneval", "the `parts` to run")
 	flag.StringVar(&b.problems, "humaneval", "", "HumanEval's problems, as a .jsonl.gz `file`")
 	flag.IntVar(&b.runs, "runs", 200, "the number of starts to time, for each peer and pace")
 	flag.IntVar(&b.sandboxes, "sandboxes", 50, "the number of idle sandboxes")
@@ -68,7 +70,7 @@ func (b *bench) run(berm string, names []string) (err error) {
 		return errors.New("-runs and -sandboxes must be at least 1")
 	}
 	if i := slices.IndexFunc(names, func(name string) bool { return parts[name] == nil }); i >= 0 {
-		return fmt.Errorf("-only: the parts are start, idle, stream and humaneval, not %q", names[i])
+		return fmt.Errorf("-only: the parts are start, ladder, tiers, idle, stream and humaneval, not %q", names[i])
 	}
 	if b.problems != "" {
 		if _, err := os.Stat(b.problems); err != nil {

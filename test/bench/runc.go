@@ -21,7 +21,20 @@ func runcPeer(dir string, command ...string) (peer, error) {
 	if err := makeRoomForCgroups(); err != nil {
 		return peer{}, err
 	}
-	bundle, err := os.MkdirTemp(dir, "runc-")
+	return ociPeer(peer{name: "runc", version: version}, dir, []string{path}, command)
+}
+
+// runscPeer is like runcPeer, with runsc's own default bundle and no limits.
+func runscPeer(dir, program string, command ...string) (peer, error) {
+	path, version, err := findProgram(program, "run `make build`")
+	if err != nil {
+		return peer{}, err
+	}
+	return ociPeer(peer{name: "runsc", version: version}, dir, []string{path, "--network=none", "--ignore-cgroups"}, command)
+}
+
+func ociPeer(p peer, dir string, runtime, command []string) (peer, error) {
+	bundle, err := os.MkdirTemp(dir, p.name)
 	if err != nil {
 		return peer{}, err
 	}
@@ -33,14 +46,12 @@ func runcPeer(dir string, command ...string) (peer, error) {
 	if err != nil {
 		return peer{}, err
 	}
-	if out, err := exec.Command(path, "spec", "--bundle", bundle).CombinedOutput(); err != nil {
-		return peer{}, fmt.Errorf("runc spec: %w\n%s", err, out)
+	if out, err := exec.Command(runtime[0], "spec", "--bundle", bundle).CombinedOutput(); err != nil {
+		return peer{}, fmt.Errorf("%s spec: %w\n%s", p.name, err, out)
 	}
 	id := "berm-bench-" + strconv.Itoa(os.Getpid())
-	return peer{
-		name: "runc", version: version, env: []string{sandboxPath},
-		prefix: []string{path, "--root", filepath.Join(bundle, "state"), "run", "--bundle", bundle, id},
-	}, editSpec(filepath.Join(bundle, "config.json"), id, command)
+	p.env, p.prefix = []string{sandboxPath}, append(runtime, "--root", filepath.Join(bundle, "state"), "run", "--bundle", bundle, id)
+	return p, editSpec(filepath.Join(bundle, "config.json"), id, command)
 }
 
 func editSpec(path, id string, command []string) error {

@@ -156,8 +156,8 @@ var moduleCases = []testCase{
 	}},
 	{"the cache of compiled code can't be written", func(t *T) {
 		b := t.Start()
-		b.Tool("link ../../.berm-module cache ls cache").Prints("code module.wasm outline.wasm\n")
-		for _, line := range []string{"write cache/outline.wasm x", "write cache/code/new x", "rm cache/outline.wasm"} {
+		b.Tool("link ../../.berm-module cache ls cache").Prints("cache code memory module.wasm outline.wasm starts\n")
+		for _, line := range []string{"write cache/outline.wasm x", "write cache/code x", "write cache/cache/new x", "rm cache/outline.wasm"} {
 			b.Tool(line).Ends(sandbox.Exited, 1)
 		}
 	}},

@@ -99,7 +99,7 @@ func TestCompiledCodeIsKeptAndCanBeDoneWithout(t *testing.T) {
 	tt.Module = &sandbox.Module{Name: "tool.wasm", File: file}
 	tt.Start().Tool("print first").Prints("first")
 	entries := func() []string {
-		found, _ := filepath.Glob(tt.Home() + "/cache/wasm/*/code/*/*")
+		found, _ := filepath.Glob(tt.Home() + "/cache/wasm/*/cache/*/*")
 		return found
 	}
 	code := entries()
