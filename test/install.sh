@@ -30,3 +30,8 @@ echo "Installing$missing" >&2
 $sudo apt-get update -qq
 # shellcheck disable=SC2086 # a list of names
 $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+
+# Its package starts a server on every address. The tests start their own, on loopback.
+case $missing in
+*docker-registry*) [ ! -d /run/systemd/system ] || $sudo systemctl disable --now docker-registry ;;
+esac

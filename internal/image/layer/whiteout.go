@@ -24,8 +24,7 @@ func (t *Tree) whiteout(dir, base string) error {
 		return nil
 	}
 	if base == opaque {
-		t.own.addWithParents(dir)
-		return t.hide(dir)
+		return t.hideBelow(dir)
 	}
 	return t.hide(path.Join(dir, hidden))
 }
@@ -39,9 +38,13 @@ func (t *Tree) hide(name string) error {
 	if !isDir(name) {
 		return nil
 	}
-	children, err := os.ReadDir(name)
+	return t.hideBelow(name)
+}
+
+func (t *Tree) hideBelow(dir string) error {
+	children, err := os.ReadDir(dir)
 	for _, child := range children {
-		if err := t.hide(path.Join(name, child.Name())); err != nil {
+		if err := t.hide(path.Join(dir, child.Name())); err != nil {
 			return err
 		}
 	}

@@ -1,0 +1,117 @@
+package stock_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/testenv"
+)
+
+func TestStoreKeepsWhatIsInUse(t *testing.T) {
+	h := newHome(t)
+	one, two := newSample("one").layout().folder(t), newSample("two").layout().folder(t)
+	testenv.Check(t, errors.Join(h.importing(one, "a"), h.importing(one, "b")))
+	h.holds(2, 1)
+	h.says(image.Remove, "b", "another name")
+
+	first, err := image.Lookup(h.dir, "a")
+	testenv.Check(t, errors.Join(err, h.importing(two, "a")))
+	second, err := image.Lookup(h.dir, "a")
+	testenv.Check(t, err)
+	h.says(image.Remove, "a", "in use")
+	h.says(image.Prune, "", "kept 2")
+	if testenv.Read(t, first.Layer+"/which")+testenv.Read(t, second.Layer+"/which") != "onetwo" {
+		t.Error("an image changed while it was in use")
+	}
+	first.Close()
+	second.Close()
+	h.says(image.Prune, "", "removed 2")
+	h.holds(0, 0)
+
+	testenv.Check(t, errors.Join(h.importing(one, "a"), h.importing(two, "a")))
+	h.holds(1, 1)
+}
+
+func TestStoreHasANameThroughoutItsReplacement(t *testing.T) {
+	h := newHome(t)
+	paths := []string{saved(t, files{"which": []byte("any"), "a": nil}.tar()), saved(t, files{"which": []byte("any")}.tar())}
+	testenv.Check(t, h.importing(paths[0], "a"))
+	var writers sync.WaitGroup
+	for _, path := range paths {
+		writers.Go(func() {
+			for range 3 {
+				if err := h.importing(path, "a"); err != nil {
+					t.Error(err)
+				}
+				h.says(image.Prune, "", "removed")
+			}
+		})
+	}
+	done := make(chan struct{})
+	go func() { writers.Wait(); close(done) }()
+	defer writers.Wait()
+	testenv.Eventually(t, "the imports", func() bool {
+		h.has("a", "any")
+		select {
+		case <-done:
+			return true
+		default:
+			return false
+		}
+	})
+}
+
+func TestStoreLookup(t *testing.T) {
+	h := newHome(t)
+	testenv.Check(t, h.importing(newSample("one").layout().folder(t), "mine"))
+	alias := t.TempDir() + "/alias"
+	testenv.Check(t, os.Symlink(h.dir, alias))
+	t.Setenv("BERM_IMAGE", "/nonexistent") // so nothing below can pull
+	if im := (home{t, alias}).has("mine", "one"); strings.Contains(im.Layer, "alias") {
+		t.Errorf("the layer is at %s", im.Layer)
+	}
+	for name, want := range map[string]string{"base": "berm image build base", "base:latest": "berm image build base",
+		"mien": "berm has host, mine", "Mine": "not an image's name"} {
+		_, err := image.Open(t.Context(), h.dir, name, nil)
+		testenv.Refused(t, err, want)
+	}
+	if _, err := image.Lookup(h.dir, "registry.example/tool"); !errors.Is(err, image.ErrAbsent) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestStoreTreeForOtherIds(t *testing.T) {
+	h, path := newHome(t), newSample("one").layout().folder(t)
+	testenv.Check(t, h.importing(path, "mine"))
+	tree := filepath.Dir(h.has("mine", "one").Layer)
+	// relabel makes it look as if the tree had been unpacked for other owners.
+	relabel := func(owners image.Owners) {
+		s := image.Store(h.dir + "/images")
+		r, err := s.Record("mine")
+		testenv.Check(t, err)
+		described, err := s.Tree(r.Tree)
+		testenv.Check(t, err)
+		described.Owners = owners
+		if moved := s.Path(image.TreesDir, described.ID()); moved != tree {
+			testenv.Check(t, os.Rename(tree, moved))
+			tree, r.Tree = moved, described.ID()
+		}
+		testenv.Write(t, tree+"/"+image.TreeFile, string(toJSON(described)))
+		testenv.Write(t, s.RecordPath("mine"), string(toJSON(r)))
+	}
+	if relabel(image.OneUser); !ids.Privileged() {
+		h.has("mine", "one")
+	}
+	relabel("range-7-7")
+	_, err := image.Lookup(h.dir, "mine")
+	testenv.Refused(t, err, "berm image import PATH mine")
+	testenv.Check(t, h.importing(path, "mine"))
+	h.has("mine", "one")
+	h.holds(1, 1)
+}
