@@ -6,6 +6,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/seccomp"
 )
 
 // Paths in runsc's own root. It holds nothing of the host's but runsc itself, so
@@ -58,7 +60,7 @@ func (j *jail) placeForRunsc(views []int) error {
 // end with it.
 func (j *jail) becomeRunsc() error {
 	// If exec added a capability, it would cancel the signal that comes when berm dies.
-	err := errors.Join(bound(runscCaps), unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
+	err := errors.Join(bound(runscCaps), seccomp.InstallForRunsc(),
 		unix.Dup3(j.fd(j.Runsc.Stdin), 0, 0), unix.Dup3(j.fd(j.Runsc.Stdout), 1, 0))
 	if err != nil {
 		return err

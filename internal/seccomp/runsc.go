@@ -1,0 +1,21 @@
+package seccomp
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// InstallForRunsc is for speed alone, as runsc installs strict filters of its own.
+//
+// Each of runsc's processes registers for a kind of memory barrier that only its KVM
+// platform uses, and waits some 10 ms for the kernel. Refused, it goes on without.
+func InstallForRunsc() error {
+	const registerPrivateExpedited = 1 << 4
+	var rules table
+	for nr := range rules {
+		rules[nr] = &allow
+	}
+	rules[unix.SYS_MEMBARRIER] = new(slices.Concat(program{arg(0), jump(unix.BPF_JEQ, registerPrivateExpedited, 0, 1)}, deny, allow))
+	return install(compile(rules[:]), false)
+}
