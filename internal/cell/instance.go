@@ -56,12 +56,16 @@ func (in *instance) Explain() error {
 	if in.destroyed {
 		return nil
 	}
-	buf := make([]byte, 1024)
+	buf := make([]byte, 4096)
 	n, _ := unix.Read(in.stderr, buf)
-	said, _, _ := strings.Cut(string(buf[:max(n, 0)]), "\n")
-	if said == "" {
+	// runsc warns of the barrier that it is refused, and can't tell that it was killed.
+	lines := slices.DeleteFunc(strings.Split(string(buf[:max(n, 0)]), "\n"), func(line string) bool {
+		return line == "" || strings.Contains(line, "membarrier") || strings.HasPrefix(line, "running container: waiting")
+	})
+	if len(lines) == 0 {
 		return nil
 	}
+	said := lines[0]
 	err := errors.New(plain.Line(said))
 	if slices.ContainsFunc(refusals, func(errno unix.Errno) bool { return strings.HasSuffix(said, errno.Error()) }) {
 		return withRemedy(err)

@@ -3,6 +3,7 @@ package jail
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strconv"
 	"syscall"
@@ -41,6 +42,12 @@ func (in *Inside) Fields(c *wire.Coder) {
 	wire.List(c, &in.ReadOnly, (*wire.Coder).Text)
 }
 
+// InsideCapabilities names those of gVisor's that the guest must be started with.
+const (
+	InsideCapabilities = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID NET_BIND_SERVICE SYS_PTRACE SYS_RESOURCE SYS_ADMIN NET_ADMIN SETPCAP MKNOD SETFCAP"
+	insideCaps         = rootCaps | watchdogCaps | setupCaps | 1<<unix.CAP_MKNOD | 1<<unix.CAP_SETFCAP
+)
+
 // swapped is set for a guest that [swapAccounts] started, to its [guest.Facts.Bystanders].
 const swapped = "BERM_SWAPPED"
 
@@ -55,7 +62,9 @@ func Settle() (facts guest.Facts, err error) {
 	if err != nil {
 		return facts, fmt.Errorf("reading the sandbox's description: %w", err)
 	}
+	held := uint64(insideCaps)
 	if os.Getenv(swapped) != "" {
+		held = math.MaxUint64
 		err = unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
 	} else if err = in.rearrange(); err == nil && in.OneUser {
 		err = swapAccounts()
@@ -76,9 +85,9 @@ func Settle() (facts guest.Facts, err error) {
 			return err
 		}},
 		step{"choosing cores", func() error { return pin(cores) }},
-		// With a user namespace, the workload could mount a disk that has no limit.
-		step{"filtering system calls", func() error { return seccomp.Install(seccomp.Options{Setuid: in.Setuid, KernelLog: true}) }},
-		step{"dropping privileges", func() error { return dropPrivileges(rootCaps | watchdogCaps) }},
+		step{"filtering system calls", func() error { return seccomp.InstallInGVisor(in.Setuid) }},
+		// The guest keeps its own: no command can trace it, and a change is slow here.
+		step{"dropping privileges", func() error { return unbound(held &^ rootCaps) }},
 	)
 	return facts, err
 }

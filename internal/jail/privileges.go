@@ -53,10 +53,10 @@ func (j *jail) becomeRoot() error {
 	return unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0)
 }
 
-// bound keeps all other capabilities from whatever this thread runs.
-func bound(set uint64) error {
+// unbound keeps these capabilities from whatever this thread runs.
+func unbound(set uint64) error {
 	for c := range uintptr(64) {
-		if set>>c&1 == 1 {
+		if set>>c&1 == 0 {
 			continue
 		}
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, c, 0, 0, 0); errors.Is(err, unix.EINVAL) {
@@ -70,7 +70,7 @@ func bound(set uint64) error {
 
 // dropPrivileges leaves the guest the given capabilities, and commands at most root's.
 func dropPrivileges(keep uint32) error {
-	if err := bound(rootCaps); err != nil {
+	if err := unbound(^uint64(rootCaps)); err != nil {
 		return err
 	}
 	// With nothing inheritable, the ambient set is emptied too.

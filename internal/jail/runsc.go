@@ -60,7 +60,7 @@ func (j *jail) placeForRunsc(views []int) error {
 // end with it.
 func (j *jail) becomeRunsc() error {
 	// If exec added a capability, it would cancel the signal that comes when berm dies.
-	err := errors.Join(bound(runscCaps), seccomp.InstallForRunsc(),
+	err := errors.Join(unbound(^uint64(runscCaps)), seccomp.InstallForRunsc(),
 		unix.Dup3(j.fd(j.Runsc.Stdin), 0, 0), unix.Dup3(j.fd(j.Runsc.Stdout), 1, 0))
 	if err != nil {
 		return err

@@ -12,10 +12,15 @@ import (
 // platform uses, and waits some 10 ms for the kernel. Refused, it goes on without.
 func InstallForRunsc() error {
 	const registerPrivateExpedited = 1 << 4
-	var rules table
-	for nr := range rules {
-		rules[nr] = &allow
-	}
+	rules := all(&allow)
 	rules[unix.SYS_MEMBARRIER] = new(slices.Concat(program{arg(0), jump(unix.BPF_JEQ, registerPrivateExpedited, 0, 1)}, deny, allow))
 	return install(compile(rules[:]), false)
+}
+
+// InstallInGVisor denies new namespaces, in which the workload could mount a disk that
+// has no limit. Every other call is for gVisor to answer.
+func InstallInGVisor(setuid bool) error {
+	rules := all(&allow)
+	rules.denyNamespaces()
+	return install(compile(rules[:]), setuid)
 }

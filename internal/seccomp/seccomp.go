@@ -21,8 +21,6 @@ type Options struct {
 	FixAffinity bool
 	// Setuid lets exec grant privileges. The caller must have CAP_SYS_ADMIN.
 	Setuid bool
-	// KernelLog allows dmesg, for a kernel that is the sandbox's own.
-	KernelLog bool
 }
 
 type program = []unix.SockFilter
@@ -84,13 +82,7 @@ func build(o Options) program {
 	if o.FixAffinity {
 		rules[unix.SYS_SCHED_SETAFFINITY] = &deny
 	}
-	if o.KernelLog {
-		rules[unix.SYS_SYSLOG] = &allow
-	}
-	// A user namespace opens most of the kernel that only root could reach. clone3
-	// keeps its flags in memory, where a filter can't read them, so it is absent.
-	rules[unix.SYS_CLONE] = new(withoutFlags(newNamespaces))
-	rules[unix.SYS_UNSHARE] = new(withoutFlags(newNamespaces | unix.CLONE_NEWTIME))
+	rules.denyNamespaces()
 	// AF_VSOCK ignores network namespaces, and the rarer families load modules
 	// with a long record of bugs.
 	families := slices.Concat(
@@ -103,6 +95,21 @@ func build(o Options) program {
 	// Query, the default, and what debuggers and setarch use.
 	rules[unix.SYS_PERSONALITY] = new(oneOf(0, deny, 0xffffffff, 0, 0x8, 0x20000, 0x20008, 0x40000))
 	return compile(rules[:])
+}
+
+// denyNamespaces is there because a user namespace opens most of the kernel that only
+// root could reach. clone3 keeps its flags in memory, where a filter can't read them.
+func (t *table) denyNamespaces() {
+	t[unix.SYS_CLONE] = new(withoutFlags(newNamespaces))
+	t[unix.SYS_UNSHARE] = new(withoutFlags(newNamespaces | unix.CLONE_NEWTIME))
+	t[unix.SYS_CLONE3] = &absent
+}
+
+func all(rule *program) (t table) {
+	for nr := range t {
+		t[nr] = rule
+	}
+	return t
 }
 
 // compile takes the rule for each call. The last stands for all higher numbers, x32's too.

@@ -22,10 +22,7 @@ var forWASI = []int{
 // InstallForWASI narrows this process to files, memory and threads. It can then
 // start no process, and make no socket.
 func InstallForWASI() error {
-	var rules table
-	for nr := range rules {
-		rules[nr] = &absent
-	}
+	rules := all(&absent)
 	for _, nr := range slices.Concat(forWASI, forWASIOnThisArch) {
 		rules[nr] = &allow
 	}

@@ -60,6 +60,9 @@ func findProgram(program, remedy string) (path, version string, err error) {
 	if path, err = exec.LookPath(program); err != nil {
 		return "", "", fmt.Errorf("%w; %s", err, remedy)
 	}
+	if path, err = filepath.Abs(path); err != nil {
+		return "", "", err
+	}
 	out, err := exec.Command(path, "--version").Output()
 	if err != nil {
 		return "", "", fmt.Errorf("%s --version: %w", path, err)

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/berm-sandbox/berm/internal/cell"
 	"github.com/berm-sandbox/berm/internal/hint"
@@ -27,15 +28,13 @@ const (
 	ownTasks, tasksEach   = 256, 4
 )
 
-// config is the OCI configuration. The capabilities are gVisor's own, and berm-guest
-// gives most of them up.
+// config is the OCI configuration.
 var config = fmt.Sprintf(`{"ociVersion": "1.1.0", "hostname": %q, "root": {"path": %q},
 "process": {"cwd": "/", "args": [%q, %q], "env": ["GOMAXPROCS=1"],
 	"capabilities": {"bounding": %[5]s, "permitted": %[5]s, "effective": %[5]s}},
 "linux": {"namespaces": [{"type": "pid"}, {"type": "network"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}]}}`,
 	image.Machine, jail.RunscRoot, jail.InsideGuest, jail.InsideArgument,
-	`["CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETGID", "CAP_SETUID", "CAP_SETPCAP",
-	"CAP_NET_BIND_SERVICE", "CAP_SYS_PTRACE", "CAP_SYS_ADMIN", "CAP_SYS_RESOURCE", "CAP_MKNOD", "CAP_SETFCAP"]`)
+	`["CAP_`+strings.ReplaceAll(jail.InsideCapabilities, " ", `", "CAP_`)+`"]`)
 
 // Tier is the gVisor tier.
 type Tier struct{ home string }

@@ -58,6 +58,7 @@ func TestSentryRootIsHeldToTheLimits(t *testing.T) {
 		b.Run(asRoot(`head -c 1M /dev/zero >` + dir + `/f`)).Prints("")
 		b.Run(asRoot(`trap 'rm ` + dir + `/f' EXIT; head -c 9M /dev/zero >` + dir + `/f`)).Fails("No space left")
 	}
+	b.Run(asRoot(`grep CapBnd /proc/self/status`)).Prints("CapBnd:\t00000000000004fb\n")
 	b.Run(asRoot(`mount -t tmpfs none /tmp || unshare -Urm true`)).Fails("not permitted")
 	b.Run(asRoot(`for i in $(seq 10); do sleep 0.2 & done; wait`)).Prints("")
 	b.Run(asRoot(`for i in $(seq 40); do sleep 300 & done`)).Fails("fork")
