@@ -101,7 +101,7 @@ func (b *boot) makeCgroup(parent *cgroup.Parent, loopDisk bool) error {
 	if b.Runsc != nil {
 		l.Pids = b.Runsc.Tasks
 	}
-	b.group = parent.New(cgroup.Limits{CPUs: l.CPUs, Memory: int64(b.outerCap(l, !loopDisk)), Pids: l.Pids})
+	b.group = parent.New(cgroup.Limits{Memory: int64(b.outerCap(l, !loopDisk)), Pids: l.Pids})
 	if err := b.slot.Note(b.group.Dirs()...); err != nil {
 		return err
 	}
@@ -174,12 +174,25 @@ func (b *boot) confine(ctx context.Context) error {
 	if b.Runsc != nil {
 		return nil
 	}
+	if err := b.limitCPU(); err != nil {
+		return err
+	}
 	stat, join, err := b.group.OpenForGuest()
 	b.jail.MemoryStat, b.jail.PidsLimited = b.give(stat), true
 	for _, fd := range join {
 		b.jail.Join = append(b.jail.Join, b.give(fd))
 	}
 	return err
+}
+
+func (b *boot) limitCPU() error {
+	if b.group == nil {
+		return nil
+	}
+	if err := b.group.LimitCPU(b.spec.Limits.CPUs); err != nil {
+		return fmt.Errorf("setting the sandbox's CPU limit: %w", err)
+	}
+	return nil
 }
 
 // chooseCores picks n of berm's own cores, so that a pool that counts them is

@@ -4,6 +4,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -47,12 +48,29 @@ func (b *boot) describeRunsc(cores int) error {
 	b.jail.Mounts = append(b.jail.Mounts, guest)
 
 	// Pipes are what runsc can swap when it restores a snapshot.
-	stream := &wire.Pipes{}
+	stream := &throttling{limitCPU: sync.OnceValue(b.limitCPU)}
 	b.stream = stream
 	if r.Stdin, stream.W, err = b.pipe(0); err == nil {
 		r.Stdout, stream.R, err = b.pipe(1)
 	}
 	return err
+}
+
+// A throttling stream sets the CPU quota when the guest first speaks, which is before
+// it can be given a command. Under the quota, gVisor would start a sixth slower.
+type throttling struct {
+	wire.Pipes
+	limitCPU func() error
+}
+
+func (t *throttling) Read(p []byte) (int, error) {
+	n, err := t.Pipes.Read(p)
+	if err == nil {
+		if err := t.limitCPU(); err != nil {
+			return 0, err
+		}
+	}
+	return n, err
 }
 
 // pipe makes one, gives the jail one end of it (0 reads), and returns the other.

@@ -24,9 +24,8 @@ const (
 	maxPids   = 4 << 20 // the kernel's
 )
 
-// Limits are a sandbox's.
+// Limits are a sandbox's, but for [Group.LimitCPU].
 type Limits struct {
-	CPUs   float64
 	Memory int64 // the outer cap
 	Pids   int   // the workload's
 }
@@ -110,7 +109,21 @@ func (g *Group) Admit(ctx context.Context, pid int) error {
 	return g.limitV2()
 }
 
-func (g *Group) quota() string { return strconv.Itoa(int(g.limits.CPUs * periodUS)) }
+// LimitCPU sets the quota of a group that has been admitted, if the host has quotas.
+func (g *Group) LimitCPU(cpus float64) error {
+	quota := strconv.Itoa(int(cpus * periodUS))
+	if !g.parent.CPU {
+		return nil
+	}
+	if g.parent.v1 == nil {
+		return write(g.v2, "cpu.max", fmt.Sprint(quota, " ", periodUS))
+	}
+	// EINVAL: berm's own cgroup has a smaller quota, which then holds.
+	if err := write(g.v1("cpu"), "cpu.cfs_quota_us", quota); !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	return nil
+}
 
 func (g *Group) limitPids(dir string) error {
 	// One of the workload's is the guest's thread that starts commands.
@@ -129,26 +142,13 @@ func (g *Group) limitV1() error {
 		return err
 	}
 	// What is swapped out would escape the watchdog and, without memsw, the cap.
-	if err := errors.Join(write(memory, "memory.swappiness", "0"), optional(write(memory, "memory.memsw.limit_in_bytes", limit))); err != nil {
-		return err
-	}
-	if !g.parent.CPU {
-		return nil
-	}
-	// EINVAL: berm's own cgroup has a smaller quota, which then holds.
-	if err := write(g.v1("cpu"), "cpu.cfs_quota_us", g.quota()); !errors.Is(err, unix.EINVAL) {
-		return err
-	}
-	return nil
+	return errors.Join(write(memory, "memory.swappiness", "0"), optional(write(memory, "memory.memsw.limit_in_bytes", limit)))
 }
 
 func (g *Group) limitV2() error {
 	controllers := "+pids"
 	if g.parent.CPU {
 		controllers += " +cpu"
-		if err := write(g.v2, "cpu.max", fmt.Sprint(g.quota(), " ", periodUS)); err != nil {
-			return err
-		}
 	}
 	return errors.Join(
 		write(g.v2, "memory.max", strconv.FormatInt(g.limits.Memory, 10)),
