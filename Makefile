@@ -7,10 +7,11 @@ LDFLAGS := -s -w -X github.com/berm-sandbox/berm/internal/version.stamped=$(VERS
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berm-dev
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+RUBY_VERSION := 2.10.1
+RUBY := $(TOOLS)/ruby-wasm-$(RUBY_VERSION)/ruby+stdlib.wasm
 PYTHON_LINTERS := $(TOOLS)/python-linters-1
 
-# SHORT=1 makes test-vm and test-cpython run a quick subset.
-VM_SHORT := -test.skip 'Filters|Scripts|Tier/.*/(uploads|thirty|everyday|node|orphans|outlives|full_disk|disk_larger)'
+# SHORT=1 makes test, test-vm and test-cpython leave out what is slowest.
 
 .PHONY: build demo test test-vm test-cpython bench lint clean
 
@@ -31,18 +32,21 @@ demo: build
 
 test:
 	@test/install.sh tests
-	test/no-skips.sh go test -v -count=1 -timeout 15m ./...
+	@$(MAKE) -s '$(RUBY)'
+	BERM_TEST_RUBY='$(RUBY)' test/no-skips.sh go test -v -count=1 -p 3 -timeout 30m $(if $(SHORT),-short) ./...
 	CGO_ENABLED=1 go test -race -short -count=1 -skip Unprivileged . ./internal/wire ./internal/sandbox
 
 test-vm: build
 	@test/install.sh vm
-	rm -rf build/vm && mkdir -p build/vm && cp -r bin/berm bin/berm-guest test/in-vm.sh cmd/berm/testdata build/vm
-	go test -c -o build/vm/ ./internal/tier/container ./cmd/berm
-	test/no-skips.sh go run ./test/vm -dir build/vm -as root,user -timeout 40m -- ./in-vm.sh $(if $(SHORT),$(VM_SHORT))
+	rm -rf build/vm && mkdir -p build/vm && cp -r $(BIN)/* test/in-vm.sh cmd/berm/testdata build/vm
+	go test -c -o build/vm/ ./internal/tier/container ./internal/tier/gvisor ./internal/tier/wasm ./cmd/berm
+	GOOS=wasip1 GOARCH=wasm go build -o build/vm/wasitool.wasm ./internal/tier/tiertest/wasitool
+	test/no-skips.sh go run ./test/vm -dir build/vm -as root,user -timeout 90m -- ./in-vm.sh $(if $(SHORT),short)
 
 test-cpython: build
 	@test/install.sh cpython
 	test/no-skips.sh go test -v -count=1 -timeout 30m -tags cpython $(if $(SHORT),-short) ./test/cpython
+	$(if $(SHORT),,test/no-skips.sh go test -v -count=1 -timeout 60m -tags cpython ./test/cpython -args -tier gvisor -jobs 3)
 
 # HUMANEVAL=path/to/HumanEval.jsonl.gz adds that part.
 bench: build
@@ -52,12 +56,17 @@ bench: build
 lint: $(GOLANGCI) $(PYTHON_LINTERS)/bin/mypy
 	@test/install.sh lint
 	go mod tidy -diff
+	cd tools/runsc && go mod tidy -diff
 	go vet -tags cpython ./...
 	GOARCH=arm64 go build ./...
 	$(GOLANGCI) run --build-tags cpython ./...
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINTERS)/bin/ruff check --no-cache
 	$(PYTHON_LINTERS)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null examples
+
+$(RUBY):
+	mkdir -p '$(@D)' && cd '$(@D)' && tar -xzf "$$(npm pack --silent @ruby/3.4-wasm-wasi@$(RUBY_VERSION))" package/dist/$(@F)
+	cd '$(@D)' && mv package/dist/$(@F) . && rm -r package ./*.tgz
 
 $(GOLANGCI):
 	GOBIN='$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)

@@ -21,7 +21,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestOptionsReachTheSandbox(t *testing.T) {
 	dir := t.TempDir()
-	testenv.Write(t, dir+"/policy.yaml", "limits: {output: 1MiB, timeout: 1h}\nrisk: {data: confidential}")
+	testenv.Write(t, dir+"/policy.yaml", "limits: {output: 1MiB, timeout: 1h}\nrisk: {data: regulated}")
 	testenv.Write(t, dir+"/data/a", "0123456789")
 	policy, err := berm.LoadPolicy(dir + "/policy.yaml")
 	testenv.Check(t, err)
@@ -29,9 +29,9 @@ func TestOptionsReachTheSandbox(t *testing.T) {
 	cat := berm.Command{Args: []string{"cat", "/data/a"}}
 
 	_, err = berm.Run(t.Context(), o, cat)
-	testenv.Refused(t, err, "gvisor")
+	testenv.Refused(t, err, "microvm")
 	plan, err := berm.Explain(t.Context(), o)
-	if err != nil || plan.Refusal == nil || plan.Tier != "" || !strings.Contains(plan.String(), "confidential") {
+	if err != nil || plan.Refusal == nil || plan.Tier != "" || !strings.Contains(plan.String(), "regulated") {
 		t.Errorf("the plan is %v, %v", plan, err)
 	}
 

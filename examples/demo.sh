@@ -30,6 +30,9 @@ else
 fi
 step 137 'A runaway is stopped, with the reason' "berm run --memory 64MiB -- tail /dev/zero"
 step 124 'So is one that never ends' 'berm run --timeout 1s -- sleep 60'
+step 0 'gVisor gives a task a kernel of its own, in user space' "berm run --tier gvisor -- uname -sr"
+GOOS=wasip1 GOARCH=wasm go build -C "$repo" -o "$PWD/hello.wasm" ./test/bench/hello
+step 0 'A WebAssembly program gets the wasm tier' 'berm run hello.wasm'
 step 125 'A task that needs more isolation than is here is refused' \
 	"echo 'risk: {tenants: multi}' >multi.yaml; berm run -p multi.yaml -- true"
 step 0 'Each run left a record, which can be verified' 'berm audit list && berm audit verify'

@@ -2,22 +2,38 @@
 # What `make test-vm` runs in the VM, once as root and once as a logged-in user.
 set -eu
 export BERM_TEST_BIN="$PWD"
-# -short only shrinks the 1 GiB upload, which the emulator would hash for ten minutes.
-set -- -test.short -test.v -test.timeout 30m "$@"
+# -short shrinks the 1 GiB upload, which the emulator would hash for ten minutes.
+flags='-test.short -test.v -test.timeout 60m'
+suite() {
+	name=$1
+	shift
+	# shellcheck disable=SC2086 # a list of flags
+	"./$name.test" $flags "$@"
+}
 
-./berm doctor
 # From a login, each sandbox gets a scope of its own from systemd.
-BERM_TEST_CGROUP='cgroup v2, delegated by systemd' ./container.test -test.run '^Test(Tier|Jail)' "$@"
-./berm.test -test.run '^Test(Scripts|Process|Host)' "$@"
+export BERM_TEST_CGROUP='cgroup v2, delegated by systemd'
+if [ "${1:-}" = short ]; then
+	suite container -test.run '^TestJail(Has|User|Root|Outer)|^TestTier/(limits|isolation|images)/(one_process|seventy|CPU_limit_holds|mounts|no_shell)'
+	suite gvisor -test.run '^TestTier/limits/(one_process|CPU_limit_holds)'
+	suite berm -test.run '^TestProcessKilledIs'
+else
+	./berm doctor
+	suite container -test.run '^Test(Tier|Jail)'
+	suite gvisor -test.run '^Test(Tier|Sentry)'
+	suite wasm -test.run '^Test(Modules|Sealed)'
+	suite berm -test.run '^Test(Scripts|Process|Host)'
+fi
 
 if [ "$(id -u)" = 0 ]; then
 	# In a service that was delegated to it, berm makes cgroups below its own.
 	for account in root user; do
 		systemd-run --quiet --pipe --wait --same-dir -p Delegate=yes -p User=$account \
-			-E BERM_TEST_BIN -E BERM_TEST_CGROUP='and cgroup v2' \
+			-E BERM_TEST_BIN -E BERM_TEST_CGROUP='with cgroup v2' \
 			./container.test -test.v -test.run 'ExpectedCgroup|OuterCap|Tier/limits/(seventy|CPU_limit_holds)'
 	done
 else
 	# Many desktops have no newuidmap, so their sandboxes have a cgroup and one uid.
-	PATH=/nowhere ./container.test -test.v -test.run 'OuterCap|PrivateLayer|Tier/(limits|guest)/(seventy|survives|debugged)'
+	PATH=/nowhere suite container -test.run 'OuterCap|PrivateLayer|Tier/(limits|guest)/(seventy|survives|debugged)'
+	PATH=/nowhere suite gvisor -test.run 'Tier/limits/process_limit_is'
 fi

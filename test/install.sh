@@ -13,6 +13,9 @@ esac
 if [ "$1" = tests ] && [ ! -x /usr/bin/node ] && [ ! -x /usr/local/bin/node ]; then
 	packages="$packages nodejs"
 fi
+if [ "$1" = tests ] && ! command -v npm >/dev/null; then
+	packages="$packages npm"
+fi
 
 if ! command -v apt-get >/dev/null; then
 	echo "This isn't Debian or Ubuntu. Tests skip without what these packages hold: $packages" >&2
@@ -27,11 +30,10 @@ done
 sudo=
 [ "$(id -u)" = 0 ] || sudo=sudo
 echo "Installing$missing" >&2
+# Its package would start a server on every address. The tests start their own, on loopback.
+case $missing in
+*docker-registry*) [ ! -d /run/systemd/system ] || $sudo systemctl mask docker-registry ;;
+esac
 $sudo apt-get update -qq
 # shellcheck disable=SC2086 # a list of names
 $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
-
-# Its package starts a server on every address. The tests start their own, on loopback.
-case $missing in
-*docker-registry*) [ ! -d /run/systemd/system ] || $sudo systemctl disable --now docker-registry ;;
-esac

@@ -9,21 +9,32 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/tier/container"
+	"github.com/berm-sandbox/berm/internal/tier/tiertest"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func TestUnprivileged(t *testing.T) { testenv.RerunUnprivileged(t, "^Test(Scripts|Process|Host)") }
+func TestUnprivileged(t *testing.T) {
+	tiertest.Tool(t)
+	testenv.RerunUnprivileged(t, "^Test(Scripts|Process|Host)")
+}
 
 // TestScripts runs the transcripts in testdata against the built berm.
 func TestScripts(t *testing.T) {
+	tool := tiertest.Tool(t)
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("PATH", testenv.Bin()+":/usr/bin:/bin")
 			env.Setenv("BERM_HOME", env.WorkDir+"/.state")
+			env.Setenv("TOOL", tool)
 			return nil
+		},
+		Condition: func(string) (bool, error) { // there is only [cgroup]
+			return container.New(t.TempDir()).Offer(policy.Default().Limits).MemoryCap > 0, nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"status": status},
 	})

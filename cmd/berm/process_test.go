@@ -2,12 +2,15 @@ package main
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -136,6 +139,40 @@ func TestProcessKilledIsClearedByTheNextRun(t *testing.T) {
 	}
 	testenv.Check(t, bystander.Process.Signal(unix.SIGTERM))
 	_ = bystander.Wait()
+}
+
+func TestProcessKilledTakesGVisorWithIt(t *testing.T) {
+	cmd := berm(t, "run", "--tier", "gvisor", "sh", "-c", "echo ready; sleep 300")
+	stdout, err := cmd.StdoutPipe()
+	testenv.Check(t, errors.Join(err, cmd.Start()))
+	if line, err := bufio.NewReader(stdout).ReadString('\n'); line != "ready\n" {
+		t.Fatalf("got %q, %v", line, err)
+	}
+	family := descendants(cmd.Process.Pid)
+	if len(family) < 3 {
+		t.Fatalf("berm has the descendants %v", family)
+	}
+	// Stopped, they can't see the end of their stream, so the kernel must act.
+	for _, pid := range family {
+		_ = unix.Kill(pid, unix.SIGSTOP) // a helper of runsc's may have ended
+	}
+	testenv.Check(t, cmd.Process.Kill())
+	_ = cmd.Wait()
+	testenv.Eventually(t, "the processes to go", func() bool {
+		return !slices.ContainsFunc(family, func(pid int) bool {
+			sizes, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/statm")) // all zero for a zombie
+			return len(sizes) > 0 && sizes[0] != '0'
+		})
+	})
+}
+
+func descendants(pid int) (all []int) {
+	out, _ := exec.Command("pgrep", "-P", strconv.Itoa(pid)).Output() // it fails if there are none
+	for word := range strings.FieldsSeq(string(out)) {
+		child, _ := strconv.Atoi(word)
+		all = append(append(all, child), descendants(child)...)
+	}
+	return all
 }
 
 func TestProcessEndsThoughNobodyReadsItsOutput(t *testing.T) {

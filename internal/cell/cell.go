@@ -66,7 +66,7 @@ func (k Kind) Offer(home string, name plan.Tier, what string, l policy.Limits) p
 		o.MemoryCap = k.outerCap(l, o.DiskInMemory)
 	} else {
 		o.Detail, o.Remedy = what+", with no cgroup", cgroupRemedy
-		o.Weaker = []string{fmt.Sprintf("No cgroup (%v): a watchdog enforces the memory limit, and sees only what processes map.", err)}
+		o.Weaker = []string{fmt.Sprintf("No cgroup (%v): a watchdog enforces the memory limit, and doesn't see all memory.", err)}
 	}
 	if err != nil || !cgroups.CPU {
 		// Without a quota, the cores that the workload may use are the whole limit.

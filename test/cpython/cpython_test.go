@@ -17,6 +17,8 @@ import (
 // Go's -parallel follows the number of cores, but these modules mostly sleep.
 var jobs = flag.Int("jobs", 6, "how many of CPython's test modules to run at a time")
 
+var tier = flag.String("tier", "container", "the tier to compare with no sandbox")
+
 func TestSameInsideAsOutside(t *testing.T) {
 	bermPath(t)
 	// Importing a test module would write to the working directory.
@@ -24,13 +26,13 @@ func TestSameInsideAsOutside(t *testing.T) {
 	if out, err := exec.Command(python, "-c", installed).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%sOn Debian 12: apt-get install libpython3.11-testsuite", err, out)
 	}
-	text, err := os.ReadFile("differences.txt")
+	text, err := os.ReadFile(*tier + ".txt")
 	if err != nil {
 		t.Fatal(err)
 	}
 	known, err := parseDifferences(string(text))
 	if err != nil {
-		t.Fatalf("differences.txt: %v", err)
+		t.Fatalf("%s.txt: %v", *tier, err)
 	}
 
 	modules := quickModules
@@ -97,8 +99,8 @@ func compare(t *testing.T, known []difference, outside, inside results) {
 			t.Logf("explained: %s %s %s: %s", name, out, in, known[i].explanation)
 			continue
 		}
-		t.Errorf("not in differences.txt: %s %s %s\noutside: %s\ninside: %s",
-			name, out, in, outside[name].detail, inside[name].detail)
+		t.Errorf("not in %s.txt: %s %s %s\noutside: %s\ninside: %s",
+			*tier, name, out, in, outside[name].detail, inside[name].detail)
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// A difference is one pattern's line in differences.txt.
+// A difference is one pattern's line in a tier's file.
 type difference struct {
 	pattern         string
 	outside, inside []string

@@ -7,5 +7,5 @@
 // default bin/berm. It needs Debian's libpython3.11-testsuite and iproute2.
 //
 // A case that fails on both sides is the host's business, and passes here. Every
-// difference must be explained in differences.txt.
+// difference must be explained in container.txt or gvisor.txt.
 package cpython

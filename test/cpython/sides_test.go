@@ -58,7 +58,7 @@ func outside(t *testing.T, args []string) *exec.Cmd {
 
 // inside runs a command in a sandbox with the default policy.
 func inside(t *testing.T, args []string) *exec.Cmd {
-	cmd := command(t, bermPath(t), append([]string{"run", "--timeout", "20m", "--"}, args...))
+	cmd := command(t, bermPath(t), append([]string{"run", "--tier", *tier, "--timeout", "20m", "--"}, args...))
 	cmd.Env = append(os.Environ(), "BERM_HOME="+t.TempDir())
 	return cmd
 }

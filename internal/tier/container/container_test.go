@@ -26,6 +26,10 @@ func TestUnprivileged(t *testing.T) {
 	testenv.RerunUnprivileged(t, "^(TestTier|TestJail)|^TestBase$/base", imagetest.BaseVariable+"="+imagetest.Base(t))
 }
 
+func TestWithSubordinateIDs(t *testing.T) {
+	imagetest.RerunWithRange(t, "^TestBase$/base/sudo|^TestTier$/images", imagetest.BaseVariable+"="+imagetest.Base(t))
+}
+
 // The VM rig sets this, so that its runs can't pass on the watchdog alone.
 func TestJailHasTheExpectedCgroup(t *testing.T) {
 	tt := tiertest.New(t, newTier)

@@ -58,6 +58,9 @@ func (t *Tier) Offer(l policy.Limits) plan.Offer {
 	}
 	o := kind(l).Offer(t.home, plan.GVisor, r.String(), l)
 	o.InodesByCap = true
+	if len(o.Weaker) > 0 {
+		o.Weaker = []string{o.Weaker[0] + " Nothing limits gVisor's own memory, which grows with the number of files."}
+	}
 	return o
 }
 

@@ -29,7 +29,11 @@ func TestBase(t *testing.T) { tiertest.RunOnBase(t, newTier) }
 func TestModules(t *testing.T) { tiertest.RunModules(t, newTier) }
 
 func TestUnprivileged(t *testing.T) {
-	testenv.RerunUnprivileged(t, "^(TestTier|TestSentry)|^TestBase$/base", imagetest.BaseVariable+"="+imagetest.Base(t))
+	testenv.RerunUnprivileged(t, "^(TestTier|TestSentry)")
+}
+
+func TestWithSubordinateIDs(t *testing.T) {
+	imagetest.RerunWithRange(t, "^TestSentry|^TestTier$/images|^TestTier$/isolation/mounts")
 }
 
 func asRoot(script string) sandbox.Command {

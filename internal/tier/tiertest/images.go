@@ -1,8 +1,6 @@
 package tiertest
 
 import (
-	"archive/tar"
-	"bytes"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -72,31 +70,14 @@ var baseCases = []testCase{
 	}},
 }
 
-type entry struct {
-	tar.Header
-	content string
-}
-
-func file(name string, mode int64, content string) entry {
-	return entry{tar.Header{Name: name, Mode: mode, Size: int64(len(content))}, content}
-}
-
-func link(name, target string) entry {
-	return entry{Header: tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: target}}
+func program(name, content string) imagetest.Entry {
+	return imagetest.File(name, content).With(0o755, 0)
 }
 
 // useImage has the test's sandboxes start from a root filesystem with these entries.
-func (t *T) useImage(entries ...entry) {
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	for _, e := range entries {
-		t.check(w.WriteHeader(&e.Header))
-		_, err := w.Write([]byte(e.content))
-		t.check(err)
-	}
-	t.check(w.Close())
+func (t *T) useImage(entries ...imagetest.Entry) {
 	name := t.TempDir() + "/root.tar"
-	testenv.Write(t.T, name, archive.String())
+	t.check(os.WriteFile(name, imagetest.Tar(entries...), 0o644))
 	t.policy.Image = "made"
 	imagetest.Import(t.T, t.home, name, t.policy.Image)
 }
@@ -104,8 +85,8 @@ func (t *T) useImage(entries ...entry) {
 // compile returns a C program that prints its uid, and the owner and content of each argument.
 func (t *T) compile(compiler string, flags ...string) string {
 	testenv.Need(t.T, compiler)
-	program := t.TempDir() + "/show"
-	cmd := exec.CommandContext(t.Context(), compiler, append(flags, "-xc", "-o", program, "-")...)
+	made := t.TempDir() + "/show"
+	cmd := exec.CommandContext(t.Context(), compiler, append(flags, "-xc", "-o", made, "-")...)
 	cmd.Env, cmd.Stdin = []string{"PATH=/usr/bin:/bin"}, strings.NewReader(`
 #include <stdio.h>
 #include <sys/stat.h>
@@ -122,14 +103,13 @@ int main(int n, char **name) {
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	return testenv.Read(t.T, program)
+	return testenv.Read(t.T, made)
 }
 
 var imageCases = []testCase{
 	{"one with no shell, and its owners", func(t *T) {
-		theirs := file("srv/theirs", 0o644, "data")
-		theirs.Uid = 4242
-		t.useImage(file("usr/bin/show", 0o755, t.compile("cc", "-static")), theirs, file("secret", 0o600, "root's"))
+		t.useImage(program("usr/bin/show", t.compile("cc", "-static")),
+			imagetest.File("srv/theirs", "data").With(0o644, 4242), imagetest.File("secret", "root's").With(0o600, 0))
 		b := t.Start()
 		t.check(b.WriteFile(t.Context(), "mine", strings.NewReader("in"), 0o600))
 		b.Run(sandbox.Command{Args: []string{"sh"}}).Ends(sandbox.Exited, 127)
@@ -141,20 +121,20 @@ var imageCases = []testCase{
 		}
 	}},
 	{"one with musl", func(t *T) {
-		program := t.compile("musl-gcc")
+		show := t.compile("musl-gcc")
 		loader, _ := filepath.Glob("/lib/ld-musl-*.so.1")
 		if len(loader) != 1 {
 			t.Fatalf("musl's loader is %q", loader)
 		}
-		t.useImage(file("bin/show", 0o755, program), file(loader[0], 0o755, testenv.Read(t.T, loader[0])))
+		t.useImage(program("bin/show", show), program(loader[0], testenv.Read(t.T, loader[0])))
 		t.Start().Run(sandbox.Command{Args: []string{"show"}}).Prints("1000\n")
 	}},
 	{"one whose folders are links to the host's", func(t *T) {
 		host := t.TempDir()
 		testenv.Write(t.T, host+"/canary", "canary")
-		entries := []entry{file("bin/show", 0o755, t.compile("cc", "-static")), file(host+"/canary", 0o644, "the image's")}
+		entries := []imagetest.Entry{program("bin/show", t.compile("cc", "-static")), imagetest.File(host+"/canary", "the image's")}
 		for _, name := range []string{"dev", "proc", "sys", "etc", "home", "usr", "data", ".berm-guest", ".berm-spec"} {
-			entries = append(entries, link(name, "../../../../../../../.."+host))
+			entries = append(entries, imagetest.Symlink(name, "../../../../../../../.."+host))
 		}
 		t.useImage(entries...)
 		t.Mounts = append(t.Mounts, tier.Mount{Host: host + "/canary", Guest: "/data/mounted"})
