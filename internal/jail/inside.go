@@ -104,7 +104,7 @@ func (in *Inside) rearrange() error {
 	}
 	if err := mountDev(func(d device) error {
 		return unix.Mknod("dev/"+d.name, unix.S_IFCHR|0o666, int(unix.Mkdev(d.major, d.minor)))
-	}, ""); err != nil {
+	}, gvisorTerminals); err != nil {
 		return fmt.Errorf("mounting /dev: %w", err)
 	}
 	for _, name := range in.ReadOnly {

@@ -21,8 +21,9 @@ var masked = []string{
 	"latency_stats", "modules", "partitions", "sched_debug", "timer_list",
 }
 
-// The kernel's terminals come from a pool that the whole host shares.
-const fewTerminals = ",max=128"
+// Linux's terminals come from a pool that the whole host shares. gVisor has no maximum,
+// and takes the mode to be the folder's.
+const linuxTerminals, gvisorTerminals = ",mode=0620,max=128", ",mode=0755"
 
 func bindDevice(d device) error { return bind("/dev/"+d.name, "dev/"+d.name) }
 
@@ -38,7 +39,7 @@ func mountDev(add func(device) error, terminals string) error {
 	} {
 		err = errors.Join(err, unix.Symlink(link[1], "dev/"+link[0]))
 	}
-	return errors.Join(err, unix.Mount("devpts", "dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0620"+terminals))
+	return errors.Join(err, unix.Mount("devpts", "dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666"+terminals))
 }
 
 // newProc returns a detached /proc.

@@ -89,7 +89,7 @@ func (j *jail) furnish(layer int) (empty int, err error) {
 		return empty, j.furnishForRunsc()
 	}
 	return empty, take(
-		step{"mounting /dev", func() error { return mountDev(bindDevice, fewTerminals) }},
+		step{"mounting /dev", func() error { return mountDev(bindDevice, linuxTerminals) }},
 		step{"mounting /proc", func() error { return j.mountProc(empty) }})
 }
 

@@ -56,9 +56,9 @@ func outside(t *testing.T, args []string) *exec.Cmd {
 	return command(t, "unshare", append(unshare, args...))
 }
 
-// inside runs a command in a sandbox with the default policy.
+// inside runs a command in a sandbox. One case forks 100 times, which takes gVisor over 1 GiB.
 func inside(t *testing.T, args []string) *exec.Cmd {
-	cmd := command(t, bermPath(t), append([]string{"run", "--tier", *tier, "--timeout", "20m", "--"}, args...))
+	cmd := command(t, bermPath(t), append([]string{"run", "--tier", *tier, "--timeout", "20m", "--memory", "3GiB", "--"}, args...))
 	cmd.Env = append(os.Environ(), "BERM_HOME="+t.TempDir())
 	return cmd
 }

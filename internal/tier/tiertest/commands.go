@@ -150,6 +150,7 @@ var commandCases = []testCase{
 	{"terminals", func(t *T) {
 		b := t.Start()
 		b.Sh(`test -t 0 || test -t 1 || (: </dev/tty) 2>/dev/null || echo none`).Prints("none\n")
+		b.Python(`import os; ours, theirs = os.openpty(); os.write(theirs, b"own"); print(os.read(ours, 3))`).Prints("b'own'\n")
 		c := shell(`stty -echo size </dev/tty; read x; stty size; trap 'echo interrupted; exit 3' INT; echo ready; while :; do sleep 0.1; done`)
 		c.TTY, c.Rows, c.Cols = true, 30, 100
 		j := b.begin(c)
