@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 )
 
@@ -35,6 +36,8 @@ by signal N (137 at the memory or output limit).`,
   berm run --in sales.csv --in plot.py --out plot.png -- python3 plot.py
   berm run --memory 256MiB --timeout 10s --json -- python3 - < job.py
   berm run --mount ./dataset:/data -- wc -l /data/train.csv
+  berm run --tier gvisor --image python:3.12-slim -- python3 -V
+  berm run prog.wasm
   berm run -t -- bash`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -168,7 +171,7 @@ func (r *run) execute(s *sandbox.Sandbox) error {
 	terminal.restore()
 
 	r.result = &result
-	if advice := adviseOnProgram(r.command.Args[0], result); advice != "" {
+	if advice := adviseOnProgram(r.command.Args[0], result); advice != "" && s.Plan().Image == policy.HostImage {
 		result.Message = cmp.Or(result.Message, "the command failed.") + "\n  " + advice
 	}
 	// A shell is silent about these two, as the user knows.
