@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -110,15 +109,15 @@ type savedImage struct {
 // saved reads the older form of `docker save`. That has no manifest with a digest, so
 // an image is known by its configuration's, as it is in Docker.
 func (l Local) saved(open opener, all []savedImage) (*Image, error) {
-	i := slices.IndexFunc(all, func(s savedImage) bool {
-		return len(all) == 1 || slices.ContainsFunc(s.RepoTags, func(tag string) bool { return sameName(tag, l.Name) })
-	})
-	if i < 0 {
-		var names []string
-		for _, s := range all {
-			names = append(names, s.RepoTags...)
+	var labels []label
+	for i, s := range all {
+		for _, name := range s.RepoTags {
+			labels = append(labels, label{name: name, tag: tagOf(name, "latest"), content: s.Config, index: i})
 		}
-		return nil, several(names)
+	}
+	i, err := pick(labels, l.Name)
+	if err != nil && len(all) > 1 {
+		return nil, err
 	}
 	config, err := open.read(all[i].Config)
 	if err != nil {

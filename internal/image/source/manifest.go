@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -72,29 +73,28 @@ func (r repository) image(text []byte) (*Image, error) {
 
 func (r repository) choose(all []descriptor) (descriptor, error) {
 	var fit []descriptor
-	var others, names []string
+	var others []string
+	var labels []label
 	for _, d := range all {
 		if d.Platform != nil && d.Platform.String() != ourPlatform {
 			others = append(others, d.Platform.String())
 			continue
 		}
-		fit = append(fit, d)
-		for _, key := range []string{"io.containerd.image.name", "org.opencontainers.image.ref.name"} {
-			if name := d.Annotations[key]; name != "" && r.wanted != "" {
-				if sameName(name, r.wanted) || strings.HasSuffix(r.wanted, ":"+name) {
-					return d, nil
-				}
-				names = append(names, name)
-			}
+		// Docker puts only the tag in ref.name. Other tools put a tag or a whole name.
+		ref := d.Annotations["org.opencontainers.image.ref.name"]
+		if name := cmp.Or(d.Annotations["io.containerd.image.name"], ref); name != "" && r.wanted != "" {
+			labels = append(labels, label{name: name, tag: tagOf(name, ref), content: d.Digest, index: len(fit)})
 		}
+		fit = append(fit, d)
 	}
 	if len(fit) == 0 {
 		return descriptor{}, wrongPlatform(strings.Join(slices.Compact(others), ", "))
 	}
-	if names != nil && slices.ContainsFunc(fit, func(d descriptor) bool { return d.Digest != fit[0].Digest }) {
-		return descriptor{}, several(names)
+	if labels == nil || !slices.ContainsFunc(fit, func(d descriptor) bool { return d.Digest != fit[0].Digest }) {
+		return fit[0], nil
 	}
-	return fit[0], nil
+	i, err := pick(labels, r.wanted)
+	return fit[i], err
 }
 
 func (r repository) flat(m manifest, digest string) (*Image, error) {
@@ -167,18 +167,8 @@ func readSmall(r io.ReadCloser, err error) ([]byte, error) {
 	return text, err
 }
 
-func sameName(given, canonical string) bool {
-	name, _ := image.Canonical(given)
-	return name == canonical
-}
-
 func notDigest(s string) error { return fmt.Errorf("%.100q is not a SHA-256 digest", s) }
 
 func wrongPlatform(has string) error {
 	return hint.With(fmt.Errorf("it is for %.200q, and this host is %s", has, ourPlatform), "Use a build of it for "+ourPlatform+".")
-}
-
-func several(names []string) error {
-	return hint.With(fmt.Errorf("it holds several images: %.200q", names[:min(len(names), 20)]),
-		"Import it under the name, or with the tag, of the one that you want.")
 }

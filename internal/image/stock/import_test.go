@@ -134,3 +134,20 @@ func TestImportStopsBeforeTheDiskIsFull(t *testing.T) {
 		}
 	}
 }
+
+func TestImportPicksByNameThenByTag(t *testing.T) {
+	a, b := newSample("a"), newSample("b")
+	entry := func(s sample, name, tag string) object {
+		return s.entry("annotations", object{"io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag})
+	}
+	h := newHome(t)
+	oneTag := layout(index(entry(a, "aaa:1", "1"), entry(b, "bbb:1", "1")), a, b).folder(t)
+	onlyTags := layout(index(entry(a, "", "v1"), entry(b, "", "latest")), a, b).folder(t)
+	for _, c := range []struct{ path, name, which string }{
+		{oneTag, "aaa:1", "a"}, {oneTag, "bbb:1", "b"}, {onlyTags, "tool:v1", "a"}, {onlyTags, "tool:latest", "b"},
+	} {
+		testenv.Check(t, h.importing(c.path, c.name))
+		h.has(c.name, c.which)
+	}
+	testenv.Refused(t, h.importing(oneTag, "ccc:1"), "several images")
+}
