@@ -44,8 +44,21 @@ type Record struct {
 	Stored time.Time `json:"stored"`
 }
 
+// A Kind says what a digest is the digest of. The same bytes make different trees as
+// different kinds, so an archive could otherwise claim another image's digest by
+// offering that image's manifest as its own configuration.
+type Kind string
+
+// The kinds of digest.
+const (
+	OfManifest Kind = "manifest"
+	OfConfig   Kind = "config"
+	OfTarball  Kind = "tarball"
+)
+
 // A Tree describes one flattened root filesystem. It never changes.
 type Tree struct {
+	Kind   Kind     `json:"kind"`
 	Digest string   `json:"digest"`
 	Owners Owners   `json:"owners"`
 	Env    []string `json:"env"`
@@ -53,7 +66,9 @@ type Tree struct {
 }
 
 // ID is the name of the tree's folder.
-func (t Tree) ID() string { return strings.TrimPrefix(t.Digest, "sha256:") + "-" + string(t.Owners) }
+func (t Tree) ID() string {
+	return string(t.Kind) + "-" + strings.TrimPrefix(t.Digest, "sha256:") + "-" + string(t.Owners)
+}
 
 // StoreIn returns the store of a state folder, if this berm can read it.
 func StoreIn(home string) (Store, error) {

@@ -11,6 +11,7 @@ import (
 	"path"
 
 	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/layer"
 )
 
@@ -33,7 +34,7 @@ func (l Local) archive(ctx context.Context, f *os.File) (*Image, error) {
 	if im, err := l.packaged(open); im != nil || err != nil {
 		return im, err
 	}
-	return &Image{Layers: []Layer{{Size: size, open: func() (io.ReadCloser, error) {
+	return &Image{Kind: image.OfTarball, Layers: []Layer{{Size: size, open: func() (io.ReadCloser, error) {
 		return io.NopCloser(io.NewSectionReader(f, 0, size)), nil
 	}}}}, nil
 }

@@ -14,6 +14,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/image"
 )
 
 // folder reads a root filesystem, with the caller's own rights, and follows no link.
@@ -34,7 +36,7 @@ func (l Local) folder(root *os.Root) (*Image, error) {
 			return nil, errors.New("it is, or is in, berm's state folder")
 		}
 	}
-	return &Image{Layers: []Layer{{open: func() (io.ReadCloser, error) {
+	return &Image{Kind: image.OfTarball, Layers: []Layer{{open: func() (io.ReadCloser, error) {
 		r, w := io.Pipe()
 		go func() {
 			p := &packer{out: tar.NewWriter(w), home: home, seen: map[[2]uint64]string{}}

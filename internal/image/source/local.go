@@ -141,5 +141,5 @@ func (l Local) saved(open opener, all []savedImage) (*Image, error) {
 			return r, err
 		}})
 	}
-	return configured(digestOf(config), config, layers)
+	return configured(image.OfConfig, digestOf(config), config, layers)
 }

@@ -112,11 +112,11 @@ func (r repository) flat(m manifest, digest string) (*Image, error) {
 		}
 		layers = append(layers, Layer{Size: d.Size, digest: d.Digest, open: func() (io.ReadCloser, error) { return r.blob(d.Digest) }})
 	}
-	return configured(digest, config, layers)
+	return configured(image.OfManifest, digest, config, layers)
 }
 
 // configured joins layers with the configuration that vouches for them.
-func configured(digest string, text []byte, layers []Layer) (*Image, error) {
+func configured(kind image.Kind, digest string, text []byte, layers []Layer) (*Image, error) {
 	var c struct {
 		OS, Architecture string
 		Config           struct{ Env []string }
@@ -140,7 +140,7 @@ func configured(digest string, text []byte, layers []Layer) (*Image, error) {
 		}
 		layers[i].diffID = id
 	}
-	return &Image{Digest: digest, Env: c.Config.Env, Layers: layers}, nil
+	return &Image{Kind: kind, Digest: digest, Env: c.Config.Env, Layers: layers}, nil
 }
 
 // read returns a small document that has the given digest.

@@ -17,11 +17,13 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/layer"
 )
 
 // An Image is an image that has been found, and not yet read.
 type Image struct {
+	Kind image.Kind
 	// Digest is empty for a bare root filesystem, which is one layer, and is known
 	// by that layer's digest.
 	Digest string

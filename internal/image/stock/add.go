@@ -25,7 +25,7 @@ const staged = "tree"
 
 // add gives the request's name to an image, which it unpacks unless the store has it.
 func (c *change) add(ctx context.Context, im *source.Image) (string, error) {
-	tree := image.Tree{Digest: im.Digest, Owners: image.OwnersOf(c.mapped), Env: im.Env}
+	tree := image.Tree{Kind: im.Kind, Digest: im.Digest, Owners: image.OwnersOf(c.mapped), Env: im.Env}
 	// Those who want the same content want the same stage, so only the first unpacks it.
 	name := tree.ID()
 	if im.Digest == "" {

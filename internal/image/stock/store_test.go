@@ -115,3 +115,13 @@ func TestStoreTreeForOtherIds(t *testing.T) {
 	h.has("mine", "one")
 	h.holds(1, 1)
 }
+
+func TestStoreKeepsKindsOfDigestApart(t *testing.T) {
+	h, good := newHome(t), newSample("good")
+	// Read as a configuration, a manifest describes an image with no layers.
+	claim := files{"c.json": good.manifest, "manifest.json": toJSON([]object{{"Config": "c.json"}})}
+	testenv.Check(t, h.importing(claim.folder(t), "claim"))
+	testenv.Check(t, h.importing(good.layout().folder(t), "good"))
+	h.has("good", "good")
+	h.holds(2, 2)
+}
