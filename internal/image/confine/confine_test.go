@@ -257,3 +257,28 @@ func TestAdapt(t *testing.T) {
 		})
 	}
 }
+
+func TestLayersReadAFolderOnceForAllItsWhiteouts(t *testing.T) {
+	tr := newTree(t)
+	testenv.Check(t, tr.apply(it.File("d/old", "")))
+	events, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	testenv.Check(t, err)
+	defer unix.Close(events)
+	// Closes are watched too, since the kernel merges a run of equal events.
+	_, err = unix.InotifyAddWatch(events, tr.root+"/d", unix.IN_OPEN|unix.IN_CLOSE_NOWRITE)
+	testenv.Check(t, err)
+
+	entries := []it.Entry{it.Symlink("d/new", "x")}
+	for range 10 {
+		entries = append(entries, it.File("d/.wh..wh..opq", ""), it.File(".wh.d", ""), it.File(".wh..wh..opq", ""))
+	}
+	testenv.Check(t, tr.apply(entries...))
+	n, err := unix.Read(events, make([]byte, 4096))
+	testenv.Check(t, err)
+	if reads := n / unix.SizeofInotifyEvent / 2; reads != 1 {
+		t.Errorf("the folder was read %d times", reads)
+	}
+	if got, want := list(t, tr.root), (map[string]string{"d": "/", "d/new": "-> x"}); !maps.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

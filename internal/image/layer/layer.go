@@ -32,6 +32,8 @@ type Tree struct {
 	// own has what the present layer has made, with the folders above. Its whiteouts
 	// hide only what is not here.
 	own pathSet
+	// cleared has the folders below which the present layer has hidden all that it can.
+	cleared pathSet
 	// skipped has the present layer's devices, to which it may have hard links.
 	skipped pathSet
 	// last is the folder that was resolved last, and what it came to.
@@ -40,7 +42,7 @@ type Tree struct {
 
 // Apply unpacks one layer, which is a plain tar stream.
 func (t *Tree) Apply(r io.Reader) error {
-	t.own, t.skipped = pathSet{}, pathSet{}
+	t.own, t.cleared, t.skipped = pathSet{}, pathSet{}, pathSet{}
 	archive := tar.NewReader(r)
 	for {
 		h, err := archive.Next()

@@ -41,7 +41,13 @@ func (t *Tree) hide(name string) error {
 	return t.hideBelow(name)
 }
 
+// hideBelow reads a folder at most once in a layer, however many whiteouts cover it:
+// whatever is put there afterwards is the layer's own.
 func (t *Tree) hideBelow(dir string) error {
+	if t.cleared.has(dir) {
+		return nil
+	}
+	t.cleared.add(dir)
 	children, err := os.ReadDir(dir)
 	for _, child := range children {
 		if err := t.hide(path.Join(dir, child.Name())); err != nil {
