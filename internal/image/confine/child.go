@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,6 +23,9 @@ const (
 	controlFD = 3
 	dirFD     = 4
 )
+
+// exitSpent is the status of a child that has used up its processor time.
+const exitSpent = 3
 
 // Serve returns at once, unless this process is a child that the package started.
 func Serve() {
@@ -62,6 +66,7 @@ func (j job) do() (res result, err error) {
 	tree := &layer.Tree{OneUser: j.OneUser, Budget: j.Budget}
 	switch j.Task {
 	case apply:
+		exitAfter(j.CPU)
 		err = tree.Apply(bufio.NewReaderSize(os.Stdin, 64<<10))
 	case adapt:
 		if err = tree.Adapt(); err == nil {
@@ -76,6 +81,16 @@ func (j job) do() (res result, err error) {
 	}
 	res.Budget = tree.Budget
 	return res, err
+}
+
+// exitAfter ends the process once it has used so much processor time. Time spent waiting
+// for a slow registry doesn't count.
+func exitAfter(cpu time.Duration) {
+	var used unix.Timespec
+	if unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) == nil && time.Duration(used.Nano()) >= cpu {
+		os.Exit(exitSpent)
+	}
+	time.AfterFunc(100*time.Millisecond, func() { exitAfter(cpu) })
 }
 
 // enter leaves no path to anything outside: the tree has no /proc, through which one

@@ -6,6 +6,7 @@ package confine
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -28,6 +30,7 @@ type job struct {
 	Dir     string // the new root, in the folder that the child is given
 	OneUser bool
 	Budget  layer.Budget
+	CPU     time.Duration // what is left for applying layers
 	Argv    []string
 }
 
@@ -46,7 +49,14 @@ type result struct {
 	Budget layer.Budget
 	Env    []string
 	mapped ids.Map
+	spent  time.Duration
 }
+
+// defaultCPU is far more than an honest image within the default limits needs. Those
+// count bytes and entries, and an entry can be made costly, with long chains of links.
+const defaultCPU = time.Hour
+
+var errSpent = errors.New("unpacking the image takes too much processor time")
 
 // A Tree is a folder that is being unpacked.
 type Tree struct {
@@ -55,12 +65,21 @@ type Tree struct {
 	// Dir is its path in there.
 	Dir    string
 	Budget layer.Budget
+	// CPU bounds the processor time for all its layers. Zero means an hour.
+	CPU time.Duration
+
+	spent time.Duration
 }
 
 // Apply unpacks a layer, which is a plain tar stream. It may leave some of it unread.
 func (t *Tree) Apply(ctx context.Context, r io.Reader) error {
-	res, err := run(ctx, job{Task: apply, Dir: t.Dir, Budget: t.Budget}, t.Stage, func(cmd *exec.Cmd) { cmd.Stdin = r })
-	if err == nil {
+	limit := cmp.Or(t.CPU, defaultCPU)
+	res, err := run(ctx, job{Task: apply, Dir: t.Dir, Budget: t.Budget, CPU: limit - t.spent}, t.Stage, func(cmd *exec.Cmd) { cmd.Stdin = r })
+	t.spent += res.spent
+	if errors.Is(err, errSpent) {
+		return hint.With(fmt.Errorf("%w: more than %v", err, limit),
+			"It may have been made to waste time. If you trust it, flatten it with another tool, and import the root filesystem.")
+	} else if err == nil {
 		t.Budget = res.Budget
 	}
 	return err
@@ -144,10 +163,14 @@ func run(ctx context.Context, j job, dir *os.File, adjust func(*exec.Cmd)) (resu
 	}
 	j.OneUser = res.mapped.OneUser
 	talk := errors.Join(json.NewEncoder(ours).Encode(j), json.NewDecoder(ours).Decode(&res))
-	err = cmd.Wait()
+	if err = cmd.Wait(); cmd.ProcessState != nil {
+		res.spent = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	}
 	switch {
 	case ctx.Err() != nil:
 		return res, context.Cause(ctx)
+	case cmd.ProcessState.ExitCode() == exitSpent:
+		return res, errSpent
 	case talk != nil:
 		return res, fmt.Errorf("the process that works on the image died: %w\n%.2000s", errors.Join(talk, err), &stderr)
 	case res.Error != "":

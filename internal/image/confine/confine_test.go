@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -281,4 +283,22 @@ func TestLayersReadAFolderOnceForAllItsWhiteouts(t *testing.T) {
 	if got, want := list(t, tr.root), (map[string]string{"d": "/", "d/new": "-> x"}); !maps.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
+}
+
+func TestLayersShareTheirProcessorTime(t *testing.T) {
+	tr := newTree(t)
+	testenv.Check(t, tr.apply(it.Dir("d")))
+
+	// The layer never ends, so the speed of the machine plays no part.
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() {
+		entries := bytes.Repeat(it.Tar(it.Dir("d"))[:512], 100)
+		for err := error(nil); err == nil; {
+			_, err = w.Write(entries)
+		}
+	}()
+	tr.CPU = 200 * time.Millisecond
+	testenv.Refused(t, tr.Apply(t.Context(), r), "too much processor time: more than 200ms")
+	testenv.Refused(t, tr.apply(it.Dir("d")), "too much processor time")
 }
