@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
+	"slices"
+	"strings"
 
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/image"
@@ -27,16 +30,33 @@ func (l Local) archive(ctx context.Context, f *os.File) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	open, err := l.index(ctx, io.NewSectionReader(f, 0, size))
+	file := &tarball{SectionReader: io.NewSectionReader(f, 0, size)}
+	open, top, err := l.index(ctx, file)
 	if err != nil {
 		return nil, err
 	}
-	if im, err := l.packaged(open); im != nil || err != nil {
+	if im, err := l.packaged(open, top); im != nil || err != nil {
 		return im, err
+	}
+	if file.cut { // and no digest would show what is missing
+		return nil, hint.With(errors.New("it is cut short: it lacks the two empty blocks that end a tarball"), "Make or copy it again.")
 	}
 	return &Image{Kind: image.OfTarball, Layers: []Layer{{Size: size, open: func() (io.ReadCloser, error) {
 		return io.NopCloser(io.NewSectionReader(f, 0, size)), nil
 	}}}}, nil
+}
+
+// A tarball notes a read beyond its end. Package tar takes one between two entries for
+// the end of the archive, and makes none in an archive that is whole.
+type tarball struct {
+	*io.SectionReader
+	cut bool
+}
+
+func (t *tarball) Read(p []byte) (int, error) {
+	n, err := t.SectionReader.Read(p)
+	t.cut = t.cut || n < len(p)
+	return n, err
 }
 
 // spool makes a plain copy of a stream, in which it is possible to seek.
@@ -62,8 +82,9 @@ func (l Local) spool(ctx context.Context, f *os.File) (*os.File, error) {
 	return spool, new(layer.Disk).Copy(spool, l.Budget.Bound(plain))
 }
 
-// index notes where the files lie that a packaged image could refer to.
-func (l Local) index(ctx context.Context, file *io.SectionReader) (opener, error) {
+// index notes where the files lie that a packaged image could refer to. It also
+// returns the top-level names that they are under.
+func (l Local) index(ctx context.Context, file *tarball) (opener, []string, error) {
 	type member struct {
 		offset, size int64
 		link         string
@@ -74,15 +95,15 @@ func (l Local) index(ctx context.Context, file *io.SectionReader) (opener, error
 	for n := 0; ctx.Err() == nil; n++ {
 		h, err := archive.Next()
 		if err != nil && n == 0 {
-			return nil, hint.With(errors.New("it is not a tarball, or is an empty one"),
+			return nil, nil, hint.With(errors.New("it is not a tarball, or is an empty one"),
 				"berm imports what `docker save` writes, an OCI layout, and a root filesystem as a tarball or a folder.")
 		} else if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, fmt.Errorf("reading the archive: %w", err)
+			return nil, nil, fmt.Errorf("reading the archive: %w", err)
 		}
 		if err := l.Budget.Charge(0); err != nil { // on a copy: the layers get all of it
-			return nil, err
+			return nil, nil, err
 		}
 		switch name := path.Clean(h.Name); {
 		case len(name) > longestName || len(h.Linkname) > longestName:
@@ -95,6 +116,11 @@ func (l Local) index(ctx context.Context, file *io.SectionReader) (opener, error
 			members[name] = member{link: path.Clean(h.Linkname)}
 		}
 	}
+	top := map[string]bool{}
+	for name := range members {
+		first, _, _ := strings.Cut(name, "/")
+		top[first] = true
+	}
 	return func(name string) (io.ReadCloser, int64, error) {
 		m, ok := members[name]
 		if m.link != "" {
@@ -104,5 +130,5 @@ func (l Local) index(ctx context.Context, file *io.SectionReader) (opener, error
 			return nil, 0, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
 		}
 		return io.NopCloser(io.NewSectionReader(file, m.offset, m.size)), m.size, nil
-	}, context.Cause(ctx)
+	}, slices.Collect(maps.Keys(top)), context.Cause(ctx)
 }

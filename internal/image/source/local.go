@@ -9,10 +9,12 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/layer"
 )
@@ -55,7 +57,11 @@ func (l Local) Open(ctx context.Context) (*Image, error) {
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { root.Close() })
-	im, err := l.packaged(func(name string) (io.ReadCloser, int64, error) { return openRegular(root, name) })
+	top, err := f.Readdirnames(-1)
+	if err != nil {
+		return nil, err
+	}
+	im, err := l.packaged(func(name string) (io.ReadCloser, int64, error) { return openRegular(root, name) }, top)
 	if im != nil || err != nil {
 		return im, err
 	}
@@ -81,8 +87,8 @@ func (o opener) read(name string) ([]byte, error) {
 }
 
 // packaged reads an OCI layout or what `docker save` wrote. It returns no image, and
-// no error, for anything else.
-func (l Local) packaged(open opener) (*Image, error) {
+// no error, for anything else. Top has the names at the top level.
+func (l Local) packaged(open opener, top []string) (*Image, error) {
 	if _, err := open.read("oci-layout"); err == nil {
 		blob := func(digest string) (io.ReadCloser, error) {
 			r, _, err := open("blobs/" + strings.Replace(digest, ":", "/", 1))
@@ -98,7 +104,20 @@ func (l Local) packaged(open opener) (*Image, error) {
 	if text, _ := open.read("manifest.json"); json.Unmarshal(text, &saved) == nil && len(saved) > 0 && saved[0].Config != "" {
 		return l.saved(open, saved)
 	}
+	if slices.Contains(top, "manifest.json") && slices.ContainsFunc(top, open.holdsLayers) {
+		return nil, hint.With(errors.New("it is damaged: it has the layers that `docker save` writes, and its manifest.json lists no image"),
+			"Save or copy it again.")
+	}
 	return nil, nil
+}
+
+// holdsLayers reports whether a top-level name is one under which Docker saves layers.
+func (o opener) holdsLayers(dir string) bool {
+	r, _, err := o(dir + "/layer.tar")
+	if err == nil {
+		r.Close()
+	}
+	return err == nil || dir == "blobs"
 }
 
 type savedImage struct {

@@ -151,3 +151,25 @@ func TestImportPicksByNameThenByTag(t *testing.T) {
 	}
 	testenv.Refused(t, h.importing(oneTag, "ccc:1"), "several images")
 }
+
+func TestImportTakesNoDamagedArchiveForARootFilesystem(t *testing.T) {
+	h := newHome(t)
+	for _, layer := range []string{"0/layer.tar", "blobs/sha256/0"} {
+		f := files{layer: it.Tar(it.File("f", ""))}
+		testenv.Check(t, h.importing(saved(t, f.tar()), "whole"))
+		f["manifest.json"] = []byte(`[{"Conf`)
+		testenv.Refused(t, h.importing(saved(t, f.tar()), "damaged"), "manifest.json lists no image")
+		testenv.Refused(t, h.importing(f.folder(t), "damaged"), "manifest.json lists no image")
+	}
+
+	rootfs := it.Tar(it.File("a", "x"), it.File("zeros", string(make([]byte, 1024))))
+	testenv.Check(t, h.importing(saved(t, rootfs), "whole"))
+	for _, size := range []int{600, 1024, len(rootfs) - 1024, len(rootfs) - 512} {
+		testenv.Refused(t, h.importing(saved(t, rootfs[:size]), "damaged"), "cut short")
+	}
+	testenv.Refused(t, h.importing(saved(t, gzipped(rootfs[:1024])), "damaged"), "cut short")
+
+	vouched := newSample("one").layout().tar()
+	testenv.Check(t, h.importing(saved(t, vouched[:len(vouched)-1024]), "whole"))
+	h.holds(1, 1)
+}
