@@ -44,7 +44,12 @@ func imageListCommand() *cobra.Command {
 			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 			fmt.Fprintln(table, "NAME\tDIGEST\tSIZE\tORIGIN\tSTORED")
 			for _, im := range images {
-				fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\n", im.Name, im.Digest, auditSize(im.Bytes), im.Origin, im.Stored.Local().Format(time.DateTime))
+				digest, size := im.Digest, auditSize(im.Bytes)
+				if im.Damaged {
+					digest, size = "damaged", "-"
+					say("an image is damaged; get it again, or: berm image rm " + im.Name)
+				}
+				fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\n", im.Name, digest, size, im.Origin, im.Stored.Local().Format(time.DateTime))
 			}
 			return table.Flush()
 		},

@@ -44,10 +44,13 @@ func Lookup(home, given string) (*Image, error) {
 	}
 	for gone := ""; ; {
 		r, err := s.Record(name)
-		if errors.Is(err, fs.ErrNotExist) || err == nil && r.Tree == gone {
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
 			return nil, s.absent(given, name)
-		} else if err != nil {
+		case err != nil:
 			return nil, err
+		case r.Tree == gone:
+			return nil, r.again(fmt.Errorf("the image %s %w: its files are missing", name, ErrDamaged))
 		}
 		hold, err := s.Hold(r.Tree)
 		if errors.Is(err, fs.ErrNotExist) { // the name may just have moved on to another tree
@@ -66,19 +69,25 @@ func Lookup(home, given string) (*Image, error) {
 
 func (s Store) image(r Record, hold *os.File) (*Image, error) {
 	t, err := s.Tree(r.Tree)
-	if err != nil {
+	if errors.Is(err, ErrDamaged) {
+		return nil, r.again(fmt.Errorf("the image %s can't be used: %w", r.Name, err))
+	} else if err != nil {
 		return nil, err
 	}
 	if !t.Owners.usable() {
-		again := map[Verb]string{Pull: "pull ", Import: "import PATH ", Build: "build "}[r.Origin]
-		return nil, hint.With(fmt.Errorf("the image %s was unpacked for ids (%s) that this account doesn't have", r.Name, t.Owners),
-			"Get it again: berm image "+again+r.Name)
+		return nil, r.again(fmt.Errorf("the image %s was unpacked for ids (%s) that this account doesn't have", r.Name, t.Owners))
 	}
 	root, err := filepath.EvalSymlinks(s.Path(TreesDir, r.Tree, RootDir))
 	if err != nil {
 		return nil, err
 	}
 	return &Image{Name: r.Name, Digest: t.Digest, Layer: root, Whole: true, Env: environment(t.Env), hold: hold}, nil
+}
+
+// again adds to an error how to get the image again.
+func (r Record) again(err error) error {
+	verb := map[Verb]string{Pull: "pull ", Import: "import PATH ", Build: "build "}[r.Origin]
+	return hint.With(err, "Get it again: berm image "+verb+r.Name)
 }
 
 func (s Store) absent(given, name string) error {

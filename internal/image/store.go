@@ -32,6 +32,9 @@ const (
 	RootDir  = "root"
 )
 
+// ErrDamaged is matched by the error for a name or a tree that berm didn't leave so.
+var ErrDamaged = errors.New("is damaged")
+
 // A Store is the folder of one state folder's images. It need not exist.
 type Store string
 
@@ -125,9 +128,15 @@ func (s Store) Records() ([]Record, error) {
 	return records, nil
 }
 
-// Tree returns the description of a tree.
+// Tree returns the description of a tree. Unless the caller holds the tree, one that
+// seems damaged may only have been removed.
 func (s Store) Tree(id string) (t Tree, err error) {
-	err = readJSON(s.Path(TreesDir, id, TreeFile), &t)
+	if err = readJSON(s.Path(TreesDir, id, TreeFile), &t); err == nil {
+		_, err = os.Lstat(s.Path(TreesDir, id, RootDir))
+	}
+	if errors.Is(err, fs.ErrNotExist) || err == nil && t.ID() != id {
+		return Tree{}, fmt.Errorf("%s %w", s.Path(TreesDir, id), ErrDamaged)
+	}
 	return t, err
 }
 
@@ -162,7 +171,7 @@ func readJSON(name string, v any) error {
 		return err
 	}
 	if err := json.Unmarshal(text, v); err != nil {
-		return hint.With(fmt.Errorf("%s is damaged: %w", name, err), "Delete it, run `berm image prune`, and get the image again.")
+		return fmt.Errorf("%s %w: %w", name, ErrDamaged, err)
 	}
 	return nil
 }
@@ -175,6 +184,8 @@ type Summary struct {
 	Origin Verb      `json:"origin"`
 	Owners Owners    `json:"owners"`
 	Stored time.Time `json:"stored"`
+	// A Damaged image has no digest, size or owners, and must be got again.
+	Damaged bool `json:"damaged,omitempty"`
 }
 
 // List returns the stored images, by name.
@@ -186,11 +197,16 @@ func List(home string) ([]Summary, error) {
 	records, err := s.Records()
 	var list []Summary
 	for _, r := range records {
-		if t, err := s.Tree(r.Tree); err == nil {
-			list = append(list, Summary{r.Name, t.Digest, t.Bytes, r.Origin, t.Owners, r.Stored})
-		} else if !errors.Is(err, fs.ErrNotExist) {
+		t, err := s.Tree(r.Tree)
+		damaged := errors.Is(err, ErrDamaged)
+		if damaged {
+			if now, _ := s.Record(r.Name); now.Tree != r.Tree {
+				continue // it has just been removed or replaced
+			}
+		} else if err != nil {
 			return nil, err
 		}
+		list = append(list, Summary{r.Name, t.Digest, t.Bytes, r.Origin, t.Owners, r.Stored, damaged})
 	}
 	return list, err
 }

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/ids"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/confine"
@@ -39,10 +40,10 @@ func (c *change) add(ctx context.Context, im *source.Image) (string, error) {
 	}
 	defer st.close()
 
-	hold, err := c.store.Hold(tree.ID())
+	hold, err := c.hold(ctx, tree.ID())
 	if errors.Is(err, fs.ErrNotExist) {
 		if err = c.unpack(ctx, im, st, &tree); err == nil {
-			hold, err = c.publish(st, tree)
+			hold, err = c.publish(ctx, st, tree)
 		}
 	}
 	if err != nil {
@@ -65,6 +66,36 @@ func (c *change) add(ctx context.Context, im *source.Image) (string, error) {
 		fmt.Fprintf(c.progress, "berm: this account has one uid, so the image's owners and setuid bits are not kept.\n  For those, %s, then get the image again.\n", ids.Remedy)
 	}
 	return fmt.Sprintf("%s is %s (%s)", c.Name, tree.Digest, layer.Size(tree.Bytes)), nil
+}
+
+// hold is like the store's Hold, but deletes a damaged tree, which then doesn't exist.
+// Whatever took its description may have taken files too, so it is not mended in place.
+func (c *change) hold(ctx context.Context, id string) (*os.File, error) {
+	for {
+		hold, err := c.store.Hold(id)
+		if err != nil || !c.damaged(id) {
+			return hold, err
+		}
+		hold.Close()
+		lock, err := image.Lock(hold.Name(), unix.LOCK_EX|unix.LOCK_NB)
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, hint.With(errors.New("its stored copy is damaged, and is in use"), "End the sandboxes that run on it, and try again.")
+		} else if err != nil {
+			return nil, err
+		}
+		if c.damaged(id) { // still: another berm may have replaced it between the locks
+			_, err = c.discard(ctx, lock)
+		}
+		lock.Close()
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (c *change) damaged(id string) bool {
+	_, err := c.store.Tree(id)
+	return errors.Is(err, image.ErrDamaged)
 }
 
 // unpack makes the tree in a stage, and completes its description.
@@ -100,7 +131,7 @@ func (c *change) unpack(ctx context.Context, im *source.Image, st *stage, tree *
 }
 
 // publish moves a staged tree into the store, and holds it.
-func (c *change) publish(st *stage, tree image.Tree) (*os.File, error) {
+func (c *change) publish(ctx context.Context, st *stage, tree image.Tree) (*os.File, error) {
 	if err := st.install(st.path(staged, image.TreeFile), tree); err != nil {
 		return nil, err
 	}
@@ -120,7 +151,7 @@ func (c *change) publish(st *stage, tree image.Tree) (*os.File, error) {
 			return nil, err
 		}
 		// A root filesystem's digest is known only now, and the store has it already.
-		if hold, err = c.store.Hold(tree.ID()); !errors.Is(err, fs.ErrNotExist) {
+		if hold, err = c.hold(ctx, tree.ID()); !errors.Is(err, fs.ErrNotExist) {
 			return hold, err
 		}
 	}

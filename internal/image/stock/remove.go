@@ -71,8 +71,7 @@ func (c *change) prune(ctx context.Context) (string, error) {
 
 // collect deletes a tree, unless it has a name or is in use.
 func (c *change) collect(ctx context.Context, id string) (fate, error) {
-	dir := c.store.Path(image.TreesDir, id)
-	lock, lockErr := image.Lock(dir, unix.LOCK_EX|unix.LOCK_NB)
+	lock, lockErr := image.Lock(c.store.Path(image.TreesDir, id), unix.LOCK_EX|unix.LOCK_NB)
 	defer lock.Close()
 	// Names are read under the lock, since a tree is held while it is given one.
 	records, err := c.store.Records()
@@ -86,11 +85,16 @@ func (c *change) collect(ctx context.Context, id string) (fate, error) {
 	case lockErr != nil:
 		return gone, lockErr
 	}
+	return c.discard(ctx, lock)
+}
+
+// discard deletes a tree that the caller has locked for itself alone, and unlocks it.
+func (c *change) discard(ctx context.Context, lock *os.File) (fate, error) {
 	st, err := newStage(c.store)
 	if err != nil {
 		return gone, err
 	}
-	if err := rename(dir, st.path(staged)); err != nil {
+	if err := rename(lock.Name(), st.path(staged)); err != nil {
 		st.close()
 		return gone, err
 	}

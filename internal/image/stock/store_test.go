@@ -125,3 +125,39 @@ func TestStoreKeepsKindsOfDigestApart(t *testing.T) {
 	h.has("good", "good")
 	h.holds(2, 2)
 }
+
+func TestStoreHealsADamagedTree(t *testing.T) {
+	for kind, path := range map[string]string{
+		"layout": newSample("one").layout().folder(t), "rootfs": saved(t, files{"which": []byte("one")}.tar()),
+	} {
+		t.Run(kind, func(t *testing.T) {
+			h := newHome(t)
+			testenv.Check(t, h.importing(path, "mine"))
+			tree := filepath.Dir(h.has("mine", "one").Layer)
+			file := tree + "/" + image.TreeFile
+			for _, damage := range []func() error{
+				func() error { return os.Remove(file) },
+				func() error { return os.WriteFile(file, []byte("{"), 0o600) },
+				func() error { return os.WriteFile(file, []byte("{}"), 0o600) },
+				func() error { return os.Rename(tree+"/"+image.RootDir, tree+"/moved") },
+				func() error { return os.Rename(tree, h.dir+"/images/tmp/moved") },
+			} {
+				testenv.Check(t, damage())
+				if list, err := image.List(h.dir); err != nil || len(list) != 1 || !list[0].Damaged {
+					t.Errorf("the list is %+v, %v", list, err)
+				}
+				_, err := image.Lookup(h.dir, "mine")
+				testenv.Refused(t, err, "berm image import PATH mine")
+				testenv.Check(t, h.importing(path, "mine"))
+				h.has("mine", "one")
+				h.holds(1, 1)
+			}
+
+			used, err := image.Lookup(h.dir, "mine")
+			testenv.Check(t, errors.Join(err, os.Remove(file)))
+			defer used.Close()
+			testenv.Refused(t, h.importing(path, "mine"), "is in use")
+			testenv.Read(t, used.Layer+"/which")
+		})
+	}
+}
