@@ -55,8 +55,9 @@ func imagePruneCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "prune",
 		Short: "Delete the files that no image needs",
-		Long: `Delete what interrupted pulls have left, and the files of images that were
-removed or replaced while in use. No image that has a name is touched.`,
+		Long: `Delete what interrupted pulls have left, names that are too damaged to read,
+and the files of images that were removed or replaced while in use. No image that
+has a name is touched.`,
 		Example:           `  berm image prune`,
 		Args:              imageArgs(cobra.NoArgs),
 		ValidArgsFunction: cobra.NoFileCompletions,

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"text/tabwriter"
 	"time"
@@ -26,17 +27,17 @@ func imageListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			images, err := image.List(home)
+			images, unlisted := image.List(home)
 			switch {
-			case err != nil:
-				return err
+			case unlisted != nil && len(images) == 0:
+				return unlisted
 			case asJSON:
 				for _, im := range images {
 					if err := writeJSON(cmd.OutOrStdout(), im); err != nil {
 						return err
 					}
 				}
-				return nil
+				return unlisted
 			case len(images) == 0:
 				say("no images are stored; `berm image build base` makes the standard one")
 				return nil
@@ -51,7 +52,7 @@ func imageListCommand() *cobra.Command {
 				}
 				fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\n", im.Name, digest, size, im.Origin, im.Stored.Local().Format(time.DateTime))
 			}
-			return table.Flush()
+			return errors.Join(table.Flush(), unlisted)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one image a line, as JSON")

@@ -104,7 +104,7 @@ func (s Store) absent(given, name string) error {
 // Unknown returns the error for a name that isn't stored, which lists those that are.
 func (s Store) Unknown(name string) error {
 	const most = 12
-	records, _ := s.Records() // the error below matters more
+	records, _, _ := s.Records() // the error below matters more
 	names := []string{HostName}
 	for _, r := range records[:min(most, len(records))] {
 		names = append(names, r.Name)

@@ -104,28 +104,40 @@ func (s Store) RecordPath(name string) string {
 }
 
 // Record returns what a canonical name stands for.
-func (s Store) Record(name string) (r Record, err error) {
-	err = readJSON(s.RecordPath(name), &r)
+func (s Store) Record(name string) (Record, error) { return s.readRecord(s.RecordPath(name)) }
+
+func (s Store) readRecord(file string) (r Record, err error) {
+	if err = readJSON(file, &r); err == nil && (s.RecordPath(r.Name) != file || r.Tree == "") {
+		err = fmt.Errorf("%s %w", file, ErrDamaged)
+	}
+	if errors.Is(err, ErrDamaged) {
+		return Record{}, hint.With(err, clearDamagedNames)
+	}
 	return r, err
 }
 
-// Records returns every name's record, in order.
-func (s Store) Records() ([]Record, error) {
+const clearDamagedNames = "Clear it with `berm image prune`, and get that image again."
+
+// Records returns every name's record, in order, and the files of those that are
+// damaged. Such a file stands for no tree.
+func (s Store) Records() (records []Record, damaged []string, err error) {
 	files, err := os.ReadDir(s.Path(NamesDir))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+		return nil, nil, err
 	}
-	var records []Record
-	for _, file := range files {
-		var r Record
-		if err := readJSON(s.Path(NamesDir, file.Name()), &r); err == nil {
+	for _, entry := range files {
+		file := s.Path(NamesDir, entry.Name())
+		switch r, err := s.readRecord(file); {
+		case err == nil:
 			records = append(records, r)
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
+		case errors.Is(err, ErrDamaged):
+			damaged = append(damaged, file)
+		case !errors.Is(err, fs.ErrNotExist):
+			return nil, nil, err
 		}
 	}
 	slices.SortFunc(records, func(a, b Record) int { return strings.Compare(a.Name, b.Name) })
-	return records, nil
+	return records, damaged, nil
 }
 
 // Tree returns the description of a tree. Unless the caller holds the tree, one that
@@ -188,13 +200,14 @@ type Summary struct {
 	Damaged bool `json:"damaged,omitempty"`
 }
 
-// List returns the stored images, by name.
+// List returns the stored images, by name. With an error that matches [ErrDamaged], it
+// still returns those whose names can be read.
 func List(home string) ([]Summary, error) {
 	s, err := StoreIn(home)
 	if err != nil {
 		return nil, err
 	}
-	records, err := s.Records()
+	records, unreadable, err := s.Records()
 	var list []Summary
 	for _, r := range records {
 		t, err := s.Tree(r.Tree)
@@ -207,6 +220,9 @@ func List(home string) ([]Summary, error) {
 			return nil, err
 		}
 		list = append(list, Summary{r.Name, t.Digest, t.Bytes, r.Origin, t.Owners, r.Stored, damaged})
+	}
+	if unreadable != nil {
+		err = hint.With(fmt.Errorf("%s %w", unreadable[0], ErrDamaged), clearDamagedNames)
 	}
 	return list, err
 }

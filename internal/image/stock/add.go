@@ -56,7 +56,7 @@ func (c *change) add(ctx context.Context, im *source.Image) (string, error) {
 
 	before, _ := c.store.Record(c.Name)
 	record := image.Record{Name: c.Name, Tree: tree.ID(), Origin: c.Verb, Stored: time.Now().UTC().Truncate(time.Second)}
-	if err := st.install(c.store.RecordPath(c.Name), record); err != nil {
+	if err := c.name(st, record); err != nil {
 		return "", err
 	}
 	if before.Tree != "" && before.Tree != record.Tree {
@@ -66,6 +66,17 @@ func (c *change) add(ctx context.Context, im *source.Image) (string, error) {
 		fmt.Fprintf(c.progress, "berm: this account has one uid, so the image's owners and setuid bits are not kept.\n  For those, %s, then get the image again.\n", ids.Remedy)
 	}
 	return fmt.Sprintf("%s is %s (%s)", c.Name, tree.Digest, layer.Size(tree.Bytes)), nil
+}
+
+// name writes a record. The lock keeps prune from removing it for the damaged one that
+// it replaces.
+func (c *change) name(st *stage, r image.Record) error {
+	lock, err := image.Lock(c.store.Path(image.NamesDir), unix.LOCK_SH)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return st.install(c.store.RecordPath(r.Name), r)
 }
 
 // hold is like the store's Hold, but deletes a damaged tree, which then doesn't exist.

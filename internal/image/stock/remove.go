@@ -48,6 +48,10 @@ func (c *change) remove(ctx context.Context) (string, error) {
 
 func (c *change) prune(ctx context.Context) (string, error) {
 	remains, failures := c.sweep(ctx)
+	names, err := c.dropDamagedNames()
+	if err != nil {
+		return "", err
+	}
 	trees, err := os.ReadDir(c.store.Path(image.TreesDir))
 	if err != nil {
 		return "", err
@@ -63,10 +67,29 @@ func (c *change) prune(ctx context.Context) (string, error) {
 		}
 	}
 	report := fmt.Sprintf("removed %d unnamed (%s) and %d unfinished", count[deleted], layer.Size(freed), remains)
+	if names > 0 {
+		report += fmt.Sprintf("; damaged names removed: %d", names)
+	}
 	if count[inUse] > 0 {
 		report += fmt.Sprintf("; kept %d unnamed but in use", count[inUse])
 	}
 	return report, failures
+}
+
+// dropDamagedNames removes the names that can't be read, and counts them.
+func (c *change) dropDamagedNames() (int, error) {
+	lock, err := image.Lock(c.store.Path(image.NamesDir), unix.LOCK_EX)
+	if err != nil {
+		return 0, err
+	}
+	defer lock.Close()
+	_, damaged, err := c.store.Records()
+	for _, file := range damaged {
+		if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return 0, err
+		}
+	}
+	return len(damaged), err
 }
 
 // collect deletes a tree, unless it has a name or is in use.
@@ -74,7 +97,7 @@ func (c *change) collect(ctx context.Context, id string) (fate, error) {
 	lock, lockErr := image.Lock(c.store.Path(image.TreesDir, id), unix.LOCK_EX|unix.LOCK_NB)
 	defer lock.Close()
 	// Names are read under the lock, since a tree is held while it is given one.
-	records, err := c.store.Records()
+	records, _, err := c.store.Records()
 	switch {
 	case err != nil || slices.ContainsFunc(records, func(r image.Record) bool { return r.Tree == id }):
 		return named, err

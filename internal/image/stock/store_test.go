@@ -161,3 +161,18 @@ func TestStoreHealsADamagedTree(t *testing.T) {
 		})
 	}
 }
+
+func TestStoreWorksAroundADamagedName(t *testing.T) {
+	h := newHome(t)
+	for _, name := range []string{"damaged", "other", "kept"} {
+		testenv.Check(t, h.importing(newSample(name).layout().folder(t), name))
+	}
+	testenv.Write(t, image.Store(h.dir+"/images").RecordPath("damaged"), "{")
+	_, err := image.Lookup(h.dir, "damaged")
+	testenv.Refused(t, err, "berm image prune")
+	h.says(image.Remove, "other", "removed other")
+	h.holds(2, 2)
+	h.says(image.Prune, "", "damaged names removed: 1")
+	h.holds(1, 1)
+	h.has("kept", "kept")
+}
