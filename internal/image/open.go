@@ -91,9 +91,13 @@ func (r Record) again(err error) error {
 }
 
 func (s Store) absent(given, name string) error {
+	_, notLocal := os.Lstat(given)
 	switch {
 	case name == BaseName:
 		return hint.With(errors.New("the image base has not been built"), "Build it, once: berm image build base")
+	case notLocal == nil: // a pull would send the path to a registry, and run a stranger's image
+		return hint.With(fmt.Errorf("there is no image %s, and a file or a folder can't be used as one", name),
+			fmt.Sprintf("Import it first:       berm image import %s NAME", given), "If it is a registry's: berm image pull "+name)
 	case strings.ContainsAny(given, "/:@"):
 		return hint.With(fmt.Errorf("the image %s %w", name, ErrAbsent), "Pull it: berm image pull "+name)
 	}

@@ -176,3 +176,16 @@ func TestStoreWorksAroundADamagedName(t *testing.T) {
 	h.holds(1, 1)
 	h.has("kept", "kept")
 }
+
+func TestStoreLookupTakesNoLocalPathForARegistrysName(t *testing.T) {
+	h := newHome(t)
+	t.Chdir(files{"build/img.tar": nil}.folder(t))
+	if _, err := image.Lookup(h.dir, "build/other.tar"); !errors.Is(err, image.ErrAbsent) {
+		t.Errorf("got %v", err)
+	}
+	_, err := image.Lookup(h.dir, "build/img.tar")
+	testenv.Refused(t, err, "berm image import build/img.tar NAME")
+	if errors.Is(err, image.ErrAbsent) {
+		t.Error("it would be pulled")
+	}
+}
