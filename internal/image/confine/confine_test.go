@@ -230,6 +230,9 @@ func TestAdapt(t *testing.T) {
 		"odd": {[]it.Entry{it.File("dev/console", ""), it.File("kept/file", "kept"), it.Symlink("proc", "kept"), it.File("sys", ""),
 			it.Symlink("tmp", "/"), it.Symlink("etc", "dev"), it.Symlink("run", "nowhere"), it.File("home", "")},
 			map[string]string{"kept/file": "kept"}},
+		"berm's names": {[]it.Entry{it.File(".berm-spec", "x"), it.File(".berm/f", "x"), it.Symlink(".berm-guest", "kept"),
+			it.Symlink("etc", ".berm"), it.File("kept/.berm-spec", "kept"), it.File(".other", "kept")},
+			map[string]string{".berm-spec": "", ".berm": "", ".berm-guest": "", "kept/.berm-spec": "kept", ".other": "kept"}},
 		"the builder's": {entries: []it.Entry{it.File("etc/resolv.conf", "x"), it.Symlink("etc/hosts", "/proc/x"), it.Dir("etc/hostname")}},
 	} {
 		t.Run(name, func(t *testing.T) {

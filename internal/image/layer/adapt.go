@@ -23,12 +23,22 @@ exit 1
 // a mount elsewhere.
 var mountPoints = []string{"dev", "proc", "sys"}
 
+// reserved starts the top-level names at which tiers put files of their own.
+const reserved = ".berm"
+
 // Adapt gives the finished tree what a sandbox needs.
 func (t *Tree) Adapt() error {
 	var errs []error
 	do := func(err error) { errs = append(errs, err) }
 
 	do(t.folder("/", 0o755, 0))
+	top, err := os.ReadDir("/")
+	do(err)
+	for _, entry := range top {
+		if strings.HasPrefix(entry.Name(), reserved) {
+			do(t.remove("/" + entry.Name()))
+		}
+	}
 	for _, name := range mountPoints {
 		do(t.remove("/" + name))
 		do(t.folder("/"+name, 0o755, 0))
