@@ -48,7 +48,7 @@ func imageListCommand() *cobra.Command {
 				digest, size := im.Digest, auditSize(im.Bytes)
 				if im.Damaged {
 					digest, size = "damaged", "-"
-					say("an image is damaged; get it again, or: berm image rm " + im.Name)
+					say("an image is damaged; get it again, or: berm image rm %s", im.Name)
 				}
 				fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\n", im.Name, digest, size, im.Origin, im.Stored.Local().Format(time.DateTime))
 			}
