@@ -7,8 +7,8 @@
 // limits, and dies with the calling process. All that it does goes into a record
 // that `berm audit` shows and verifies.
 //
-// A program that uses this package needs the berm-guest executable beside its
-// own, on PATH, or named in BERM_GUEST.
+// A program that uses this package needs what `make build` puts in bin/, either
+// beside its own executable or on PATH.
 //
 // The package trusts its caller. What comes from a sandbox, whether output or
 // files, is untrusted.

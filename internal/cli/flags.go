@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -118,7 +119,13 @@ func (f *taskFlags) findModule(name string) string {
 		if rest, ok := strings.CutPrefix(inside(name), dest); ok && rest == "" {
 			file = host
 		} else if ok && rest[0] == '/' {
-			file = host + rest
+			// A link in an unreviewed folder could put any of the user's files in the record.
+			root, rootErr := filepath.EvalSymlinks(host)
+			found, err := filepath.EvalSymlinks(host + rest)
+			if inner, _ := filepath.Rel(root, found); cmp.Or(rootErr, err) != nil || !filepath.IsLocal(inner) {
+				found = ""
+			}
+			file = found
 		}
 	}
 	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {

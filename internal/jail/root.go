@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -195,6 +197,15 @@ func place(mount int, target string) error {
 	}
 	if err := makeMountPoint(target, info); err != nil {
 		return err
+	}
+	// An image's link could put a mount over the root, and so choose process 1.
+	found, err := filepath.EvalSymlinks(target)
+	if err != nil {
+		return err
+	}
+	top, _, _ := strings.Cut(found[1:], "/")
+	if found != target && (slices.Contains([]string{"", "dev", "proc", "sys"}, top) || strings.HasPrefix(top, ".berm-")) {
+		return fmt.Errorf("the image has a link there, which leads to %s: choose another path", found)
 	}
 	return attach(mount, target)
 }

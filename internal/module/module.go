@@ -45,6 +45,7 @@ func Named(name string) bool { return strings.EqualFold(filepath.Ext(name), ".wa
 type Cache struct {
 	dir, runtime string
 	size         int64
+	held         *os.File // the entry that Get last returned, locked against eviction
 }
 
 // NewCache takes berm's state folder, and the path of berm-wasm.
@@ -53,11 +54,11 @@ func NewCache(home, runtime string) (*Cache, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Cache{filepath.Join(home, "cache", "wasm"), fmt.Sprintf("%x-%x", info.Size(), info.ModTime().UnixNano()), cacheSize}, nil
+	return &Cache{filepath.Join(home, "cache", "wasm"), fmt.Sprintf("%x-%x", info.Size(), info.ModTime().UnixNano()), cacheSize, nil}, nil
 }
 
 // Get returns the folder of the compiled form of a file. If there is none, it calls
-// compile to make the folder dir from the module.
+// compile to make the folder dir from the module. The folder stays until [Cache.Release].
 func (c *Cache) Get(file string, compile func(source io.Reader, dir string) error) (string, error) {
 	f, err := os.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -73,13 +74,57 @@ func (c *Cache) Get(file string, compile func(source io.Reader, dir string) erro
 	if err != nil {
 		return "", err
 	}
-	if info, err := os.Stat(entry); err == nil {
-		if time.Since(info.ModTime()) > time.Minute {
-			_ = os.Chtimes(entry, time.Time{}, time.Now()) // at worst it is evicted early
+	if c.hold(entry) != nil {
+		if entry, err = c.add(f, compile); err == nil {
+			err = c.hold(entry)
 		}
-		return entry, nil
 	}
-	return c.add(f, compile)
+	return entry, err
+}
+
+func (c *Cache) hold(entry string) (err error) {
+	c.Release()
+	if c.held, err = lock(entry, syscall.LOCK_SH); err != nil {
+		return err
+	}
+	// After the lock, as it may just have been evicted. It may also have been damaged.
+	if _, err := os.Stat(filepath.Join(entry, SourceFile)); err != nil {
+		c.Release()
+		c.remove(entry)
+		return err
+	}
+	if info, err := c.held.Stat(); err == nil && time.Since(info.ModTime()) > time.Minute {
+		_ = os.Chtimes(entry, time.Time{}, time.Now()) // at worst it is evicted early
+	}
+	return nil
+}
+
+// Release lets the folder that [Cache.Get] returned be evicted.
+func (c *Cache) Release() { c.held.Close() }
+
+func lock(dir string, how int) (*os.File, error) {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(f.Fd()), how); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// remove takes an entry away, unless a sandbox is using it.
+func (c *Cache) remove(entry string) {
+	f, err := lock(entry, syscall.LOCK_EX|syscall.LOCK_NB)
+	if err != nil {
+		return
+	}
+	defer f.Close()
+	// In two steps, so that half of an entry is never taken for a whole one.
+	if gone := filepath.Join(c.dir, "partial-"+filepath.Base(entry)); os.Rename(entry, gone) == nil {
+		_ = os.RemoveAll(gone)
+	}
 }
 
 // locate gives a module's folder, and copies it to w.
@@ -162,11 +207,7 @@ func (c *Cache) evict() {
 				_ = os.RemoveAll(dir) // the next time will try again
 			}
 		} else if total += sizeOf(dir); total > c.size {
-			// In two steps, so that half of an entry is never taken for a whole one.
-			gone := filepath.Join(c.dir, "partial-"+e.Name())
-			if os.Rename(dir, gone) == nil {
-				_ = os.RemoveAll(gone)
-			}
+			c.remove(dir)
 		}
 	}
 }

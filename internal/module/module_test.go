@@ -44,6 +44,19 @@ func TestTheCacheGoesByContentAndEvictsTheOldest(t *testing.T) {
 	if get("b"); compiled != "abcdbb" {
 		t.Errorf("compiled %s", compiled)
 	}
+
+	testenv.Check(t, os.Remove(filepath.Join(get("b"), SourceFile)))
+	if get("b"); compiled != "abcdbbb" {
+		t.Errorf("after damage, compiled %s", compiled)
+	}
+	inUse, other := get("b"), &Cache{dir: cache.dir}
+	other.evict()
+	testenv.Read(t, filepath.Join(inUse, SourceFile))
+	cache.Release()
+	other.evict()
+	if left, err := os.ReadDir(cache.dir); err != nil || len(left) > 0 {
+		t.Errorf("a cache of no size has %v, %v", left, err)
+	}
 }
 
 func TestAFailedCompileLeavesNothingAndAHugeModuleIsRefused(t *testing.T) {

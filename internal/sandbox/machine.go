@@ -32,10 +32,10 @@ type machine struct {
 
 // openImage returns the task's image for a tier, which it pulls if need be.
 func (t *task) openImage(ctx context.Context, on plan.Tier) (*image.Image, error) {
-	if on == plan.WASM && t.Policy.Image == image.HostName {
+	im, err := image.Open(ctx, t.Home, t.Policy.Image, t.Progress)
+	if err == nil && on == plan.WASM && im.Name == image.HostName {
 		return image.Empty(), nil
 	}
-	im, err := image.Open(ctx, t.Home, t.Policy.Image, t.Progress)
 	if err == nil && !im.Whole {
 		err = t.private.checkImage(im)
 	}

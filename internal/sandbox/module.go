@@ -46,6 +46,14 @@ type launcher struct {
 	mounts []tier.Mount
 	source string // the copy of File that was compiled
 	unfit  error  // why File can't run
+	cache  *module.Cache
+}
+
+// close lets the compiled module be evicted.
+func (l *launcher) close() {
+	if l != nil && l.cache != nil {
+		l.cache.Release()
+	}
 }
 
 // An unfit is the runtime's account of a module that it can't run, safe to print.
@@ -79,13 +87,12 @@ func (t *task) newLauncher(ctx context.Context, on plan.Tier) (*launcher, error)
 	if err := t.private.checkOutside(resolve(l.File), reallyWithin); err != nil {
 		return nil, fmt.Errorf("can't run %s: %w", plain.Line(l.File), err)
 	}
-	cache, err := module.NewCache(t.Home, runtime)
-	if err != nil {
+	if l.cache, err = module.NewCache(t.Home, runtime); err != nil {
 		return nil, err
 	}
-	dir, err := cache.Get(l.File, func(source io.Reader, dir string) error { return t.compile(ctx, on, l, source, dir) })
+	dir, err := l.cache.Get(l.File, func(source io.Reader, dir string) error { return t.compile(ctx, on, l, source, dir) })
 	if why, ok := errors.AsType[unfit](err); ok {
-		l.unfit, l.source = why, l.File
+		l.unfit = why // it may be no module at all, so it stays out of the record
 		return l, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("can't prepare %s: %w", plain.Line(l.Name), err)

@@ -76,6 +76,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	defer func() {
 		if s.life == nil {
 			im.Close()
+			s.launcher.close()
 		}
 	}()
 	spec := tier.Spec{Image: im, Limits: s.limits, Mounts: t.Mounts}
@@ -152,6 +153,7 @@ func (s *Sandbox) live() {
 	s.machine.conn.Close()
 	s.destroyErr = s.machine.Destroy()
 	s.machine.image.Close()
+	s.launcher.close()
 	close(s.gone)
 }
 

@@ -106,6 +106,7 @@ func TestSentryIsInAJail(t *testing.T) {
 }
 
 func TestTheNewestRunscIsPreferredAndAnOldOneRefused(t *testing.T) {
+	testenv.Need(t, "cc")
 	// The test's own folder stands for berm's.
 	self, err := os.Executable()
 	testenv.Check(t, err)
@@ -125,13 +126,18 @@ func TestTheNewestRunscIsPreferredAndAnOldOneRefused(t *testing.T) {
 		{false, "VERSION_MISSING", false, "doesn't say which release"},
 		{true, "", true, "runsc v0.0.0-20260224"},
 		{true, "release-20260302.0", true, "runsc release-20260302.0 on systrap"},
+		{true, "release-20260303.0", true, "on systrap (" + onPath + "/runsc is a script"},
 		{true, "0.0~20221219.0", true, "on systrap (" + onPath + "/runsc is 0.0~20221219.0, which is too old)"},
 	} {
 		_, _ = os.Remove(beside), os.Remove(onPath+"/runsc")
 		if c.bundled {
 			testenv.Check(t, os.Symlink(testenv.Bin()+"/runsc", beside))
 		}
-		if c.version != "" {
+		if c.version == "release-20260302.0" {
+			build := exec.CommandContext(t.Context(), "/usr/bin/cc", "-static", "-xc", "-o", onPath+"/runsc", "-")
+			build.Env, build.Stdin = []string{"PATH=/usr/bin"}, strings.NewReader(`int puts(const char *); int main() { puts("runsc version `+c.version+`"); }`)
+			testenv.Check(t, build.Run())
+		} else if c.version != "" {
 			testenv.Check(t, os.WriteFile(onPath+"/runsc", []byte("#!/bin/sh\necho runsc version "+c.version), 0o755))
 		}
 		o := gv.Offer(policy.Default().Limits)

@@ -1,6 +1,7 @@
 package gvisor
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"hash/fnv"
@@ -43,6 +44,8 @@ func (t *Tier) findRunsc() (runsc, error) {
 		version := t.versionOf(path)
 		date := dateOf(version)
 		switch {
+		case version == notStatic:
+			err = fmt.Errorf("%s is a script or needs shared libraries, and its jail has neither", plain.Line(path))
 		case date >= pinned:
 			return runsc{path, version, err}, nil
 		case date == "":
@@ -84,8 +87,27 @@ func (t *Tier) versionOf(path string) string {
 	if found == nil {
 		return ""
 	}
-	if os.MkdirAll(filepath.Dir(note), 0o700) == nil {
-		_ = os.Symlink(string(found[1]), note) // it only saves time
+	version := string(found[1])
+	if dateOf(version) >= pinned && !isStatic(path) {
+		version = notStatic
 	}
-	return string(found[1])
+	if os.MkdirAll(filepath.Dir(note), 0o700) == nil {
+		_ = os.Symlink(version, note) // it only saves time
+	}
+	return version
+}
+
+// notStatic stands in for the version of a runsc that couldn't start.
+const notStatic = "not static"
+
+// isStatic goes by a program's first page, which would name its loader.
+func isStatic(path string) bool {
+	f, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	page := make([]byte, 4096)
+	_, _ = f.Read(page) // zeros are no program
+	return bytes.HasPrefix(page, []byte("\x7fELF")) && !bytes.Contains(page, []byte("/ld-"))
 }

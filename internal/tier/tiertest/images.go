@@ -15,11 +15,16 @@ import (
 	"github.com/berm-sandbox/berm/internal/tier"
 )
 
-// RunOnBase runs the suite again on the standard image, with its own cases.
+// RunOnBase runs the suite again on the standard image, with its own cases. With
+// -short it runs only those, and the ones on isolation.
 func RunOnBase(t *testing.T, newTier NewTier) {
 	store := t.TempDir()
 	imagetest.Import(t, store, imagetest.Base(t), image.BaseName)
-	runGroups(t, append([]group{{"base", baseCases}}, groups...), func(t *testing.T) *T {
+	again := groups
+	if testing.Short() {
+		again = []group{{"isolation", isolationCases}}
+	}
+	runGroups(t, append([]group{{"base", baseCases}}, again...), func(t *testing.T) *T {
 		tt := New(t, newTier)
 		tt.policy.Image = image.BaseName
 		tt.check(os.Symlink(store+"/images", tt.home+"/images"))
@@ -144,6 +149,18 @@ var imageCases = []testCase{
 		}
 		if left, err := os.ReadDir(host); err != nil || len(left) != 1 {
 			t.Errorf("the host's folder has %v, %v", left, err)
+		}
+	}},
+	{"one whose link would lead a mount over what the sandbox needs", func(t *T) {
+		t.useImage(program("bin/show", t.compile("cc", "-static")), imagetest.Symlink("fine", "/home/user"),
+			imagetest.Symlink("top", "/"), imagetest.Symlink("kernel", "/proc"))
+		host := t.TempDir()
+		testenv.Write(t.T, host+"/canary", "canary")
+		t.Mounts = []tier.Mount{{Host: host, Guest: "/fine/data"}}
+		t.Start().Run(sandbox.Command{Args: []string{"show", "data/canary"}}).Prints("1000\n1000 canary\n")
+		for _, t.Mounts[0].Guest = range []string{"/top", "/kernel"} {
+			_, err := t.tryStart()
+			t.refused(err, "the image has a link there")
 		}
 	}},
 }

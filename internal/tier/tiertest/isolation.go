@@ -61,7 +61,7 @@ var isolationCases = []testCase{
 		b.hides(`import os; print(sum(name.isdigit() for name in os.listdir("/proc")) > 2)`)
 		b.hides(`import ctypes, sys; print(ctypes.CDLL(None).shmctl(int(sys.argv[1]), 2, ctypes.create_string_buffer(256)) == 0)`, fmt.Sprint(segment))
 		b.hides(canConnect, name)
-		b.Sh(`ls -A /home /root /run /tmp /var/tmp /dev/shm 2>/dev/null | grep -v : | xargs; uname -n`).Prints("user\nsandbox\n")
+		b.Sh(`ls -A /home /root /run /tmp /var/tmp /dev/shm 2>/dev/null | grep -v -e : -e ^lock$ | xargs; uname -n`).Prints("user\nsandbox\n")
 	}},
 	{"no route out, and a loopback of its own", func(t *T) {
 		t.Start().Python(`

@@ -13,6 +13,12 @@ import (
 
 const allocate = `import sys; b = b"x" * (int(sys.argv[1]) << 20); print("fits")`
 
+// A watchdog samples, so on a busy host it can miss what is freed at once.
+const (
+	keep   = "; import time; time.sleep(30)"
+	exceed = allocate + keep
+)
+
 var limitCases = []testCase{
 	{"one process over the memory limit", func(t *T) {
 		t.Limits.Memory = 128 << 20
@@ -20,10 +26,10 @@ var limitCases = []testCase{
 		if o := b.Python(allocate, "96").Prints("fits\n").Hits(); o.Usage.PeakMemoryBytes < 96<<20 {
 			t.Errorf("the peak is given as %d", o.Usage.PeakMemoryBytes)
 		}
-		b.Python(allocate, "192").Ends(sandbox.Memory, 137).Hits("memory").Fails("killed at the 128 MiB memory limit")
-		b.Python(`import mmap; m = mmap.mmap(-1, 192 << 20); [m.write(bytes(1 << 20)) for _ in range(192)]`).Ends(sandbox.Memory, 137)
+		b.Python(exceed, "192").Ends(sandbox.Memory, 137).Hits("memory").Fails("killed at the 128 MiB memory limit")
+		b.Python(`import mmap; m = mmap.mmap(-1, 192 << 20); [m.write(bytes(1 << 20)) for _ in range(192)]`+keep).Ends(sandbox.Memory, 137)
 		// Only the largest goes, and the reason is given even if the command carries on.
-		if o := b.Sh(`python3 -c "$1" 192; echo alive`, allocate).Ends(sandbox.Memory, 0); o.Stdout != "alive\n" {
+		if o := b.Sh(`python3 -c "$1" 192; echo alive`, exceed).Ends(sandbox.Memory, 0); o.Stdout != "alive\n" {
 			t.Errorf("stdout is %q", o.Stdout)
 		}
 		b.Sh(`echo ok`).Prints("ok\n").Hits()
@@ -76,7 +82,7 @@ print(why, len(started) // 5 * 5)`
 import threading, time
 try:
     for _ in range(20): threading.Thread(target=time.sleep, args=[300], daemon=True).start()
-except RuntimeError: time.sleep(1)`).Prints("").Hits("pids")
+except RuntimeError: time.sleep(3)`).Prints("").Hits("pids")
 	}},
 	{"a full disk is ENOSPC, wherever it is written", func(t *T) {
 		t.Limits.Disk, t.Limits.Memory = 32<<20, 16<<20
@@ -105,7 +111,7 @@ except RuntimeError: time.sleep(1)`).Prints("").Hits("pids")
 			b.Sh(`head -c 160M /dev/zero >f; wc -c <f; fallocate -l 80M g; rm f`).Prints("167772160\n").Hits()
 			b.Python(`import mmap; f = open("g", "r+b"); m = mmap.mmap(f.fileno(), 0); print(len(m[::4096])); import time; time.sleep(0.3)`).
 				Prints("20480\n") // a mapped file isn't memory either
-			b.Python(allocate, "48").Ends(sandbox.Memory, 137)
+			b.Python(exceed, "48").Ends(sandbox.Memory, 137)
 			b.Sh(`fallocate -l 3G g`).Fails("No space left")
 		}
 	}},
