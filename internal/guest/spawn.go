@@ -70,12 +70,13 @@ func (g *guest) fork(c *command, program string, argv []string, attr *syscall.Pr
 	pids := g.claim.Pids
 	if !g.PidsLimited {
 		threads := readProcess(1).threads
-		if g.OneUser {
+		switch {
+		case g.OneUser:
 			pids += threads // the kernel counts by account
 			g.allowance.Store(int64(threads))
-		} else if g.GVisor && attr.Sys.Credential.Uid == 0 {
+		case g.GVisor && attr.Sys.Credential.Uid == 0:
 			pids += threads - 1
-		} else if g.GVisor {
+		case g.GVisor:
 			pids += g.Bystanders - 1 // it counts a process as its parent's, whoever it becomes
 		}
 		var limit unix.Rlimit

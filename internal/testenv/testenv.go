@@ -96,7 +96,7 @@ func RerunUnprivileged(t *testing.T, pattern string, env ...string) {
 	}
 	const nobody = 65534
 	cmd := exec.CommandContext(t.Context(), dir+"/test", "-test.v", "-test.run", pattern, "-test.short")
-	cmd.Dir, cmd.Env = dir, append(env, "PATH=/usr/local/bin:/usr/bin:/bin", binVariable+"="+Bin())
+	cmd.Dir, cmd.Env = dir, append([]string{"PATH=/usr/local/bin:/usr/bin:/bin", binVariable + "=" + Bin()}, env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	out, err := cmd.CombinedOutput()
 	t.Logf("%s", out)

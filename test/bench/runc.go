@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -50,7 +51,7 @@ func ociPeer(p peer, dir string, runtime, command []string) (peer, error) {
 		return peer{}, fmt.Errorf("%s spec: %w\n%s", p.name, err, out)
 	}
 	id := "berm-bench-" + strconv.Itoa(os.Getpid())
-	p.env, p.prefix = []string{sandboxPath}, append(runtime, "--root", filepath.Join(bundle, "state"), "run", "--bundle", bundle, id)
+	p.env, p.prefix = []string{sandboxPath}, slices.Concat(runtime, []string{"--root", filepath.Join(bundle, "state"), "run", "--bundle", bundle, id})
 	return p, editSpec(filepath.Join(bundle, "config.json"), id, command)
 }
 

@@ -47,7 +47,7 @@ func TestTheImageHasItsToolsAndNothingOfTheHost(t *testing.T) {
 		for node in null urandom; do touch "$0/dev/$node"; mount --bind /dev/$node "$0/dev/$node"; done
 		exec chroot --userspec 1000:1000 "$0" bash -ec "$1"`
 	cmd := exec.CommandContext(t.Context(), "unshare", "--mount", "--uts", "--net", "--pid", "--fork", "sh", "-ec", enter, im.Layer, script)
-	cmd.Env = append(im.Env, "HOME="+image.Home)
+	cmd.Env = append([]string{"HOME=" + image.Home}, im.Env...)
 	if out, err := cmd.CombinedOutput(); err != nil || string(out) != "0\nsandbox\n" {
 		t.Errorf("got %q, %v", out, err)
 	}

@@ -29,7 +29,7 @@ func RerunWithRange(t *testing.T, pattern string, env ...string) {
 		exec setpriv --reuid 65534 --regid 65534 --clear-groups ./test "$@"`
 	cmd := exec.CommandContext(t.Context(), "unshare", "--mount", "sh", "-ec", script, "sh",
 		"-test.v", "-test.run", pattern, fmt.Sprint("-test.short=", testing.Short()))
-	cmd.Dir, cmd.Env = dir, append(env, "PATH=/usr/local/bin:/usr/bin:/bin", "BERM_TEST_BIN="+testenv.Bin())
+	cmd.Dir, cmd.Env = dir, append([]string{"PATH=/usr/local/bin:/usr/bin:/bin", "BERM_TEST_BIN=" + testenv.Bin()}, env...)
 	out, err := cmd.CombinedOutput()
 	t.Logf("%s", out)
 	if err != nil || !strings.Contains(string(out), "--- PASS") {

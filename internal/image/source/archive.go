@@ -97,7 +97,8 @@ func (l Local) index(ctx context.Context, file *tarball) (opener, []string, erro
 		if err != nil && n == 0 {
 			return nil, nil, hint.With(errors.New("it is not a tarball, or is an empty one"),
 				"berm imports what `docker save` writes, an OCI layout, and a root filesystem as a tarball or a folder.")
-		} else if errors.Is(err, io.EOF) {
+		}
+		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
 			return nil, nil, fmt.Errorf("reading the archive: %w", err)

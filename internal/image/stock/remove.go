@@ -95,7 +95,9 @@ func (c *change) dropDamagedNames() (int, error) {
 // collect deletes a tree, unless it has a name or is in use.
 func (c *change) collect(ctx context.Context, id string) (fate, error) {
 	lock, lockErr := image.Lock(c.store.Path(image.TreesDir, id), unix.LOCK_EX|unix.LOCK_NB)
-	defer lock.Close()
+	if lockErr == nil {
+		defer lock.Close()
+	}
 	// Names are read under the lock, since a tree is held while it is given one.
 	records, _, err := c.store.Records()
 	switch {

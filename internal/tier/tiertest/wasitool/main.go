@@ -76,7 +76,7 @@ var verbs = map[string]verb{
 		return nil
 	}},
 	"spin": {0, func([]string) error {
-		for { //nolint:staticcheck // it is there to be stopped
+		for { //nolint:staticcheck,revive // it is there to be stopped
 		}
 	}},
 	"trap": {0, func([]string) error {
