@@ -26,8 +26,8 @@ type Facts struct {
 	Proc int
 	// GVisor means that the kernel is gVisor's, which keeps its accounts differently.
 	GVisor bool
-	// Bystanders is how many threads that aren't the workload's count as the user's.
-	Bystanders int
+	// Swapped means that to gVisor the user is root, and root is the user.
+	Swapped bool
 	// OneUser means that the guest's own account is the only one there is.
 	OneUser bool
 	// MemoryStat is the memory.stat of the sandbox's cgroup, if it has one.

@@ -74,10 +74,12 @@ func (g *guest) fork(c *command, program string, argv []string, attr *syscall.Pr
 		case g.OneUser:
 			pids += threads // the kernel counts by account
 			g.allowance.Store(int64(threads))
-		case g.GVisor && attr.Sys.Credential.Uid == 0:
+		case g.GVisor && (g.Swapped || attr.Sys.Credential.Uid == 0):
+			// gVisor counts its root's threads with those of whoever started them.
 			pids += threads - 1
+			g.allowance.Store(int64(threads))
 		case g.GVisor:
-			pids += g.Bystanders - 1 // it counts a process as its parent's, whoever it becomes
+			pids-- // it counts a process as its parent's, whoever it becomes
 		}
 		var limit unix.Rlimit
 		if err := unix.Getrlimit(unix.RLIMIT_NPROC, &limit); err != nil {

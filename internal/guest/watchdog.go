@@ -104,7 +104,7 @@ func (g *guest) crowded() bool {
 
 func (g *guest) pidsFull(all []process) bool {
 	threads := 0
-	if g.OneUser { // a thread that the guest has started since takes one of the workload's
+	if g.OneUser || g.Swapped { // a thread that the guest has started since takes one of the workload's
 		threads = max(0, readProcess(1).threads-int(g.allowance.Load()))
 	}
 	for _, p := range all {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -48,7 +47,7 @@ const (
 	insideCaps         = rootCaps | watchdogCaps | setupCaps | 1<<unix.CAP_MKNOD | 1<<unix.CAP_SETFCAP
 )
 
-// swapped is set for a guest that [swapAccounts] started, to its [guest.Facts.Bystanders].
+// swapped is set for a guest that [swapAccounts] started.
 const swapped = "BERM_SWAPPED"
 
 // Settle makes gVisor's sandbox like a container's. It must be called on the locked
@@ -76,8 +75,7 @@ func Settle() (facts guest.Facts, err error) {
 	for i := range cores {
 		cores[i] = i
 	}
-	facts = guest.Facts{GVisor: true, DiskInMemory: in.DiskInMemory}
-	facts.Bystanders, _ = strconv.Atoi(os.Getenv(swapped))
+	facts = guest.Facts{GVisor: true, DiskInMemory: in.DiskInMemory, Swapped: in.OneUser}
 	err = take(
 		step{"tidying up", func() error { return errors.Join(unix.Unlink(InsideSpec), unix.Unlink(InsideGuest)) }},
 		step{"opening /proc", func() (err error) {
@@ -127,16 +125,8 @@ func swapAccounts() error {
 		{ContainerID: 0, HostID: u, Size: 1}, {ContainerID: u, HostID: 0, Size: 1},
 		{ContainerID: 1, HostID: 1, Size: u - 1}, {ContainerID: u + 1, HostID: u + 1, Size: count - u - 1},
 	}
-	// This process's threads count against the user's limit. Any later ones won't.
-	if err := syscall.Setresuid(1, 0, 0); err != nil {
-		return err
-	}
-	threads, err := os.ReadDir("/proc/self/task")
-	if err != nil {
-		return err
-	}
 	p, err := os.StartProcess(InsideGuest, os.Args, &os.ProcAttr{
-		Env:   append(os.Environ(), swapped+"="+strconv.Itoa(len(threads))),
+		Env:   append(os.Environ(), swapped+"=1"),
 		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
 		Sys: &syscall.SysProcAttr{
 			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS,

@@ -82,7 +82,7 @@ print(why, len(started) // 5 * 5)`
 import threading, time
 try:
     for _ in range(20): threading.Thread(target=time.sleep, args=[300], daemon=True).start()
-except RuntimeError: time.sleep(3)`).Prints("").Hits("pids")
+except RuntimeError: time.sleep(1)`).Prints("").Hits("pids")
 	}},
 	{"a full disk is ENOSPC, wherever it is written", func(t *T) {
 		t.Limits.Disk, t.Limits.Memory = 32<<20, 16<<20
