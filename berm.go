@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/egress"
 	"github.com/berm-sandbox/berm/internal/module"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
@@ -25,6 +26,14 @@ type Options struct {
 	Module string
 	// Limits override the policy's, where they aren't zero.
 	Limits Limits
+	// Allow adds network rules, each HOST, HOST:PORT or a preset such as "@pypi".
+	Allow []string
+	// Secrets adds secrets, each NAME@HOST: the sandbox gets a placeholder for this
+	// process's variable NAME, and may reach HOST, which gets the value.
+	Secrets []string
+	// Approve is asked, one call at a time, about each that costs more than its action's
+	// approve_above_usd. It must return when its context ends. If it is nil, the answer is no.
+	Approve func(context.Context, Approval) bool
 	// Mounts show host files or folders, read-only.
 	Mounts []Mount
 	// User is the account that copies files and, by default, runs commands. It is
@@ -48,6 +57,15 @@ type Limits struct {
 	Timeout, Lifetime time.Duration
 	// Output bounds each command's stdout and stderr together.
 	Output int64
+	// Upload bounds what the sandbox sends over the network.
+	Upload int64
+}
+
+// An Approval is a call that waits for one. Its text is safe to print.
+type Approval struct {
+	Action             string
+	USD                float64
+	Method, Host, Path string
 }
 
 // A Mount shows the path Host at the path Guest.
@@ -80,9 +98,18 @@ func (o Options) resolve() (sandbox.Options, error) {
 	l.CPUs, l.Pids = cmp.Or(given.CPUs, l.CPUs), cmp.Or(given.Pids, l.Pids)
 	l.Memory, l.Disk = cmp.Or(policy.Size(given.Memory), l.Memory), cmp.Or(policy.Size(given.Disk), l.Disk)
 	l.Timeout, l.Lifetime = cmp.Or(policy.Duration(given.Timeout), l.Timeout), cmp.Or(policy.Duration(given.Lifetime), l.Lifetime)
-	l.Output = cmp.Or(policy.Size(given.Output), l.Output)
+	l.Output, l.Upload = cmp.Or(policy.Size(given.Output), l.Output), cmp.Or(policy.Size(given.Upload), l.Upload)
+	whole, policyErr := p.With(policy.Overrides{Allow: o.Allow, Secrets: o.Secrets})
 
-	resolved := sandbox.Options{Home: o.Home, Policy: &p, User: o.User, AcceptRisk: o.AcceptRisk}
+	resolved := sandbox.Options{Home: o.Home, Policy: whole, User: o.User, AcceptRisk: o.AcceptRisk}
+	if o.Approve != nil {
+		resolved.Approve = func(ctx context.Context, a egress.Approval) error {
+			if !o.Approve(ctx, Approval{a.Action, float64(a.Cost) / float64(policy.Dollar), a.Method, a.Host, a.Path}) {
+				return egress.ErrDeclined
+			}
+			return nil
+		}
+	}
 	if o.Module != "" {
 		resolved.Module = &sandbox.Module{Name: o.Module, File: o.Module}
 	}
@@ -91,7 +118,7 @@ func (o Options) resolve() (sandbox.Options, error) {
 	}
 	var err error
 	resolved.Tier, err = plan.ParseTier(o.Tier)
-	return resolved, errors.Join(err, p.Validate())
+	return resolved, errors.Join(err, policyErr)
 }
 
 // Run runs one command in a new sandbox, and destroys the sandbox. A command that

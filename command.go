@@ -60,9 +60,25 @@ type Result struct {
 	Stdout, Stderr []byte
 	// Truncated says that output past the limit was dropped.
 	Truncated bool
-	// LimitsHit has "memory", "disk", "pids", "timeout", "lifetime" or "output".
+	// LimitsHit has "memory", "disk", "pids", "timeout", "lifetime", "output", or for the
+	// network "upload", "connections", "requests_per_minute", "budget", "calls" or "record".
 	LimitsHit []string
-	Usage     Usage
+	// Denied is what the sandbox was refused on the network while the command ran.
+	Denied []Denial
+	Usage  Usage
+}
+
+// A Denial is one kind of attempt that was refused. Its text is safe to print.
+type Denial struct {
+	Host string
+	// Port is 0 if it was the name's lookup that was refused.
+	Port int
+	// Method and Path are those of an HTTP request.
+	Method, Path string
+	Reason       string
+	Count        int
+	// Allow is the entry of [Options.Allow] that would let it pass, if there is one.
+	Allow string
 }
 
 // Usage covers all that ran in the sandbox while a command did.
@@ -107,8 +123,13 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (_ *Process, err error) 
 // context that ended, or a stream or record that failed.
 func (p *Process) Wait() (*Result, error) {
 	r, err := p.inner.Wait()
+	var denied []Denial
+	for _, d := range r.Denied {
+		denied = append(denied, Denial{d.Host, d.Port, d.Method, d.Path, d.Reason, d.Count, d.Allow})
+	}
 	return &Result{
-		ID: r.ID, Tier: string(r.Tier), TierReasons: r.TierReasons, ExitCode: r.ExitCode, Reason: Reason(r.Reason), Message: r.Message,
+		Denied: denied,
+		ID:     r.ID, Tier: string(r.Tier), TierReasons: r.TierReasons, ExitCode: r.ExitCode, Reason: Reason(r.Reason), Message: r.Message,
 		Stdout: p.stdout.bytes(), Stderr: p.stderr.bytes(), Truncated: r.Truncated, LimitsHit: r.LimitsHit,
 		Usage: Usage{
 			Wall: time.Duration(r.Usage.WallMS) * time.Millisecond, CPU: time.Duration(r.Usage.CPUMS) * time.Millisecond,

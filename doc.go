@@ -3,7 +3,7 @@
 // [Run] runs one command in a new sandbox. [Start] keeps a sandbox for several
 // commands and their files. [Explain] says what either would do, and why.
 //
-// A sandbox is offline, has none of the caller's files or variables, is held to
+// A sandbox reaches only the hosts that it is allowed, has none of the caller's files or variables, is held to
 // limits, and dies with the calling process. All that it does goes into a record
 // that `berm audit` shows and verifies.
 //

@@ -13,14 +13,16 @@ const module = "github.com/berm-sandbox/berm"
 
 // layers go from the bottom up. A package may import only from those below its own.
 var layers = [][]string{
-	{"tier/tiertest/wasitool", "hint", "plain", "version", "testenv"},
+	{"tier/tiertest/wasitool", "tier/tiertest/fetch", "hint", "plain", "version", "testenv", "link", "ask", "mock"},
 	{"ids", "companion", "module"},
 	{"policy", "audit", "wire", "seccomp", "cgroup", "slot", "image"},
 	{"image/layer"},
 	{"image/confine", "image/source"},
 	{"image/base"},
 	{"image/stock", "image/imagetest"},
-	{"plan", "tree", "wasi"},
+	{"plan", "tree", "wasi", "rules", "gateway"},
+	{"secret", "action", "learn"},
+	{"egress"},
 	{"tier", "guest"},
 	{"jail"},
 	{"cell"},

@@ -18,8 +18,8 @@ step() {
 }
 
 step 0 'What this host can do' 'berm doctor'
-step 0 "A sandbox has the host's programs, and none of its files or network" \
-	"berm run -- sh -c 'id; ls -A /home; tail -n +3 /proc/net/dev | cut -d: -f1'"
+step 0 "A sandbox has the host's programs, and none of its files" "berm run -- sh -c 'id; ls -A /home'"
+step 2 'It is offline, and berm says what it tried' 'berm run -- getent hosts example.org'
 step 0 'Files go in and come out by name' \
 	"berm run --in sales.csv --out top.csv -- sh -c 'sort -t, -k3 -nr sales.csv | head -3 >top.csv' && cat top.csv"
 if /usr/bin/python3 -c 'import pandas, matplotlib' 2>/dev/null; then

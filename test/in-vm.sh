@@ -11,16 +11,27 @@ suite() {
 	"./$name.test" $flags "$@"
 }
 
+# The VM has no network device. The mocks need low ports, and to be its resolver.
+export BERM_TEST_SEALED=1
+if [ "$(id -u)" = 0 ]; then
+	echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start
+	rm -f /etc/resolv.conf && echo 'nameserver 127.0.0.1' >/etc/resolv.conf
+fi
+network='^TestNetwork$/^(network|secrets)$/^(an_offline|a_denied|the_gateway|killing|it_goes)'
+
 # From a login, each sandbox gets a scope of its own from systemd.
 export BERM_TEST_CGROUP='cgroup v2, delegated by systemd'
 if [ "${1:-}" = short ]; then
 	suite container -test.run '^TestJail(Has|User|Root|Outer)|^TestTier/(limits|isolation|images)/(one_process|seventy|CPU_limit_holds|mounts|no_shell)'
 	suite gvisor -test.run '^TestTier/limits/(one_process|CPU_limit_holds)'
+	suite gvisor -test.run '^TestNetwork$/^secrets$/^it_goes'
 	suite berm -test.run '^TestProcessKilledIs'
 else
 	./berm doctor
 	suite container -test.run '^Test(Tier|Jail)'
 	suite gvisor -test.run '^Test(Tier|Sentry)'
+	suite container -test.run "$network"
+	suite gvisor -test.run "$network"
 	suite wasm -test.run '^Test(Modules|Sealed)'
 	suite berm -test.run '^Test(Scripts|Process|Host)'
 fi

@@ -3,10 +3,10 @@
 set -eu
 
 case $1 in
-tests) packages='python3 python3-pandas python3-matplotlib git gcc libc6-dev mawk e2fsprogs musl-tools procps mmdebstrap uidmap docker-registry' ;;
+tests) packages='python3 python3-pandas python3-matplotlib git gcc libc6-dev mawk e2fsprogs musl-tools procps curl iproute2 python3-pip python3-grpcio python3-websocket mmdebstrap uidmap docker-registry' ;;
 vm) packages='qemu-system-x86 mmdebstrap e2fsprogs xz-utils uidmap' ;;
 cpython) packages='libpython3.11-testsuite iproute2' ;;
-bench) packages='bubblewrap runc python3' ;;
+bench) packages='bubblewrap runc python3 iproute2 procps' ;;
 lint) packages='shellcheck python3-venv' ;;
 *) echo "usage: $0 tests|vm|cpython|bench|lint" >&2 && exit 2 ;;
 esac

@@ -33,8 +33,9 @@ func TestScripts(t *testing.T) {
 			env.Setenv("TOOL", tool)
 			return nil
 		},
-		Condition: func(string) (bool, error) { // there is only [cgroup]
-			return container.New(t.TempDir()).Offer(policy.Default().Limits).MemoryCap > 0, nil
+		Condition: func(name string) (bool, error) {
+			offer := container.New(t.TempDir()).Offer(policy.Default().Limits)
+			return map[string]bool{"cgroup": offer.MemoryCap > 0, "tap": offer.NoNetwork == ""}[name], nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"status": status},
 	})

@@ -205,32 +205,49 @@ func TestProcessCopiesAsItsUser(t *testing.T) {
 	}
 }
 
-func TestProcessKeepsTheUsersTerminalToItself(t *testing.T) {
+// A terminal is one that a test types at and reads.
+type terminal struct {
+	*os.File
+	t      *testing.T
+	slave  *os.File
+	screen *bufio.Reader
+}
+
+func newTerminal(t *testing.T) *terminal {
 	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
 	testenv.Check(t, err)
-	defer master.Close()
-	fd := int(master.Fd())
-	testenv.Check(t, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
-	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
+	t.Cleanup(func() { master.Close() })
+	testenv.Check(t, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetUint32(int(master.Fd()), unix.TIOCGPTN)
 	testenv.Check(t, err)
 	slave, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
 	testenv.Check(t, err)
-	defer slave.Close()
-	screen := bufio.NewReader(master)
-	expect := func(want string) {
-		t.Helper()
-		for line := ""; !strings.Contains(line, want); {
-			line, err = screen.ReadString('\n')
-			testenv.Check(t, err)
-		}
+	t.Cleanup(func() { slave.Close() })
+	return &terminal{master, t, slave, bufio.NewReader(master)}
+}
+
+// expect reads up to the end of want, and returns what came before it.
+func (m *terminal) expect(want string) (before string) {
+	m.t.Helper()
+	for !strings.HasSuffix(before, want) {
+		b, err := m.screen.ReadByte()
+		testenv.Check(m.t, err)
+		before += string(b)
 	}
-	start := func(args ...string) *exec.Cmd {
-		cmd := berm(t, args...)
-		cmd.Stdin, cmd.Stdout, cmd.Stderr = slave, slave, slave
-		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
-		testenv.Check(t, cmd.Start())
-		return cmd
-	}
+	return strings.TrimSuffix(before, want)
+}
+
+func (m *terminal) start(args ...string) *exec.Cmd {
+	cmd := berm(m.t, args...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = m.slave, m.slave, m.slave
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
+	testenv.Check(m.t, cmd.Start())
+	return cmd
+}
+
+func TestProcessKeepsTheUsersTerminalToItself(t *testing.T) {
+	master := newTerminal(t)
+	fd, start, expect := int(master.Fd()), master.start, master.expect
 	const hasTerminal = `if test -t 0 || (: </dev/tty) 2>/dev/null; then echo terminal: yes; else echo terminal: no; exit 5; fi`
 	if cmd := start("run", "sh", "-c", hasTerminal); cmd.Wait() == nil {
 		t.Error("with no -t, the command had a terminal")

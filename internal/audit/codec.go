@@ -21,6 +21,13 @@ var decoders = map[string]func([]byte) Event{
 	"file_out": decode[File],
 	"failure":  decode[Failure],
 	"end":      decode[End],
+
+	"lookup":     decodeAttempt,
+	"connection": decodeAttempt,
+	"request":    decodeAttempt,
+	"repeats":    decode[Repeats],
+	"response":   decode[Response],
+	"disconnect": decode[Disconnect],
 }
 
 // JSON replaces bytes that aren't UTF-8, but arguments and paths may hold any.

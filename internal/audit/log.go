@@ -26,6 +26,9 @@ type Log struct {
 	hash digest   // of the last line
 	err  error    // once set, the answer to every call
 
+	named    sync.Once
+	namedErr error
+
 	partials int               // files that captures have made
 	kept     int64             // bytes that captures have kept
 	pending  map[digest]string // files of closed captures that no event names yet
@@ -109,6 +112,24 @@ func (l *Log) Record(e Event) error {
 		l.err = l.store.unwritable(err)
 	}
 	return l.err
+}
+
+// Sync waits until all that was recorded is on the disk.
+func (l *Log) Sync() error {
+	l.mu.Lock()
+	file, err := l.file, l.err
+	l.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	// Outside the lock, so that other events needn't wait. The log's name must last too.
+	l.named.Do(func() {
+		var dir *os.File
+		if dir, l.namedErr = os.Open(l.store.dir); l.namedErr == nil {
+			l.namedErr = errors.Join(dir.Sync(), dir.Close())
+		}
+	})
+	return errors.Join(l.namedErr, file.Sync())
 }
 
 func checkedFields(e Event) ([]byte, error) {

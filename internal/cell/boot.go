@@ -1,6 +1,7 @@
 package cell
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,15 +40,11 @@ func (b *boot) give(fd int) jail.Descriptor {
 	return jail.Descriptor(len(b.given))
 }
 
-// As root, sandbox n gets the ids from firstID + n*ids.Count. The range is one that
-// neither useradd nor systemd gives out.
-const firstID = 0x7000_0000
-
 var swept sync.Map // the slot folders that this process has swept
 
 // Boot is for a tier's own Boot to call. home is berm's state folder.
 func (k Kind) Boot(ctx context.Context, home string, spec tier.Spec) (_ tier.Instance, err error) {
-	b := &boot{instance: &instance{stderr: -1, disk: -1}, Kind: k, home: home, spec: spec, socket: -1}
+	b := &boot{instance: &instance{stderr: -1, disk: -1, tapSocket: -1}, Kind: k, home: home, spec: spec, socket: -1}
 	defer func() {
 		for _, fd := range append(b.given, b.socket) {
 			unix.Close(fd)
@@ -118,7 +115,7 @@ func (b *boot) describe(ctx context.Context, hasQuota, loopDisk bool) (err error
 	if gvisor {
 		apply = ids.ApplyWithRoot
 	}
-	mapped, err := apply(ctx, b.pid, firstID+b.slot.Number*ids.Count)
+	mapped, err := apply(ctx, b.pid, ids.First+b.slot.Number*ids.Count)
 	if err != nil {
 		return diagnose(fmt.Errorf("mapping the sandbox's accounts: %w", err))
 	}
@@ -150,7 +147,7 @@ func (b *boot) describe(ctx context.Context, hasQuota, loopDisk bool) (err error
 			b.jail.DiskSize += int64(l.Disk + l.Disk/8)
 		}
 	}
-	if err := b.confine(ctx); err != nil {
+	if err := cmp.Or(b.confine(ctx), b.describeLink()); err != nil {
 		return err
 	}
 	if loopDisk {

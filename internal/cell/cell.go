@@ -9,6 +9,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	"github.com/berm-sandbox/berm/internal/cgroup"
@@ -46,8 +47,9 @@ type Runsc struct {
 	// Programs and Files make up its own root, which has the sandbox's at [jail.RunscRoot].
 	Programs []tier.Mount
 	Files    map[string]string
-	// Command is given a folder for the sandbox's disk, or "" if that is in memory.
-	Command func(diskDir string) []string
+	// Command is given a folder for the sandbox's disk, or "" if that is in memory, and
+	// whether the jail has a tap.
+	Command func(diskDir string, linked bool) []string
 }
 
 // findCgroups is asked once, as it may move the process.
@@ -75,6 +77,9 @@ func (k Kind) Offer(home string, name plan.Tier, what string, l policy.Limits) p
 			o.Remedy = "Ask for a whole number of CPUs, or get a cgroup.\n" + cgroupRemedy
 			return o
 		}
+	}
+	if err := noTap(); err != nil && !k.Sealed {
+		o.NoNetwork, o.Remedy = err.Error(), strings.TrimSpace(o.Remedy+"\n"+tapRemedy)
 	}
 	o.Available = true
 	return o

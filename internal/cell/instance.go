@@ -3,6 +3,7 @@ package cell
 import (
 	"errors"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -22,8 +23,11 @@ type instance struct {
 	stream io.ReadWriteCloser
 	stderr int // the guest's
 	disk   int // a loop disk's root, or -1
+	// tapSocket is where the jail sends the tap, or -1.
+	tapSocket int
 
 	mu        sync.Mutex
+	tap       *os.File
 	usage     tier.Usage
 	destroyed bool
 
@@ -89,6 +93,8 @@ func (in *instance) Destroy() error {
 		}
 		unix.Close(in.stderr)
 		unix.Close(in.disk)
+		unix.Close(in.tapSocket)
+		in.tap.Close()
 		if in.group != nil {
 			for _, dir := range in.group.Dirs() {
 				in.err = errors.Join(in.err, cgroup.Remove(dir))

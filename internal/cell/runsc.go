@@ -20,9 +20,9 @@ const runscDisk = 16 << 20
 // describeRunsc has the jail start gVisor, with berm-guest as its first process.
 func (b *boot) describeRunsc(cores int) error {
 	r, given := &b.jail.Runsc, b.Runsc
-	r.Command = given.Command("")
+	r.Command = given.Command("", b.jail.Link != 0)
 	if b.jail.Disk != 0 {
-		r.Command = given.Command(jail.RunscScratch)
+		r.Command = given.Command(jail.RunscScratch, b.jail.Link != 0)
 	}
 	for name, content := range given.Files {
 		r.Nodes = append(r.Nodes, jail.Node{Kind: jail.File, Path: name, Data: content, Mode: 0o644})

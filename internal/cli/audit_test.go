@@ -148,14 +148,14 @@ type auditLaterEvent struct {
 	Host string `json:"host"`
 }
 
-func (auditLaterEvent) Type() string { return "lookup" }
+func (auditLaterEvent) Type() string { return "telegram" }
 
 func TestAuditShow(t *testing.T) {
 	f := auditNewFixture(t)
 	id := f.task("plot.py", auditLaterEvent{"pypi.org"}, audit.Command{N: 2, Argv: []string{"sh", "-c", "one\ntwo"}})
 	for _, name := range []string{id, id[:12], "last"} {
 		f.berm(0, "show "+name, "Task "+id, "sealed", "accepted risk: plot.py", "│ print('plot.py')",
-			"#1 python3 plot.py", "status 7", `lookup    {"host":"pypi.org"}`, "│ two")
+			"#1 python3 plot.py", "status 7", `telegram  {"host":"pypi.org"}`, "│ two")
 	}
 	stored, err := os.ReadFile(f.log(id))
 	f.check(err)

@@ -2,8 +2,10 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -81,6 +83,14 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 		row("copy "+e.Direction, "%s -> %s", e.From, e.To)
 	case audit.File:
 		t.file(entry.Time, e)
+	case audit.Attempt:
+		t.attempt(entry.Time, e.Kind, e, "")
+	case audit.Repeats:
+		t.attempt(entry.Time, e.Of, e.Attempt, auditCount(e.Count, "more time")+": ")
+	case audit.Response:
+		row("response", "r%d %s", e.N, cmp.Or(e.Error, strconv.Itoa(e.Status)))
+	case audit.Disconnect:
+		row("closed", "%s: %s sent, %s received", endpoint(e.Host, e.Port), auditSize(e.Sent), auditSize(e.Received))
 	case audit.Failure:
 		first, rest, _ := strings.Cut(e.Message, "\n")
 		row("failure", "%s", first)

@@ -48,7 +48,7 @@ The exit status is 1 if berm can't run anything here.`,
 			d := diagnosis{Version: version.String(), State: checkState(), Tiers: map[plan.Tier]finding{}}
 			usable := false
 			for _, o := range request.Offers {
-				d.Tiers[o.Tier] = finding{o.Available, o.Detail, o.Weaker, o.Remedy}
+				d.Tiers[o.Tier] = finding{o.Available, o.Detail, o.Shortfalls(), o.Remedy}
 				usable = usable || o.Available
 			}
 			if asJSON {

@@ -7,14 +7,18 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/learn"
 	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/secret"
 )
 
 func policyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "policy",
-		Short: "Start a policy file, or get its schema",
+		Short: "Start a policy file, learn one from a run, or get the schema",
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
@@ -41,8 +45,61 @@ func policyCommand() *cobra.Command {
 			_, err := cmd.OutOrStdout().Write(policy.Schema)
 			return err
 		},
+	}, &cobra.Command{
+		Use:   "learn ID",
+		Short: "Write the narrowest policy that allows what a run did and tried",
+		Long: `Write the narrowest policy that would allow what a recorded run did and tried on
+the network. It is for a person to review: the code chose those hosts, and nobody
+has reviewed the code. A denied step hides those after it, so run again and repeat.`,
+		Example:           "  berm run -- python3 job.py\n  berm policy learn last > berm.yaml",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: auditCompleteID,
+		RunE:              auditRun((*auditCall).learn),
 	})
 	return cmd
+}
+
+func (c *auditCall) learn() error {
+	id, err := c.store.Resolve(c.args[0])
+	if err != nil {
+		return err
+	}
+	report, err := c.store.Verify(audit.VerifyOptions{ID: id})
+	if err != nil {
+		return err
+	}
+	if len(report.Tasks) == 0 || !report.Tasks[0].OK() {
+		return hint.With(fmt.Errorf("the record of task %s doesn't verify, so no policy is made from it", id), "See why: berm audit verify "+id)
+	}
+	var lesson learn.Lesson
+	if err := c.store.Entries(id, lesson.Add); err != nil {
+		return err
+	}
+	text, err := lesson.Policy(id)
+	c.printf("%s", text)
+	return err
+}
+
+func jwksCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "jwks",
+		Short: "Print the public keys that verify berm's tokens",
+		Long: `Print the JSON Web Key Set that verifies the tokens of secrets from "jwt:AUDIENCE".
+Give it to the servers that are to accept them. The key is made on first use.`,
+		Example: "  berm jwks > jwks.json",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			home, err := audit.DefaultHome()
+			if err != nil {
+				return err
+			}
+			keys, err := secret.JWKS(home)
+			if err != nil {
+				return err
+			}
+			return writeJSON(cmd.OutOrStdout(), keys)
+		},
+	}
 }
 
 func writeStarter(name string) error {

@@ -15,9 +15,7 @@ import (
 func printResult(to io.Writer, result sandbox.Result, stdout, stderr []byte, failure error) error {
 	head := struct {
 		sandbox.Result
-		// Denied stays empty: with no network device, no attempt is seen.
-		Denied [0]struct{} `json:"denied"`
-		Error  string      `json:"error,omitempty"`
+		Error string `json:"error,omitempty"`
 	}{Result: result}
 	if failure != nil {
 		head.Error = failure.Error()

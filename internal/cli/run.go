@@ -25,7 +25,8 @@ func runCommand() *cobra.Command {
 		Short: "Run a command in a new sandbox",
 		Long: `Run a command in a new sandbox, which is destroyed when the command ends.
 
-The command starts in /home/user, offline, with none of your files or variables.
+The command starts in /home/user, with none of your files or variables, and is
+offline but for the hosts that you allow. berm ends by listing what it denied.
 Its streams pass through byte for byte; berm's own words go to stderr. Flags end
 at the command, and override the policy file.
 
@@ -36,6 +37,8 @@ by signal N (137 at the memory or output limit).`,
   berm run --in sales.csv --in plot.py --out plot.png -- python3 plot.py
   berm run --memory 256MiB --timeout 10s --json -- python3 - < job.py
   berm run --mount ./dataset:/data -- wc -l /data/train.csv
+  berm run --allow @pypi -- pip install cowsay
+  berm run --secret GITHUB_TOKEN@api.github.com -- python3 - < triage.py
   berm run --tier gvisor --image python:3.12-slim -- python3 -V
   berm run prog.wasm
   berm run -t -- bash`,
@@ -75,6 +78,11 @@ func (r *run) main(o sandbox.Options) error {
 		r.command.Stdout, r.command.Stderr = &r.stdout, &r.stderr
 	} else {
 		r.command.Stdout, r.command.Stderr, r.command.OneOutput = &r.passed, os.Stderr, outputsAreOne()
+	}
+	if c := openConsole(o.Policy); c != nil {
+		defer c.close()
+		o.Approve = c.approve
+		c.share(&r.command)
 	}
 	r.signals = watchSignals()
 	s, err := sandbox.Start(r.signals.ctx, o)
@@ -179,6 +187,9 @@ func (r *run) execute(s *sandbox.Sandbox) error {
 		(result.ExitCode == sandbox.StatusSignal+int(syscall.SIGINT) || result.ExitCode == sandbox.StatusSignal+int(syscall.SIGPIPE))
 	if result.Message != "" && !r.flags.json && !expected && err == nil {
 		r.notes = append(r.notes, result.Message)
+	}
+	if !r.flags.json {
+		r.notes = append(r.notes, describeNetwork(result)...)
 	}
 	return err
 }

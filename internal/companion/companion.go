@@ -18,10 +18,11 @@ type Program string
 
 // The programs that `make build` puts beside berm.
 const (
-	Guest Program = "berm-guest"
-	WASM  Program = "berm-wasm"
-	Image Program = "berm-image"
-	Runsc Program = "runsc"
+	Guest   Program = "berm-guest"
+	WASM    Program = "berm-wasm"
+	Image   Program = "berm-image"
+	Gateway Program = "berm-gateway"
+	Runsc   Program = "runsc"
 )
 
 // Variable is the name of the variable that says where p is.

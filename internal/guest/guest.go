@@ -134,6 +134,9 @@ func (g *guest) takeClaim(_ *wire.Channel, c *wire.Claim) error {
 	if err := os.WriteFile("/dev/urandom", []byte(c.Entropy), 0); err != nil {
 		return err
 	}
+	for _, a := range c.Files {
+		add(a)
+	}
 	if time.Since(time.Unix(0, c.Time)).Abs() > time.Second {
 		now := unix.NsecToTimespec(c.Time)
 		// EPERM: the kernel is the host's, so its clock is right and the claim was slow.

@@ -21,6 +21,9 @@ const (
 	Count = 1 << 16
 	// User is the id that an unprivileged caller has inside.
 	User = 1000
+	// First is where a privileged caller's ranges start: sandbox n has the ids from
+	// First + n*Count. Neither useradd nor systemd gives those out.
+	First = 0x7000_0000
 )
 
 // Remedy is how an unprivileged caller gets more than one id.

@@ -30,6 +30,9 @@ func Enter(socket int) (guest.Facts, error) {
 		return guest.Facts{}, fmt.Errorf("reading the sandbox's description: %w", err)
 	}
 	j := &jail{Spec: spec, received: received}
+	if err := j.network(); err != nil {
+		return guest.Facts{}, fmt.Errorf("setting up the network: %w", err)
+	}
 	if len(j.Runsc.Command) > 0 {
 		return guest.Facts{}, take(step{"building the root filesystem", j.buildRoot}, step{"choosing cores", j.pin}, step{"starting runsc", j.becomeRunsc})
 	}
@@ -40,7 +43,6 @@ func Enter(socket int) (guest.Facts, error) {
 	if err := take(
 		step{"building the root filesystem", j.buildRoot},
 		step{"naming the host", func() error { return unix.Sethostname([]byte(j.Hostname)) }},
-		step{"bringing up loopback", loopbackUp},
 		step{"entering the workload's cgroup", j.joinCgroups},
 		step{"choosing cores", j.pin},
 		step{"filtering system calls", func() error { return seccomp.Install(seccomp.Options{FixAffinity: j.FixCores, Setuid: j.Setuid}) }},
@@ -107,20 +109,6 @@ func closeInherited() error {
 			}
 		}
 	}
-}
-
-func loopbackUp() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
 }
 
 // joinCgroups moves this thread alone, so that the workload's using up its

@@ -18,8 +18,8 @@ const (
 	watchdogCaps = 1<<unix.CAP_KILL | 1<<unix.CAP_SYS_PTRACE | 1<<unix.CAP_SYS_RESOURCE
 	// setupCaps build the jail.
 	setupCaps = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_SETPCAP
-	// runscCaps are what runsc is started with, to make namespaces of its own.
-	runscCaps = rootCaps | watchdogCaps | setupCaps | 1<<unix.CAP_SYS_CHROOT | 1<<unix.CAP_SETFCAP
+	// runscCaps are what runsc is started with, to make namespaces of its own and use the tap.
+	runscCaps = rootCaps | watchdogCaps | setupCaps | 1<<unix.CAP_SYS_CHROOT | 1<<unix.CAP_SETFCAP | 1<<unix.CAP_NET_RAW
 )
 
 // Capabilities returns those that the jail must be started with.

@@ -48,6 +48,9 @@ type Spec struct {
 	Nodes  []Node
 	Mounts []Source
 
+	// Link is a socket on which to send the host a tap. Without it there is only loopback.
+	Link Descriptor
+
 	MemoryStat Descriptor
 	// Join holds the cgroup files through which the main thread enters the
 	// workload's cgroups. PidsLimited says that one of them limits processes.
@@ -112,6 +115,7 @@ func (s *Spec) Fields(c *wire.Coder) {
 	source(c, &s.Layer)
 	wire.List(c, &s.Nodes, node)
 	wire.List(c, &s.Mounts, source)
+	wire.Int(c, &s.Link)
 	wire.Int(c, &s.MemoryStat)
 	wire.List(c, &s.Join, wire.Int)
 	c.Bool(&s.PidsLimited)
@@ -143,7 +147,7 @@ func source(c *wire.Coder, s *Source) {
 // of a spec would be weaker than was asked for, so the version must change with
 // every new field.
 const (
-	specVersion = 2
+	specVersion = 3
 	headerSize  = 5
 )
 

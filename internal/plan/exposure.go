@@ -121,6 +121,9 @@ func (e *Exposure) addSecret(p *policy.Policy, name string) {
 		can = append(can, fmt.Sprintf(verb, host))
 	}
 	terms := "from " + secret.From + "; sent in " + strings.Join(secret.In, ", ")
+	if secret.PlainHTTP {
+		terms += ", without TLS too"
+	}
 	if secret.TTL > 0 {
 		terms += "; for " + secret.TTL.String()
 	}

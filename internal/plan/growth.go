@@ -99,6 +99,8 @@ func (c *changes) limits(a, b policy.Limits) {
 	rose(c, "limits.lifetime", a.Lifetime, b.Lifetime)
 	rose(c, "limits.output", a.Output, b.Output)
 	rose(c, "limits.upload", a.Upload, b.Upload)
+	rose(c, "limits.connections", a.Connections, b.Connections)
+	rose(c, "limits.requests_per_minute", a.Rate, b.Rate)
 }
 
 func (c *changes) secrets(a, b *policy.Policy) {
@@ -117,6 +119,14 @@ func (c *changes) secrets(a, b *policy.Policy) {
 				c.add(key+".hosts", "%s was added", host)
 			}
 		}
+		if is.PlainHTTP && !was.PlainHTTP {
+			c.add(key+".plain_http", "it may now travel without TLS")
+		}
+		// With no scopes, a token has whichever its server chooses.
+		if is.ClientID != was.ClientID || is.ClientSecret != was.ClientSecret || is.Audience != was.Audience || is.Scopes == nil && was.Scopes != nil {
+			c.add(key, "its token is for another client, audience or scope")
+		}
+		added(c, key+".scopes", was.Scopes, is.Scopes)
 		added(c, key+".in", was.In, is.In)
 		loosened(c, key+".ttl", unlessZero(was.TTL), unlessZero(is.TTL))
 	}

@@ -80,6 +80,8 @@ func judge(r Request, floor Tier, o Offer) *step {
 	case len(o.Weaker) > 0 && floor != Container:
 		return verdict(RuledOut, "its enforcement is weaker on this host, which only a container floor tolerates ("+
 			strings.TrimSuffix(strings.Join(o.Weaker, " "), ".")+")")
+	case o.NoNetwork != "" && floor != Container: // which any network rule raises
+		return verdict(RuledOut, "it can't have a network device, which only a container floor tolerates ("+o.NoNetwork+")")
 	case o.Emulated && floor != Container:
 		return verdict(BelowFloor, "the VM here is emulated, which meets only a container floor")
 	case !s.candidate:

@@ -8,6 +8,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/policy"
@@ -32,6 +33,17 @@ type Offer struct {
 	// Weaker has a sentence for each way in which enforcement is weaker than
 	// usual on this host. An offer with any serves only a container floor.
 	Weaker []string
+	// NoNetwork says why the tier can't link a sandbox to the gateway, if it can't.
+	// It then serves only an offline task, at a container floor.
+	NoNetwork string
+}
+
+// Shortfalls has a sentence for each way in which the offer is weaker than usual.
+func (o Offer) Shortfalls() []string {
+	if o.NoNetwork == "" {
+		return o.Weaker
+	}
+	return append(slices.Clone(o.Weaker), "No network device ("+o.NoNetwork+"): attempts to reach the network fail, but go unrecorded.")
 }
 
 // A Request is everything that a plan depends on.
@@ -42,10 +54,9 @@ type Request struct {
 	WASMProgram bool
 	Mounts      []string // each "HOST:GUEST"
 	Offers      []Offer
+	// Proxied says that connections go through a proxy of the operator's.
+	Proxied bool
 
-	// Unenforceable has a sentence for each thing that the policy asks and
-	// this build can't enforce.
-	Unenforceable []string
 	// Obstacles are other reasons why the task can't start, each with its remedies.
 	Obstacles []string
 }
@@ -101,9 +112,9 @@ func Make(r Request) *Plan {
 		o := chosen.offer
 		p.Ceilings.MemoryCap, p.Ceilings.DiskInMemory, p.Ceilings.Inodes = o.MemoryCap, o.DiskInMemory, o.Inodes
 		p.Ceilings.InodesByCap = o.InodesByCap
-		p.Weaker = append(p.Weaker, o.Weaker...)
+		p.Weaker = append(p.Weaker, o.Shortfalls()...)
 	}
-	p.NotCovered = notCovered(r.Policy, chosen)
+	p.NotCovered = notCovered(r, chosen)
 	p.refuse(r, f, l)
 	if chosen != nil {
 		chosen.Status = Chosen

@@ -134,7 +134,7 @@ func TestRefusalWording(t *testing.T) {
 	if err := Make(r).Refusal(); err == nil || err.Error() != want {
 		t.Errorf("got:\n%v\nwant:\n%s", err, want)
 	}
-	r.Tier, r.AcceptRisk, r.Unenforceable = Container, "x", []string{"There is no gateway."}
+	r.Tier, r.AcceptRisk, r.Obstacles = Container, "x", []string{"There is no gateway."}
 	if err := Make(r).Refusal(); err == nil || !strings.Contains(err.Error(), "There is no gateway.") {
 		t.Errorf("accepting the risk got past what can't be enforced: %v", err)
 	}
@@ -149,12 +149,12 @@ func TestNeverSilentlyWeaker(t *testing.T) {
 			words += " " + string(tier) + pick("", ":missing") + pick("", "", ":weak") + pick("", ":ebpf")
 		}
 		r := Request{
-			Policy:        parse(t, pick("", online)+pick("", "needs: ebpf\n")+pick("", "workload: io-heavy\n")+pick("", "risk: {tenants: multi}", "risk: {data: confidential}", "risk: {accepted_upload: 0}")),
-			Offers:        host(words + pick("", ":emulated")),
-			Tier:          Tier(pick("", "", "wasm", "container", "gvisor", "microvm")),
-			AcceptRisk:    pick("", "why"),
-			WASMProgram:   rapid.Bool().Draw(t, "wasm"),
-			Unenforceable: strings.Fields(pick("", "", "", "Something.")),
+			Policy:      parse(t, pick("", online)+pick("", "needs: ebpf\n")+pick("", "workload: io-heavy\n")+pick("", "risk: {tenants: multi}", "risk: {data: confidential}", "risk: {accepted_upload: 0}")),
+			Offers:      host(words + pick("", ":emulated")),
+			Tier:        Tier(pick("", "", "wasm", "container", "gvisor", "microvm")),
+			AcceptRisk:  pick("", "why"),
+			WASMProgram: rapid.Bool().Draw(t, "wasm"),
+			Obstacles:   strings.Fields(pick("", "", "", "Something.")),
 		}
 		p := Make(r)
 		if err := p.Refusal(); err != nil {
@@ -169,7 +169,7 @@ func TestNeverSilentlyWeaker(t *testing.T) {
 		o := r.Offers[slices.Index(tiers(), p.Tier)]
 		strength := map[Tier]int{Container: 1, WASM: 2, GVisor: 2, MicroVM: 3}
 		below := strength[p.Tier] < strength[p.Floor] || o.Emulated && p.Floor != Container
-		if !o.Available || len(r.Unenforceable) > 0 || len(r.Policy.Needs) > len(o.Supports) || r.Tier != "" && p.Tier != r.Tier ||
+		if !o.Available || len(r.Obstacles) > 0 || len(r.Policy.Needs) > len(o.Supports) || r.Tier != "" && p.Tier != r.Tier ||
 			len(o.Weaker) != len(p.Weaker) || len(o.Weaker) > 0 && p.Floor != Container ||
 			below != (p.AcceptedRisk != "") || below && r.Tier == "" {
 			t.Fatalf("it may run on %+v under %+v", o, p)
@@ -237,7 +237,7 @@ func TestOutput(t *testing.T) {
 		{
 			Request{Policy: policy.Default(), Offers: []Offer{weak}, Mounts: []string{"/a\n\x1b[2J:/b"}},
 			[]string{`"floor":"container","tier":"container"`, `"spend_usd":0,`, `"upload_bytes":0,`, `"hosts":[]`, `"refusals":[]`},
-			[]string{"capped at 1568 MiB", "512 MiB and 9 files, held in memory", "There is no tap.", "are not recorded", `/a\n\x1b[2J:/b`},
+			[]string{"capped at 1568 MiB", "512 MiB and 9 files, held in memory", "There is no tap.", "60000 requests a minute", `/a\n\x1b[2J:/b`},
 		},
 		{
 			Request{Policy: full, Offers: host("container gvisor microvm:ebpf")},

@@ -53,11 +53,6 @@ func (e *Exposure) excesses() []string {
 
 func (p *Plan) refuse(r Request, f floor, l ladder) {
 	p.Refusals = append(p.Refusals, p.Exposure.excesses()...)
-	if len(r.Unenforceable) > 0 {
-		p.Refusals = append(p.Refusals, refusal("this task asks for more than can be enforced:",
-			"- "+strings.Join(r.Unenforceable, "\n- "),
-			"Leave that out of the policy and the flags: berm won't run a task under less than was asked."))
-	}
 	for _, obstacle := range r.Obstacles {
 		p.Refusals = append(p.Refusals, refusal(obstacle))
 	}
@@ -122,7 +117,7 @@ func (l ladder) remedies(r Request, wanted ladder) []string {
 		remedies = append(remedies, fmt.Sprintf("%-*s%s", width, label+": ", text))
 	}
 	for _, s := range wanted {
-		if s.Status == Unavailable && s.candidate && s.lacks == nil && s.offer.Remedy != "" {
+		if (s.Status == Unavailable || s.Status == RuledOut) && s.candidate && s.lacks == nil && s.offer.Remedy != "" {
 			add("Set it up", s.offer.Remedy)
 			break
 		}

@@ -59,6 +59,7 @@ func (c Ceilings) write(t *page) {
 	t.row("  ", "pids", fmt.Sprint(c.Pids))
 	t.row("  ", "time", fmt.Sprintf("%s for a command, %s for the sandbox", c.Timeout, c.Lifetime))
 	t.row("  ", "output", c.Output.String())
+	t.row("  ", "network", fmt.Sprintf("%d connections at once, %d requests a minute", c.Connections, c.Rate))
 }
 
 func (e *Exposure) write(t *page) {

@@ -7,7 +7,8 @@ import (
 )
 
 // notCovered says what the plan leaves open. chosen is nil when no tier fits.
-func notCovered(p *policy.Policy, chosen *step) []string {
+func notCovered(r Request, chosen *step) []string {
+	p := r.Policy
 	var gaps []string
 	if chosen != nil {
 		gaps = append(gaps, escapeRoute(chosen.offer))
@@ -16,9 +17,12 @@ func notCovered(p *policy.Policy, chosen *step) []string {
 		"Side channels: the task shares CPUs, caches and memory with the host.",
 		"What the task prints and the files that are copied out: treat them as untrusted.")
 	if len(p.Network.Allow) == 0 {
-		return append(gaps, "Attempts to reach the network fail, but are not recorded.")
+		return gaps
 	}
 	gaps = append(gaps, "Misuse of allowed calls: whatever the task can read, it can send to an allowed host, up to the upload limit.")
+	if r.Proxied {
+		gaps = append(gaps, "The proxy in HTTPS_PROXY resolves names itself, so only it can keep an allowed name from leading to an internal or metadata address.")
+	}
 	if slices.ContainsFunc(p.Network.Allow, func(r policy.Rule) bool { return !r.Inspect }) {
 		gaps = append(gaps, "Requests to hosts with inspect: false are neither checked nor recorded one by one.")
 	}

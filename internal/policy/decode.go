@@ -38,11 +38,13 @@ func (d *decoder) policy(root *node) error {
 			field{"cpus", one(&l.CPUs, parseCPUs)},
 			field{"memory", one(&l.Memory, sizeFrom(minMemory))},
 			field{"disk", one(&l.Disk, sizeFrom(minDisk))},
-			field{"pids", one(&l.Pids, parsePids)},
+			field{"pids", one(&l.Pids, countTo(maxPids))},
 			field{"timeout", one(&l.Timeout, parseTime)},
 			field{"lifetime", one(&l.Lifetime, parseTime)},
 			field{"output", one(&l.Output, sizeFrom(1))},
 			field{"upload", one(&l.Upload, sizeFrom(1))},
+			field{"connections", one(&l.Connections, countTo(maxConnections))},
+			field{"requests_per_minute", one(&l.Rate, countTo(maxRate))},
 		)},
 		field{"network", section(
 			field{"ca_file", one(&d.Network.CAFile, d.file)},
@@ -147,6 +149,11 @@ func (d *decoder) secrets(path string, n *node) error {
 				field{"hosts", many(&s.Hosts, parseHost)},
 				field{"in", narrowing(&s.In, parsePlace)},
 				field{"ttl", one(&s.TTL, parseTime)},
+				field{"plain_http", one(&s.PlainHTTP, parseBool)},
+				field{"client_id", one(&s.ClientID, parseText)},
+				field{"client_secret", one(&s.ClientSecret, d.source)},
+				field{"scopes", many(&s.Scopes, parseText)},
+				field{"audience", one(&s.Audience, parseText)},
 			)
 		}
 		if err != nil {
@@ -154,6 +161,9 @@ func (d *decoder) secrets(path string, n *node) error {
 		}
 		if s.From == "" || s.Hosts == nil {
 			return faultAt(e.line, "the secret "+e.key+" needs both from and hosts", example)
+		}
+		if err := s.check(); err != nil {
+			return e.value.fail(path+"."+e.key, err)
 		}
 		if err := d.bind(e.line, len(s.Hosts)); err != nil {
 			return err
@@ -186,7 +196,7 @@ func (d *decoder) action(path string, n *node) error {
 		field{"cost", func(path string, n *node) (err error) { a.Cost, err = readCost(path, n); return err }},
 		field{"budget_usd", optional(&a.Budget, parseUSD)},
 		field{"per", one(&a.Per, oneOf(PerTask, PerHour, PerDay))},
-		field{"max_calls", one(&a.MaxCalls, func(s string) (int, error) { return parseCount(s, 1e9) })},
+		field{"max_calls", one(&a.MaxCalls, countTo(1e9))},
 		field{"approve_above_usd", optional(&a.ApproveAbove, parseUSD)},
 	)
 	switch {
@@ -251,6 +261,13 @@ func visible(s string) bool {
 func parseLabel(s string) (string, error) {
 	if !visible(s) || len(s) > maxKeyLength {
 		return "", fmt.Errorf("%s is not a name of 1 to %d visible characters", quote(s), maxKeyLength)
+	}
+	return s, nil
+}
+
+func parseText(s string) (string, error) {
+	if !visible(s) || len(s) > maxText {
+		return "", fmt.Errorf("this is not 1 to %d visible characters", maxText)
 	}
 	return s, nil
 }

@@ -79,7 +79,7 @@ func homeOf(key string) string {
 		return "at the top level"
 	case "tenants", "data", "posture", "accepted_loss_usd", "accepted_upload", "escape_cost_usd":
 		return "under risk"
-	case "cpus", "memory", "disk", "pids", "timeout", "lifetime", "output", "upload":
+	case "cpus", "memory", "disk", "pids", "timeout", "lifetime", "output", "upload", "connections", "requests_per_minute":
 		return "under limits"
 	case "allow", "ca_file":
 		return "under network"

@@ -31,6 +31,21 @@ func (h Host) String() string {
 // MarshalText writes the host as a policy file would.
 func (h Host) MarshalText() ([]byte, error) { return []byte(h.String()), nil }
 
+// ParseHost reads one name or one address, as a connection has it.
+func ParseHost(s string) (Host, error) {
+	h, err := parseHost(s)
+	if err == nil && !h.single() {
+		return Host{}, fmt.Errorf("%s is more than one host", quote(s))
+	}
+	return h, err
+}
+
+// HostAt returns the host that is the address a.
+func HostAt(a netip.Addr) Host { return Host{prefix: netip.PrefixFrom(a, a.BitLen())} }
+
+// Addr returns the first address of h, which is not valid if h is a name.
+func (h Host) Addr() netip.Addr { return h.prefix.Addr() }
+
 // Covers reports whether all of other lies within h.
 func (h Host) Covers(other Host) bool {
 	if h.prefix.IsValid() {
@@ -171,9 +186,7 @@ func parseRange(s string) (netip.Prefix, error) {
 		return prefix, fix(fmt.Errorf("%s has bits set beyond its prefix length", quote(s)),
 			fmt.Sprintf("Write %s for the range, or %s for the one address.", prefix.Masked(), prefix.Addr()))
 	}
-	// Link-local, then the metadata services outside it: Alibaba, Azure,
-	// Oracle, AWS and Google.
-	if touches(prefix, "169.254.0.0/16", "fe80::/10", "100.100.100.200/32", "168.63.129.16/32", "192.0.0.192/32", "fd00:ec2::254/128", "fd20:ce::254/128") {
+	if NeverOpened(prefix) {
 		return prefix, neverOpened(s)
 	}
 	if touches(prefix, "0.0.0.0/8", "::/128", "224.0.0.0/4", "ff00::/8", "255.255.255.255/32") {
@@ -185,6 +198,12 @@ func parseRange(s string) (netip.Prefix, error) {
 		return prefix, fix(fmt.Errorf("%s includes IPv6 spellings of IPv4 addresses", quote(s)), "Write the IPv4 address itself.")
 	}
 	return prefix, nil
+}
+
+// NeverOpened reports whether prefix has a link-local address, or one of the metadata
+// services outside that range: those of Alibaba, Azure, Oracle, AWS and Google.
+func NeverOpened(prefix netip.Prefix) bool {
+	return touches(prefix, "169.254.0.0/16", "fe80::/10", "100.100.100.200/32", "168.63.129.16/32", "192.0.0.192/32", "fd00:ec2::254/128", "fd20:ce::254/128")
 }
 
 func touches(prefix netip.Prefix, ranges ...string) bool {

@@ -17,6 +17,10 @@ type Limits struct {
 	Lifetime Duration `json:"lifetime"` // of the sandbox
 	Output   Size     `json:"output"`
 	Upload   Size     `json:"upload"`
+	// Connections is how many may be open at once.
+	Connections int `json:"connections"`
+	// Rate bounds the requests of a minute, and apart from them the new connections.
+	Rate int `json:"requests_per_minute"`
 }
 
 const (
@@ -25,6 +29,8 @@ const (
 	minDisk          = MiB
 	maxSize          = 1024 * TiB // leaves room to add sizes without overflow
 	maxPids          = 4_000_000  // leaves room for berm's own under the kernel's 2^22
+	maxConnections   = 10_000
+	maxRate          = 1_000_000_000
 	minTime, maxTime = Duration(time.Millisecond), Duration(365 * day)
 
 	defaultLifetime = Duration(day)
@@ -44,6 +50,8 @@ func (l *Limits) check() (key string, err error) {
 		{"lifetime", within(l.Lifetime, minTime, maxTime)},
 		{"output", within(l.Output, 1, maxSize)},
 		{"upload", within(l.Upload, 1, maxSize)},
+		{"connections", within(l.Connections, 1, maxConnections)},
+		{"requests_per_minute", within(l.Rate, 1, maxRate)},
 	} {
 		if c.err != nil {
 			return c.key, c.err
@@ -80,7 +88,10 @@ func parseCPUs(s string) (float64, error) {
 	return cpus, within(cpus, minCPUs, maxCPUs)
 }
 
-func parsePids(s string) (int, error) { return parseCount(s, maxPids) }
+// countTo returns a parser for whole numbers from 1 to most.
+func countTo(most int) func(string) (int, error) {
+	return func(s string) (int, error) { return parseCount(s, most) }
+}
 
 func parseTime(s string) (Duration, error) {
 	d, err := ParseDuration(s)

@@ -28,7 +28,7 @@ func (p *Policy) With(o Overrides) (*Policy, error) {
 		override("--cpus", o.CPUs, &l.CPUs, parseCPUs),
 		override("--memory", o.Memory, &l.Memory, sizeFrom(minMemory)),
 		override("--disk", o.Disk, &l.Disk, sizeFrom(minDisk)),
-		override("--pids", o.Pids, &l.Pids, parsePids),
+		override("--pids", o.Pids, &l.Pids, countTo(maxPids)),
 		override("--timeout", o.Timeout, &l.Timeout, parseTime),
 		override("--max-output", o.Output, &l.Output, sizeFrom(1)),
 	); err != nil {

@@ -8,6 +8,7 @@
 package policy
 
 import (
+	"cmp"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -89,10 +90,19 @@ type Network struct {
 
 // A Secret is a credential for which the sandbox gets a placeholder.
 type Secret struct {
-	From  string   `json:"from"` // "env:NAME", "file:PATH" or "command:LINE"
+	// From is "env:NAME", "file:PATH", "command:LINE", "oauth2:URL" or "jwt:AUDIENCE".
+	From  string   `json:"from"`
 	Hosts []Host   `json:"hosts"`
 	In    []string `json:"in"`            // each "header:Name" or "query:name"
 	TTL   Duration `json:"ttl,omitempty"` // 0: until the task ends
+	// PlainHTTP lets the value travel without TLS.
+	PlainHTTP bool `json:"plain_http,omitempty"`
+
+	// The rest is for OAuth2. ClientSecret is a source, like From.
+	ClientID     string   `json:"client_id,omitempty"`
+	ClientSecret string   `json:"client_secret,omitempty"`
+	Scopes       []string `json:"scopes,omitempty"`
+	Audience     string   `json:"audience,omitempty"`
 }
 
 // An Action is a kind of request that is counted and paid for. On its host, a
@@ -130,6 +140,9 @@ func Default() *Policy {
 			Lifetime: defaultLifetime,
 			Output:   64 * MiB,
 			Upload:   64 * MiB,
+
+			Connections: 256,
+			Rate:        60_000,
 		},
 	}
 }
@@ -138,7 +151,7 @@ func Default() *Policy {
 func (p *Policy) SecretFiles() []string {
 	var files []string
 	for _, secret := range p.Secrets {
-		if file, ok := strings.CutPrefix(secret.From, "file:"); ok {
+		if file, ok := strings.CutPrefix(cmp.Or(secret.ClientSecret, secret.From), "file:"); ok {
 			// Only a policy that didn't come through Load has relative paths.
 			if abs, err := filepath.Abs(file); err == nil {
 				file = abs

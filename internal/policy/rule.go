@@ -24,7 +24,8 @@ type Requests struct {
 	Paths   []string `json:"paths,omitempty"`
 }
 
-func (r Requests) restricted() bool { return len(r.Methods)+len(r.Paths) > 0 }
+// Restricted reports whether r leaves out any request.
+func (r Requests) Restricted() bool { return len(r.Methods)+len(r.Paths) > 0 }
 
 // IsRead reports whether an HTTP method is meant to change nothing.
 func IsRead(method string) bool { return method == "GET" || method == "HEAD" || method == "OPTIONS" }
@@ -87,6 +88,15 @@ func parseAllow(s string) ([]Rule, error) {
 // Git fetches with a POST to this path, which changes nothing.
 const gitFetchPath = "/*/*/git-upload-pack"
 
+// Presets lists the names that stand for a common registry's rules.
+func Presets() []string { return []string{"@pypi", "@npm", "@go", "@debian", "@github"} }
+
+// Preset returns the rules of one of [Presets].
+func Preset(name string) []Rule {
+	rules, _ := preset(name)
+	return rules
+}
+
 // preset gives read-only rules, so that a task that installs packages can't
 // publish one.
 func preset(name string) ([]Rule, error) {
@@ -105,7 +115,8 @@ func preset(name string) ([]Rule, error) {
 	case "@npm":
 		return read("registry.npmjs.org", "registry.yarnpkg.com"), nil
 	case "@go":
-		return read("proxy.golang.org", "sum.golang.org"), nil
+		return append(read("proxy.golang.org", "sum.golang.org"), // the proxy redirects there for a large module
+			rule("storage.googleapis.com", Requests{Methods: []string{"GET", "HEAD"}, Paths: []string{"/proxy-golang-org-prod/**"}})), nil
 	case "@debian":
 		return read("deb.debian.org", "security.debian.org"), nil
 	case "@github":
@@ -113,7 +124,13 @@ func preset(name string) ([]Rule, error) {
 			"objects.githubusercontent.com", "release-assets.githubusercontent.com"),
 			rule("github.com", Requests{Methods: []string{"POST"}, Paths: []string{gitFetchPath}})), nil
 	}
-	return nil, fix(fmt.Errorf("unknown preset %s", quote(name)), suggest(name, []string{"@pypi", "@npm", "@go", "@debian", "@github"}))
+	return nil, fix(fmt.Errorf("unknown preset %s", quote(name)), suggest(name, Presets()))
+}
+
+// IsMethod reports whether a rule can name a method, as it is spelled.
+func IsMethod(s string) bool {
+	method, err := parseMethod(s)
+	return err == nil && method == s
 }
 
 func parseMethod(s string) (string, error) {

@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"net/url"
 	"strings"
 	"unicode"
 )
@@ -14,15 +15,48 @@ func isVariable(s string) bool {
 	return madeOf(s, letters+digits+"_") && !madeOf(s[:1], digits) && len(s) <= maxKeyLength
 }
 
+// maxText bounds a URL, an audience or a scope.
+const maxText = 2048
+
 func parseSource(s string) (string, error) {
 	kind, rest, _ := strings.Cut(s, ":")
 	kind, rest = strings.ToLower(strings.TrimSpace(kind)), strings.TrimSpace(rest)
-	hidden := strings.ContainsFunc(rest, func(r rune) bool { return !unicode.IsGraphic(r) && r != '\n' && r != '\t' })
-	if kind == "env" && isVariable(rest) || (kind == "file" || kind == "command") && rest != "" && !hidden {
+	var ok bool
+	switch kind {
+	case "env":
+		ok = isVariable(rest)
+	case "file", "command":
+		ok = rest != "" && !strings.ContainsFunc(rest, func(r rune) bool { return !unicode.IsGraphic(r) && r != '\n' && r != '\t' })
+	case "oauth2", "jwt":
+		ok = visible(rest) && len(rest) <= maxText
+	}
+	if ok {
 		return kind + ":" + rest, nil
 	}
 	return "", fix(errors.New("this doesn't say where the secret comes from"),
-		`Write "env:NAME", "file:PATH" or "command:LINE". The value itself never goes in a policy.`)
+		`Write "env:NAME", "file:PATH", "command:LINE", "oauth2:URL" or "jwt:AUDIENCE". The value itself never goes in a policy.`)
+}
+
+// check says what is wrong with the keys that only some sources have.
+func (s Secret) check() error {
+	endpoint, oauth := strings.CutPrefix(s.From, "oauth2:")
+	if !oauth {
+		if s.ClientID != "" || s.ClientSecret != "" || s.Scopes != nil || s.Audience != "" {
+			return fix(errors.New("client_id, client_secret, scopes and audience are for OAuth2"), `Remove them, or write from: "oauth2:URL".`)
+		}
+		return nil
+	}
+	u, err := url.Parse(endpoint)
+	switch {
+	case err != nil || u.User != nil || u.Scheme != "https" && (u.Scheme != "http" || !s.PlainHTTP):
+		return fix(errors.New("the token endpoint is not an https URL with no password in it"), `Write it like "oauth2:https://login.example.org/oauth/token".`)
+	case s.ClientID == "" || s.ClientSecret == "":
+		return fix(errors.New("OAuth2 needs both client_id and client_secret"), `Write client_secret like from, as in "env:CLIENT_SECRET".`)
+	case strings.HasPrefix(s.ClientSecret, "oauth2:") || strings.HasPrefix(s.ClientSecret, "jwt:"):
+		return fix(errors.New("client_secret can't be a token"), `Write "env:NAME", "file:PATH" or "command:LINE".`)
+	}
+	_, _, err = parseHostPort(u.Host)
+	return err
 }
 
 func parsePlace(s string) (string, error) {

@@ -22,9 +22,11 @@ limits:
   lifetime: 24h              # for the sandbox
   output: 64MiB
   upload: 64MiB
+  connections: 256           # open at once
+  requests_per_minute: 60000
 
-# With no rule, the task is offline. `berm plan` reviews the keys below, and
-# `berm run` refuses a policy with any that it can't enforce.
+# With no rule, the task is offline. After a run, `berm policy learn last` writes
+# the rules that it would need.
 #
 # network:
 #   allow:

@@ -153,6 +153,12 @@ func parseUSD(s string) (USD, error) {
 	return USD(n), nil
 }
 
+// UnmarshalJSON reads what MarshalJSON wrote.
+func (u *USD) UnmarshalJSON(text []byte) (err error) {
+	*u, err = parseUSD(string(text))
+	return err
+}
+
 func (u USD) number() string { return decimal(int64(u/Dollar), int64(u%Dollar), 9) }
 
 // String gives $40, $0.50 or $0.002.

@@ -55,7 +55,7 @@ func (p *Policy) checkRules() (int, error) {
 // needsInspection names what an uninspected connection under r would get round.
 func (p *Policy) needsInspection(r Rule) string {
 	for i := range p.Network.Allow {
-		if other := &p.Network.Allow[i]; other.restricted() && other.Host.Overlaps(r.Host) && shares(other.Ports, r.Ports) {
+		if other := &p.Network.Allow[i]; other.Restricted() && other.Host.Overlaps(r.Host) && shares(other.Ports, r.Ports) {
 			return "the methods and paths for " + other.Host.String()
 		}
 	}

@@ -42,6 +42,7 @@ func (g *standIn) Boot(context.Context, tier.Spec) (tier.Instance, error) {
 }
 
 func (g *standIn) Stream() io.ReadWriteCloser { return g.Conn }
+func (*standIn) Link() (*os.File, error)      { return nil, nil }
 func (*standIn) Usage() tier.Usage            { return tier.Usage{} }
 func (*standIn) Explain() error               { return nil }
 func (g *standIn) Destroy() error             { close(g.destroyed); return nil }

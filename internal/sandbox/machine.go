@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/egress"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/plan"
@@ -57,10 +58,10 @@ func (t *task) boot(ctx context.Context, on plan.Tier, spec tier.Spec) (*machine
 }
 
 // claim gives the machine to a task, with fresh entropy for its kernel.
-func (m *machine) claim(ctx context.Context, id, entropy string, l policy.Limits) error {
+func (m *machine) claim(ctx context.Context, id, entropy string, l policy.Limits, f *egress.Furnishing) error {
 	return m.step(ctx, startTimeout, func() error {
 		return m.conn.Call(wire.OpClaim, &wire.Claim{
-			Env:    append(slices.Clone(m.image.Env), "BERM_SANDBOX_ID="+id),
+			Env: slices.Concat(m.image.Env, f.Env, []string{"BERM_SANDBOX_ID=" + id}), Files: f.Files,
 			Memory: int64(l.Memory), Pids: l.Pids,
 			Time: time.Now().UnixNano(), Entropy: entropy,
 		})
@@ -90,7 +91,7 @@ func (t *task) bootOwn(ctx context.Context, on plan.Tier, spec tier.Spec) (*mach
 	if err != nil {
 		return nil, err
 	}
-	return m, m.claim(ctx, "berm", rand.Text(), spec.Limits)
+	return m, m.claim(ctx, "berm", rand.Text(), spec.Limits, &egress.Furnishing{})
 }
 
 // runOwn runs the one command of such a machine, which must succeed.

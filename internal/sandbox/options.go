@@ -6,10 +6,12 @@
 package sandbox
 
 import (
+	"context"
 	"io"
 	"path/filepath"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/egress"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/tier"
@@ -29,7 +31,11 @@ type Options struct {
 	// Module is the program, if that is WebAssembly.
 	Module *Module
 	// Progress, if not nil, hears of what is slow the first time: a pull, or a compile.
+	// It also gets what a secret's command says on stderr.
 	Progress io.Writer
+	// Approve asks a person about a call that costs more than its action's
+	// approve_above_usd, and returns why not. If it is nil, such a call is denied.
+	Approve func(context.Context, egress.Approval) error
 	// User is the account that copies files and, by default, runs commands.
 	User string
 	// Tiers are those to choose from, if not all that this build has.
@@ -63,7 +69,7 @@ func prepare(o Options) (t *task, err error) {
 	if t.Mounts, err = t.private.checkMounts(o.Mounts); err != nil {
 		return nil, err
 	}
-	t.request = plan.Request{Policy: o.Policy, Tier: o.Tier, AcceptRisk: o.AcceptRisk, WASMProgram: o.Module != nil, Unenforceable: unenforceable(o)}
+	t.request = plan.Request{Policy: o.Policy, Tier: o.Tier, AcceptRisk: o.AcceptRisk, WASMProgram: o.Module != nil, Proxied: egress.Proxied()}
 	for _, m := range t.Mounts {
 		t.request.Mounts = append(t.request.Mounts, m.Host+":"+m.Guest)
 	}
@@ -77,24 +83,4 @@ func prepare(o Options) (t *task, err error) {
 		}
 	}
 	return t, nil
-}
-
-// unenforceable lists what a task asks that this build can't do.
-func unenforceable(o Options) (list []string) {
-	p := o.Policy
-	const noGateway = "this build of berm has no network gateway to enforce them"
-	for _, part := range []struct {
-		asked bool
-		what  string
-	}{
-		{len(p.Network.Allow) > 0, "the policy has network rules, and " + noGateway},
-		{len(p.Secrets) > 0, "the policy has secrets, and " + noGateway},
-		{len(p.Actions) > 0, "the policy has actions, and " + noGateway},
-		{p.Network.CAFile != "" && len(p.Network.Allow) == 0, "the policy has a ca_file, and this build of berm has no network gateway to use it"},
-	} {
-		if part.asked {
-			list = append(list, part.what)
-		}
-	}
-	return list
 }

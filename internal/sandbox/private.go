@@ -15,6 +15,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/module"
 	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/secret"
 	"github.com/berm-sandbox/berm/internal/tier"
 	"github.com/berm-sandbox/berm/internal/tree"
 )
@@ -28,7 +29,7 @@ type privatePath struct{ path, what string }
 
 func findPrivate(home string, p *policy.Policy) private {
 	list := private{{resolve(home), "berm's state folder"}}
-	list = append(list, privatePath{audit.KeyPath(list[0].path), "berm's signing key"})
+	list = append(list, privatePath{audit.KeyPath(list[0].path), "berm's signing key"}, privatePath{secret.KeyPath(list[0].path), "berm's key for tokens"})
 	for _, file := range p.SecretFiles() {
 		list = append(list, privatePath{resolve(file), "a secret's file"})
 	}

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/egress"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/tier"
 	"github.com/berm-sandbox/berm/internal/wire"
@@ -82,6 +83,7 @@ type Process struct {
 	timeout time.Duration
 	began   time.Time
 	before  tier.Usage
+	mark    egress.Mark
 	streams [3]*audit.Capture
 	names   [3]string // of the streams, in the record
 
@@ -136,6 +138,9 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 	}
 	if p.id > 1 { // the first is charged with the boot
 		p.before = s.machine.Usage()
+	}
+	if s.network != nil {
+		p.mark = s.network.Mark()
 	}
 	p.began = time.Now()
 	p.ctx, p.stop = context.WithCancelCause(ctx)

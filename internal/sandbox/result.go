@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/egress"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/wire"
@@ -45,6 +46,10 @@ type Result struct {
 	Message     string   `json:"message"`
 	Truncated   bool     `json:"truncated"`
 	LimitsHit   []string `json:"limits_hit"`
+	// Denied is what the sandbox was refused on the network while the command ran, and
+	// Unreachable what it was allowed and berm could not connect to.
+	Denied      []egress.Denied `json:"denied"`
+	Unreachable []egress.Denied `json:"unreachable,omitempty"`
 	// Usage covers all that ran in the sandbox while the command did.
 	Usage audit.Usage `json:"usage"`
 	// Started is false if the program could not be run at all.
@@ -62,9 +67,13 @@ func (v *verdict) set(reason string, code int, message string) {
 	v.Reason, v.ExitCode, v.Message = reason, code, message
 }
 
-func (v *verdict) hit(limit, message string) {
+func (v *verdict) note(limit, message string) {
 	v.LimitsHit = append(v.LimitsHit, limit)
 	v.limits = append(v.limits, audit.Limit{Limit: limit, Message: message})
+}
+
+func (v *verdict) hit(limit, message string) {
+	v.note(limit, message)
 	v.Message = cmp.Or(v.Message, message)
 }
 
@@ -78,6 +87,7 @@ func (v *verdict) stoppedBy(limit, reason string, code int, message string) {
 func (p *Process) finish(exit *wire.Exit, err error) {
 	p.finishOnce.Do(func() {
 		v := p.judge(exit, err)
+		p.reportNetwork(v)
 		var events []audit.Event
 		for i, name := range p.names {
 			content, err := p.streams[i].Close()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/egress"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
@@ -36,6 +37,7 @@ const grace = 5 * time.Second
 type Sandbox struct {
 	machine  *machine
 	launcher *launcher
+	network  *egress.Network // nil if the sandbox has no network device
 	log      *audit.Log
 	plan     *plan.Plan
 	limits   policy.Limits
@@ -48,6 +50,8 @@ type Sandbox struct {
 	life context.Context
 	end  context.CancelCauseFunc
 	gone chan struct{} // closed when no process is left
+	// offline is closed before gone, when the network has no more to record.
+	offline chan struct{}
 
 	mu   sync.Mutex
 	busy sync.WaitGroup // operations that have more to record
@@ -65,13 +69,21 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 		return nil, err
 	}
 	s := &Sandbox{plan: plan.Make(t.request), limits: t.Policy.Limits, private: t.private, user: cmp.Or(t.User, image.User),
-		gone: make(chan struct{})}
+		gone: make(chan struct{}), offline: make(chan struct{})}
 	if err := s.plan.Refusal(); err != nil {
+		return nil, err
+	}
+	network, err := egress.Prepare(ctx, egress.Options{Home: t.Home, Policy: t.Policy, Approve: t.Approve, Stderr: t.Progress})
+	if err != nil {
 		return nil, err
 	}
 	im, err := t.openImage(ctx, s.plan.Tier)
 	if err != nil {
 		return nil, err
+	}
+	online := len(t.Policy.Network.Allow) > 0
+	if online {
+		im.OwnRoots()
 	}
 	defer func() {
 		if s.life == nil {
@@ -103,9 +115,15 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 		return nil, recordErr
 	}
 	if err == nil {
-		err = s.machine.claim(ctx, s.ID(), entropy, s.limits)
+		var furnishing *egress.Furnishing
+		if furnishing, err = s.connect(ctx, network, online); err == nil {
+			err = s.machine.claim(ctx, s.ID(), entropy, s.limits, furnishing)
+		} else {
+			err = errors.Join(err, s.machine.Destroy())
+		}
 	}
 	if err != nil {
+		network.Close()
 		err = fmt.Errorf("can't start a sandbox on the %s tier: %w", s.plan.Tier, err)
 		return nil, errors.Join(s.fail(err), s.log.Seal())
 	}
@@ -150,6 +168,10 @@ func (s *Sandbox) live() {
 	case <-s.machine.conn.Done():
 		s.end(s.whyLost())
 	}
+	if s.network != nil {
+		s.network.Close()
+	}
+	close(s.offline)
 	s.machine.conn.Close()
 	s.destroyErr = s.machine.Destroy()
 	s.machine.image.Close()
@@ -200,6 +222,7 @@ func (s *Sandbox) Close() error {
 		s.end(ErrClosed)
 		s.mu.Unlock()
 		s.busy.Wait()
+		<-s.offline
 
 		reason := "closed"
 		if cause := context.Cause(s.life); !errors.Is(cause, ErrClosed) {

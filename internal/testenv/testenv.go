@@ -48,7 +48,7 @@ func prepare(dir string) error {
 		}
 	}
 	err := os.Setenv("BERM_HOME", dir+"/state")
-	for variable, name := range map[string]string{"BERM_GUEST": "berm-guest", "BERM_WASM": "berm-wasm", "BERM_IMAGE": "berm-image", "BERM_RUNSC": "runsc"} {
+	for variable, name := range map[string]string{"BERM_GUEST": "berm-guest", "BERM_WASM": "berm-wasm", "BERM_IMAGE": "berm-image", "BERM_GATEWAY": "berm-gateway", "BERM_RUNSC": "runsc"} {
 		err = errors.Join(err, os.Setenv(variable, Bin()+"/"+name))
 	}
 	return err
@@ -98,11 +98,7 @@ func RerunUnprivileged(t *testing.T, pattern string, env ...string) {
 	cmd := exec.CommandContext(t.Context(), dir+"/test", "-test.v", "-test.run", pattern, "-test.short")
 	cmd.Dir, cmd.Env = dir, append([]string{"PATH=/usr/local/bin:/usr/bin:/bin", binVariable + "=" + Bin()}, env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-	out, err := cmd.CombinedOutput()
-	t.Logf("%s", out)
-	if err != nil || !strings.Contains(string(out), "--- PASS") {
-		t.Errorf("as uid %d: %v", nobody, err)
-	}
+	passes(t, cmd, "unprivileged")
 }
 
 // Need skips the test unless the programs are in /usr, where a sandbox has them.

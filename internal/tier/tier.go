@@ -8,6 +8,7 @@ package tier
 import (
 	"context"
 	"io"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -53,6 +54,10 @@ func Own(host, guest string) Mount {
 type Instance interface {
 	// Stream leads to berm-guest. Closing it interrupts a Read or Write.
 	Stream() io.ReadWriteCloser
+	// Link returns a tap, or the like, whose other end is the sandbox's only network
+	// device, set up as package link says. It may be called once the guest has spoken.
+	// It is nil if there is no device, and is closed by Destroy.
+	Link() (*os.File, error)
 	// Usage is measured from outside. It stays at its last value after Destroy.
 	Usage() Usage
 	// Explain is called when the stream has ended unasked, and says why, with a

@@ -79,6 +79,13 @@ type Claim struct {
 	Pids    int
 	Time    int64  // Unix nanoseconds, for a guest with a clock of its own
 	Entropy string // mixed into the kernel's generator
+	Files   []Addition
+}
+
+// An Addition is text for the end of a file, which is left alone if it is absent, unless Create is set.
+type Addition struct {
+	Path, Text string
+	Create     bool
 }
 
 // Fields implements [Message].
@@ -88,6 +95,7 @@ func (m *Claim) Fields(c *Coder) {
 	Int(c, &m.Pids)
 	Int(c, &m.Time)
 	c.Text(&m.Entropy)
+	List(c, &m.Files, func(c *Coder, a *Addition) { c.Text(&a.Path); c.Text(&a.Text); c.Bool(&a.Create) })
 }
 
 // An Exec starts a command.

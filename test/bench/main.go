@@ -1,7 +1,7 @@
 // Bench sets berm beside bubblewrap, runc, runsc and no sandbox at all, in one run, and
 // prints the figures as Markdown.
 //
-//	go run ./test/bench [-berm bin/berm] [-humaneval PATH.jsonl.gz] [-only start,ladder,tiers,idle,stream,humaneval] [-runs N]
+//	go run ./test/bench [-berm bin/berm] [-humaneval PATH.jsonl.gz] [-only start,ladder,tiers,idle,stream,network,humaneval] [-before PATH] [-runs N]
 //
 // It drives berm only through its command line, with the default limits and the
 // audit record on a real disk. A run that fails ends the benchmark; a missed
@@ -31,6 +31,7 @@ type bench struct {
 	dir       string // Scratch space, on a real disk.
 	runs      int
 	sandboxes int
+	before    string // The path of an earlier berm, or empty.
 	problems  string // The path of HumanEval's problems, or empty.
 }
 
@@ -40,6 +41,7 @@ var parts = map[string]func(*bench, context.Context) error{
 	"tiers":     (*bench).tiers,
 	"idle":      (*bench).idle,
 	"stream":    (*bench).stream,
+	"network":   (*bench).network,
 	"humaneval": (*bench).humanEval,
 }
 
@@ -51,8 +53,9 @@ func main() {
 
 	var b bench
 	berm := flag.String("berm", "bin/berm", "the `program` to measure")
-	only := flag.String("only", "start,ladder,tiers,idle,stream,humaneval", "the `parts` to run")
+	only := flag.String("only", "start,ladder,tiers,idle,stream,network,humaneval", "the `parts` to run")
 	flag.StringVar(&b.problems, "humaneval", "", "HumanEval's problems, as a .jsonl.gz `file`")
+	flag.StringVar(&b.before, "before", "", "an earlier berm `program`, to set beside this one's offline starts")
 	flag.IntVar(&b.runs, "runs", 200, "the number of starts to time, for each peer and pace")
 	flag.IntVar(&b.sandboxes, "sandboxes", 50, "the number of idle sandboxes")
 	flag.Parse()
@@ -70,7 +73,7 @@ func (b *bench) run(berm string, names []string) (err error) {
 		return errors.New("-runs and -sandboxes must be at least 1")
 	}
 	if i := slices.IndexFunc(names, func(name string) bool { return parts[name] == nil }); i >= 0 {
-		return fmt.Errorf("-only: the parts are start, ladder, tiers, idle, stream and humaneval, not %q", names[i])
+		return fmt.Errorf("-only: the parts are start, ladder, tiers, idle, stream, network and humaneval, not %q", names[i])
 	}
 	if b.problems != "" {
 		if _, err := os.Stat(b.problems); err != nil {

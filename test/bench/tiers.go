@@ -9,8 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 )
 
@@ -95,14 +93,9 @@ func (b *bench) tiers(ctx context.Context) error {
 	columns := []map[string]samples{start}
 	for _, job := range []string{"cpu", "files"} {
 		times, err := rounds(peers, repeats, 1, func(p peer) (time.Duration, error) {
-			var out strings.Builder
 			r := p.command(ctx, job)
-			r.Dir, r.Stdout = scratch, &out
-			if _, err := r.timed(); err != nil {
-				return 0, err
-			}
-			ns, err := strconv.ParseInt(strings.TrimSpace(out.String()), 10, 64)
-			return time.Duration(ns), err
+			r.Dir = scratch
+			return r.ownTime()
 		})
 		if err != nil {
 			return err

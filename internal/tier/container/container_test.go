@@ -20,6 +20,8 @@ func newTier(home string) tier.Tier { return container.New(home) }
 
 func TestTier(t *testing.T) { tiertest.Run(t, newTier) }
 
+func TestNetwork(t *testing.T) { tiertest.RunNetwork(t, newTier) }
+
 func TestBase(t *testing.T) { tiertest.RunOnBase(t, newTier) }
 
 func TestUnprivileged(t *testing.T) {

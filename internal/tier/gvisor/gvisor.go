@@ -32,7 +32,7 @@ const (
 var config = fmt.Sprintf(`{"ociVersion": "1.1.0", "hostname": %q, "root": {"path": %q},
 "process": {"cwd": "/", "args": [%q, %q], "env": ["GOMAXPROCS=1"],
 	"capabilities": {"bounding": %[5]s, "permitted": %[5]s, "effective": %[5]s}},
-"linux": {"namespaces": [{"type": "pid"}, {"type": "network"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}]}}`,
+"linux": {"namespaces": [{"type": "pid"}, {"type": "network", "path": "/proc/self/ns/net"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}]}}`,
 	image.Machine, jail.RunscRoot, jail.InsideGuest, jail.InsideArgument,
 	`["CAP_`+strings.ReplaceAll(jail.InsideCapabilities, " ", `", "CAP_`)+`"]`)
 
@@ -79,13 +79,16 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) 
 	if _, err := os.Stat(parts); !errors.Is(err, os.ErrNotExist) {
 		k.Runsc.Programs = append(k.Runsc.Programs, tier.Own(parts, "/gvisor-bin"))
 	}
-	k.Runsc.Command = func(diskDir string) []string {
-		medium := "memory"
+	k.Runsc.Command = func(diskDir string, linked bool) []string {
+		medium, network := "memory", "none"
+		if linked {
+			network = "sandbox"
+		}
 		if diskDir != "" {
 			medium = "dir=" + diskDir
 		}
 		return []string{
-			"/runsc", "--root=/tmp/state", "--platform=systrap", "--network=none", "--ignore-cgroups", "--host-settings=ignore",
+			"/runsc", "--root=/tmp/state", "--platform=systrap", "--network=" + network, "--ignore-cgroups", "--host-settings=ignore",
 			"--host-uds=none", "--host-fifo=none", "--allow-suid", fmt.Sprintf("--overlay2=root:%s,size=%d", medium, int64(spec.Limits.Disk)),
 			"run", "--bundle=/", "sandbox",
 		}

@@ -24,6 +24,8 @@ func newTier(home string) tier.Tier { return gvisor.New(home) }
 
 func TestTier(t *testing.T) { tiertest.Run(t, newTier) }
 
+func TestNetwork(t *testing.T) { tiertest.RunNetwork(t, newTier) }
+
 func TestBase(t *testing.T) { tiertest.RunOnBase(t, newTier) }
 
 func TestModules(t *testing.T) { tiertest.RunModules(t, newTier) }
@@ -97,7 +99,7 @@ func TestSentryIsInAJail(t *testing.T) {
 	if got := strings.Join(slices.Sorted(slices.Values(mounts)), " "); got != "/ /dev/null /dev/urandom /proc /runsc" {
 		t.Errorf("runsc has the mounts %s", got)
 	}
-	if devices := testenv.Read(t, proc+"/net/dev"); strings.Count(devices, ":") != 1 {
+	if devices := testenv.Read(t, proc+"/net/dev"); strings.Count(devices, ":") != 1+strings.Count(devices, "eth0:") {
 		t.Errorf("runsc has the network devices %s", devices)
 	}
 	if status := testenv.Read(t, proc+"/status"); strings.Contains(status, "\nUid:\t0\t") || !strings.Contains(status, "\nUid:") {

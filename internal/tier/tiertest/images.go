@@ -18,6 +18,10 @@ import (
 // RunOnBase runs the suite again on the standard image, with its own cases. With
 // -short it runs only those, and the ones on isolation.
 func RunOnBase(t *testing.T, newTier NewTier) {
+	// It is built out here, as that needs the packages.
+	if !testenv.Sealed(t, imagetest.BaseVariable+"="+imagetest.Base(t)) {
+		return
+	}
 	store := t.TempDir()
 	imagetest.Import(t, store, imagetest.Base(t), image.BaseName)
 	again := groups
@@ -61,6 +65,20 @@ var baseCases = []testCase{
 		t.Start().Sh(`! command -v berm-canary && test -x /usr/bin/curl -a -d /usr/share/git-core/templates`).Prints("")
 		if _, err := os.Stat("/usr/bin/berm-canary"); err == nil {
 			t.Error("the package is on the host")
+		}
+	}},
+	{"pip, and apt under sudo, trust the gateway", func(t *T) {
+		if oneUser() || !t.HasCgroup() {
+			t.Start().Sh(`pip --version >/dev/null`).Prints("") // such an account can have no network
+			return
+		}
+		t.online(`{allow: ["@pypi", "@debian", 127.0.0.1]}`)
+		b := t.Start()
+		b.Sh(`pip install -q greeting && python3 -c 'import greeting'`).Prints("hello from pip\n")
+		b.Sh(`echo 'deb [trusted=yes] https://deb.debian.org/debian ./' | sudo tee /etc/apt/sources.list >/dev/null
+			sudo apt-get update >&2 && apt-cache search hello.from`).Prints("greeting - hello from apt\n")
+		if b.hasRecorded("Allowed:false") {
+			t.Errorf("something was denied: %+v", b.events()[1:])
 		}
 	}},
 	{"a timeout ends what sudo started", func(t *T) {

@@ -63,12 +63,16 @@ var isolationCases = []testCase{
 		b.hides(canConnect, name)
 		b.Sh(`ls -A /home /root /run /tmp /var/tmp /dev/shm 2>/dev/null | grep -v -e : -e ^lock$ | xargs; uname -n`).Prints("user\nsandbox\n")
 	}},
-	{"no route out, and a loopback of its own", func(t *T) {
+	{"no device but its link, and a loopback of its own", func(t *T) {
+		devices := "['lo', 'eth0']"
+		if t.Offer().NoNetwork != "" {
+			devices = "['lo']"
+		}
 		t.Start().Python(`
 import socket
-print([name for _, name in socket.if_nameindex()], len(open("/proc/net/route").readlines()[1:]))
+print([name for _, name in socket.if_nameindex()])
 server = socket.create_server(("127.0.0.1", 0))
-print(socket.socket().connect_ex(server.getsockname()))`).Prints("['lo'] 0\n0\n")
+print(socket.socket().connect_ex(server.getsockname()))`).Prints(devices + "\n0\n")
 	}},
 	{"nothing of one task reaches another", func(t *T) {
 		first := t.Start()

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/egress"
+	"github.com/berm-sandbox/berm/internal/mock"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/sandbox"
@@ -54,10 +56,13 @@ type T struct {
 	Limits *policy.Limits
 	Mounts []tier.Mount
 	Module *sandbox.Module
+	// Approve answers for a person.
+	Approve func(context.Context, egress.Approval) error
 
 	home   string
 	policy *policy.Policy
 	tier   *watchedTier
+	world  *mock.World // for cases on the network
 }
 
 // New is for a tier's own tests.
@@ -100,7 +105,7 @@ func (t *T) Offer() plan.Offer { return t.tier.Offer(*t.Limits) }
 
 func (t *T) tryStart() (*sandbox.Sandbox, error) {
 	return sandbox.Start(t.Context(), sandbox.Options{Home: t.home, Policy: t.policy, Mounts: t.Mounts, Module: t.Module,
-		Tier: t.Offer().Tier, Tiers: []tier.Tier{t.tier}})
+		Approve: t.Approve, AcceptRisk: "a test", Tier: t.Offer().Tier, Tiers: []tier.Tier{t.tier}})
 }
 
 // A Box is a sandbox that is closed, and has its record verified, after the test.

@@ -1,0 +1,159 @@
+// Package action prices calls, and keeps them within their budgets.
+//
+// It trusts the policy and the state folder. An amount's text comes from the sandbox.
+package action
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/big"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/rules"
+)
+
+// A Charge is one call's cost to one action.
+type Charge struct {
+	policy.Action
+	USD policy.USD
+}
+
+// NeedsApproval reports whether a person must allow the call.
+func (c Charge) NeedsApproval() bool { return c.ApproveAbove != nil && c.USD > *c.ApproveAbove }
+
+// Fields lists those that the actions' costs are read from.
+func Fields(actions []policy.Action) (fields []string) {
+	for _, a := range actions {
+		if a.Cost != nil && a.Cost.Field != "" {
+			fields = append(fields, a.Cost.Field)
+		}
+	}
+	return fields
+}
+
+// Price works out what a request costs to each of the actions that it matched.
+func Price(actions []policy.Action, amounts map[string]ask.Amount) (charges []Charge, _ *rules.Denial) {
+	for _, a := range actions {
+		c := Charge{Action: a}
+		if a.Cost != nil && a.Cost.Fixed != nil {
+			c.USD = *a.Cost.Fixed
+		} else if a.Cost != nil {
+			var err error
+			if c.USD, err = times(amounts[a.Cost.Field], a.Cost.Unit); err != nil {
+				return nil, rules.Deny("the action %s can't be priced by its field %s: %v", a.Name, a.Cost.Field, err)
+			}
+		}
+		charges = append(charges, c)
+	}
+	return charges, nil
+}
+
+const maxCharge = 1e9 * policy.Dollar
+
+// times takes only digits with an optional fraction, which every server reads alike.
+// It rounds up.
+func times(amount ask.Amount, unit policy.USD) (policy.USD, error) {
+	digits := func(s string) bool { return s != "" && len(s) <= 30 && strings.Trim(s, "0123456789") == "" }
+	whole, fraction, pointed := strings.Cut(amount.Text, ".")
+	switch {
+	case amount.Problem != "":
+		return 0, errors.New(amount.Problem)
+	case strings.HasPrefix(whole, "-"):
+		return 0, errors.New("it is negative")
+	case !digits(whole) || pointed && !digits(fraction) || len(whole) > 1 && whole[0] == '0':
+		return 0, errors.New("it is not a plain decimal number")
+	}
+	product, _ := new(big.Int).SetString(whole+fraction, 10)
+	if product.Sign() == 0 {
+		return 0, errors.New("it is zero, which some servers take to mean the whole")
+	}
+	scale := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(len(fraction))), nil)
+	product.Mul(product, big.NewInt(int64(unit))).Add(product, scale).Sub(product, big.NewInt(1)).Quo(product, scale)
+	if !product.IsInt64() || policy.USD(product.Int64()) > maxCharge {
+		return 0, fmt.Errorf("it is above %s", maxCharge)
+	}
+	return policy.USD(product.Int64()), nil
+}
+
+// A tally is what an action has used.
+type tally struct {
+	Calls int   `json:"calls"`
+	Nanos int64 `json:"nano_usd"`
+}
+
+func (t *tally) add(other tally) {
+	t.Calls += other.Calls
+	t.Nanos += min(other.Nanos, math.MaxInt64-t.Nanos)
+}
+
+func (t tally) admit(c Charge) *rules.Denial {
+	switch spent := policy.USD(t.Nanos); {
+	case c.MaxCalls > 0 && t.Calls >= c.MaxCalls:
+		return &rules.Denial{Reason: fmt.Sprintf("the action %s has had its %d calls for this %s", c.Name, c.MaxCalls, c.Per), Remedy: "raise its max_calls", Limit: "calls"}
+	case c.Budget != nil && c.USD > *c.Budget-spent:
+		return &rules.Denial{Reason: fmt.Sprintf("the action %s has %s left of its %s for this %s, and the call costs %s",
+			c.Name, max(*c.Budget-spent, 0), c.Budget, c.Per, c.USD), Remedy: "raise its budget_usd", Limit: "budget"}
+	}
+	return nil
+}
+
+// Books are one task's view of the budgets. They are safe for concurrent use, and any
+// number of processes may share the state folder.
+type Books struct {
+	home string
+	now  func() time.Time
+
+	mu   sync.Mutex
+	task map[string]tally
+}
+
+// NewBooks takes berm's state folder.
+func NewBooks(home string) *Books { return &Books{home: home, now: time.Now, task: map[string]tally{}} }
+
+// Check says whether the charges could be met now, and reserves nothing.
+func (b *Books) Check(charges []Charge) *rules.Denial { return b.settle(charges, false) }
+
+// Reserve takes all of the charges or none. What holds across runs is on the disk when
+// it returns. Nothing is ever given back: a call that failed may yet have been made.
+func (b *Books) Reserve(charges []Charge) *rules.Denial { return b.settle(charges, true) }
+
+func (b *Books) settle(charges []Charge, reserve bool) *rules.Denial {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	shared := shelf{home: b.home, minute: b.now().Unix() / 60}
+	defer shared.close()
+	unkept := func(err error) *rules.Denial { return rules.Deny("the budget can't be kept: %v", err) }
+	accounts := map[string]*account{}
+	for _, c := range charges {
+		used := b.task[c.Name]
+		if c.Per != policy.PerTask {
+			a, err := shared.read(c.Name)
+			if err != nil {
+				return unkept(err)
+			}
+			accounts[c.Name], used = a, a.since(shared.minute-window(c.Per))
+		}
+		if d := used.admit(c); d != nil {
+			return d
+		}
+	}
+	if !reserve {
+		return nil
+	}
+	for _, c := range charges {
+		used, call := b.task[c.Name], tally{1, int64(c.USD)}
+		used.add(call)
+		b.task[c.Name] = used
+		if a := accounts[c.Name]; a != nil {
+			if err := shared.write(a, call); err != nil {
+				return unkept(err)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,127 @@
+package action
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/berm-sandbox/berm/internal/policy"
+)
+
+const format = 1
+
+// An account is what an action has used across runs, by the minute, for a day.
+type account struct {
+	Format  int      `json:"format"`
+	Action  string   `json:"action"`
+	Minutes []minute `json:"minutes"`
+}
+
+type minute struct {
+	Minute int64 `json:"minute"` // since 1970
+	tally
+}
+
+// window is in minutes. Both of its ends count, so it is never shorter than its name.
+func window(per policy.Period) int64 {
+	if per == policy.PerHour {
+		return 60
+	}
+	return 24 * 60
+}
+
+// since counts the future too, so that setting the clock back renews nothing.
+func (a *account) since(first int64) (sum tally) {
+	for _, m := range a.Minutes {
+		if m.Minute >= first {
+			sum.add(m.tally)
+		}
+	}
+	return sum
+}
+
+// A shelf is the folder of accounts. It is locked from its first read until it is closed.
+type shelf struct {
+	home   string
+	minute int64
+	dir    *os.File
+}
+
+func (s *shelf) path(action string) string {
+	sum := sha256.Sum256([]byte(strings.ToLower(action)))
+	return filepath.Join(s.home, "budgets", fmt.Sprintf("%x.json", sum[:12]))
+}
+
+func (s *shelf) lock(dir string) (err error) {
+	if err = os.Mkdir(dir, 0o700); err == nil {
+		err = syncFile(s.home)
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if s.dir, err = os.Open(dir); err != nil {
+		return err
+	}
+	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
+		err = syscall.Flock(int(s.dir.Fd()), syscall.LOCK_EX)
+	}
+	return err
+}
+
+func (s *shelf) close() {
+	if s.dir != nil {
+		_ = syscall.Flock(int(s.dir.Fd()), syscall.LOCK_UN) // a child that is being started may have a copy
+		s.dir.Close()
+	}
+}
+
+func (s *shelf) read(action string) (*account, error) {
+	name := s.path(action)
+	if s.dir == nil {
+		if err := s.lock(filepath.Dir(name)); err != nil {
+			return nil, err
+		}
+	}
+	text, err := os.ReadFile(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return &account{Format: format, Action: action}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var a account
+	if json.Unmarshal(text, &a) != nil || a.Format != format || !strings.EqualFold(a.Action, action) ||
+		slices.ContainsFunc(a.Minutes, func(m minute) bool { return m.Calls < 0 || m.Nanos < 0 }) {
+		return nil, fmt.Errorf("budgets/%s in berm's state folder is damaged, or from a later berm", filepath.Base(name))
+	}
+	return &a, nil
+}
+
+// write replaces the file whole, so that a crash leaves the old account or the new.
+func (s *shelf) write(a *account, call tally) error {
+	a.Minutes = slices.DeleteFunc(a.Minutes, func(m minute) bool { return m.Minute < s.minute-window(policy.PerDay) })
+	if n := len(a.Minutes); n == 0 || a.Minutes[n-1].Minute < s.minute {
+		a.Minutes = append(a.Minutes, minute{Minute: s.minute})
+	}
+	a.Minutes[len(a.Minutes)-1].add(call)
+	text, err := json.Marshal(a)
+	name := s.path(a.Action)
+	if err = errors.Join(err, os.WriteFile(name+".new", text, 0o600), syncFile(name+".new")); err == nil {
+		err = errors.Join(os.Rename(name+".new", name), s.dir.Sync())
+	}
+	return err
+}
+
+func syncFile(name string) error {
+	f, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}

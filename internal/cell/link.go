@@ -1,0 +1,51 @@
+package cell
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/jail"
+)
+
+const tapRemedy = "For a network, your account must be able to open " + jail.TapDevice + ", as on most hosts. In Docker, add --device " + jail.TapDevice + "."
+
+// noTap says why a jail couldn't make a tap, if it couldn't.
+func noTap() error {
+	fd, err := unix.Open(jail.TapDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("berm can't open %s: %w", jail.TapDevice, err)
+	}
+	return unix.Close(fd)
+}
+
+// describeLink asks the jail for a tap. Only a process in its namespace can make one there.
+func (b *boot) describeLink() error {
+	if b.Sealed || noTap() != nil { // Offer has told of that
+		return nil
+	}
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err == nil {
+		b.tapSocket, b.jail.Link = sockets[0], b.give(sockets[1])
+	}
+	return err
+}
+
+func (in *instance) Link() (*os.File, error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.tapSocket < 0 || in.tap != nil || in.destroyed {
+		return in.tap, nil
+	}
+	oob := make([]byte, unix.CmsgSpace(4))
+	_, n, _, _, err := unix.Recvmsg(in.tapSocket, make([]byte, 1), oob, unix.MSG_CMSG_CLOEXEC)
+	if messages, _ := unix.ParseSocketControlMessage(oob[:n]); len(messages) == 1 {
+		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
+			in.tap = os.NewFile(uintptr(fds[0]), "tap")
+			return in.tap, nil
+		}
+	}
+	return nil, errors.Join(errors.New("the jail sent no tap"), err)
+}

@@ -1,0 +1,138 @@
+package egress
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/rules"
+)
+
+// admit reads a host that the gateway named, unless everything is being refused.
+func (n *Network) admit(name string) (policy.Host, *rules.Denial) {
+	if d := n.shut(); d != nil {
+		return policy.Host{}, d
+	}
+	if a, err := netip.ParseAddr(name); err == nil && a.Zone() == "" {
+		return policy.HostAt(a), nil
+	}
+	// A name must be spelled as the policy would, so that what is checked is what is dialled.
+	host, err := policy.ParseHost(name)
+	if err != nil || host.String() != name {
+		return host, rules.Deny("it is not a name that a rule could allow")
+	}
+	return host, nil
+}
+
+func (n *Network) lookUp(q *ask.Lookup) *ask.Answer {
+	attempt := audit.Attempt{Kind: "lookup", Host: q.Name, Protocol: q.Type}
+	name := q.Name
+	if q.Type == "SRV" { // apt asks for _http._tcp.HOST first, and is told that there is none
+		_, name, _ = strings.Cut(name, "._tcp.")
+	}
+	host, d := n.admit(cmp.Or(name, q.Name))
+	if d == nil {
+		attempt.Host = host.String()
+	}
+	var rule policy.Rule
+	if d == nil && host.Addr().IsValid() {
+		d = rules.Deny("it is an address, and not a name")
+	} else if d == nil {
+		rule, d = rules.Name(n.Policy, host)
+	}
+	if d == nil {
+		attempt.Rule = rule.String()
+		d = n.journal.allow(attempt)
+	}
+	if d != nil {
+		return n.journal.deny(attempt, d)
+	}
+	return &ask.Answer{}
+}
+
+// connect returns a refusal, or what makes the connection.
+func (n *Network) connect(c *ask.Connect) (*ask.Answer, slowAnswer) {
+	attempt := audit.Attempt{Kind: "connection", Protocol: "tcp", Host: c.Host, Port: c.Port}
+	host, d := n.admit(c.Host)
+	var route *rules.Route
+	if d == nil {
+		route, d = rules.Connect(n.Policy, host, c.Port)
+	}
+	if open := n.routeOf(c.Flow); d == nil && c.Again && (open == nil || open.Host != host || open.Port != c.Port) {
+		d = rules.Deny("its connection has closed")
+	}
+	if d == nil && !n.opens.take() {
+		d = tooFast("new connections", n.opens.perMinute)
+	}
+	if d != nil {
+		return n.journal.deny(attempt, d), nil
+	}
+	attempt.Rule = route.Rules[0].String()
+	return nil, func(ctx context.Context) (*ask.Answer, *net.TCPConn) {
+		conn, d, err := n.dialer.dial(ctx, route, func(address, proxy string) *rules.Denial {
+			attempt := attempt
+			attempt.Address, attempt.Proxy = address, proxy
+			return n.journal.allow(attempt)
+		})
+		if err == nil && d == nil && !c.Again {
+			if d = n.open(c.Flow, route); d != nil {
+				conn.Close()
+			}
+		}
+		switch {
+		case d != nil:
+			return n.journal.deny(attempt, d), nil
+		case err != nil:
+			if ctx.Err() == nil {
+				n.journal.fail(attempt, err)
+			}
+			return &ask.Answer{Failed: err.Error()}, nil
+		}
+		return &ask.Answer{Opaque: route.Opaque, Plain: route.Plain}, conn
+	}
+}
+
+func (n *Network) routeOf(flow ask.Flow) *rules.Route {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.flows[flow]
+}
+
+func (n *Network) open(flow ask.Flow, route *rules.Route) *rules.Denial {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	// The gateway counts them exactly. This only bounds what a subverted one can ask for.
+	if len(n.flows) > 2*n.Policy.Limits.Connections {
+		return &rules.Denial{Reason: "the limit on open connections was reached", Limit: "connections"}
+	}
+	n.flows[flow] = route
+	return nil
+}
+
+func (n *Network) closed(c *ask.Closed) {
+	n.mu.Lock()
+	route := n.flows[c.Flow]
+	delete(n.flows, c.Flow)
+	n.mu.Unlock()
+	if route != nil {
+		n.journal.note(audit.Disconnect{Host: route.Host.String(), Port: route.Port, Protocol: clip(c.Protocol, 8), Sent: c.Sent, Received: c.Received})
+	}
+}
+
+func (n *Network) refused(r *ask.Refused) *ask.Answer {
+	attempt := audit.Attempt{Kind: "connection", Protocol: r.Protocol, Host: r.Host, Port: r.Port, Method: r.Method, Path: r.Path}
+	if slices.Contains([]string{"lookup", "request"}, r.Kind) {
+		attempt.Kind = r.Kind
+	}
+	d := &rules.Denial{Reason: r.Reason}
+	if slices.Contains([]string{"upload", "connections"}, r.Limit) {
+		d.Limit, d.Remedy = r.Limit, "raise limits."+r.Limit
+	}
+	return n.journal.deny(attempt, d)
+}

@@ -1,0 +1,292 @@
+// Package egress is berm's side of a sandbox's network. It starts the gateway, and
+// answers it: it decides, records, dials, reserves, and hands out secrets.
+//
+// It trusts the policy. The gateway reads the sandbox's bytes, so berm bounds what it
+// says, and connects it only to what the policy allows. It has to trust the gateway
+// with the task's secrets, and for what goes over those connections.
+package egress
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/action"
+	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/companion"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/rules"
+	"github.com/berm-sandbox/berm/internal/secret"
+)
+
+// Options describe a task's network.
+type Options struct {
+	Home   string
+	Policy *policy.Policy
+	// Approve asks a person about a call. If it is nil, there is nobody to ask.
+	Approve func(context.Context, Approval) error
+	// Stderr, if not nil, gets what a secret's command says there.
+	Stderr io.Writer
+}
+
+// A Network is one sandbox's.
+type Network struct {
+	Options
+	program          string
+	roots, moreRoots []byte
+	vault            *secret.Vault
+	books            *action.Books
+	dialer           *dialer
+	journal          journal
+	approvals        approvals
+	requests, opens  bucket
+
+	// life ends with Close, and work is all that may still record something.
+	life context.Context
+	end  context.CancelFunc
+	work sync.WaitGroup
+	tap  *os.File
+
+	mu      sync.Mutex
+	gateway *process // nil until one is needed, and after it has died
+	starts  int
+	closing bool
+	cut     error // why all is refused, since a gateway died
+	flows   map[ask.Flow]*rules.Route
+}
+
+// Prepare reads what the policy's network needs, and starts nothing.
+func Prepare(ctx context.Context, o Options) (n *Network, err error) {
+	p := o.Policy
+	n = &Network{Options: o, books: action.NewBooks(o.Home), flows: map[ask.Flow]*rules.Route{},
+		requests: bucket{perMinute: p.Limits.Rate}, opens: bucket{perMinute: p.Limits.Rate}}
+	if p.Network.CAFile != "" {
+		if n.moreRoots, err = readRoots(p.Network.CAFile); err != nil {
+			return nil, fmt.Errorf("can't read the policy's ca_file: %w", err)
+		}
+	}
+	if n.online() || len(p.Secrets) > 0 {
+		if n.roots, err = systemRoots(); err != nil {
+			return nil, err
+		}
+		if n.dialer, err = newDialer(p); err != nil {
+			return nil, err
+		}
+	}
+	n.vault, err = secret.Open(ctx, p, secret.Options{Home: o.Home, Roots: slices.Concat(n.roots, []byte("\n"), n.moreRoots), Stderr: o.Stderr})
+	return n, err
+}
+
+func (n *Network) online() bool { return len(n.Policy.Network.Allow) > 0 }
+
+// Attach serves the sandbox's tap, which stays the caller's, and returns what the
+// sandbox must be given. An offline sandbox gets a gateway only if it sends a frame.
+func (n *Network) Attach(ctx context.Context, tap *os.File, log *audit.Log) (_ *Furnishing, err error) {
+	if n.program, err = companion.Gateway.Find(); err != nil {
+		return nil, err
+	}
+	n.tap, n.journal.log = tap, log
+	n.life, n.end = context.WithCancel(context.Background())
+	f := newFurnishing(n.vault.Begin(log.ID()))
+	if !n.online() {
+		go n.awaitFrame()
+		return f, nil
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	ca, err := n.start(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("can't start the gateway: %w", err)
+	}
+	f.trust(ca)
+	return f, nil
+}
+
+func (n *Network) awaitFrame() {
+	raw, err := n.tap.SyscallConn()
+	if err == nil && raw.Read(func(uintptr) bool { return ask.Readable(raw) }) == nil {
+		n.wake()
+	}
+}
+
+// maxStarts bounds the gateways of one sandbox, which may have found how to crash them.
+const maxStarts = 4
+
+// wake returns the gateway, after starting one if need be. It may return nil.
+func (n *Network) wake() *process {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.gateway == nil && n.starts < maxStarts && n.life.Err() == nil {
+		if _, err := n.start(n.life); err != nil && n.life.Err() == nil {
+			n.starts = maxStarts
+			n.cutOff(fmt.Errorf("berm's gateway could not be started: %w", err))
+		}
+	}
+	return n.gateway
+}
+
+// start must be called with n.mu held.
+func (n *Network) start(ctx context.Context) (ca string, err error) {
+	n.starts++
+	l := n.Policy.Limits
+	setup := &ask.Setup{Version: ask.Version, Online: n.online() && n.cut == nil, Upload: int64(l.Upload), Connections: l.Connections}
+	if setup.Online {
+		setup.Roots, setup.MoreRoots = n.roots, n.moreRoots
+	} else {
+		setup.Upload = math.MaxInt64 // nothing leaves, and that limit must not be given as the reason
+	}
+	for flow := range n.flows {
+		setup.Stale = append(setup.Stale, flow)
+	}
+	clear(n.flows)
+	g, ca, err := startProcess(ctx, n.program, setup, n.tap)
+	if err != nil {
+		return "", err
+	}
+	n.gateway = g
+	n.work.Go(func() {
+		why := g.stop(n.serve(g))
+		n.mu.Lock()
+		if n.gateway = nil; n.life.Err() == nil {
+			n.cutOff(why)
+		}
+		n.mu.Unlock()
+		// Its keys, names and counts are gone, so the next one only refuses. With
+		// none, the sandbox's connections would hang.
+		n.wake()
+	})
+	return ca, nil
+}
+
+// cutOff must be called with n.mu held.
+func (n *Network) cutOff(why error) {
+	why = fmt.Errorf("the network was cut, because %w", why)
+	n.cut = cmp.Or(n.cut, why)
+	_ = n.journal.log.Record(audit.Failure{Message: why.Error()}) // a broken log shows when it is sealed
+}
+
+// Cut says why the network has stopped, if it has.
+func (n *Network) Cut() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.cut
+}
+
+// shut says why nothing more may go out, if that is so.
+func (n *Network) shut() *rules.Denial {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch {
+	case n.cut != nil:
+		return rules.Deny("%v", n.cut)
+	case n.closing:
+		return rules.Deny("the task has ended")
+	}
+	return nil
+}
+
+// Settle waits until what the sandbox has sent so far is in the record.
+func (n *Network) Settle() {
+	n.mu.Lock()
+	g := n.gateway
+	n.mu.Unlock()
+	if raw, err := n.tap.SyscallConn(); g == nil && err == nil && ask.Readable(raw) {
+		g = n.wake()
+	} else if g == nil { // one may have started, and taken the frames, since the first look
+		n.mu.Lock()
+		g = n.gateway
+		n.mu.Unlock()
+	}
+	if g != nil {
+		g.drain(30 * time.Second)
+	}
+	n.journal.flush()
+}
+
+// Close settles, and ends the gateway. Nothing is recorded once it has returned.
+func (n *Network) Close() {
+	if n.life == nil {
+		return
+	}
+	n.mu.Lock()
+	n.closing = true
+	n.mu.Unlock()
+	n.Settle()
+	n.mu.Lock()
+	n.end()
+	g := n.gateway
+	n.mu.Unlock()
+	if g != nil {
+		g.conn.Close()
+	}
+	n.work.Wait()
+	n.journal.flush()
+}
+
+// A slowAnswer is one that may have to wait. It may come with a connection.
+type slowAnswer func(context.Context) (*ask.Answer, *net.TCPConn)
+
+// serve answers a gateway until it fails. What is refused is recorded before the next
+// message is read, which both holds back a flood and gives Settle its meaning.
+func (n *Network) serve(g *process) error {
+	// The gateway keeps within this by itself, unless it has been subverted.
+	slots := make(chan struct{}, 8*n.Policy.Limits.Connections)
+	var pending sync.Map // how to withdraw each slow question
+	for {
+		m, _, err := g.conn.Receive()
+		if err != nil {
+			return err
+		}
+		var answer *ask.Answer
+		var slow slowAnswer
+		switch {
+		case m.Drained:
+			g.drained(m.ID)
+		case m.Withdrawn:
+			if cancel, ok := pending.Load(m.ID); ok {
+				cancel.(context.CancelFunc)()
+			}
+		case m.Lookup != nil:
+			answer = n.lookUp(m.Lookup)
+		case m.Connect != nil:
+			answer, slow = n.connect(m.Connect)
+		case m.Request != nil:
+			answer, slow = n.request(m.Request)
+		case m.Refused != nil:
+			answer = n.refused(m.Refused)
+		case m.Response != nil:
+			n.journal.note(audit.Response{N: m.Response.N, Status: m.Response.Status, Error: clip(m.Response.Error, maxReason)})
+		case m.Closed != nil:
+			n.closed(m.Closed)
+		default:
+			return errors.New("it sent a message that means nothing")
+		}
+		if answer != nil {
+			g.answer(m.ID, answer, nil)
+		} else if slow != nil {
+			select {
+			case slots <- struct{}{}:
+			case <-n.life.Done():
+				return n.life.Err()
+			}
+			ctx, cancel := context.WithCancel(n.life)
+			pending.Store(m.ID, cancel)
+			n.work.Go(func() {
+				answer, conn := slow(ctx)
+				cancel()
+				pending.Delete(m.ID)
+				g.answer(m.ID, answer, conn)
+				<-slots
+			})
+		}
+	}
+}

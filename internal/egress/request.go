@@ -1,0 +1,80 @@
+package egress
+
+import (
+	"context"
+	"encoding/json"
+	"net"
+
+	"github.com/berm-sandbox/berm/internal/action"
+	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/rules"
+	"github.com/berm-sandbox/berm/internal/secret"
+)
+
+// request returns an answer, or what works one out if that may take a while.
+func (n *Network) request(q *ask.Request) (*ask.Answer, slowAnswer) {
+	attempt := audit.Attempt{Kind: "request", Protocol: "http", Method: q.Method, Path: q.Path, Query: q.Query, Upgrade: q.Upgrade}
+	if q.TLS {
+		attempt.Protocol = "https"
+	}
+	route := n.routeOf(q.Flow)
+	if route == nil {
+		return n.journal.deny(attempt, rules.Deny("its connection has closed")), nil
+	}
+	attempt.Host, attempt.Port = route.Host.String(), route.Port
+
+	grant, d := route.Request(rules.Request{Method: q.Method, Path: q.Path, Upgrade: q.Upgrade, Override: q.Override})
+	if d != nil {
+		return n.journal.deny(attempt, d), nil
+	}
+	attempt.Rule = grant.Rule.String()
+	use, d := n.vault.Use(route.Host, q.TLS, q.Placeholders)
+	if d != nil {
+		return n.journal.deny(attempt, d), nil
+	}
+	if !q.Read && !n.requests.take() { // before a body is read, which takes work too
+		return n.journal.deny(attempt, tooFast("requests", n.requests.perMinute)), nil
+	}
+	if fields := action.Fields(grant.Actions); !q.Read && (fields != nil || grant.Narrow && q.Form && q.Method == "POST") {
+		return &ask.Answer{Read: true, Fields: fields}, nil
+	}
+	charges, d := action.Price(grant.Actions, q.Amounts)
+	if d != nil {
+		return n.journal.deny(attempt, d), nil
+	}
+	if charges == nil && !use.MayRenew() {
+		return n.grant(n.life, attempt, use, nil), nil
+	}
+	return nil, func(ctx context.Context) (*ask.Answer, *net.TCPConn) { return n.grant(ctx, attempt, use, charges), nil }
+}
+
+// grant takes each step that can fail before the one that can't be undone.
+func (n *Network) grant(ctx context.Context, attempt audit.Attempt, use *secret.Use, charges []action.Charge) *ask.Answer {
+	if d := n.approve(ctx, attempt, charges); d != nil {
+		return n.journal.deny(attempt, d)
+	}
+	secrets, err := use.Values(ctx)
+	if err != nil {
+		return n.journal.deny(attempt, rules.Deny("%v", err))
+	}
+	if d := n.shut(); d != nil {
+		return n.journal.deny(attempt, d)
+	}
+	granted := attempt
+	granted.Secrets = use.Sent
+	if charges != nil {
+		if d := n.books.Reserve(charges); d != nil {
+			return n.journal.deny(attempt, d)
+		}
+	}
+	for _, c := range charges {
+		usd, _ := c.USD.MarshalJSON() // it can't fail
+		granted.Charges = append(granted.Charges, audit.Charge{Action: c.Name, USD: json.Number(usd), Approved: c.NeedsApproval()})
+	}
+	granted.N = int(n.journal.requests.Add(1))
+	if d := n.journal.allow(granted); d != nil {
+		return n.journal.deny(attempt, d)
+	}
+	return &ask.Answer{N: granted.N, Paid: charges != nil, Secrets: secrets}
+}

@@ -1,0 +1,120 @@
+package gateway
+
+import (
+	"encoding/binary"
+	"io"
+	"math"
+	"net/netip"
+	"strings"
+	"sync"
+
+	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/link"
+)
+
+// names gives each allowed name an address of its own, for good. So a connection's
+// address says which name it is for, and no answer depends on a real resolver.
+type names struct {
+	mu     sync.Mutex
+	list   []string
+	number map[string]uint16 // from 1
+}
+
+// address returns false if there are no more.
+func (n *names) address(name string) (a [4]byte, ok bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.number == nil {
+		n.number = map[string]uint16{}
+	}
+	if n.number[name] == 0 {
+		if len(n.list) == math.MaxUint16 {
+			return a, false
+		}
+		n.list = append(n.list, name)
+		n.number[name] = uint16(len(n.list))
+	}
+	a = link.Names4
+	binary.BigEndian.PutUint16(a[2:], n.number[name])
+	return a, true
+}
+
+// host returns the name that a stands for, or else a itself.
+func (n *names) host(a netip.Addr) string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if b := a.AsSlice(); a.Is4() && [2]byte(b) == [2]byte(link.Names4[:]) {
+		if i := int(binary.BigEndian.Uint16(b[2:])); i > 0 && i <= len(n.list) {
+			return n.list[i-1]
+		}
+	}
+	return a.String()
+}
+
+// canonical gives a host name one spelling. It changes only ASCII, as DNS does.
+func canonical(name string) string {
+	b := []byte(strings.TrimSuffix(name, "."))
+	for i, c := range b {
+		if 'A' <= c && c <= 'Z' {
+			b[i] += 'a' - 'A'
+		}
+	}
+	return string(b)
+}
+
+// answerDNS returns nil for what deserves no answer. It never forwards a query.
+func (g *gateway) answerDNS(query []byte) []byte {
+	var parser dnsmessage.Parser
+	h, err := parser.Start(query)
+	var q dnsmessage.Question
+	if err == nil {
+		q, err = parser.Question()
+	}
+	m := dnsmessage.Message{Header: dnsmessage.Header{ID: h.ID, Response: true, Authoritative: true, RecursionDesired: h.RecursionDesired, RecursionAvailable: true}}
+	if err != nil || h.Response || h.OpCode != 0 || q.Class != dnsmessage.ClassINET {
+		g.berm.refuse(ask.Refused{Kind: "lookup", Reason: "it is not an ordinary DNS question"})
+		m.RCode = dnsmessage.RCodeFormatError
+	} else {
+		m.Questions = []dnsmessage.Question{q}
+		m.RCode, m.Answers = g.lookUp(q)
+	}
+	answer, _ := m.Pack() // a name that can't be written back gets none
+	return answer
+}
+
+func (g *gateway) lookUp(q dnsmessage.Question) (dnsmessage.RCode, []dnsmessage.Resource) {
+	name := canonical(q.Name.String())
+	if (<-g.berm.ask(ask.Message{Lookup: &ask.Lookup{Name: name, Type: strings.TrimPrefix(q.Type.String(), "Type")}})).Denied != "" {
+		return dnsmessage.RCodeNameError, nil // on "refused", resolvers try again and report a passing fault
+	}
+	if q.Type != dnsmessage.TypeA {
+		return dnsmessage.RCodeSuccess, nil
+	}
+	a, ok := g.names.address(name)
+	if !ok {
+		g.berm.refuse(ask.Refused{Kind: "lookup", Host: name, Reason: "the sandbox has looked up too many names"})
+		return dnsmessage.RCodeServerFailure, nil
+	}
+	return dnsmessage.RCodeSuccess, []dnsmessage.Resource{{
+		Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: 3600}, Body: &dnsmessage.AResource{A: a}}}
+}
+
+// serveDNS answers questions over TCP.
+func (g *gateway) serveDNS(c io.ReadWriter) {
+	for {
+		var size uint16
+		if binary.Read(c, binary.BigEndian, &size) != nil {
+			return
+		}
+		query := make([]byte, size)
+		if _, err := io.ReadFull(c, query); err != nil {
+			return
+		}
+		answer := g.answerDNS(query)
+		if _, err := c.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(answer))), answer...)); err != nil {
+			return
+		}
+	}
+}

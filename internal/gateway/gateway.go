@@ -1,0 +1,91 @@
+// Package gateway is the far end of a sandbox's link: a TCP/IP stack, a name server,
+// and a proxy that reads TLS and HTTP.
+//
+// Every byte that it parses is hostile, so it runs in a jail with no files and no way
+// to make a connection. It trusts berm, which it asks before anything leaves, and
+// which hands it each upstream already connected.
+package gateway
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+
+	"github.com/berm-sandbox/berm/internal/ask"
+)
+
+type gateway struct {
+	berm      *berm
+	link      *tapLink
+	names     names
+	authority *authority
+	roots     func() *x509.CertPool
+	http      *httpServer
+
+	// What is left of each ceiling.
+	upload, inbound, outbound, requests, buffered *allowance
+}
+
+// Main confines the process, and serves one link until berm hangs up.
+func Main(socket *os.File) error {
+	conn, err := ask.NewConn(socket, ask.MaxFromBerm)
+	if err != nil {
+		return err
+	}
+	if err := confine(); err != nil {
+		return fmt.Errorf("confining berm-gateway: %w", err)
+	}
+	m, tap, err := conn.Receive()
+	if err != nil {
+		return err
+	}
+	g := &gateway{berm: &berm{conn: conn, waiting: map[uint64]chan reply{}}}
+	ready := &ask.Ready{}
+	if ready.CA, err = g.setUp(m.Setup, tap); err != nil {
+		ready.Error = err.Error()
+	}
+	if err := errors.Join(err, conn.Send(&ask.Message{Ready: ready}, nil)); err != nil {
+		return err
+	}
+	ended := make(chan error)
+	go func() { ended <- g.link.serve() }()
+	go func() { ended <- g.berm.listen(g.link.drain) }()
+	if err := <-ended; !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+func (g *gateway) setUp(s *ask.Setup, tap *os.File) (ca string, err error) {
+	if s == nil || s.Version != ask.Version || tap == nil {
+		return "", errors.New("berm-gateway is not from this berm's build: install the two together")
+	}
+	g.upload = newAllowance(s.Upload)
+	g.inbound, g.outbound = newAllowance(int64(s.Connections)), newAllowance(int64(s.Connections))
+	g.requests, g.buffered = newAllowance(int64(requestsEach*s.Connections)), newAllowance(maxBuffered)
+	if g.link, err = newLink(g, tap); err != nil {
+		return "", err
+	}
+	for _, flow := range s.Stale {
+		g.link.provoke(flow)
+	}
+	if !s.Online {
+		return "", nil
+	}
+	pool := x509.NewCertPool()
+	if s.MoreRoots != nil && !pool.AppendCertsFromPEM(s.MoreRoots) {
+		return "", errors.New("the policy's ca_file holds no certificate in PEM")
+	}
+	g.roots = sync.OnceValue(func() *x509.CertPool {
+		pool.AppendCertsFromPEM(s.Roots)
+		return pool
+	})
+	g.http = newHTTPServer()
+	if g.authority, err = newAuthority(); err != nil {
+		return "", err
+	}
+	return g.authority.pem(), nil
+}

@@ -1,0 +1,154 @@
+package gateway
+
+import (
+	"bufio"
+	"compress/gzip"
+	"compress/zlib"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// screen readies a reply for the sandbox. hide is nil unless the host has secrets.
+func (s *session) screen(r *http.Request, reply *http.Response, hide *scrubber) error {
+	reply.Header.Del("Alt-Svc") // it advertises QUIC, or other hosts
+	hide.header(reply.Header)
+	if reply.StatusCode == http.StatusSwitchingProtocols {
+		socket, ok := reply.Body.(io.ReadWriteCloser)
+		if !ok || !isWebSocket(r) || !strings.EqualFold(reply.Header.Get("Upgrade"), "websocket") {
+			return errors.New("the upstream switched to a protocol that wasn't asked for")
+		}
+		ws := &webSocket{Reader: socket, up: socket, s: s}
+		if hide != nil {
+			ws.Reader = hide.frames(bufio.NewReader(socket))
+		}
+		reply.Body = ws
+		return nil
+	}
+	if hide == nil {
+		return nil
+	}
+	// Trailers arrive with the body's end, and the proxy reads them once it has closed it.
+	hide.header(reply.Trailer)
+	if r.Method == http.MethodHead || reply.StatusCode == http.StatusNoContent || reply.StatusCode == http.StatusNotModified {
+		return nil
+	}
+	body, err := decoded(reply)
+	if err != nil {
+		return s.refuseRequest(r, hide.text(err.Error()), "")
+	}
+	var complete func([]byte) (bool, error)
+	if isGRPC(r.Header) && isGRPC(reply.Header) {
+		hide.sameLength, complete = true, new(grpcFraming).follow
+	}
+	reply.Body = readCloser{hide.stream(body, complete), scrubbedTrailer{reply.Body, reply, hide}}
+	reply.Header.Del("Content-Encoding")
+	reply.Header.Del("Accept-Ranges")
+	if reply.ContentLength != 0 {
+		reply.ContentLength = -1
+		reply.Header.Del("Content-Length")
+	}
+	return nil
+}
+
+func (s *scrubber) header(h http.Header) {
+	if s == nil {
+		return
+	}
+	for name, values := range h {
+		// A name has had its letter case changed.
+		if slices.ContainsFunc(s.forms, func(f form) bool {
+			return len(f.secret) >= 8 && strings.Contains(strings.ToLower(name), strings.ToLower(string(f.secret)))
+		}) {
+			delete(h, name)
+		}
+		for i, value := range values {
+			values[i] = s.text(value)
+		}
+	}
+}
+
+type scrubbedTrailer struct {
+	body  io.Closer
+	reply *http.Response
+	hide  *scrubber
+}
+
+func (t scrubbedTrailer) Close() error {
+	err := t.body.Close()
+	t.hide.header(t.reply.Trailer)
+	return err
+}
+
+// decoded returns the body as plain bytes, or refuses one in which a secret could hide.
+func decoded(reply *http.Response) (io.Reader, error) {
+	const why = ", so berm can't keep the host's secrets out of it"
+	if kind := strings.ToLower(reply.Header.Get("Content-Type")); strings.Contains(kind, "utf-16") || strings.Contains(kind, "utf-32") {
+		return nil, errors.New("the reply has a wide character set" + why)
+	}
+	if reply.StatusCode == http.StatusPartialContent {
+		return nil, errors.New("the reply is a part of a whole" + why)
+	}
+	var open func(io.Reader) (io.Reader, error)
+	switch encoding := strings.ToLower(strings.Join(reply.Header["Content-Encoding"], ",")); encoding {
+	case "", "identity":
+		return reply.Body, nil
+	case "gzip", "x-gzip":
+		open = func(r io.Reader) (io.Reader, error) { return gzip.NewReader(r) }
+	case "deflate":
+		open = func(r io.Reader) (io.Reader, error) { return zlib.NewReader(r) }
+	default:
+		return nil, fmt.Errorf("the reply has the encoding %.64q%s", encoding, why)
+	}
+	return &lazy{from: reply.Body, open: open}, nil
+}
+
+// A lazy decoder reads nothing until it is read, so the headers needn't wait for the body.
+type lazy struct {
+	from io.Reader
+	open func(io.Reader) (io.Reader, error)
+	r    io.Reader
+}
+
+func (l *lazy) Read(p []byte) (int, error) {
+	if l.r == nil {
+		r, err := l.open(l.from)
+		if err != nil {
+			return 0, err
+		}
+		l.r = r
+	}
+	return l.r.Read(p)
+}
+
+func isGRPC(h http.Header) bool {
+	kind := h.Get("Content-Type")
+	return strings.HasPrefix(kind, "application/grpc") && !strings.Contains(kind, "-text") || strings.HasPrefix(kind, "application/connect+")
+}
+
+// grpcFraming follows messages that each start with a flag and a length.
+type grpcFraming struct {
+	head []byte
+	left int
+}
+
+// follow reports whether piece ends where a message does.
+func (g *grpcFraming) follow(piece []byte) (bool, error) {
+	for len(piece) > 0 {
+		if n := min(g.left, len(piece)); n > 0 {
+			g.left, piece = g.left-n, piece[n:]
+			continue
+		}
+		if g.head, piece = append(g.head, piece[0]), piece[1:]; g.head[0]&1 != 0 {
+			return false, errors.New("a compressed message could hide a secret")
+		}
+		if len(g.head) == 5 {
+			g.left, g.head = int(binary.BigEndian.Uint32(g.head[1:])), g.head[:0]
+		}
+	}
+	return g.left == 0 && len(g.head) == 0, nil
+}

@@ -1,0 +1,183 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/berm-sandbox/berm/internal/ask"
+)
+
+const maxTarget = 32 << 10
+
+// RoundTrip judges a request as it will be sent, after the proxy has taken out the
+// headers that Connection names. It never fails: the sandbox gets a reply that says why.
+func (s *session) RoundTrip(r *http.Request) (*http.Response, error) {
+	// A context with no values has no trace, so no interim reply goes past unread.
+	r = r.WithContext(valueless{r.Context()})
+	if reason := s.address(r); reason != "" {
+		return failure(r, s.refuseRequest(r, reason, "")), nil
+	}
+	size := requestSize(r)
+	if !s.upload.take(size) {
+		return failure(r, s.refuseRequest(r, tooMuchUpload, "upload")), nil
+	}
+	body := &metered{Reader: r.Body, from: s.upload}
+	if r.ContentLength < 0 {
+		r.Body = readCloser{body, r.Body}
+	}
+	answer, release, err := s.judge(r)
+	defer release()
+	var reply *http.Response
+	if err == nil {
+		reply, err = s.send(r, answer)
+	} else {
+		s.upload.give(size)
+	}
+	if err != nil && body.spent.Load() {
+		err = s.refuseRequest(r, tooMuchUpload, "upload")
+	}
+	if err != nil {
+		return failure(r, err), nil
+	}
+	return reply, nil
+}
+
+type valueless struct{ context.Context }
+
+func (valueless) Value(any) any { return nil }
+
+type readCloser struct {
+	io.Reader
+	io.Closer
+}
+
+// address points r at the flow's host, or says why it can't go there.
+func (s *session) address(r *http.Request) (refusal string) {
+	named := url.URL{Host: r.Host}
+	port := strconv.Itoa(s.port)
+	switch {
+	case r.Host != "" && (!s.is(named.Hostname()) || named.Port() != "" && named.Port() != port):
+		return fmt.Sprintf("its Host header is %.255q, which is not the host that was allowed", r.Host)
+	case r.URL.Opaque != "" || len(r.URL.EscapedPath())+len(r.URL.RawQuery) > maxTarget || len(r.Method) > 64:
+		return "its URL is malformed, or too long"
+	}
+	r.URL.Scheme, r.URL.Host, r.URL.User = "http", net.JoinHostPort(s.host, port), nil
+	if s.secure {
+		r.URL.Scheme = "https"
+	}
+	if r.Host = r.URL.Host; named.Port() == "" {
+		r.Host = strings.TrimSuffix(r.Host, ":"+port)
+	}
+	// Any other upgrade, such as h2c, would carry further requests past the rules.
+	if !isWebSocket(r) {
+		r.Header.Del("Upgrade")
+		r.Header.Del("Connection")
+	}
+	r.Header.Del("Expect")
+	r.Trailer, r.Close = nil, false
+	return ""
+}
+
+func isWebSocket(r *http.Request) bool {
+	return strings.EqualFold(r.Header.Get("Upgrade"), "websocket")
+}
+
+// requestSize counts a body only if its length is known.
+func requestSize(r *http.Request) int64 {
+	n := len(r.Method) + len(r.URL.RequestURI()) + len(" HTTP/1.1\r\nHost: \r\n\r\n") + len(r.Host)
+	for name, values := range r.Header {
+		for _, value := range values {
+			n += len(name) + len(": \r\n") + len(value)
+		}
+	}
+	const beyondAnyLimit = 1 << 60
+	return int64(n) + min(max(r.ContentLength, 0), beyondAnyLimit)
+}
+
+func (s *session) refuseRequest(r *http.Request, reason, limit string) denied {
+	return denied{s.berm.refuse(ask.Refused{Kind: "request", Protocol: s.scheme(), Host: s.host, Port: s.port,
+		Method: r.Method, Path: r.URL.EscapedPath(), Reason: reason, Limit: limit})}
+}
+
+func (f *flow) scheme() string {
+	if f.secure {
+		return "https"
+	}
+	return "http"
+}
+
+// judge asks berm about r. release is for when r has been sent.
+func (s *session) judge(r *http.Request) (answer *ask.Answer, release func(), err error) {
+	release = func() {}
+	target, _, _ := strings.Cut(r.URL.RequestURI(), "?")
+	q := &ask.Request{Flow: s.id, TLS: s.secure, Method: r.Method, Path: target, Query: clip(r.URL.RawQuery, 1024), Upgrade: isWebSocket(r),
+		Override: override(r), Form: r.Body != nil && mayHaveFields(r.Header), Placeholders: placeholders(r)}
+	answer = s.berm.askUntil(r.Context(), ask.Message{Request: q})
+	if answer.Read {
+		var body []byte
+		if body, release, err = s.holdBody(r); err != nil {
+			return nil, release, err
+		}
+		doc := readDocument(r.Header, r.URL.RawQuery, body)
+		q.Read, q.Amounts = true, map[string]ask.Amount{}
+		for _, field := range answer.Fields {
+			q.Amounts[field] = doc.amount(field)
+		}
+		if overridden(r.Header, body) {
+			q.Override = "the field " + methodField + ", or a multipart body that can't be read,"
+		}
+		answer = s.berm.askUntil(r.Context(), ask.Message{Request: q})
+	}
+	if answer.Denied != "" {
+		return nil, release, denied{answer}
+	}
+	return answer, release, nil
+}
+
+// send carries out a request that berm has allowed and recorded.
+func (s *session) send(r *http.Request, answer *ask.Answer) (*http.Response, error) {
+	if answer.Paid && r.Body == nil && (r.Method == "GET" || r.Method == "HEAD" || r.Method == "OPTIONS") {
+		r.Body = io.NopCloser(strings.NewReader("")) // the transport may retry those, unless they have a body
+	}
+	hide := swapIn(r, answer.Secrets)
+	reply, err := s.transport.RoundTrip(r)
+	if err == nil {
+		if err = s.screen(r, reply, hide); err != nil {
+			reply.Body.Close()
+		}
+	}
+	outcome := &ask.Response{N: answer.N}
+	if err == nil {
+		outcome.Status = reply.StatusCode
+	} else if outcome.Error = clip(hide.text(err.Error()), 1024); !errors.As(err, new(denied)) {
+		err = errors.New(outcome.Error) // it may quote what the upstream sent
+	}
+	s.berm.tell(ask.Message{Response: outcome})
+	return reply, err
+}
+
+// failure is the reply for a request that was denied, or could not be carried out.
+func failure(r *http.Request, err error) *http.Response {
+	status, name := http.StatusBadGateway, "Berm-Error"
+	text := "berm allowed this request, but could not complete it: " + err.Error() + ".\n"
+	if d, ok := errors.AsType[denied](err); ok {
+		status, name, err = http.StatusForbidden, "Berm-Denied", d
+		text = "berm, which runs this sandbox, denied the request: " + d.Denied + ".\n" +
+			"It is the sandbox's policy, and not a fault of the host, so another spelling or client won't help.\n"
+		if d.Remedy != "" {
+			text += "Do without it, or tell the person who runs this task: " + d.Remedy + ".\n"
+		}
+	}
+	return &http.Response{
+		StatusCode: status, Request: r, ContentLength: int64(len(text)), Body: io.NopCloser(strings.NewReader(text)),
+		Header: http.Header{"Content-Type": {"text/plain; charset=utf-8"}, "Content-Length": {strconv.Itoa(len(text))},
+			name: {strings.Trim(strconv.QuoteToASCII(strings.ReplaceAll(err.Error(), `"`, "'")), `"`)}},
+	}
+}

@@ -1,0 +1,99 @@
+package gateway
+
+import (
+	"encoding/base64"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/berm-sandbox/berm/internal/ask"
+)
+
+// maxPlaced bounds what berm is told of one request. Any further ones stay as they are.
+const maxPlaced = 32
+
+// maxPlace bounds a value in which a placeholder is swapped. Padding could otherwise push
+// a secret across the point at which a host cuts an echo short, where it isn't recognised.
+const maxPlace = 128
+
+// eachPlace calls visit with every header value and query value of r, decoded, and
+// puts back what it returns. sent hears of each Basic credential that changed.
+func eachPlace(r *http.Request, visit func(place, text string) string, sent func(before, after string)) {
+	for name, values := range r.Header {
+		for i, value := range values {
+			scheme, encoded, _ := strings.Cut(value, " ")
+			encoded = strings.TrimSpace(encoded)
+			if !strings.EqualFold(scheme, "Basic") {
+				values[i] = visit("header:"+name, value)
+			} else if plain, err := base64.StdEncoding.DecodeString(encoded); err != nil { // the secret is itself in base 64
+				values[i] = visit("header:"+name, value)
+			} else if after := visit("header:"+name, string(plain)); after != string(plain) {
+				after = base64.StdEncoding.EncodeToString([]byte(after))
+				values[i] = scheme + " " + after
+				sent(encoded, after)
+			}
+		}
+	}
+	if !strings.Contains(r.URL.RawQuery, ask.PlaceholderPrefix) {
+		return
+	}
+	pairs := strings.Split(r.URL.RawQuery, "&")
+	for i, pair := range pairs {
+		// To some servers, what follows a semicolon is another field.
+		if key, value, _ := strings.Cut(pair, "="); !strings.Contains(pair, ";") {
+			if after := visit("query:"+unescape(key), unescape(value)); after != unescape(value) {
+				pairs[i] = key + "=" + url.QueryEscape(after)
+			}
+		}
+	}
+	r.URL.RawQuery = strings.Join(pairs, "&")
+}
+
+func placeholders(r *http.Request) (found []ask.Placed) {
+	eachPlace(r, func(place, text string) string {
+		for _, rest, ok := strings.Cut(text, ask.PlaceholderPrefix); ok && len(text) <= maxPlace; _, rest, ok = strings.Cut(rest, ask.PlaceholderPrefix) {
+			p := ask.Placed{Placeholder: ask.PlaceholderPrefix + clip(rest, ask.PlaceholderDigits), In: clip(place, 256)}
+			if len(found) < maxPlaced && !slices.Contains(found, p) {
+				found = append(found, p)
+			}
+		}
+		return text
+	}, nil)
+	return found
+}
+
+// swapIn puts secrets in their places. It returns what takes them out of the reply,
+// which is nil if the host has none.
+func swapIn(r *http.Request, secrets []ask.Secret) *scrubber {
+	if len(secrets) == 0 {
+		return nil
+	}
+	hide := new(scrubber)
+	for _, s := range secrets {
+		for _, value := range s.Values {
+			hide.addSecret(value, s.Placeholder)
+		}
+	}
+	eachPlace(r, func(place, text string) string {
+		before := len(text)
+		for _, s := range secrets {
+			if slices.Contains(s.In, place) && before <= maxPlace {
+				text = strings.Replace(text, s.Placeholder, s.Values[0], 1)
+			}
+		}
+		return text
+	}, func(before, after string) { hide.add(after, before) })
+
+	// A reply must come whole and readable, or a secret could leave in pieces.
+	for name := range r.Header {
+		switch strings.ToLower(name) {
+		case "range", "if-range", "request-range", "x-ms-range", "accept-charset", "sec-websocket-extensions", "grpc-accept-encoding", "connect-accept-encoding":
+			delete(r.Header, name)
+		}
+	}
+	if r.Header.Set("Accept-Encoding", "identity"); r.Method != http.MethodHead && !isWebSocket(r) {
+		r.Header.Set("Accept-Encoding", "gzip")
+	}
+	return hide
+}

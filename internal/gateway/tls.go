@@ -1,0 +1,111 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	tlsHandshake     = 22 // the type of a record
+	handshakeTimeout = 30 * time.Second
+)
+
+// accessDenied is a fatal TLS alert.
+const accessDenied = "\x15\x03\x03\x00\x02\x02\x31"
+
+// readHello parses a ClientHello, and returns all that it read. It answers nothing.
+func readHello(r io.Reader) (hello *tls.ClientHelloInfo, read []byte) {
+	var seen bytes.Buffer
+	const most = 128 << 10 // empty records could otherwise go on for long
+	_ = tls.Server(muted{r: io.TeeReader(io.LimitReader(r, most), &seen)}, &tls.Config{
+		GetConfigForClient: func(h *tls.ClientHelloInfo) (*tls.Config, error) {
+			hello = h
+			return nil, errors.ErrUnsupported
+		},
+	}).Handshake()
+	return hello, seen.Bytes()
+}
+
+type muted struct {
+	net.Conn
+	r io.Reader
+}
+
+func (m muted) Read(p []byte) (int, error) { return m.r.Read(p) }
+func (muted) Write(p []byte) (int, error)  { return len(p), nil }
+
+// is reports whether a name or address from the sandbox is the flow's own host.
+func (f *flow) is(host string) bool {
+	if a, err := netip.ParseAddr(host); err == nil {
+		return a.String() == f.host
+	}
+	return canonical(host) == f.host
+}
+
+func (f *flow) serveTLS(client, up *peeker) {
+	f.protocol = "tls"
+	turnAway := func(reason string) {
+		_ = f.refuse(reason, "")
+		_, _ = io.WriteString(client, accessDenied)
+	}
+	_ = client.SetReadDeadline(time.Now().Add(handshakeTimeout))
+	hello, read := readHello(client)
+	_ = client.SetReadDeadline(time.Time{})
+	client.held = append(read, client.held...)
+	switch {
+	case hello == nil:
+		turnAway("its TLS greeting can't be read")
+		return
+	// Passed through with no name, it would reach whichever site is the address's default.
+	case hello.ServerName == "" && f.opaque && net.ParseIP(f.host) == nil, hello.ServerName != "" && !f.is(hello.ServerName):
+		turnAway(fmt.Sprintf("its TLS server name is %.255q, which is not the host that was allowed", hello.ServerName))
+		return
+	case f.opaque:
+		f.relay(client, up)
+		return
+	}
+
+	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
+	defer cancel()
+	f.secure = true
+	protocols := []string{"h2", "http/1.1"}
+	web := !f.plain || slices.ContainsFunc(hello.SupportedProtos, func(p string) bool { return slices.Contains(protocols, p) })
+	if !web { // it may be HTTP yet, or a protocol in which the server speaks first
+		if !f.upload.take(int64(len(strings.Join(hello.SupportedProtos, " ")))) { // the client chose them
+			_ = f.refuse(tooMuchUpload, "upload")
+			return
+		}
+		inner := tls.Client(up, &tls.Config{ServerName: f.host, RootCAs: f.roots(), NextProtos: hello.SupportedProtos})
+		if err := inner.HandshakeContext(ctx); err != nil {
+			turnAway("the upstream's TLS failed: " + err.Error())
+			return
+		}
+		up, protocols = newPeeker(inner), nil
+		if chosen := inner.ConnectionState().NegotiatedProtocol; chosen != "" {
+			protocols = []string{chosen}
+		}
+	}
+	server := tls.Server(client, &tls.Config{
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return f.authority.certify(f.host) },
+		NextProtos:     protocols, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
+	})
+	if err := server.HandshakeContext(ctx); err != nil {
+		_ = f.refuse("the client gave up on berm's certificate ("+err.Error()+"); if it has roots of its own, point it at $SSL_CERT_FILE", "")
+		return
+	}
+	defer server.Close()
+	if web {
+		f.serveHTTP(server)
+	} else {
+		f.serve(newPeeker(server), up)
+	}
+}

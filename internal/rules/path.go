@@ -1,0 +1,103 @@
+package rules
+
+import (
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// MaxPath is the length of the longest path that is matched.
+const MaxPath = 8192
+
+// split cuts a path or a pattern into unescaped segments. A trailing slash adds none.
+func split(path string) []string {
+	if path == "/" {
+		return nil
+	}
+	segments := strings.Split(strings.TrimSuffix(strings.TrimPrefix(path, "/"), "/"), "/")
+	for i, s := range segments {
+		if plain, err := url.PathUnescape(s); err == nil {
+			segments[i] = plain
+		}
+	}
+	return segments
+}
+
+// normalise returns a path's segments, or what in it servers read in differing ways.
+func normalise(path string) (segments []string, ambiguity string) {
+	if _, err := url.PathUnescape(path); err != nil || len(path) > MaxPath || !strings.HasPrefix(path, "/") {
+		return nil, "a bad escape, no leading slash or too many characters"
+	}
+	segments = split(path)
+	for _, s := range segments {
+		switch {
+		case s == "":
+			return nil, "an empty segment"
+		case strings.HasSuffix(s, ".") || strings.TrimSpace(s) != s: // Windows drops both
+			return nil, "a dot segment, or a segment with a dot or a space at its edge"
+		case strings.ContainsAny(s, `/\`):
+			return nil, "an escaped slash or a backslash"
+		case strings.ContainsAny(s, ";?#%"): // Java's parameters, or what a second decoding would act on
+			return nil, "a semicolon, or an escaped ?, # or %"
+		case !utf8.ValidString(s) || strings.ContainsFunc(s, unicode.IsControl):
+			return nil, "a control character, or bytes that aren't UTF-8"
+		}
+	}
+	return segments, ""
+}
+
+// Ambiguous reports whether no rule with paths could allow path.
+func Ambiguous(path string) bool {
+	_, ambiguity := normalise(path)
+	return ambiguity != ""
+}
+
+// matchesLoosely ignores letter case, and a format such as ".json" on the path's end.
+func matchesLoosely(pattern, segments []string) bool {
+	fold := func(segments []string) (folded []string) {
+		for _, s := range segments {
+			folded = append(folded, strings.ToLower(strings.ToUpper(s)))
+		}
+		return folded
+	}
+	pattern, segments = fold(pattern), fold(segments)
+	if whole := matches(pattern, segments); whole || segments == nil {
+		return whole
+	}
+	last := &segments[len(segments)-1]
+	*last = strings.TrimSuffix(*last, path.Ext(*last))
+	return matches(pattern, segments)
+}
+
+func matches(pattern, segments []string) bool {
+	return glob(pattern, segments, "**", func(p, s string) bool {
+		if !strings.Contains(p, "*") {
+			return p == s
+		}
+		return glob([]byte(p), []byte(s), '*', func(a, b byte) bool { return a == b })
+	})
+}
+
+// glob reports whether items match pattern, in which star stands for any run of them.
+// It goes back only to the last star, so it takes at most the product of their lengths.
+func glob[T comparable](pattern, items []T, star T, same func(p, item T) bool) bool {
+	p, i, lastStar, resume := 0, 0, -1, 0
+	for i < len(items) {
+		switch {
+		case p < len(pattern) && pattern[p] == star:
+			lastStar, resume = p, i
+			p++
+		case p < len(pattern) && same(pattern[p], items[i]):
+			p, i = p+1, i+1
+		case lastStar < 0:
+			return false
+		default:
+			resume++
+			p, i = lastStar+1, resume
+		}
+	}
+	return !slices.ContainsFunc(pattern[p:], func(rest T) bool { return rest != star })
+}

@@ -1,0 +1,66 @@
+package testenv
+
+import (
+	"flag"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// sealedVariable is set where the only network is a loopback, and names resolve at 127.0.0.1.
+const sealedVariable = "BERM_TEST_SEALED"
+
+// Sealed reports whether the test has no route out. If it has one, Sealed runs it again
+// in a network namespace of its own, with the variables given, and it must then return.
+func Sealed(t *testing.T, env ...string) bool {
+	t.Helper()
+	if os.Getenv(sealedVariable) != "" {
+		devices, err := net.Interfaces()
+		Check(t, err)
+		for _, device := range devices {
+			if device.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp {
+				t.Fatalf("%s is set, but there is a device %s", sealedVariable, device.Name)
+			}
+		}
+		for _, name := range []string{"HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE"} {
+			Check(t, os.Unsetenv(name))
+		}
+		return true
+	}
+	if os.Geteuid() != 0 {
+		t.Skip("only root can make a network namespace in which sandboxes are as usual")
+	}
+	resolver := t.TempDir() + "/resolv.conf"
+	Write(t, resolver, "nameserver 127.0.0.1\n")
+	self, err := os.Executable()
+	Check(t, err)
+	cmd := exec.CommandContext(t.Context(), "sh", "-ec", `ip link set lo up; mount --bind "$0" /etc/resolv.conf; exec "$@"`, resolver,
+		self, "-test.v", "-test.run", ownPattern(t), "-test.short="+strconv.FormatBool(testing.Short()))
+	cmd.Env = slices.Concat(os.Environ(), env, []string{sealedVariable + "=1"})
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}
+	passes(t, cmd, "in a network namespace")
+	return false
+}
+
+// ownPattern selects t, and those of its subtests that the command line does.
+func ownPattern(t *testing.T) string {
+	pattern := "^" + t.Name() + "$"
+	if _, below, ok := strings.Cut(flag.Lookup("test.run").Value.String(), "/"); ok {
+		pattern += "/" + below
+	}
+	return pattern
+}
+
+func passes(t *testing.T, rerun *exec.Cmd, how string) {
+	t.Helper()
+	out, err := rerun.CombinedOutput()
+	t.Logf("%s", out)
+	if err != nil || !strings.Contains(string(out), "--- PASS") {
+		t.Errorf("%s: %v", how, err)
+	}
+}
