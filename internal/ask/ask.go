@@ -22,15 +22,16 @@ type Message struct {
 	Answer *Answer `json:",omitempty"`
 
 	// From the gateway.
-	Ready     *Ready    `json:",omitempty"`
-	Drained   bool      `json:",omitempty"`
-	Withdrawn bool      `json:",omitempty"` // the request with this ID is no longer wanted
-	Lookup    *Lookup   `json:",omitempty"`
-	Connect   *Connect  `json:",omitempty"`
-	Request   *Request  `json:",omitempty"`
-	Refused   *Refused  `json:",omitempty"`
-	Response  *Response `json:",omitempty"`
-	Closed    *Closed   `json:",omitempty"`
+	Ready     *Ready   `json:",omitempty"`
+	Drained   bool     `json:",omitempty"`
+	Withdrawn bool     `json:",omitempty"` // the request with this ID is no longer wanted
+	Lookup    *Lookup  `json:",omitempty"`
+	Connect   *Connect `json:",omitempty"`
+	Request   *Request `json:",omitempty"`
+	Refused   *Refused `json:",omitempty"`
+	Closed    *Closed  `json:",omitempty"`
+	// Responses may come with any of those, or alone.
+	Responses []Response `json:",omitempty"`
 }
 
 // Setup comes first, with the tap.

@@ -9,7 +9,6 @@ package egress
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -246,6 +245,9 @@ func (n *Network) serve(g *process) error {
 		if err != nil {
 			return err
 		}
+		for _, r := range m.Responses {
+			n.journal.note(audit.Response{N: r.N, Status: r.Status, Error: clip(r.Error, maxReason)})
+		}
 		var answer *ask.Answer
 		var slow slowAnswer
 		switch {
@@ -263,12 +265,8 @@ func (n *Network) serve(g *process) error {
 			answer, slow = n.request(m.Request)
 		case m.Refused != nil:
 			answer = n.refused(m.Refused)
-		case m.Response != nil:
-			n.journal.note(audit.Response{N: m.Response.N, Status: m.Response.Status, Error: clip(m.Response.Error, maxReason)})
 		case m.Closed != nil:
 			n.closed(m.Closed)
-		default:
-			return errors.New("it sent a message that means nothing")
 		}
 		if answer != nil {
 			g.answer(m.ID, answer, nil)

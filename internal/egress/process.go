@@ -87,7 +87,8 @@ func spawn(program string) (*process, error) {
 		uid, gid = hostID, hostID
 	}
 	g.Process, err = os.StartProcess("/proc/self/fd/3", []string{"berm-gateway", "link"}, &os.ProcAttr{
-		Dir: "/", Env: []string{"GOMAXPROCS=2", "GOTRACEBACK=none"}, Files: []*os.File{theirs, stderr, stderr, binary},
+		// One processor bounds what a sandbox can make it burn, and is no slower than two.
+		Dir: "/", Env: []string{"GOMAXPROCS=1", "GOTRACEBACK=none"}, Files: []*os.File{theirs, stderr, stderr, binary},
 		Sys: &syscall.SysProcAttr{
 			Setsid:      true,
 			Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,

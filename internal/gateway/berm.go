@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/berm-sandbox/berm/internal/ask"
 )
@@ -16,6 +17,9 @@ type berm struct {
 	mu      sync.Mutex
 	last    uint64
 	waiting map[uint64]chan reply
+	// responses wait for the next message. flushing says that a timer will send one.
+	responses []ask.Response
+	flushing  bool
 }
 
 type reply struct {
@@ -44,7 +48,33 @@ func (b *berm) send(m *ask.Message) <-chan reply {
 	return answered
 }
 
-func (b *berm) tell(m ask.Message) { _ = b.conn.Send(&m, nil) }
+// tell sends m, and with it the responses that were waiting.
+func (b *berm) tell(m ask.Message) {
+	b.mu.Lock()
+	m.Responses, b.responses = b.responses, nil
+	b.mu.Unlock()
+	_ = b.conn.Send(&m, nil)
+}
+
+// report lets a response wait a moment for another message, which saves waking berm.
+func (b *berm) report(r ask.Response) {
+	const most, wait = 64, 50 * time.Millisecond
+	b.mu.Lock()
+	b.responses = append(b.responses, r)
+	full := len(b.responses) >= most || r.Error != ""
+	if !b.flushing {
+		b.flushing = true
+		time.AfterFunc(wait, func() {
+			b.mu.Lock()
+			b.flushing = false
+			b.mu.Unlock()
+			b.tell(ask.Message{})
+		})
+	}
+	if b.mu.Unlock(); full {
+		b.tell(ask.Message{})
+	}
+}
 
 // refuse has berm record a refusal of the gateway's own.
 func (b *berm) refuse(r ask.Refused) *ask.Answer {

@@ -58,6 +58,7 @@ type session struct {
 	transport *http.Transport
 	prepare   sync.Once
 	heard     atomic.Bool // a request could be read
+	scrubbing atomic.Pointer[scrubbing]
 	// life ends with the sandbox's connection, and so do the upstreams.
 	life context.Context
 }
@@ -90,7 +91,8 @@ func (f *flow) serveHTTP(client net.Conn) {
 			// The proxy drops what it can't parse of a query, while berm passes it whole.
 			r.Out.URL.RawQuery = r.In.URL.RawQuery
 		},
-		Transport: s, FlushInterval: -1, BufferPool: &buffers, ErrorLog: silent(),
+		Transport: s, FlushInterval: 10 * time.Millisecond, // a stream, of no stated length, is flushed at once
+		BufferPool: &buffers, ErrorLog: silent(),
 	}
 	s.transport = &http.Transport{
 		DialContext: s.dialUpstream, Protocols: new(http.Protocols), DisableCompression: true,

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"errors"
+	"os"
 	"runtime/debug"
 	"syscall"
 	"time"
@@ -18,7 +19,8 @@ const maxMemory = 2 << 30
 
 // confine takes away all that the new namespaces have left the process.
 func confine() error {
-	time.Local = time.UTC // it would be read from a file
+	_ = os.WriteFile("/proc/self/comm", []byte("berm-gateway"), 0) // for ps: it was run by descriptor
+	time.Local = time.UTC                                          // it would be read from a file
 	debug.SetGCPercent(200)
 	debug.SetMemoryLimit(maxMemory / 2)
 	const empty = "/proc"

@@ -206,7 +206,7 @@ func FuzzRequest(f *testing.F) {
 			return
 		}
 		_, _, _ = override(r), placeholders(r), requestSize(r)
-		swapIn(r, []ask.Secret{{Placeholder: placeholder, Values: []string{value}, In: []string{"header:Authorization", "query:key"}}})
+		s.swapIn(r, []ask.Secret{{Placeholder: placeholder, Values: []string{value}, In: []string{"header:Authorization", "query:key"}}})
 		r.Header.Del("Authorization")
 		query := r.URL.Query()
 		query.Del("key")

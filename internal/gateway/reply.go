@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bufio"
+	"bytes"
 	"compress/gzip"
 	"compress/zlib"
 	"encoding/binary"
@@ -10,6 +11,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -41,17 +43,30 @@ func (s *session) screen(r *http.Request, reply *http.Response, hide *scrubber) 
 	if err != nil {
 		return s.refuseRequest(r, hide.text(err.Error()), "")
 	}
+	reply.Header.Del("Accept-Ranges")
+	if body == reply.Body && reply.ContentLength >= 0 && reply.ContentLength <= bufferSize && reply.Trailer == nil && !isGRPC(reply.Header) {
+		return hide.whole(reply)
+	}
 	var complete func([]byte) (bool, error)
 	if isGRPC(r.Header) && isGRPC(reply.Header) {
 		hide.sameLength, complete = true, new(grpcFraming).follow
 	}
 	reply.Body = readCloser{hide.stream(body, complete), scrubbedTrailer{reply.Body, reply, hide}}
 	reply.Header.Del("Content-Encoding")
-	reply.Header.Del("Accept-Ranges")
-	if reply.ContentLength != 0 {
-		reply.ContentLength = -1
-		reply.Header.Del("Content-Length")
+	reply.Header.Del("Content-Length")
+	reply.ContentLength = -1
+	return nil
+}
+
+// whole scrubs a small reply at once, so that it can still state its length.
+func (s *scrubber) whole(reply *http.Response) error {
+	text := make([]byte, reply.ContentLength)
+	if _, err := io.ReadFull(reply.Body, text); err != nil {
+		return err
 	}
+	text, _ = s.scrub(nil, text, true)
+	reply.Body, reply.ContentLength = readCloser{bytes.NewReader(text), scrubbedTrailer{reply.Body, reply, s}}, int64(len(text))
+	reply.Header.Set("Content-Length", strconv.Itoa(len(text)))
 	return nil
 }
 

@@ -146,20 +146,20 @@ func (s *session) send(r *http.Request, answer *ask.Answer) (*http.Response, err
 	if answer.Paid && r.Body == nil && (r.Method == "GET" || r.Method == "HEAD" || r.Method == "OPTIONS") {
 		r.Body = io.NopCloser(strings.NewReader("")) // the transport may retry those, unless they have a body
 	}
-	hide := swapIn(r, answer.Secrets)
+	hide := s.swapIn(r, answer.Secrets)
 	reply, err := s.transport.RoundTrip(r)
 	if err == nil {
 		if err = s.screen(r, reply, hide); err != nil {
 			reply.Body.Close()
 		}
 	}
-	outcome := &ask.Response{N: answer.N}
+	outcome := ask.Response{N: answer.N}
 	if err == nil {
 		outcome.Status = reply.StatusCode
 	} else if outcome.Error = clip(hide.text(err.Error()), 1024); !errors.As(err, new(denied)) {
 		err = errors.New(outcome.Error) // it may quote what the upstream sent
 	}
-	s.berm.tell(ask.Message{Response: outcome})
+	s.berm.report(outcome)
 	return reply, err
 }
 

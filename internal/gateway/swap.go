@@ -63,23 +63,44 @@ func placeholders(r *http.Request) (found []ask.Placed) {
 	return found
 }
 
-// swapIn puts secrets in their places. It returns what takes them out of the reply,
-// which is nil if the host has none.
-func swapIn(r *http.Request, secrets []ask.Secret) *scrubber {
+// scrubberFor returns one that is the caller's to add to, or nil if there are no secrets.
+func (s *session) scrubberFor(secrets []ask.Secret) *scrubber {
 	if len(secrets) == 0 {
 		return nil
 	}
-	hide := new(scrubber)
-	for _, s := range secrets {
-		for _, value := range s.Values {
-			hide.addSecret(value, s.Placeholder)
+	last := s.scrubbing.Load()
+	if last == nil || !slices.EqualFunc(last.secrets, secrets, func(a, b ask.Secret) bool { return slices.Equal(a.Values, b.Values) }) {
+		last = &scrubbing{secrets: secrets}
+		for _, secret := range secrets {
+			for _, value := range secret.Values {
+				last.addSecret(value, secret.Placeholder)
+			}
 		}
+		s.scrubbing.Store(last)
+	}
+	own := last.scrubber
+	own.forms = slices.Clip(own.forms)
+	return &own
+}
+
+// A scrubbing keeps a scrubber for the next request with the same secrets.
+type scrubbing struct {
+	secrets []ask.Secret
+	scrubber
+}
+
+// swapIn puts secrets in their places. It returns what takes them out of the reply,
+// which is nil if the host has none.
+func (s *session) swapIn(r *http.Request, secrets []ask.Secret) *scrubber {
+	hide := s.scrubberFor(secrets)
+	if hide == nil {
+		return nil
 	}
 	eachPlace(r, func(place, text string) string {
 		before := len(text)
-		for _, s := range secrets {
-			if slices.Contains(s.In, place) && before <= maxPlace {
-				text = strings.Replace(text, s.Placeholder, s.Values[0], 1)
+		for _, secret := range secrets {
+			if slices.Contains(secret.In, place) && before <= maxPlace {
+				text = strings.Replace(text, secret.Placeholder, secret.Values[0], 1)
 			}
 		}
 		return text

@@ -94,7 +94,9 @@ func (f *flow) serveTLS(client, up *peeker) {
 			protocols = []string{chosen}
 		}
 	}
-	server := tls.Server(client, &tls.Config{
+	batched := newBatcher(client)
+	defer batched.Close()
+	server := tls.Server(batched, &tls.Config{
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return f.authority.certify(f.host) },
 		NextProtos:     protocols, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
 	})

@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -54,25 +53,25 @@ func (b *bench) network(ctx context.Context) error {
 		os.WriteFile(bound, []byte(rules+`secrets: {KEY: {from: "command:echo `+mock.Token+`", hosts: [bench.test]}}`), 0o644)); err != nil {
 		return err
 	}
-	direct := b.none.running("direct", client)
-	direct.env = []string{"SSL_CERT_FILE=" + ca}
-	through := func(name, tier, policy string, flags ...string) peer {
-		return b.berm.with(slices.Concat([]string{"-p", policy, "--tier", tier, "--accept-risk", "a benchmark", "--mount", client + ":/client"}, flags)...).running(name, "/client")
-	}
-	peers := []peer{direct, through("container", "container", open), through("gvisor", "gvisor", open),
-		through("gvisor, HTTP/2", "gvisor", open, "-e", "HTTP=2"), through("gvisor, a host with a secret", "gvisor", bound)}
-	get := func(p peer, size, n int) *run {
-		host := "bench.test"
-		if p.name == direct.name {
-			host = "127.0.0.1"
+	// Each way comes after the one that it is set beside.
+	ways := []way{{name: "direct"}, {name: "container", tier: "container", policy: open},
+		{name: "direct, under runsc on the host's network", tier: "runsc"}, {name: "gvisor", tier: "gvisor", policy: open},
+		{name: "gvisor, a host with a secret", tier: "gvisor", policy: bound},
+		{name: "direct, under runsc, HTTP/2", tier: "runsc", http: "2"}, {name: "gvisor, HTTP/2", tier: "gvisor", policy: open, http: "2"}}
+	measure := func(size, n int) (map[string]samples, error) {
+		peers := make([]peer, len(ways))
+		for i, w := range ways {
+			if peers[i], err = b.clientPeer(w, client, size, n); err != nil {
+				return nil, err
+			}
 		}
-		return p.command(ctx, fmt.Sprintf("https://%s/bytes/%d", host, size), strconv.Itoa(n))
+		return rounds(peers, networkRuns, 1, func(p peer) (time.Duration, error) { return p.command(ctx).ownTime() })
 	}
-	downloads, err := rounds(peers, networkRuns, 1, func(p peer) (time.Duration, error) { return get(p, downloadSize, 1).ownTime() })
+	downloads, err := measure(downloadSize, 1)
 	if err != nil {
 		return err
 	}
-	requests, err := rounds(peers, networkRuns, 1, func(p peer) (time.Duration, error) { return get(p, 100, requestsEach).ownTime() })
+	requests, err := measure(100, requestsEach)
 	if err != nil {
 		return err
 	}
@@ -81,24 +80,53 @@ func (b *bench) network(ctx context.Context) error {
 		"or makes %d small requests on one connection. Server, gateway and client share the cores.", networkRuns, requestsEach)
 	header("", "Download (Gbit/s)", "× direct", "Request (µs)", "Added (µs)")
 	fast, prompt := true, true
-	for _, p := range peers {
-		download, request := downloads[p.name].percentile(50), requests[p.name].percentile(50)
-		rate, added := downloadSize*8/1e9/download.Seconds(), request-requests[direct.name].percentile(50)
-		row(p.name, fmt.Sprintf("%.2f", rate), ratio(downloads[direct.name].percentile(50), download), fmt.Sprint(request.Microseconds()), fmt.Sprint(added.Microseconds()))
-		fast, prompt = fast && rate >= 1, prompt && added <= time.Millisecond
+	var direct string
+	for _, w := range ways {
+		if w.policy == "" {
+			direct = w.name
+		}
+		download, request := downloads[w.name].percentile(50), requests[w.name].percentile(50)
+		rate, added := downloadSize*8/1e9/download.Seconds(), request-requests[direct].percentile(50)
+		row(w.name, fmt.Sprintf("%.2f", rate), ratio(downloads[direct].percentile(50), download), fmt.Sprint(request.Microseconds()), fmt.Sprint(added.Microseconds()))
+		fast, prompt = fast && (rate >= 1 || w.policy == ""), prompt && added <= time.Millisecond
 	}
 	target("a download at 1 Gbit/s or more", fast)
 	target("at most 1 ms added to a request", prompt)
 
 	header("A download of", "The gateway's peak RSS (MiB)")
 	for _, size := range []int{64 << 20, downloadSize} {
-		peak, err := gatewayPeak(get(peers[2], size, 1))
+		p, err := b.clientPeer(ways[3], client, size, 1)
+		if err != nil {
+			return err
+		}
+		peak, err := gatewayPeak(p.command(ctx))
 		if err != nil {
 			return err
 		}
 		row(fmt.Sprintf("%d MiB", size>>20), mib(peak))
 	}
 	return nil
+}
+
+// A way is one by which the client reaches the mock. With no policy, it goes direct.
+type way struct{ name, tier, policy, http string }
+
+func (b *bench) clientPeer(w way, client string, size, n int) (p peer, err error) {
+	args := func(host string) []string {
+		return []string{fmt.Sprintf("https://%s/bytes/%d", host, size), strconv.Itoa(n)}
+	}
+	direct := func(dir string) []string {
+		return append([]string{"/usr/bin/env", "HTTP=" + w.http, "SSL_CERT_FILE=" + dir + "/ca.pem", dir + "/client"}, args("127.0.0.1")...)
+	}
+	switch w.tier {
+	case "":
+		return b.none.running(w.name, direct(b.dir)...), nil
+	case "runsc":
+		p, err = runscPeer(b.dir, b.runsc(), "host", direct("/scratch")...)
+		return p.running(w.name), err
+	}
+	p = b.berm.with("-p", w.policy, "--tier", w.tier, "--accept-risk", "a benchmark", "--mount", client+":/client", "-e", "HTTP="+w.http)
+	return p.running(w.name, append([]string{"/client"}, args("bench.test")...)...), nil
 }
 
 // offline sets starts with no network beside those of an earlier berm.

@@ -26,12 +26,12 @@ func runcPeer(dir string, command ...string) (peer, error) {
 }
 
 // runscPeer is like runcPeer, with runsc's own default bundle and no limits.
-func runscPeer(dir, program string, command ...string) (peer, error) {
+func runscPeer(dir, program, network string, command ...string) (peer, error) {
 	path, version, err := findProgram(program, "run `make build`")
 	if err != nil {
 		return peer{}, err
 	}
-	return ociPeer(peer{name: "runsc", version: version}, dir, []string{path, "--network=none", "--ignore-cgroups"}, command)
+	return ociPeer(peer{name: "runsc", version: version}, dir, []string{path, "--network=" + network, "--ignore-cgroups"}, command)
 }
 
 func ociPeer(p peer, dir string, runtime, command []string) (peer, error) {
@@ -52,10 +52,11 @@ func ociPeer(p peer, dir string, runtime, command []string) (peer, error) {
 	}
 	id := "berm-bench-" + strconv.Itoa(os.Getpid())
 	p.env, p.prefix = []string{sandboxPath}, slices.Concat(runtime, []string{"--root", filepath.Join(bundle, "state"), "run", "--bundle", bundle, id})
-	return p, editSpec(filepath.Join(bundle, "config.json"), id, command)
+	return p, editSpec(filepath.Join(bundle, "config.json"), id, command, slices.Contains(runtime, "--network=host"))
 }
 
-func editSpec(path, id string, command []string) error {
+// editSpec gives a command that is online the caller's network, and the scratch folder.
+func editSpec(path, id string, command []string, online bool) error {
 	type object = map[string]any
 	var spec struct {
 		Version  string   `json:"ociVersion"`
@@ -75,6 +76,10 @@ func editSpec(path, id string, command []string) error {
 	spec.Process["terminal"] = false
 	spec.Process["args"] = command
 	spec.Mounts = append(spec.Mounts, object{"destination": "/usr", "source": "/usr", "type": "bind", "options": []string{"rbind", "ro"}})
+	if scratch := filepath.Dir(filepath.Dir(path)); online {
+		spec.Mounts = append(spec.Mounts, object{"destination": "/scratch", "source": scratch, "type": "bind", "options": []string{"bind", "ro"}})
+		spec.Linux["namespaces"] = []object{{"type": "pid"}, {"type": "mount"}}
+	}
 	// A relative path keeps the container's cgroups below this process's.
 	spec.Linux["cgroupsPath"] = id
 	spec.Linux["resources"] = object{

@@ -30,6 +30,8 @@ func (p peer) running(name string, command ...string) peer {
 	return p
 }
 
+func (b *bench) runsc() string { return filepath.Join(filepath.Dir(b.berm.prefix[0]), "runsc") }
+
 // ladder times the start of the other tiers against their peers.
 func (b *bench) ladder(ctx context.Context) error {
 	heading("Starting gVisor and WebAssembly")
@@ -42,7 +44,7 @@ func (b *bench) ladder(ctx context.Context) error {
 		return err
 	}
 	runc, runcErr := runcPeer(b.dir, "/usr/bin/true")
-	runsc, runscErr := runscPeer(b.dir, filepath.Join(filepath.Dir(b.berm.prefix[0]), "runsc"), "/usr/bin/true")
+	runsc, runscErr := runscPeer(b.dir, b.runsc(), "none", "/usr/bin/true")
 	if err := errors.Join(runcErr, runscErr); err != nil {
 		return err
 	}

@@ -21,7 +21,10 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	client := &http.Client{Transport: &http.Transport{ForceAttemptHTTP2: os.Getenv("HTTP") == "2"}}
+	protocols := new(http.Protocols)
+	protocols.SetHTTP2(os.Getenv("HTTP") == "2")
+	protocols.SetHTTP1(!protocols.HTTP2())
+	client := &http.Client{Transport: &http.Transport{Protocols: protocols}}
 	buf := make([]byte, 256<<10)
 	get := func(method string) time.Duration {
 		began := time.Now()
