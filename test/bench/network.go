@@ -162,12 +162,19 @@ func seal(ctx context.Context) (leave func(), err error) {
 		outer.Close()
 	}
 	if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
-		err = exec.CommandContext(ctx, "ip", "link", "set", "lo", "up").Run()
+		err = shell(ctx, "ip link set lo up")
 	}
 	if err != nil {
 		leave()
 	}
 	return leave, err
+}
+
+func shell(ctx context.Context, script string) error {
+	if out, err := exec.CommandContext(ctx, "sh", "-c", script).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", script, err, out)
+	}
+	return nil
 }
 
 // ownTime runs a program that prints how many nanoseconds it took.

@@ -52,7 +52,7 @@ func ociPeer(p peer, dir string, runtime, command []string) (peer, error) {
 	}
 	id := "berm-bench-" + strconv.Itoa(os.Getpid())
 	p.env, p.prefix = []string{sandboxPath}, slices.Concat(runtime, []string{"--root", filepath.Join(bundle, "state"), "run", "--bundle", bundle, id})
-	return p, editSpec(filepath.Join(bundle, "config.json"), id, command, slices.Contains(runtime, "--network=host"))
+	return p, editSpec(filepath.Join(bundle, "config.json"), id, command, !slices.Contains(runtime, "--network=none") && p.name == "runsc")
 }
 
 // editSpec gives a command that is online the caller's network, and the scratch folder.
@@ -78,7 +78,7 @@ func editSpec(path, id string, command []string, online bool) error {
 	spec.Mounts = append(spec.Mounts, object{"destination": "/usr", "source": "/usr", "type": "bind", "options": []string{"rbind", "ro"}})
 	if scratch := filepath.Dir(filepath.Dir(path)); online {
 		spec.Mounts = append(spec.Mounts, object{"destination": "/scratch", "source": scratch, "type": "bind", "options": []string{"bind", "ro"}})
-		spec.Linux["namespaces"] = []object{{"type": "pid"}, {"type": "mount"}}
+		spec.Linux["namespaces"] = []object{{"type": "pid"}, {"type": "mount"}, {"type": "network", "path": "/proc/self/ns/net"}}
 	}
 	// A relative path keeps the container's cgroups below this process's.
 	spec.Linux["cgroupsPath"] = id

@@ -45,14 +45,31 @@ func (b *bench) ladder(ctx context.Context) error {
 	}
 	runc, runcErr := runcPeer(b.dir, "/usr/bin/true")
 	runsc, runscErr := runscPeer(b.dir, b.runsc(), "none", "/usr/bin/true")
-	if err := errors.Join(runcErr, runscErr); err != nil {
+	linked, linkedErr := runscPeer(b.dir, b.runsc(), "sandbox", "/usr/bin/true")
+	if err := errors.Join(runcErr, runscErr, linkedErr); err != nil {
+		return err
+	}
+	leave, err := seal(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	if err := shell(ctx, "ip tuntap add eth0 mode tap && ip link set eth0 up"); err != nil {
 		return err
 	}
 	paragraph("%d runs each, in shuffled rounds. runsc is berm's own (%s), with its defaults, no network and no cgroup. "+
 		"The module is Go's hello world, compiled by an earlier run; the others run `true`.", b.runs, runsc.version)
 	gvisor, wasm := b.berm.with("--tier", "gvisor").running("berm, gvisor", "true"), b.berm.running("berm, wasm", hello)
-	peers := []peer{runsc, gvisor, runc, wasm}
-	once := func(p peer) (time.Duration, error) { return p.command(ctx).timed() }
+	linked = linked.running("runsc, with a network device")
+	peers := []peer{runsc, gvisor, runc, wasm, linked}
+	once := func(p peer) (time.Duration, error) {
+		if p.name == linked.name { // it takes the address away
+			if err := shell(ctx, "ip address replace 198.19.255.2/30 dev eth0"); err != nil {
+				return 0, err
+			}
+		}
+		return p.command(ctx).timed()
+	}
 	if _, err := rounds(peers, 3, 3, once); err != nil {
 		return err
 	}
@@ -63,8 +80,9 @@ func (b *bench) ladder(ctx context.Context) error {
 	p50 := func(p peer) time.Duration { return times[p.name].percentile(50) }
 	header("", "p50 (ms)", "p99 (ms)", "× its peer")
 	for i, p := range peers {
-		row(p.name, ms(p50(p)), ms(times[p.name].percentile(99)), ratio(p50(p), p50(peers[i&^1])))
+		row(p.name, ms(p50(p)), ms(times[p.name].percentile(99)), ratio(p50(p), p50([]peer{runsc, runsc, runc, runc, runsc}[i])))
 	}
+	paragraph("berm's gVisor has a network device too, and takes %s times as long as runsc with one.", ratio(p50(gvisor), p50(linked)))
 	target("gVisor in at most 1.15 times runsc's time", p50(gvisor)*100 <= p50(runsc)*115)
 	target("WebAssembly in at most runc's time", p50(wasm) <= p50(runc))
 	return nil
