@@ -17,7 +17,7 @@ func TestPricesAreExactAndRoundedUp(t *testing.T) {
 	for text, want := range map[string]string{
 		"0": "zero", "0.00": "zero", "1999": "$19.99", "0.5": "$0.005", "0.00000001": "$0.000000001", "100000000000": "$1000000000",
 		"100000000001": "above", "999999999999999999999999999999": "above", "-1": "negative", "-0": "negative",
-		"": "plain", "1e3": "plain", "010": "plain", "0x10": "plain", "+1": "plain", " 1": "plain", "1.": "plain", "1,000": "plain", "1_0": "plain", "null": "plain", "١": "plain",
+		"": "plain", "1e3": "plain", "010": "plain", "0x10": "plain", "+1": "plain", "1 0": "plain", "1.": "plain", "1,000": "plain", "1_0": "plain", "null": "plain", "١": "plain",
 	} {
 		usd, err := times(ask.Amount{Text: text}, policy.Dollar/100)
 		if err == nil && usd.String() != want || err != nil && !strings.Contains(err.Error(), want) {

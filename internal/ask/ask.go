@@ -132,7 +132,7 @@ type Answer struct {
 	Secrets []Secret `json:",omitempty"`
 }
 
-// A Secret's Values are all kept out of the reply. The first goes In these places.
+// A Secret has Values that are all kept out of the reply. The first goes In these places.
 type Secret struct {
 	Placeholder string
 	Values      []string

@@ -23,8 +23,8 @@ func noTap() error {
 
 // describeLink asks the jail for a tap. Only a process in its namespace can make one there.
 func (b *boot) describeLink() error {
-	if b.Sealed || noTap() != nil { // Offer has told of that
-		return nil
+	if b.Sealed || noTap() != nil {
+		return nil //nolint:nilerr // Offer has told of that
 	}
 	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err == nil {
@@ -43,8 +43,9 @@ func (in *instance) Link() (*os.File, error) {
 	_, n, _, _, err := unix.Recvmsg(in.tapSocket, make([]byte, 1), oob, unix.MSG_CMSG_CLOEXEC)
 	if messages, _ := unix.ParseSocketControlMessage(oob[:n]); len(messages) == 1 {
 		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
+			// In this order Go doesn't poll it, which would wake berm for every frame.
 			in.tap = os.NewFile(uintptr(fds[0]), "tap")
-			return in.tap, nil
+			return in.tap, unix.SetNonblock(fds[0], true)
 		}
 	}
 	return nil, errors.Join(errors.New("the jail sent no tap"), err)

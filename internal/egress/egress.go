@@ -18,6 +18,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berm-sandbox/berm/internal/action"
 	"github.com/berm-sandbox/berm/internal/ask"
 	"github.com/berm-sandbox/berm/internal/audit"
@@ -97,8 +99,7 @@ func (n *Network) Attach(ctx context.Context, tap *os.File, log *audit.Log) (_ *
 	n.life, n.end = context.WithCancel(context.Background())
 	f := newFurnishing(n.vault.Begin(log.ID()))
 	if !n.online() {
-		go n.awaitFrame()
-		return f, nil
+		return f, n.awaitFrame()
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -110,11 +111,23 @@ func (n *Network) Attach(ctx context.Context, tap *os.File, log *audit.Log) (_ *
 	return f, nil
 }
 
-func (n *Network) awaitFrame() {
-	raw, err := n.tap.SyscallConn()
-	if err == nil && raw.Read(func(uintptr) bool { return ask.Readable(raw) }) == nil {
-		n.wake()
+// awaitFrame watches a copy of the tap, in the background, until its first frame.
+func (n *Network) awaitFrame() error {
+	fd, err := unix.FcntlInt(n.tap.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
 	}
+	watched := os.NewFile(uintptr(fd), "tap")
+	stop := context.AfterFunc(n.life, func() { watched.Close() })
+	n.work.Go(func() {
+		defer stop()
+		defer watched.Close()
+		raw, err := watched.SyscallConn()
+		if err == nil && raw.Read(func(uintptr) bool { return ask.Readable(raw) }) == nil {
+			n.wake()
+		}
+	})
+	return nil
 }
 
 // maxStarts bounds the gateways of one sandbox, which may have found how to crash them.

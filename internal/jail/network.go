@@ -44,7 +44,7 @@ func (j *jail) network() error {
 }
 
 func sendTap(socket int) error {
-	tap, err := unix.Open(TapDevice, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	tap, err := unix.Open(TapDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}

@@ -23,25 +23,27 @@ var forWASI = []int{
 	unix.SYS_SYMLINKAT, unix.SYS_READLINKAT, unix.SYS_UTIMENSAT,
 }
 
+var forGateway = []int{unix.SYS_WRITEV, unix.SYS_RECVMSG, unix.SYS_SHUTDOWN, unix.SYS_GETSOCKOPT, unix.SYS_GETSOCKNAME, unix.SYS_GETPEERNAME}
+
 // InstallForGateway leaves this process only the descriptors that it has or is sent.
 // A connected socket could be pointed at another address by connect, and by sendto
 // or sendmsg with TCP Fast Open, so it gets none of those.
 func InstallForGateway() error {
-	return installOnly([]int{unix.SYS_WRITEV, unix.SYS_RECVMSG, unix.SYS_SHUTDOWN, unix.SYS_GETSOCKOPT, unix.SYS_GETSOCKNAME, unix.SYS_GETPEERNAME})
+	return install(only(forGateway), false)
 }
 
 // InstallForWASI narrows this process to files, memory and threads. It can then
 // start no process, and make no socket.
 func InstallForWASI() error {
-	return installOnly(slices.Concat(forWASI, forWASIOnThisArch))
+	return install(only(slices.Concat(forWASI, forWASIOnThisArch)), false)
 }
 
-// installOnly allows the given calls, and those of Go's runtime.
-func installOnly(calls []int) error {
+// only allows the given calls, and those of Go's runtime.
+func only(calls []int) program {
 	rules := all(&absent)
 	for _, nr := range slices.Concat(forGo, calls) {
 		rules[nr] = &allow
 	}
 	rules[unix.SYS_CLONE] = new(slices.Concat(program{arg(0), jump(unix.BPF_JSET, unix.CLONE_THREAD, 0, 1)}, allow, deny))
-	return install(compile(rules[:]), false)
+	return compile(rules[:])
 }

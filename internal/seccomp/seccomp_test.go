@@ -10,9 +10,9 @@ import (
 )
 
 // interpreter runs the filter in an independent implementation of BPF.
-func interpreter(t *testing.T, o Options) func(arch, nr uint32, args ...uint32) uint32 {
+func interpreter(t *testing.T, filter program) func(arch, nr uint32, args ...uint32) uint32 {
 	var instructions []bpf.Instruction
-	for _, i := range build(o) {
+	for _, i := range filter {
 		instructions = append(instructions, bpf.RawInstruction{Op: i.Code, Jt: i.Jt, Jf: i.Jf, K: i.K}.Disassemble())
 	}
 	vm, err := bpf.NewVM(instructions)
@@ -35,7 +35,7 @@ func interpreter(t *testing.T, o Options) func(arch, nr uint32, args ...uint32) 
 }
 
 func TestOnlyTheListedCallsPass(t *testing.T) {
-	run := interpreter(t, Options{})
+	run := interpreter(t, build(Options{}))
 	listed := slices.Concat(allowed, allowedOnThisArch, []int{unix.SYS_CLONE, unix.SYS_UNSHARE, unix.SYS_PERSONALITY})
 	for nr := range uint32(2000) {
 		if passes := run(arch, nr) == unix.SECCOMP_RET_ALLOW; passes != slices.Contains(listed, int(nr)) {
@@ -58,7 +58,7 @@ func TestOnlyTheListedCallsPass(t *testing.T) {
 }
 
 func TestArguments(t *testing.T) {
-	run := interpreter(t, Options{})
+	run := interpreter(t, build(Options{}))
 	passes := func(nr uint32, args ...uint32) bool { return run(arch, nr, args...) == unix.SECCOMP_RET_ALLOW }
 	for bit := range 32 {
 		flag := uint32(1) << bit
@@ -80,7 +80,20 @@ func TestArguments(t *testing.T) {
 	if !passes(unix.SYS_PERSONALITY, 0xffffffff) || passes(unix.SYS_PERSONALITY, readImpliesExec) {
 		t.Error("personality has the wrong verdict")
 	}
-	if interpreter(t, Options{FixAffinity: true})(arch, unix.SYS_SCHED_SETAFFINITY) == unix.SECCOMP_RET_ALLOW {
+	if interpreter(t, build(Options{FixAffinity: true}))(arch, unix.SYS_SCHED_SETAFFINITY) == unix.SECCOMP_RET_ALLOW {
 		t.Error("a fixed affinity can be changed")
+	}
+}
+
+func TestTheGatewayCanMakeNoConnection(t *testing.T) {
+	run := interpreter(t, only(forGateway))
+	if run(arch, unix.SYS_RECVMSG) != unix.SECCOMP_RET_ALLOW || run(arch, unix.SYS_CLONE, unix.CLONE_THREAD) != unix.SECCOMP_RET_ALLOW {
+		t.Error("it can't be sent one, or can't start a thread")
+	}
+	for _, nr := range []uint32{unix.SYS_SOCKET, unix.SYS_CONNECT, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_SENDMMSG, unix.SYS_BIND, unix.SYS_LISTEN,
+		unix.SYS_SETSOCKOPT, unix.SYS_IOCTL, unix.SYS_OPENAT, unix.SYS_EXECVE, unix.SYS_CLONE} {
+		if run(arch, nr) == unix.SECCOMP_RET_ALLOW {
+			t.Errorf("call %d passes", nr)
+		}
 	}
 }
