@@ -69,6 +69,8 @@ func TestDenialsAreListedAndAPolicyIsLearnt(t *testing.T) {
 		`"denied":\[\{"host":"198.19.255.1","port":81,"reason":"the task is offline","count":1,"allow":"198.19.255.1:81"\}\]`)
 	says(t, berm(t, "run", "--secret", "UNSET_KEY@api.test", "true"), "can't get the secret UNSET_KEY: its variable is not set")
 
+	says(t, berm(t, "run", "--allow", "localhost:8000", "true"), "localhost is the sandbox itself")
+
 	t.Setenv("KEY", mock.Token)
 	_, first := serve(t, ", methods: [GET]", `secrets: {KEY: {from: "env:KEY", hosts: [api.test]}, SPARE: {from: "env:KEY", hosts: [api.test]}}`)
 	const job = `curl -s -H "Authorization: $KEY" 'https://api.test/items/[1-30]' >/dev/null; curl -s -d x https://api.test/orders`

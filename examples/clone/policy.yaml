@@ -1,4 +1,4 @@
-# The token can fetch one repository, and do nothing else.
+# The token can read one repository, and change nothing.
 network:
   allow:
     - {host: git.example, ports: [8443], address: 127.0.0.1, methods: [GET], paths: [/git/project.git/info/refs]}

@@ -94,12 +94,19 @@ func (t *tally) add(other tally) {
 func (t tally) admit(c Charge) *rules.Denial {
 	switch spent := policy.USD(t.Nanos); {
 	case c.MaxCalls > 0 && t.Calls >= c.MaxCalls:
-		return &rules.Denial{Reason: fmt.Sprintf("the action %s has had its %d calls for this %s", c.Name, c.MaxCalls, c.Per), Remedy: "raise its max_calls", Limit: "calls"}
+		return &rules.Denial{Reason: fmt.Sprintf("the action %s has had its %d calls for %s", c.Name, c.MaxCalls, period(c.Per)), Remedy: "raise its max_calls", Limit: "calls"}
 	case c.Budget != nil && c.USD > *c.Budget-spent:
-		return &rules.Denial{Reason: fmt.Sprintf("the action %s has %s left of its %s for this %s, and the call costs %s",
-			c.Name, max(*c.Budget-spent, 0), c.Budget, c.Per, c.USD), Remedy: "raise its budget_usd", Limit: "budget"}
+		return &rules.Denial{Reason: fmt.Sprintf("the action %s has %s left of its %s for %s, and the call costs %s",
+			c.Name, max(*c.Budget-spent, 0), c.Budget, period(c.Per), c.USD), Remedy: "raise its budget_usd", Limit: "budget"}
 	}
 	return nil
+}
+
+func period(per policy.Period) string {
+	if per == policy.PerTask {
+		return "this task"
+	}
+	return "the past " + string(per)
 }
 
 // Books are one task's view of the budgets. They are safe for concurrent use, and any

@@ -110,6 +110,8 @@ type Refused struct {
 type Response struct {
 	N, Status int
 	Error     string `json:",omitempty"`
+	// Unreachable is the request's flow, if the error was the upstream's.
+	Unreachable *Flow `json:",omitempty"`
 }
 
 // An Answer allows what was asked, unless it has Denied, Failed or Read.

@@ -90,6 +90,7 @@ func (f *taskFlags) options(cmd *cobra.Command, args []string) (o sandbox.Option
 	if o.Policy, err = o.Policy.With(f.overrides); err != nil {
 		return o, err
 	}
+	warnOfLoopback(f.overrides)
 	for _, arg := range f.mounts {
 		host, guest := splitHostPath(arg)
 		if guest = strings.TrimSuffix(guest, ":ro"); strings.HasSuffix(guest, ":rw") { // as Docker has them

@@ -11,6 +11,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/egress"
 	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 )
 
@@ -22,6 +23,19 @@ func endpoint(host string, port int) string {
 		return host
 	}
 	return net.JoinHostPort(host, strconv.Itoa(port))
+}
+
+// warnOfLoopback is for flags that can't do what their user hopes.
+func warnOfLoopback(o policy.Overrides) {
+	for _, arg := range slices.Concat(o.Allow, o.Secrets) {
+		host := strings.ToLower(arg[strings.LastIndexByte(arg, '@')+1:])
+		if name, _, err := net.SplitHostPort(host); err == nil {
+			host = name
+		}
+		if host == "localhost" || net.ParseIP(host).IsLoopback() {
+			say("in the sandbox, %s is the sandbox itself.\n  To reach this host's, give it a name in a policy: {host: app.test, ports: [8000], address: 127.0.0.1}", host)
+		}
+	}
 }
 
 // describeNetwork says what was denied, and what would allow it.
@@ -37,8 +51,9 @@ func describeNetwork(r sandbox.Result) (notes []string) {
 		notes = append(notes, line("could not reach", d))
 	}
 	var flags []string
+	lacksRule := false
 	for _, d := range r.Denied[:min(len(r.Denied), maxDenialsShown)] {
-		notes = append(notes, line("denied", d))
+		notes, lacksRule = append(notes, line("denied", d)), lacksRule || d.NoRule
 		if d.Allow != "" && !slices.Contains(flags, d.Allow) {
 			flags = append(flags, "--allow", d.Allow)
 		}
@@ -48,6 +63,8 @@ func describeNetwork(r sandbox.Result) (notes []string) {
 	}
 	if flags != nil {
 		notes = append(notes, fmt.Sprintf("if that should be allowed, add: %s\n  Or review the narrowest rules for it: berm policy learn %s", plain.Command(flags), r.ID))
+	} else if lacksRule {
+		notes = append(notes, "to review the narrowest rules for that: berm policy learn "+r.ID)
 	}
 	return notes
 }

@@ -259,7 +259,7 @@ func (n *Network) serve(g *process) error {
 			return err
 		}
 		for _, r := range m.Responses {
-			n.journal.note(audit.Response{N: r.N, Status: r.Status, Error: clip(r.Error, maxReason)})
+			n.response(r)
 		}
 		var answer *ask.Answer
 		var slow slowAnswer

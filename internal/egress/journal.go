@@ -40,6 +40,8 @@ type Denied struct {
 	Remedy string `json:"remedy,omitempty"`
 	// Limit names the ceiling that it met, if it did.
 	Limit string `json:"-"`
+	// NoRule says that all it lacked was a rule.
+	NoRule bool `json:"-"`
 }
 
 // A journal writes a network's events to the record.
@@ -200,7 +202,7 @@ func (n *Network) Since(m Mark) (denied, failed []Denied) {
 			count -= m[i]
 		}
 		d := Denied{Host: plain.Line(a.Host), Port: a.Port, Method: plain.Line(a.Method), Path: plain.Line(a.Path), Reason: plain.Line(a.Reason),
-			Count: count, Allow: e.denial.Flag, Remedy: e.denial.Remedy, Limit: e.denial.Limit}
+			Count: count, Allow: e.denial.Flag, Remedy: e.denial.Remedy, Limit: e.denial.Limit, NoRule: a.NoRule}
 		switch {
 		case count == 0:
 		case !a.Allowed:

@@ -3,6 +3,7 @@ package egress
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net"
 
 	"github.com/berm-sandbox/berm/internal/action"
@@ -77,4 +78,14 @@ func (n *Network) grant(ctx context.Context, attempt audit.Attempt, use *secret.
 		return n.journal.deny(attempt, d)
 	}
 	return &ask.Answer{N: granted.N, Paid: charges != nil, Secrets: secrets}
+}
+
+func (n *Network) response(r ask.Response) {
+	n.journal.note(audit.Response{N: r.N, Status: r.Status, Error: clip(r.Error, maxReason)})
+	if r.Unreachable == nil {
+		return
+	}
+	if route := n.routeOf(*r.Unreachable); route != nil {
+		n.journal.fail(audit.Attempt{Kind: "connection", Protocol: "tcp", Host: route.Host.String(), Port: route.Port}, errors.New(r.Error))
+	}
 }

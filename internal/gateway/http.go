@@ -17,7 +17,7 @@ import (
 const (
 	maxHeader = 64 << 10
 	// staleAfter is when an upstream that has had no request may have been dropped.
-	staleAfter = 2 * time.Second
+	staleAfter = 400 * time.Millisecond
 )
 
 // An httpServer reads HTTP/1 and HTTP/2 from connections that it is handed, with
@@ -135,7 +135,15 @@ func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer s.requests.give(1)
+	// The proxy aborts by a panic when a reply breaks off. The client still gets what came.
+	finished := false
+	defer func() {
+		if !finished {
+			_ = http.NewResponseController(w).Flush()
+		}
+	}()
 	s.proxy.ServeHTTP(w, r)
+	finished = true
 }
 
 func (s *session) dialUpstream(context.Context, string, string) (net.Conn, error) {

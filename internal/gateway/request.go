@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -14,23 +15,42 @@ import (
 	"github.com/berm-sandbox/berm/internal/ask"
 )
 
-const maxTarget = 32 << 10
+const (
+	maxTarget = 32 << 10
+	// maxDiscarded is how much of a refused body is read.
+	maxDiscarded = 256 << 20
+)
 
 // RoundTrip judges a request as it will be sent, after the proxy has taken out the
 // headers that Connection names. It never fails: the sandbox gets a reply that says why.
 func (s *session) RoundTrip(r *http.Request) (*http.Response, error) {
 	// A context with no values has no trace, so no interim reply goes past unread.
 	r = r.WithContext(valueless{r.Context()})
+	body, patient := r.Body, r.ProtoMajor > 1 || r.Header.Get("Expect") != ""
+	if body != nil {
+		r.Body = io.NopCloser(body) // the proxy closes it
+	}
+	reply, err := s.carry(r)
+	if err == nil {
+		return reply, nil
+	}
+	if body != nil && !patient { // many clients send all of a body before they read a reply
+		_, _ = io.CopyN(io.Discard, body, maxDiscarded)
+	}
+	return failure(r, err), nil
+}
+
+func (s *session) carry(r *http.Request) (*http.Response, error) {
 	if reason := s.address(r); reason != "" {
-		return failure(r, s.refuseRequest(r, reason, "")), nil
+		return nil, s.refuseRequest(r, reason, "")
 	}
 	size := requestSize(r)
 	if !s.upload.take(size) {
-		return failure(r, s.refuseRequest(r, tooMuchUpload, "upload")), nil
+		return nil, s.refuseRequest(r, tooMuchUpload, "upload")
 	}
 	body := &metered{Reader: r.Body, from: s.upload}
 	if r.ContentLength < 0 {
-		r.Body = readCloser{body, r.Body}
+		r.Body = io.NopCloser(body)
 	}
 	answer, release, err := s.judge(r)
 	defer release()
@@ -43,10 +63,7 @@ func (s *session) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err != nil && body.spent.Load() {
 		err = s.refuseRequest(r, tooMuchUpload, "upload")
 	}
-	if err != nil {
-		return failure(r, err), nil
-	}
-	return reply, nil
+	return reply, err
 }
 
 type valueless struct{ context.Context }
@@ -146,6 +163,9 @@ func (s *session) send(r *http.Request, answer *ask.Answer) (*http.Response, err
 	if answer.Paid && r.Body == nil && (r.Method == "GET" || r.Method == "HEAD" || r.Method == "OPTIONS") {
 		r.Body = io.NopCloser(strings.NewReader("")) // the transport may retry those, unless they have a body
 	}
+	if r.Body == nil && r.Header.Get("Content-Length") == "0" { // this is how the transport is made to say so
+		r.Body, r.TransferEncoding = http.NoBody, []string{"identity"}
+	}
 	hide := s.swapIn(r, answer.Secrets)
 	reply, err := s.transport.RoundTrip(r)
 	if err == nil {
@@ -156,7 +176,13 @@ func (s *session) send(r *http.Request, answer *ask.Answer) (*http.Response, err
 	outcome := ask.Response{N: answer.N}
 	if err == nil {
 		outcome.Status = reply.StatusCode
-	} else if outcome.Error = clip(hide.text(err.Error()), 1024); !errors.As(err, new(denied)) {
+	} else if outcome.Error = clip(hide.text(err.Error()), 400); !errors.As(err, new(denied)) {
+		if errors.As(err, new(x509.UnknownAuthorityError)) {
+			outcome.Error += "; the policy's network.ca_file can add its root"
+		}
+		if r.Context().Err() == nil && !errors.Is(err, errSpent) {
+			outcome.Unreachable = &s.id
+		}
 		err = errors.New(outcome.Error) // it may quote what the upstream sent
 	}
 	s.berm.report(outcome)

@@ -77,7 +77,7 @@ func (f *flow) serveTLS(client, up *peeker) {
 	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
 	defer cancel()
 	f.secure = true
-	protocols := []string{"h2", "http/1.1"}
+	protocols := []string{"h2", "http/1.1", "http/1.0"}
 	web := !f.plain || slices.ContainsFunc(hello.SupportedProtos, func(p string) bool { return slices.Contains(protocols, p) })
 	if !web { // it may be HTTP yet, or a protocol in which the server speaks first
 		if !f.upload.take(int64(len(strings.Join(hello.SupportedProtos, " ")))) { // the client chose them

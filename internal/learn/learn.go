@@ -82,7 +82,7 @@ func (l *Lesson) service(host policy.Host, port int) *service {
 
 func (l *Lesson) attempt(a audit.Attempt) {
 	host, err := policy.ParseHost(a.Host)
-	if err != nil || !a.Allowed && !a.NoRule || a.Method != "" && !policy.IsMethod(a.Method) {
+	if err != nil || !a.Allowed && !a.NoRule && (a.Rule == "" || a.Kind != "request") || a.Method != "" && !policy.IsMethod(a.Method) {
 		l.omit(strings.TrimSpace(fmt.Sprintf("%s %s%.80s: %s", a.Method, a.Host, a.Path, cmp.Or(a.Reason, "no rule can name its method"))))
 		return
 	}
@@ -90,7 +90,7 @@ func (l *Lesson) attempt(a audit.Attempt) {
 		return // what follows it says what it was for
 	}
 	s := l.service(host, a.Port)
-	s.denied = s.denied || !a.Allowed
+	s.denied = s.denied || a.NoRule
 	for _, name := range a.Secrets {
 		if !slices.Contains(l.secrets[name], host) {
 			l.secrets[name] = append(l.secrets[name], host)
@@ -122,8 +122,8 @@ func (l *Lesson) rules() (found []lessonRule) {
 		if s.denied {
 			r.note = "new: it was denied"
 		}
-		if len(s.paths) == 0 && s.denied && slices.Contains([]int{0, 80, 443}, at.port) {
-			r.Methods, r.note = []string{"GET", "HEAD"}, "new: it was denied before any request, so the rest is a guess"
+		if len(s.paths) == 0 && s.denied {
+			r.Methods, r.note = []string{"GET", "HEAD"}, "new: it was denied before any request, so the rest is a guess. If it isn't HTTP, remove methods."
 		}
 		if at.port == 0 {
 			r.Ports = []int{80, 443}
@@ -175,7 +175,12 @@ func (l *Lesson) Policy(task string) (string, error) {
 		}
 	}
 	// An action stays even if it wasn't used, since it only ever narrows its host.
-	p.Actions = slices.DeleteFunc(slices.Clone(p.Actions), func(a policy.Action) bool { return !p.Reaches(a.Host) })
+	p.Actions = slices.DeleteFunc(slices.Clone(p.Actions), func(a policy.Action) bool {
+		if !p.Reaches(a.Host) {
+			l.omit("the action " + a.Name + ": no rule is left for its host")
+		}
+		return !p.Reaches(a.Host)
+	})
 	text := write(task, &p, found, l.omitted)
 	if _, err := policy.Parse("the learnt policy", []byte(text)); err != nil {
 		return text, fmt.Errorf("this needs editing before berm can read it: %w", err)

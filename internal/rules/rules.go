@@ -72,8 +72,10 @@ func Connect(p *policy.Policy, host policy.Host, port int) (*Route, *Denial) {
 		}
 	}
 	if r.Rules == nil {
-		_, d := Name(p, host)
-		if d == nil {
+		other, d := Name(p, host)
+		if other.Address.IsValid() { // which no flag can give
+			return nil, &Denial{Reason: "no rule for this host lists this port", NoRule: true, Remedy: "add it to the host's rule"}
+		} else if d == nil {
 			d = &Denial{Reason: "no rule for this host lists this port", NoRule: true, Flag: host.String()}
 		}
 		if d.Flag != "" && !isWeb(port) {

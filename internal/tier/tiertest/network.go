@@ -99,7 +99,9 @@ var networkCases = []testCase{
 		t.online(`{allow: [` + api + `]}`)
 		t.Start().curl(`https://api.test/a`).Prints("GET /a 0\n")
 		t.policy.Network.CAFile = ""
-		t.Start().curl(`-kf https://api.test/b`).Fails("502")
+		if o := t.Start().curl(`-kf https://api.test/b`).Fails("502"); len(o.Unreachable) != 1 || !strings.Contains(o.Unreachable[0].Reason, "ca_file") {
+			t.Errorf("the user is told %+v", o.Unreachable)
+		}
 		t.arrived("GET /a")
 	}},
 	{"methods and paths, however they are spelled", func(t *T) {

@@ -1,6 +1,10 @@
 package tiertest
 
 import (
+	"bufio"
+	"io"
+	"net"
+	"net/http"
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/sandbox"
@@ -60,6 +64,21 @@ print(urllib.request.urlopen(sys.argv[1], context=strict).read().decode(), end="
 		}
 		b.Sh(`npm install --silent greeting && node -r greeting -e ''`).Prints("hello from npm\n")
 		b.forbidden(`-X PUT https://registry.npmjs.org/greeting`, "method")
+	}},
+	{"old and odd requests, and replies that break off", func(t *T) {
+		t.online(`{allow: [{host: api.test, address: 127.0.0.1, ports: [443, 7000], methods: [GET, DELETE]}]}`)
+		t.listen(7000, nil, func(c net.Conn) {
+			_, _ = http.ReadRequest(bufio.NewReader(c))
+			_, _ = io.WriteString(c, "HTTP/1.1 200 OK\r\nContent-Length: 1000\r\n\r\nhalf")
+		})
+		b := t.Start()
+		b.curl(`--http1.0 https://api.test/a`).Prints("GET /a 0\n")
+		b.curl(`--http1.1 -X DELETE -H 'Content-Length: 0' https://api.test/b`).Prints("DELETE /b 0\n")
+		t.lastHad("Content-Length", "0")
+		b.Python(`import urllib.request; urllib.request.urlopen("https://api.test/c", bytes(5 << 20))`).Fails("HTTP Error 403")
+		if o := b.curl(`api.test:7000`).Ends(sandbox.Exited, 18); o.Stdout != "half" {
+			t.Errorf("stdout is %q", o.Stdout)
+		}
 	}},
 	{"WebSocket and gRPC", func(t *T) {
 		t.online(`{allow: [` + api + `, {host: read.test, address: 127.0.0.1, methods: [GET]}]}`)

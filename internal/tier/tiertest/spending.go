@@ -34,7 +34,7 @@ var spendingCases = []testCase{
 			all.Go(func() { b.curl(`-Z -d amount=100 'https://api.test/refunds?n=[1-20]'`) })
 		}
 		all.Wait()
-		t.Start().forbidden(`-d amount=1 https://api.test/refunds`, "$0 left of its $10 for this day")
+		t.Start().forbidden(`-d amount=1 https://api.test/refunds`, "$0 left of its $10 for the past day")
 		if n := len(t.world.Seen()); n != 10 {
 			t.Errorf("%d arrived", n)
 		}
