@@ -19,6 +19,7 @@ const (
 	fastestGrowth = 16 // bytes in a nanosecond; a quarter of that in gVisor
 	shortestPause = time.Millisecond
 	longestPause  = 100 * time.Millisecond
+	lateFreeing   = 2 * time.Second
 )
 
 type sample struct {
@@ -37,10 +38,12 @@ func (g *guest) watch() {
 	limit := g.claim.Memory
 	var last sample
 	var cost time.Duration
+	within := time.Now() // when the workload was last seen within the limit
 	for {
 		g.mu.Lock()
 		for g.busy == 0 {
 			g.started.Wait()
+			within = time.Now()
 		}
 		g.mu.Unlock()
 		pause := time.Duration((limit - last.memory) / fastestGrowth)
@@ -59,9 +62,17 @@ func (g *guest) watch() {
 		for _, c := range running {
 			c.update(func() { c.note(last) })
 		}
-		if last.memory > limit {
-			shed(last.memory-limit, running)
+		if last.memory <= limit {
+			within = time.Now()
+			continue
 		}
+		// gVisor still counts a dead process's memory for a moment, and that is no reason
+		// to kill the small ones that are left.
+		var spare int64
+		if g.GVisor && time.Since(within) < lateFreeing {
+			spare = limit / 4
+		}
+		shed(last.memory-limit, spare, running)
 	}
 }
 
@@ -114,13 +125,18 @@ func (g *guest) pidsFull(all []process) bool {
 }
 
 // shed kills the largest processes until they cover the excess, and waits for
-// their memory to go, so that it isn't counted against the next.
-func shed(excess int64, running []*command) {
+// their memory to go, so that it isn't counted against the next. It stops when
+// those that are left hold no more than spare between them.
+func shed(excess, spare int64, running []*command) {
 	all := workload()
 	slices.SortFunc(all, func(a, b process) int { return cmp.Compare(b.size(), a.size()) })
 	var victims []int
+	var left int64
 	for _, p := range all {
-		if excess <= 0 || p.size() == 0 {
+		left += p.size()
+	}
+	for _, p := range all {
+		if excess <= 0 || left <= spare {
 			break
 		}
 		for _, c := range running {
@@ -129,7 +145,7 @@ func shed(excess int64, running []*command) {
 			}
 		}
 		victims = append(victims, p.pid)
-		excess -= p.size()
+		excess, left = excess-p.size(), left-p.size()
 	}
 	signalAll(victims, unix.SIGKILL)
 	for _, pid := range victims {

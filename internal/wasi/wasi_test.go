@@ -16,6 +16,7 @@ import (
 
 func TestMain(m *testing.M) {
 	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.nofailfile", "true") // the flags are rapid's own
+	_ = flag.Set("rapid.checks", "300")                                      // -short runs a fifth of them
 	os.Exit(m.Run())
 }
 

@@ -19,7 +19,8 @@ import (
 // -short it runs only those, and the ones on isolation.
 func RunOnBase(t *testing.T, newTier NewTier) {
 	// It is built out here, as that needs the packages.
-	if !testenv.Sealed(t, imagetest.BaseVariable+"="+imagetest.Base(t)) {
+	root := os.Geteuid() == 0
+	if root && !testenv.Sealed(t, imagetest.BaseVariable+"="+imagetest.Base(t)) {
 		return
 	}
 	store := t.TempDir()
@@ -27,6 +28,9 @@ func RunOnBase(t *testing.T, newTier NewTier) {
 	again := groups
 	if testing.Short() {
 		again = []group{{"isolation", isolationCases}}
+	}
+	if root { // only root can seal off a network
+		again = append([]group{{"network", baseNetworkCases}}, again...)
 	}
 	runGroups(t, append([]group{{"base", baseCases}}, again...), func(t *testing.T) *T {
 		tt := New(t, newTier)
@@ -67,20 +71,6 @@ var baseCases = []testCase{
 			t.Error("the package is on the host")
 		}
 	}},
-	{"pip, and apt under sudo, trust the gateway", func(t *T) {
-		if oneUser() || !t.HasCgroup() {
-			t.Start().Sh(`pip --version >/dev/null`).Prints("") // such an account can have no network
-			return
-		}
-		t.online(`{allow: ["@pypi", "@debian", 127.0.0.1]}`)
-		b := t.Start()
-		b.Sh(`pip install -q greeting && python3 -c 'import greeting'`).Prints("hello from pip\n")
-		b.Sh(`echo 'deb [trusted=yes] https://deb.debian.org/debian ./' | sudo tee /etc/apt/sources.list >/dev/null
-			sudo apt-get update >&2 && apt-cache search hello.from`).Prints("greeting - hello from apt\n")
-		if b.hasRecorded("Allowed:false") {
-			t.Errorf("something was denied: %+v", b.events()[1:])
-		}
-	}},
 	{"a timeout ends what sudo started", func(t *T) {
 		if oneUser() {
 			t.Start().Sh(`sudo sleep 300`).Fails("/etc/subuid")
@@ -90,6 +80,19 @@ var baseCases = []testCase{
 		b := t.Start()
 		b.Sh(`sudo setsid -f sleep 300; sudo sleep 300`).Ends(sandbox.Timeout, 124)
 		b.Sh(sleepers).Prints("0\n")
+	}},
+}
+
+var baseNetworkCases = []testCase{
+	{"pip, and apt under sudo, trust the gateway", func(t *T) {
+		t.online(`{allow: ["@pypi", "@debian", 127.0.0.1]}`)
+		b := t.Start()
+		b.Sh(`pip install -q greeting && python3 -c 'import greeting'`).Prints("hello from pip\n")
+		b.Sh(`echo 'deb [trusted=yes] https://deb.debian.org/debian ./' | sudo tee /etc/apt/sources.list >/dev/null
+			sudo apt-get update >&2 && apt-cache search hello.from`).Prints("greeting - hello from apt\n")
+		if b.hasRecorded("Allowed:false") {
+			t.Errorf("something was denied: %+v", b.events()[1:])
+		}
 	}},
 }
 

@@ -64,13 +64,13 @@ var isolationCases = []testCase{
 		b.Sh(`ls -A /home /root /run /tmp /var/tmp /dev/shm 2>/dev/null | grep -v -e : -e ^lock$ | xargs; uname -n`).Prints("user\nsandbox\n")
 	}},
 	{"no device but its link, and a loopback of its own", func(t *T) {
-		devices := "['lo', 'eth0']"
+		devices := "['eth0', 'lo']"
 		if t.Offer().NoNetwork != "" {
 			devices = "['lo']"
 		}
 		t.Start().Python(`
 import socket
-print([name for _, name in socket.if_nameindex()])
+print(sorted(name for _, name in socket.if_nameindex()))
 server = socket.create_server(("127.0.0.1", 0))
 print(socket.socket().connect_ex(server.getsockname()))`).Prints(devices + "\n0\n")
 	}},
