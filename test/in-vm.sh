@@ -23,8 +23,8 @@ network='^TestNetwork$/^(network|secrets)$/^(an_offline|a_denied|the_gateway|kil
 export BERM_TEST_CGROUP='cgroup v2, delegated by systemd'
 if [ "${1:-}" = short ]; then
 	suite container -test.run '^TestJail(Has|User|Root|Outer)|^TestTier/(limits|isolation|images)/(one_process|seventy|CPU_limit_holds|mounts|no_shell)'
-	suite gvisor -test.run '^TestTier/limits/(one_process|CPU_limit_holds)'
-	suite gvisor -test.run '^TestNetwork$/^secrets$/^it_goes'
+	# gVisor is very slow under the emulator, and `make test` has tried it as root.
+	[ "$(id -u)" = 0 ] || suite gvisor -test.run '^TestTier/limits/CPU_limit_holds|^TestNetwork$/^secrets$/^it_goes'
 	suite berm -test.run '^TestProcessKilledIs'
 else
 	./berm doctor
