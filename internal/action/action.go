@@ -112,15 +112,28 @@ func period(per policy.Period) string {
 // Books are one task's view of the budgets. They are safe for concurrent use, and any
 // number of processes may share the state folder.
 type Books struct {
-	home string
-	now  func() time.Time
+	home  string
+	purse Purse
+	now   func() time.Time
 
 	mu   sync.Mutex
 	task map[string]tally
 }
 
+// A Purse is what a tenant's sandboxes share. The zero value is nobody's.
+type Purse struct {
+	Tenant string
+	// Apart gives the tenant accounts of its own for the actions that count across runs.
+	Apart bool
+	// Budget, if not nil, bounds all of its actions together, for each hour or day.
+	Budget *policy.USD
+	Per    policy.Period
+}
+
 // NewBooks takes berm's state folder.
-func NewBooks(home string) *Books { return &Books{home: home, now: time.Now, task: map[string]tally{}} }
+func NewBooks(home string, purse Purse) *Books {
+	return &Books{home: home, purse: purse, now: time.Now, task: map[string]tally{}}
+}
 
 // Check says whether the charges could be met now, and reserves nothing.
 func (b *Books) Check(charges []Charge) *rules.Denial { return b.settle(charges, false) }
@@ -139,7 +152,11 @@ func (b *Books) settle(charges []Charge, reserve bool) *rules.Denial {
 	for _, c := range charges {
 		used := b.task[c.Name]
 		if c.Per != policy.PerTask {
-			a, err := shared.read(c.Name)
+			name := c.Name
+			if b.purse.Apart {
+				name = b.purse.Tenant + "\n" + name // which no action's name has
+			}
+			a, err := shared.read(name)
 			if err != nil {
 				return unkept(err)
 			}
@@ -149,8 +166,28 @@ func (b *Books) settle(charges []Charge, reserve bool) *rules.Denial {
 			return d
 		}
 	}
+	var whole *account
+	var sum tally
+	for _, c := range charges {
+		sum.add(tally{Nanos: int64(c.USD)})
+	}
+	if p := b.purse; p.Budget != nil {
+		var err error
+		if whole, err = shared.read(p.Tenant + "\n"); err != nil {
+			return unkept(err)
+		}
+		if left := max(*p.Budget-policy.USD(whole.since(shared.minute-window(p.Per)).Nanos), 0); policy.USD(sum.Nanos) > left {
+			return &rules.Denial{Reason: fmt.Sprintf("the tenant %s has %s left of its %s for %s, and the call costs %s",
+				p.Tenant, left, p.Budget, period(p.Per), policy.USD(sum.Nanos)), Remedy: "the operator can raise the tenant's budget", Limit: "budget"}
+		}
+	}
 	if !reserve {
 		return nil
+	}
+	if sum.Calls = 1; whole != nil {
+		if err := shared.write(whole, sum); err != nil {
+			return unkept(err)
+		}
 	}
 	for _, c := range charges {
 		used, call := b.task[c.Name], tally{1, int64(c.USD)}

@@ -36,7 +36,7 @@ func TestBooksThatShareAFolderNeverOverspend(t *testing.T) {
 	var all sync.WaitGroup
 	for range 100 {
 		all.Go(func() {
-			if NewBooks(home).Reserve([]Charge{dollar("refund", policy.PerHour, 10)}) == nil {
+			if NewBooks(home, Purse{}).Reserve([]Charge{dollar("refund", policy.PerHour, 10)}) == nil {
 				granted.Add(1)
 			}
 		})
@@ -47,7 +47,7 @@ func TestBooksThatShareAFolderNeverOverspend(t *testing.T) {
 }
 
 func TestWindowsRollAndChargesAreAllOrNone(t *testing.T) {
-	b, start := NewBooks(t.TempDir()), time.Unix(1_800_000_059, 0)
+	b, start := NewBooks(t.TempDir(), Purse{}), time.Unix(1_800_000_059, 0)
 	hourly, daily := dollar("a", policy.PerHour, 1), dollar("b", policy.PerDay, 2)
 	for _, c := range []struct {
 		after time.Duration
@@ -61,7 +61,7 @@ func TestWindowsRollAndChargesAreAllOrNone(t *testing.T) {
 }
 
 func TestAnAccountOpensAsItWasStoredAndADamagedOneDenies(t *testing.T) {
-	b := NewBooks(t.TempDir())
+	b := NewBooks(t.TempDir(), Purse{})
 	b.now = func() time.Time { return time.Unix(60_000, 0) }
 	file := b.home + "/budgets/1d630127108f1feaf1f7beee.json"
 	const stored = `{"format":1,"action":"Refund","minutes":[{"minute":1000,"calls":9,"nano_usd":9000000000}]}`

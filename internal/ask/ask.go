@@ -7,10 +7,11 @@ package ask
 
 import (
 	"net/netip"
+	"strings"
 )
 
 // Version changes with the meaning of any message. The two programs are built together.
-const Version = 1
+const Version = 2
 
 // A Message has an ID if it wants an answer, or is one. It has one of the other fields.
 type Message struct {
@@ -20,6 +21,7 @@ type Message struct {
 	Setup  *Setup  `json:",omitempty"`
 	Drain  bool    `json:",omitempty"` // asks for Drained, once the frames sent so far have been asked about
 	Answer *Answer `json:",omitempty"`
+	Cut    []Flow  `json:",omitempty"` // are no longer allowed; it comes with Drain
 
 	// From the gateway.
 	Ready     *Ready   `json:",omitempty"`
@@ -88,6 +90,17 @@ type Request struct {
 	Amounts map[string]Amount `json:",omitempty"`
 }
 
+// IsOverride reports whether some servers let a header replace a request's method or path.
+func IsOverride(header string) bool {
+	// CGI and its heirs take an underscore for a hyphen.
+	switch strings.ToLower(strings.ReplaceAll(header, "_", "-")) {
+	case "x-http-method-override", "x-http-method", "x-method-override", "x-original-method", "x-forwarded-method",
+		"x-original-url", "x-original-uri", "x-rewrite-url", "x-forwarded-uri", "x-forwarded-prefix", "x-host":
+		return true
+	}
+	return false
+}
+
 // Placed is a placeholder, and where it was found.
 type Placed struct{ Placeholder, In string }
 
@@ -132,6 +145,8 @@ type Answer struct {
 	Paid bool `json:",omitempty"`
 	// Secrets are those bound to the request's host.
 	Secrets []Secret `json:",omitempty"`
+	// Headers replace the request's own.
+	Headers map[string]string `json:",omitempty"`
 }
 
 // A Secret has Values that are all kept out of the reply. The first goes In these places.

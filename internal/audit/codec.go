@@ -28,6 +28,13 @@ var decoders = map[string]func([]byte) Event{
 	"repeats":    decode[Repeats],
 	"response":   decode[Response],
 	"disconnect": decode[Disconnect],
+
+	"owner":     decode[Owner],
+	"narrowing": decode[Narrowing],
+	"code":      decode[Code],
+	"change":    decode[Change],
+	"inbound":   decode[Inbound],
+	"approval":  decode[Approval],
 }
 
 // JSON replaces bytes that aren't UTF-8, but arguments and paths may hold any.

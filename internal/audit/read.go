@@ -127,15 +127,15 @@ func (s *Store) List(limit int) (summaries []Summary, total int, err error) {
 		ids = ids[:limit]
 	}
 	for _, id := range ids {
-		if summary, ok := s.summarize(id); ok {
+		if summary, ok := s.Summarize(id); ok {
 			summaries = append(summaries, summary)
 		}
 	}
 	return summaries, total, err
 }
 
-// summarize returns false if the log has just been pruned.
-func (s *Store) summarize(id string) (Summary, bool) {
+// Summarize sums up one log. It returns false if there is none, as after pruning.
+func (s *Store) Summarize(id string) (Summary, bool) {
 	sum := Summary{ID: id, Time: idTime(id), Status: Interrupted}
 	var first int
 	r, err := s.readLog(id, func(line []byte) error {

@@ -66,6 +66,17 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 	case audit.Command:
 		row("command", "#%d %s", e.N, plain.Command(e.Argv))
 		t.command(e)
+	case audit.Code:
+		row("code", "#%d %s, run by #%d", e.N, e.Language, e.Interpreter)
+		if e.Text != "" {
+			t.preview([]byte(e.Text), "--full")
+		}
+	case audit.Owner:
+		row("owner", "the tenant %s, with the key %s", e.Tenant, e.Key)
+	case audit.Change:
+		row(e.Verb, "%s, as %s", auditJoin(" -> ", e.Path, e.To), e.User)
+	case audit.Inbound:
+		row("inbound", "connection %d to port %d", e.Count, e.Port)
 	case audit.Stream:
 		row(e.Name, "#%d %s", e.Command, auditAmount(e.Content))
 		t.content(e.Content)

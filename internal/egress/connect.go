@@ -44,7 +44,9 @@ func (n *Network) lookUp(q *ask.Lookup) *ask.Answer {
 	if d == nil && host.Addr().IsValid() {
 		d = rules.Deny("it is an address, and not a name")
 	} else if d == nil {
-		rule, d = rules.Name(n.Policy, host)
+		if rule, d = rules.Name(n.Policy, host); d == nil {
+			d = n.filter.Load().Name(host)
+		}
 	}
 	if d == nil {
 		attempt.Rule = rule.String()
@@ -63,6 +65,9 @@ func (n *Network) connect(c *ask.Connect) (*ask.Answer, slowAnswer) {
 	var route *rules.Route
 	if d == nil {
 		route, d = rules.Connect(n.Policy, host, c.Port)
+	}
+	if filter := n.filter.Load(); d == nil {
+		route.Excluded, d = filter.Excluded(), filter.Connect(route)
 	}
 	if open := n.routeOf(c.Flow); d == nil && c.Again && (open == nil || open.Host != host || open.Port != c.Port) {
 		d = rules.Deny("its connection has closed")
@@ -110,6 +115,9 @@ func (n *Network) open(flow ask.Flow, route *rules.Route) *rules.Denial {
 	// The gateway counts them exactly. This only bounds what a subverted one can ask for.
 	if len(n.flows) > 2*n.Policy.Limits.Connections {
 		return &rules.Denial{Reason: "the limit on open connections was reached", Limit: "connections"}
+	}
+	if !n.filter.Load().Keeps(route) {
+		return rules.Deny("the sandbox's network settings changed meanwhile")
 	}
 	n.flows[flow] = route
 	return nil

@@ -16,7 +16,7 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -37,6 +37,8 @@ type Options struct {
 	Approve func(context.Context, Approval) error
 	// Stderr, if not nil, gets what a secret's command says there.
 	Stderr io.Writer
+	// Purse is the tenant's, on a server.
+	Purse action.Purse
 }
 
 // A Network is one sandbox's.
@@ -50,6 +52,7 @@ type Network struct {
 	journal          journal
 	approvals        approvals
 	requests, opens  bucket
+	filter           atomic.Pointer[rules.Filter] // changed only with mu held
 
 	// life ends with Close, and work is all that may still record something.
 	life context.Context
@@ -68,7 +71,7 @@ type Network struct {
 // Prepare reads what the policy's network needs, and starts nothing.
 func Prepare(ctx context.Context, o Options) (n *Network, err error) {
 	p := o.Policy
-	n = &Network{Options: o, books: action.NewBooks(o.Home), flows: map[ask.Flow]*rules.Route{},
+	n = &Network{Options: o, books: action.NewBooks(o.Home, o.Purse), flows: map[ask.Flow]*rules.Route{},
 		requests: bucket{perMinute: p.Limits.Rate}, opens: bucket{perMinute: p.Limits.Rate}}
 	if p.Network.CAFile != "" {
 		if n.moreRoots, err = readRoots(p.Network.CAFile); err != nil {
@@ -219,7 +222,7 @@ func (n *Network) Settle() {
 		n.mu.Unlock()
 	}
 	if g != nil {
-		g.drain(30 * time.Second)
+		g.drain()
 	}
 	n.journal.flush()
 }

@@ -140,7 +140,9 @@ func (g *process) answer(id uint64, a *ask.Answer, conn *net.TCPConn) {
 }
 
 // drain waits for the gateway to catch up with the sandbox. One that is stuck is killed.
-func (g *process) drain(limit time.Duration) {
+// It first has it end some flows.
+func (g *process) drain(cut ...ask.Flow) {
+	const limit = 30 * time.Second
 	done := make(chan struct{})
 	g.mu.Lock()
 	g.drains++
@@ -148,7 +150,7 @@ func (g *process) drain(limit time.Duration) {
 	g.draining[id] = done
 	g.mu.Unlock()
 	defer time.AfterFunc(limit, func() { _ = g.Kill() }).Stop()
-	_ = g.conn.Send(&ask.Message{ID: id, Drain: true}, nil) // else it is on its way out
+	_ = g.conn.Send(&ask.Message{ID: id, Drain: true, Cut: cut}, nil) // else it is on its way out
 	select {
 	case <-done:
 	case <-g.gone:

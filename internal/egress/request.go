@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -25,7 +26,11 @@ func (n *Network) request(q *ask.Request) (*ask.Answer, slowAnswer) {
 	}
 	attempt.Host, attempt.Port = route.Host.String(), route.Port
 
-	grant, d := route.Request(rules.Request{Method: q.Method, Path: q.Path, Upgrade: q.Upgrade, Override: q.Override})
+	asked := rules.Request{Method: q.Method, Path: q.Path, Upgrade: q.Upgrade, Override: q.Override}
+	grant, d := route.Request(asked)
+	if d == nil {
+		d = n.filter.Load().Request(route, asked)
+	}
 	if d != nil {
 		return n.journal.deny(attempt, d), nil
 	}
@@ -45,13 +50,15 @@ func (n *Network) request(q *ask.Request) (*ask.Answer, slowAnswer) {
 		return n.journal.deny(attempt, d), nil
 	}
 	if charges == nil && !use.MayRenew() {
-		return n.grant(n.life, attempt, use, nil), nil
+		return n.grant(n.life, route, attempt, use, nil), nil
 	}
-	return nil, func(ctx context.Context) (*ask.Answer, *net.TCPConn) { return n.grant(ctx, attempt, use, charges), nil }
+	return nil, func(ctx context.Context) (*ask.Answer, *net.TCPConn) {
+		return n.grant(ctx, route, attempt, use, charges), nil
+	}
 }
 
 // grant takes each step that can fail before the one that can't be undone.
-func (n *Network) grant(ctx context.Context, attempt audit.Attempt, use *secret.Use, charges []action.Charge) *ask.Answer {
+func (n *Network) grant(ctx context.Context, route *rules.Route, attempt audit.Attempt, use *secret.Use, charges []action.Charge) *ask.Answer {
 	if d := n.approve(ctx, attempt, charges); d != nil {
 		return n.journal.deny(attempt, d)
 	}
@@ -59,8 +66,13 @@ func (n *Network) grant(ctx context.Context, attempt audit.Attempt, use *secret.
 	if err != nil {
 		return n.journal.deny(attempt, rules.Deny("%v", err))
 	}
-	if d := n.shut(); d != nil {
+	filter := n.filter.Load() // an approval may have outlasted the last one
+	if d := cmp.Or(n.shut(), filter.Connect(route)); d != nil {
 		return n.journal.deny(attempt, d)
+	}
+	headers := filter.Headers(route.Host)
+	if secrets = append(secrets, hidden(headers)...); attempt.Protocol != "https" {
+		headers = nil
 	}
 	granted := attempt
 	granted.Secrets = use.Sent
@@ -77,7 +89,7 @@ func (n *Network) grant(ctx context.Context, attempt audit.Attempt, use *secret.
 	if d := n.journal.allow(granted); d != nil {
 		return n.journal.deny(attempt, d)
 	}
-	return &ask.Answer{N: granted.N, Paid: charges != nil, Secrets: secrets}
+	return &ask.Answer{N: granted.N, Paid: charges != nil, Secrets: secrets, Headers: headers}
 }
 
 func (n *Network) response(r ask.Response) {

@@ -82,7 +82,7 @@ func (b *berm) refuse(r ask.Refused) *ask.Answer {
 	return (<-b.ask(ask.Message{Refused: &r})).Answer
 }
 
-func (b *berm) listen(drain func()) error {
+func (b *berm) listen(drain func(cut []ask.Flow)) error {
 	for {
 		m, file, err := b.conn.Receive()
 		if err != nil {
@@ -90,7 +90,7 @@ func (b *berm) listen(drain func()) error {
 		}
 		if m.Drain {
 			go func() {
-				drain()
+				drain(m.Cut)
 				b.tell(ask.Message{ID: m.ID, Drained: true})
 			}()
 			continue

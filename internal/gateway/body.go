@@ -29,10 +29,7 @@ const methodField = "_method"
 // override names a header or a query field that asks a server to route r differently.
 func override(r *http.Request) string {
 	for name := range r.Header {
-		// CGI and its heirs take an underscore for a hyphen.
-		switch strings.ToLower(strings.ReplaceAll(name, "_", "-")) {
-		case "x-http-method-override", "x-http-method", "x-method-override", "x-original-method", "x-forwarded-method",
-			"x-original-url", "x-original-uri", "x-rewrite-url", "x-forwarded-uri", "x-forwarded-prefix", "x-host":
+		if ask.IsOverride(name) {
 			return "the header " + name
 		}
 	}

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net"
 	"net/netip"
@@ -66,6 +67,10 @@ func (g *gateway) serveFlow(r *tcp.ForwarderRequest) {
 		return
 	}
 
+	allowed, cut := context.WithCancel(context.Background())
+	defer cut()
+	g.cutters.Store(f.id, &cut)
+	defer g.cutters.CompareAndDelete(f.id, &cut)
 	up, answer, err := f.dial(false, func() { g.link.asked(id) })
 	if err != nil {
 		g.link.complete(r, true)
@@ -75,7 +80,9 @@ func (g *gateway) serveFlow(r *tcp.ForwarderRequest) {
 	f.first.Store(up)
 	closed := ask.Closed{Flow: f.id}
 	if c := f.accept(r); c != nil {
+		stop := context.AfterFunc(allowed, func() { f.endpoint.Abort(); up.Close() })
 		f.serve(newPeeker(c), newPeeker(up))
+		stop()
 		c.Close()
 		closed.Protocol, closed.Sent, closed.Received = f.protocol, c.read.Load(), c.written.Load()
 	}

@@ -7,6 +7,7 @@
 package gateway
 
 import (
+	"context"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -24,6 +25,7 @@ type gateway struct {
 	authority *authority
 	roots     func() *x509.CertPool
 	http      *httpServer
+	cutters   sync.Map // for each flow, a function that ends it
 
 	// What is left of each ceiling.
 	upload, inbound, outbound, requests, buffered *allowance
@@ -52,11 +54,20 @@ func Main(socket *os.File) error {
 	}
 	ended := make(chan error)
 	go func() { ended <- g.link.serve() }()
-	go func() { ended <- g.berm.listen(g.link.drain) }()
+	go func() { ended <- g.berm.listen(g.drain) }()
 	if err := <-ended; !errors.Is(err, io.EOF) {
 		return err
 	}
 	return nil
+}
+
+func (g *gateway) drain(cut []ask.Flow) {
+	for _, flow := range cut {
+		if end, ok := g.cutters.Load(flow); ok {
+			(*end.(*context.CancelFunc))()
+		}
+	}
+	g.link.drain()
 }
 
 func (g *gateway) setUp(s *ask.Setup, tap *os.File) (ca string, err error) {

@@ -167,6 +167,9 @@ func (s *session) send(r *http.Request, answer *ask.Answer) (*http.Response, err
 		r.Body, r.TransferEncoding = http.NoBody, []string{"identity"}
 	}
 	hide := s.swapIn(r, answer.Secrets)
+	for name, value := range answer.Headers {
+		r.Header.Set(name, value)
+	}
 	reply, err := s.transport.RoundTrip(r)
 	if err == nil {
 		if err = s.screen(r, reply, hide); err != nil {

@@ -119,7 +119,7 @@ func (g *guest) command(id int) (*command, error) {
 
 // converse carries c's streams on ch until the channel ends.
 func (g *guest) converse(c *command, ch *wire.Channel) error {
-	if err := ch.SendStatus(nil); err != nil {
+	if err := ch.SendMessage(&wire.Status{Pid: c.pid}); err != nil {
 		return err
 	}
 	go func() {

@@ -3,10 +3,15 @@ package guest
 import (
 	"cmp"
 	"errors"
+	"io"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -14,77 +19,274 @@ import (
 	"github.com/berm-sandbox/berm/internal/wire"
 )
 
-func (g *guest) put(ch *wire.Channel, req *wire.Path) error {
-	return g.as(req.User, func() error {
-		if err := ch.SendStatus(nil); err != nil {
-			return err
-		}
-		x := tree.NewExtractor(func(top tree.Entry) (*os.Root, string, error) {
-			dest := path.Clean(req.Path)
-			if info, err := os.Stat(dest); strings.HasSuffix(req.Path, "/") || top.Kind != tree.Dir && err == nil && info.IsDir() {
-				dest = path.Join(dest, req.Name)
-			}
-			if err := os.MkdirAll(path.Dir(dest), 0o755); err != nil {
-				return nil, "", tree.Cause(err)
-			}
-			return openParent(dest)
-		})
-		defer x.Close()
-		return tree.Receive(ch, x.Add)
-	})
+// labelPrefix starts the extended attributes that are labels. It is E2B's, so that a
+// workload that sets them finds them shown.
+const labelPrefix = "user.e2b."
+
+// A fileOp is one operation on a file. As in [openParent], it follows links as text,
+// and then goes through an [os.Root].
+type fileOp struct {
+	*wire.File
+	g    *guest
+	ch   *wire.Channel
+	root *os.Root
 }
 
-func (g *guest) get(ch *wire.Channel, req *wire.Path) error {
-	return g.as(req.User, func() error {
-		parent, name, err := openParent(req.Path)
+func (g *guest) onFile(op wire.Op, ch *wire.Channel, req *wire.File) error {
+	root, err := os.OpenRoot("/")
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if err := ch.SendStatus(nil); err != nil {
+		return err
+	}
+	f := fileOp{req, g, ch, root}
+	switch op {
+	case wire.OpStat:
+		err = f.as(func() error { return f.send(f.Path) })
+	case wire.OpList:
+		err = f.as(func() error { return f.list(f.Path, f.Depth) })
+	case wire.OpMakeDir:
+		err = f.as(f.makeDir)
+	case wire.OpMove:
+		err = f.as(f.move)
+	case wire.OpRemove:
+		err = f.as(func() error { return root.RemoveAll(itself(f.Path)) })
+	case wire.OpRead:
+		err = f.read()
+	case wire.OpWrite:
+		err = f.write()
+	case wire.OpWatch:
+		err = f.watch()
+	}
+	return cmp.Or(err, ch.Send(wire.KindEnd, nil))
+}
+
+func (f fileOp) as(do func() error) error {
+	return f.g.as(f.User, func() error { return tree.Cause(do()) })
+}
+
+func invalid(why string) error { return &wire.Status{Code: wire.Invalid, Message: why} }
+
+// followed resolves the links in a path, as far as it exists, and makes it relative to the root.
+func followed(name string) string {
+	if resolved, err := filepath.EvalSymlinks(name); err == nil {
+		return "." + resolved
+	}
+	return itself(name)
+}
+
+// itself is like followed, but leaves the last part alone.
+func itself(name string) string {
+	if name == "/" {
+		return "."
+	}
+	return path.Join(followed(path.Dir(name)), path.Base(name))
+}
+
+func (f fileOp) describe(name string) (*wire.Info, error) {
+	at := itself(name)
+	stat, err := f.root.Lstat(at)
+	if errors.Is(err, unix.ENOTDIR) {
+		err = unix.ENOENT
+	}
+	if err != nil {
+		return nil, err
+	}
+	raw := stat.Sys().(*syscall.Stat_t)
+	info := &wire.Info{Path: name, Mode: stat.Mode(), Size: stat.Size(), ModTime: cmp.Or(stat.ModTime().UnixNano(), 1),
+		Owner: strconv.Itoa(int(raw.Uid)), Group: strconv.Itoa(int(raw.Gid))}
+	for _, a := range slices.Backward(f.g.accounts) {
+		if a.uid == int(raw.Uid) {
+			info.Owner = a.name
+		}
+		if a.gid == int(raw.Gid) {
+			info.Group = a.name
+		}
+	}
+	if stat.Mode().Type() != fs.ModeSymlink {
+		info.Labels = labels("/" + at)
+	} else if info.Target, err = filepath.EvalSymlinks(name); err != nil {
+		info.Target, err = f.root.Readlink(at)
+	} else if stat, err := f.root.Lstat("." + info.Target); err == nil {
+		info.Mode, info.Size = stat.Mode(), stat.Size()
+	}
+	return info, err
+}
+
+// labels returns those that fit in a message.
+func labels(file string) (found []wire.Label) {
+	buf := make([]byte, 4096)
+	n, _ := unix.Llistxattr(file, buf)
+	room := 16 << 10
+	for attribute := range strings.SplitSeq(string(buf[:max(n, 0)]), "\x00") {
+		if name, ok := strings.CutPrefix(attribute, labelPrefix); ok {
+			if n, err := unix.Lgetxattr(file, attribute, buf); err == nil && n <= room {
+				found, room = append(found, wire.Label{Name: name, Value: string(buf[:n])}), room-n
+			}
+		}
+	}
+	return found
+}
+
+func (f fileOp) send(name string) error {
+	info, err := f.describe(name)
+	if err != nil {
+		return err
+	}
+	return f.ch.SendMessage(info)
+}
+
+// open opens a regular file or, with O_DIRECTORY, a folder. A FIFO doesn't make it wait.
+func (f fileOp) open(name string, flags int) (*os.File, error) {
+	file, err := f.root.OpenFile(followed(name), flags|unix.O_NONBLOCK|unix.O_NOCTTY, 0o644)
+	switch {
+	case errors.Is(err, unix.ENOTDIR) && flags&unix.O_DIRECTORY != 0:
+		return nil, invalid("it is not a folder")
+	case errors.Is(err, unix.EISDIR) || errors.Is(err, unix.ENXIO):
+		return nil, invalid("it is not a regular file")
+	case err != nil:
+		return nil, err
+	}
+	stat, err := file.Stat()
+	if err == nil && flags&unix.O_DIRECTORY == 0 && !stat.Mode().IsRegular() {
+		err = invalid("it is not a regular file")
+	}
+	if err = cmp.Or(err, outsideProc(file)); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+func (f fileOp) names(dir string) ([]string, error) {
+	folder, err := f.open(dir, unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	names, err := folder.Readdirnames(-1)
+	slices.Sort(names)
+	return names, err
+}
+
+// list leaves out what goes meanwhile, and doesn't go below what it can't read.
+func (f fileOp) list(dir string, depth int) error {
+	names, err := f.names(dir)
+	if err != nil && dir == f.Path {
+		return err
+	}
+	for _, name := range names {
+		info, err := f.describe(path.Join(dir, name))
+		if err != nil {
+			continue
+		}
+		if err = f.ch.SendMessage(info); err == nil && depth > 1 && info.Mode.IsDir() && info.Target == "" {
+			err = f.list(info.Path, depth-1)
+		}
 		if err != nil {
 			return err
 		}
-		defer parent.Close()
-		if err := ch.SendStatus(nil); err != nil {
-			return err
-		}
-		keep := func(f *os.File) error { return cmp.Or(outsideProc(f), within(f, req.MaxSize)) }
-		err = tree.Walk(parent, name, keep, tree.Send(ch))
-		return errors.Join(tree.Cause(err), ch.Send(wire.KindEnd, nil))
-	})
+	}
+	return nil
 }
 
-// openParent opens the folder that holds a path, and returns its name there.
-//
-// Links are resolved as text. The kernel would follow /proc/1/fd/N for the guest,
-// whatever account it acts as, to things that aren't in the sandbox.
-func openParent(file string) (*os.Root, string, error) {
-	dir, name := path.Split(file)
-	dir, err := filepath.EvalSymlinks(dir)
-	if err != nil {
-		return nil, "", tree.Cause(err)
-	}
-	top, err := os.OpenRoot("/")
-	if err != nil {
-		return nil, "", err
-	}
-	defer top.Close()
-	parent, err := top.OpenRoot("." + dir + "/.")
-	return parent, cmp.Or(name, "."), tree.Cause(err)
-}
-
-func within(f *os.File, maxSize int64) error {
-	info, err := f.Stat()
-	if err == nil && !info.IsDir() && info.Size() > maxSize {
-		return errors.New("it is larger than the sandbox's disk, as a sparse file can be")
+func (f fileOp) makeParents(name string) error {
+	err := f.root.MkdirAll(followed(path.Dir(name)), 0o755)
+	if errors.Is(err, fs.ErrExist) || errors.Is(err, unix.ENOTDIR) {
+		return invalid("a file is where a folder above it should be")
 	}
 	return err
 }
 
-// outsideProc refuses /proc, where the guest could read its own memory.
-func outsideProc(f *os.File) error {
-	return withFD(f, func(fd int) error {
-		var fs unix.Statfs_t
-		err := unix.Fstatfs(fd, &fs)
-		if err == nil && fs.Type == unix.PROC_SUPER_MAGIC {
-			return errors.New("it is part of /proc")
-		}
+func (f fileOp) makeDir() error {
+	if info, err := f.describe(f.Path); err == nil && !info.Mode.IsDir() {
+		return invalid("it exists, and is not a folder")
+	}
+	if err := cmp.Or(f.makeParents(f.Path), f.root.Mkdir(itself(f.Path), 0o755)); err != nil {
 		return err
+	}
+	return f.send(f.Path)
+}
+
+func (f fileOp) move() error {
+	_, err := f.describe(f.Path)
+	if err == nil {
+		err = f.makeParents(f.To)
+	}
+	if err == nil {
+		err = f.root.Rename(itself(f.Path), itself(f.To))
+	}
+	if err != nil {
+		return err
+	}
+	return f.send(f.To)
+}
+
+// read and write hold an account's rights only to open, as that takes a thread.
+func (f fileOp) read() error {
+	var file *os.File
+	if err := f.as(func() (err error) { file, err = f.open(f.Path, os.O_RDONLY); return err }); err != nil {
+		return err
+	}
+	defer file.Close()
+	stat, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	from := min(f.Offset, stat.Size())
+	if from < 0 {
+		from = max(0, stat.Size()+from)
+	}
+	if err := f.ch.SendMessage(&wire.Info{Path: f.Path, Mode: stat.Mode(), Size: stat.Size(), ModTime: stat.ModTime().UnixNano()}); err != nil {
+		return err
+	}
+	size := stat.Size() - from
+	_, err = io.CopyBuffer(f.ch, io.NewSectionReader(file, from, size), make([]byte, min(size+1, wire.MaxPayload)))
+	return tree.Cause(err)
+}
+
+func (f fileOp) write() error {
+	var file *os.File
+	err := f.as(func() (err error) {
+		if err = f.makeParents(f.Path); err == nil {
+			file, err = f.open(f.Path, os.O_WRONLY|os.O_CREATE)
+		}
+		if err != nil {
+			return err
+		}
+		if err := f.relabel(file); err != nil {
+			return err
+		}
+		if stat, err := file.Stat(); err != nil || stat.Size() == 0 {
+			return err
+		}
+		return file.Truncate(0)
+	})
+	defer file.Close()
+	if err == nil {
+		_, err = io.Copy(file, f.ch.Data())
+	}
+	if err != nil {
+		return tree.Cause(err)
+	}
+	return f.as(func() error { return f.send(f.Path) })
+}
+
+// relabel replaces the labels of a file that is about to be written.
+func (f fileOp) relabel(file *os.File) error {
+	return withFD(file, func(fd int) error {
+		for _, old := range labels("/" + followed(f.Path)) {
+			_ = unix.Fremovexattr(fd, labelPrefix+old.Name) // it may have gone
+		}
+		for _, l := range f.Labels {
+			if err := unix.Fsetxattr(fd, labelPrefix+l.Name, []byte(l.Value), 0); errors.Is(err, unix.ENOTSUP) {
+				return invalid("this sandbox's disk can't keep metadata: in memory, that takes Linux 6.6 or gVisor")
+			} else if err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }

@@ -96,6 +96,12 @@ func (g *guest) handle(op wire.Op, ch *wire.Channel) {
 		err = serve(ch, g.put)
 	case op == wire.OpGet:
 		err = serve(ch, g.get)
+	case op >= wire.OpStat && op <= wire.OpWatch:
+		err = serve(ch, func(ch *wire.Channel, req *wire.File) error { return g.onFile(op, ch, req) })
+	case op == wire.OpDial:
+		err = serve(ch, dial)
+	case op == wire.OpMeasure:
+		err = serve(ch, g.measure)
 	default:
 		err = fmt.Errorf("this berm-guest doesn't know operation %d", op)
 	}

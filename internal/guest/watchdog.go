@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/wire"
 )
 
 // The watchdog enforces the memory limit. A cgroup can't: it would count files
@@ -74,6 +76,12 @@ func (g *guest) watch() {
 		}
 		shed(last.memory-limit, spare, running)
 	}
+}
+
+func (g *guest) measure(ch *wire.Channel, m *wire.Measure) error {
+	m.Memory, m.CPU = g.sample(g.claim.Memory).memory, childrenCPU()
+	m.Disk, _ = diskUse()
+	return errors.Join(ch.SendStatus(nil), ch.SendMessage(m))
 }
 
 func (g *guest) sample(limit int64) (s sample) {

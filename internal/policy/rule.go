@@ -85,6 +85,13 @@ func parseAllow(s string) ([]Rule, error) {
 	return []Rule{newRule(host, port)}, err
 }
 
+// ParseAllow reads the short form of a rule. anyPort says that it was a host with no port.
+func ParseAllow(s string) (rules []Rule, anyPort bool, err error) {
+	s = strings.TrimSpace(s)
+	rules, err = parseAllow(s)
+	return rules, err == nil && !strings.HasPrefix(s, "@") && len(rules[0].Ports) > 1, err
+}
+
 // Git fetches with a POST to this path, which changes nothing.
 const gitFetchPath = "/*/*/git-upload-pack"
 

@@ -61,6 +61,9 @@ func classOf(a netip.Addr, own []netip.Addr) string {
 
 // Admit decides whether a, which the route's host resolved to, may be dialled.
 func (r *Route) Admit(p *policy.Policy, a netip.Addr, own []netip.Addr) *Denial {
+	if slices.ContainsFunc(r.Excluded, func(p netip.Prefix) bool { return p.Contains(a) }) {
+		return Deny("this sandbox's own network settings deny its address")
+	}
 	class := classOf(a, own)
 	if class == public {
 		return nil

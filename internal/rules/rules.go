@@ -59,6 +59,8 @@ type Route struct {
 	Address netip.Addr
 	// Opaque passes TLS through, and Plain lets in protocols other than HTTP.
 	Opaque, Plain bool
+	// Excluded are the addresses that a [Filter] denies.
+	Excluded []netip.Prefix
 }
 
 // Connect decides a connection, by its host and port.

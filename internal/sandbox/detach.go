@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"io"
+	"sync"
 
 	"github.com/berm-sandbox/berm/internal/wire"
 )
@@ -11,36 +12,40 @@ import (
 // goroutine, through a pipe, and leaves it behind if ctx or the sandbox ends.
 
 // readDetached gives consume what produce writes.
-func (s *Sandbox) readDetached(ctx context.Context, produce func(io.Writer) error, consume func(io.Reader) error) error {
+func (c Copier) readDetached(ctx context.Context, produce func(io.Writer) error, consume func(io.Reader) error) error {
 	r, w := io.Pipe()
 	defer r.Close()
-	defer s.whenEnded(ctx, func(cause error) { w.CloseWithError(cause) })()
+	defer c.whenEnded(ctx, func(cause error) { w.CloseWithError(cause) })()
 	go func() { w.CloseWithError(produce(w)) }()
 	return consume(r)
 }
 
 // writeDetached copies content to the caller's writer.
-func (s *Sandbox) writeDetached(ctx context.Context, to io.Writer, content io.Reader) error {
+func (c Copier) writeDetached(ctx context.Context, to io.Writer, content io.Reader) error {
 	r, w := io.Pipe()
 	done := make(chan error, 3) // the writer, ctx and the sandbox may each say so
 	finish := func(err error) {
 		r.CloseWithError(err)
 		done <- err
 	}
-	defer s.whenEnded(ctx, finish)()
+	defer c.whenEnded(ctx, finish)()
 	go func() { finish(copyAll(to, r)) }()
 	w.CloseWithError(copyAll(w, content))
 	return <-done
 }
 
 // whenEnded calls f when ctx ends, and when the sandbox does, until it is stopped.
-func (s *Sandbox) whenEnded(ctx context.Context, f func(cause error)) (stop func()) {
+func (c Copier) whenEnded(ctx context.Context, f func(cause error)) (stop func()) {
 	stopCaller := context.AfterFunc(ctx, func() { f(context.Cause(ctx)) })
-	stopLife := context.AfterFunc(s.life, func() { f(context.Cause(s.life)) })
+	stopLife := context.AfterFunc(c.carrier.Life(), func() { f(context.Cause(c.carrier.Life())) })
 	return func() { stopCaller(); stopLife() }
 }
 
+var copyBuffers = sync.Pool{New: func() any { return new([wire.MaxPayload]byte) }}
+
 func copyAll(w io.Writer, r io.Reader) error {
-	_, err := io.CopyBuffer(w, r, make([]byte, wire.MaxPayload))
+	buf := copyBuffers.Get().(*[wire.MaxPayload]byte)
+	defer copyBuffers.Put(buf)
+	_, err := io.CopyBuffer(w, r, buf[:])
 	return err
 }

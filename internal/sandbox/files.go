@@ -6,107 +6,220 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"time"
+	"path"
+	"strings"
 
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/tree"
+	"github.com/berm-sandbox/berm/internal/wire"
 )
 
-// WriteFile makes a file in the sandbox, and its folders, from r.
-func (s *Sandbox) WriteFile(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
-	_, err := s.put(ctx, "(stream)", name, ".", func(sink tree.Sink) error {
-		return s.readDetached(ctx, func(w io.Writer) error { return copyAll(w, r) },
-			func(r io.Reader) error { return sink(tree.Entry{Path: ".", Mode: mode}, r) })
-	})
-	return err
+// maxFileOps bounds those under way, as each may hold one of the guest's threads. More wait.
+const maxFileOps = 32
+
+// Files works on single files of a sandbox, as one account's own programs would: it
+// follows links, and writes in place. What it returns is on the guest's word.
+type Files struct {
+	s    *Sandbox
+	user string
 }
 
-// ReadFile writes a regular file of the sandbox to w.
-func (s *Sandbox) ReadFile(ctx context.Context, name string, w io.Writer) error {
-	_, err := s.get(ctx, name, "(stream)", nil, func(e tree.Entry, content io.Reader) error {
-		if e.Kind != tree.File || e.Path != "." {
-			return errors.New("it is not a regular file")
-		}
-		return s.writeDetached(ctx, w, content)
-	})
-	return err
+// Files returns an account's view. An empty name is the sandbox's own account.
+func (s *Sandbox) Files(user string) Files { return Files{s, cmp.Or(user, s.user)} }
+
+// Path makes a path absolute. One that is relative, or starts with ~, is in the account's home.
+func (f Files) Path(name string) string {
+	home := image.Home
+	if f.user == "root" || f.user == "0" {
+		home = "/root"
+	}
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	if name == "~" || strings.HasPrefix(name, "~/") {
+		name = name[1:]
+	}
+	return path.Join(home, name)
 }
 
-// CopyIn copies a host file or tree into the sandbox. An empty dest means the
-// same base name, in the home.
-func (s *Sandbox) CopyIn(ctx context.Context, source, dest string) ([]Skip, error) {
-	name := baseName(source)
-	return s.put(ctx, source, cmp.Or(dest, name), name, func(sink tree.Sink) error {
-		info, err := os.Stat(source)
+// do runs one operation. A change is recorded first, and a failure after it.
+func (f Files) do(ctx context.Context, op wire.Op, verb string, req wire.File, change audit.Event, talk func(*wire.Channel) error) (err error) {
+	s := f.s
+	req.User = f.user
+	defer func() {
 		if err != nil {
-			return tree.Cause(err)
+			err = fmt.Errorf("can't %s %s: %w", verb, plain.Line(req.Path[:min(len(req.Path), 500)]), err)
 		}
-		if info.Mode().Type() == fs.ModeNamedPipe { // as in <(command)
-			return s.readDetached(ctx, func(w io.Writer) error {
-				pipe, err := os.Open(source)
-				if err != nil {
-					return tree.Cause(err)
-				}
-				defer pipe.Close()
-				return copyAll(w, pipe)
-			}, func(r io.Reader) error { return sink(tree.Entry{Path: ".", Mode: 0o644}, r) })
-		}
-		resolved := resolve(source)
-		if err := s.private.checkOutside(resolved, reallyWithin); err != nil {
+	}()
+	if max(len(req.Path), len(req.To)) >= tree.MaxPath || strings.ContainsRune(req.Path+req.To, 0) {
+		return &wire.Status{Code: wire.Invalid, Message: "the path is too long, or holds a NUL byte"}
+	}
+	if op != wire.OpWatch {
+		if err := s.take(ctx, s.fileOps); err != nil {
 			return err
 		}
-		dir, top := resolved, "."
-		if !info.IsDir() {
-			dir, top = filepath.Split(resolved)
+		defer func() { <-s.fileOps }()
+	}
+	if err := s.begin(); err != nil {
+		return err
+	}
+	defer s.busy.Done()
+	if change != nil {
+		if err := s.log.Record(change); err != nil {
+			return err
 		}
-		root, err := os.OpenRoot(dir)
+	}
+	if err = s.converse(ctx, op, &req, talk); err != nil && change != nil {
+		return s.fail(err)
+	}
+	return err
+}
+
+// infos reads descriptions up to the last status.
+func infos(ch *wire.Channel, each func(wire.Info) error) error {
+	for {
+		kind, payload, err := ch.Recv()
 		if err != nil {
-			return tree.Cause(err)
+			return err
+		} else if kind == wire.KindEnd {
+			return ch.RecvStatus()
 		}
-		defer root.Close()
-		return tree.Cause(tree.Walk(root, top, s.private.checkFile, sink))
+		var info wire.Info
+		if kind != wire.KindMessage || wire.Decode(payload, &info) != nil {
+			return errors.New("a malformed answer")
+		}
+		if err := each(info); err != nil {
+			return err
+		}
+	}
+}
+
+// one reads the only description of an answer.
+func one(into *wire.Info) func(*wire.Channel) error {
+	return func(ch *wire.Channel) error {
+		return infos(ch, func(info wire.Info) error {
+			if into.Path != "" || info.Path == "" {
+				return errors.New("a malformed answer")
+			}
+			*into = info
+			return nil
+		})
+	}
+}
+
+// Stat describes a file.
+func (f Files) Stat(ctx context.Context, name string) (info wire.Info, err error) {
+	err = f.do(ctx, wire.OpStat, "look at", wire.File{Path: f.Path(name)}, nil, one(&info))
+	return info, err
+}
+
+// ErrTooMany comes with a listing that was cut.
+var ErrTooMany = errors.New("it has too many entries; list a part of it, or less deeply")
+
+// List describes what is in a folder, down to some depth, in at most about limit bytes.
+func (f Files) List(ctx context.Context, name string, depth, limit int) (list []wire.Info, err error) {
+	err = f.do(ctx, wire.OpList, "list", wire.File{Path: f.Path(name), Depth: depth}, nil, func(ch *wire.Channel) error {
+		return infos(ch, func(info wire.Info) error {
+			if limit -= 128 + len(wire.Encode(&info)) + 32*len(info.Labels); limit < 0 {
+				return ErrTooMany
+			}
+			list = append(list, info)
+			return nil
+		})
+	})
+	return list, err
+}
+
+// MakeDir makes a folder and those above it. If it is there, the error matches [fs.ErrExist].
+func (f Files) MakeDir(ctx context.Context, name string) (info wire.Info, err error) {
+	name = f.Path(name)
+	err = f.do(ctx, wire.OpMakeDir, "make", wire.File{Path: name}, audit.Change{Verb: "mkdir", Path: name, User: f.user}, one(&info))
+	return info, err
+}
+
+// Move renames a file or a folder, and makes the folders above its new name.
+func (f Files) Move(ctx context.Context, from, to string) (info wire.Info, err error) {
+	from, to = f.Path(from), f.Path(to)
+	err = f.do(ctx, wire.OpMove, "move", wire.File{Path: from, To: to}, audit.Change{Verb: "move", Path: from, To: to, User: f.user}, one(&info))
+	return info, err
+}
+
+// Remove removes a file or a tree, if it is there.
+func (f Files) Remove(ctx context.Context, name string) error {
+	name = f.Path(name)
+	return f.do(ctx, wire.OpRemove, "remove", wire.File{Path: name}, audit.Change{Verb: "remove", Path: name, User: f.user}, one(new(wire.Info)))
+}
+
+// Read gives use a regular file from an offset, which counts from the end if it is negative.
+// The content fails if it turns out shorter than the size says. use may stop early.
+func (f Files) Read(ctx context.Context, name string, offset int64, use func(info wire.Info, content io.Reader) error) error {
+	name = f.Path(name)
+	t := &transfer{s: f.s, Copy: audit.Copy{Direction: "out", From: name, To: "(client)"}, guest: name}
+	return f.do(ctx, wire.OpRead, "read", wire.File{Path: name, Offset: offset}, t.Copy, func(ch *wire.Channel) error {
+		kind, payload, err := ch.Recv()
+		var info wire.Info
+		switch {
+		case err != nil:
+			return err
+		case kind == wire.KindEnd:
+			return cmp.Or(ch.RecvStatus(), errors.New("the sandbox sent nothing"))
+		case wire.Decode(payload, &info) != nil || info.Size < 0:
+			return errors.New("a malformed answer")
+		}
+		left := max(info.Size-offset, 0)
+		if offset < 0 {
+			left = min(info.Size, -offset)
+		}
+		return t.recording(func(_ tree.Entry, content io.Reader) error { return use(info, content) })(
+			tree.Entry{Path: ".", Mode: info.Mode}, &exactly{ch.Data(), left})
 	})
 }
 
-// CopyOut copies a file or tree from the sandbox to the host. An empty dest means
-// the same base name, in the working directory.
-func (s *Sandbox) CopyOut(ctx context.Context, source, dest string) ([]Skip, error) {
-	// A guest that trickles can't hold the caller until the sandbox's lifetime is up.
-	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Minute+time.Duration(s.limits.Disk>>20)*time.Second,
-		errors.New("the sandbox was too slow in sending it"))
-	defer cancel()
+type exactly struct {
+	r    io.Reader
+	left int64
+}
 
-	var top string
-	var merging bool
-	x := tree.NewExtractor(func(e tree.Entry) (*os.Root, string, error) {
-		var err error
-		if top, err = destination(source, dest, e.Kind); err == nil {
-			merging, err = !empty(top), s.private.checkOutside(top, reallyWithin)
-		}
-		if err != nil {
-			return nil, "", fmt.Errorf("%s: %w", top, err)
-		}
-		dir, base := filepath.Split(top)
-		if err := os.MkdirAll(dir, 0o755); err != nil {
-			return nil, "", err
-		}
-		root, err := os.OpenRoot(dir)
-		return root, cmp.Or(base, "."), err
-	})
-	defer x.Close()
-	// In a folder that has links of the user's, a link could lead out through those.
-	keepLink := func(e tree.Entry) bool {
-		there, _ := os.Readlink(filepath.Join(top, e.Path))
-		return !merging || there == e.Target
+func (e *exactly) Read(p []byte) (int, error) {
+	if e.left == 0 {
+		return 0, io.EOF
 	}
-	return s.get(ctx, source, cmp.Or(dest, baseName(source)), keepLink, func(e tree.Entry, content io.Reader) error {
-		if target := filepath.Join(top, e.Path); top != "" {
-			if err := s.private.checkOutside(target, within); err != nil {
-				return fmt.Errorf("%s: %w", target, err)
+	n, err := e.r.Read(p[:min(int64(len(p)), e.left)])
+	if e.left -= int64(n); errors.Is(err, io.EOF) {
+		err = errors.New("it shrank while it was being read")
+	}
+	return n, err
+}
+
+// Write makes or overwrites a file, and makes the folders above it. One that is there keeps its mode.
+func (f Files) Write(ctx context.Context, name string, content io.Reader, labels []wire.Label) (info wire.Info, err error) {
+	name = f.Path(name)
+	t := &transfer{s: f.s, Copy: audit.Copy{Direction: "in", From: "(client)", To: name}, guest: name}
+	err = f.do(ctx, wire.OpWrite, "write", wire.File{Path: name, Labels: labels}, t.Copy, func(ch *wire.Channel) error {
+		err := t.recording(func(_ tree.Entry, content io.Reader) error {
+			// The guest would stop sooner, unless it has been subverted.
+			full := &wire.Status{Code: wire.NoSpace, Message: "no space left on device"}
+			if err := copyAll(ch, &budget{content, int64(f.s.limits.Disk), full}); err != nil {
+				return err
 			}
+			return ch.Send(wire.KindEnd, nil)
+		})(tree.Entry{Path: ".", Mode: 0o644}, content)
+		if err == nil || errors.Is(err, wire.ErrClosed) { // a guest that gives up says why
+			err = one(&info)(ch)
 		}
-		return x.Add(e, content)
+		return f.s.explainFull(err)
 	})
+	return info, err
+}
+
+// Watch calls each for every change in a folder, until that fails or ctx ends. The first
+// call has no change, and says that the watch has begun.
+func (f Files) Watch(ctx context.Context, name string, recursive bool, each func(wire.Info) error) error {
+	req := wire.File{Path: f.Path(name)}
+	if recursive {
+		req.Depth = 2
+	}
+	return f.do(ctx, wire.OpWatch, "watch", req, nil, func(ch *wire.Channel) error { return infos(ch, each) })
 }

@@ -136,7 +136,7 @@ func (m *machine) fetch(from, to string) error {
 		return root, filepath.Base(to), err
 	})
 	defer x.Close()
-	bytes, entries := &budget{left: compileDisk, limit: compileDisk}, 0
+	bytes, entries := &budget{left: compileDisk, over: fmt.Errorf("the compiler left more than %s", policy.Size(compileDisk))}, 0
 	err = tree.Receive(ch, func(e tree.Entry, content io.Reader) error {
 		if entries++; entries > compileFiles || e.Kind != tree.Dir && (e.Kind != tree.File || e.Path == ".") {
 			return errors.New("the compiler left something other than a few files")

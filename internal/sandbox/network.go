@@ -5,7 +5,9 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/egress"
+	"github.com/berm-sandbox/berm/internal/rules"
 )
 
 // connect gives the sandbox's link to its network. A sandbox with no link has none.
@@ -21,15 +23,33 @@ func (s *Sandbox) connect(ctx context.Context, network *egress.Network, online b
 	return network.Attach(ctx, tap, s.log)
 }
 
-// reportNetwork adds what happened on the network while the command ran.
-func (p *Process) reportNetwork(v *verdict) {
+// Restrict narrows the sandbox's network within its policy, in place of any earlier filter.
+func (s *Sandbox) Restrict(f *rules.Filter) error {
+	var event audit.Narrowing
+	event.Allow, event.Deny, event.Headers = f.Describe()
+	if err := s.Record(event); err != nil || s.network == nil {
+		return err
+	}
+	s.network.Restrict(f)
+	return nil
+}
+
+func (s *Sandbox) mark() egress.Mark {
+	if s.network == nil {
+		return nil
+	}
+	return s.network.Mark()
+}
+
+// reportNetwork adds what happened on the network since a mark.
+func (s *Sandbox) reportNetwork(v *verdict, mark egress.Mark) {
 	v.Denied = []egress.Denied{}
-	network := p.s.network
+	network := s.network
 	if network == nil {
 		return
 	}
 	network.Settle()
-	denied, failed := network.Since(p.mark)
+	denied, failed := network.Since(mark)
 	v.Denied, v.Unreachable = append(v.Denied, denied...), failed
 	for _, d := range denied {
 		if d.Limit != "" && !slices.Contains(v.LimitsHit, d.Limit) {

@@ -10,6 +10,7 @@ import (
 	"io"
 	"path/filepath"
 
+	"github.com/berm-sandbox/berm/internal/action"
 	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/egress"
 	"github.com/berm-sandbox/berm/internal/plan"
@@ -38,6 +39,10 @@ type Options struct {
 	Approve func(context.Context, egress.Approval) error
 	// User is the account that copies files and, by default, runs commands.
 	User string
+	// Purse is the budget that the task shares with its tenant's others.
+	Purse action.Purse
+	// Admit, if not nil, may refuse the task once its plan is known, before anything starts.
+	Admit func(*plan.Plan) error
 	// Tiers are those to choose from, if not all that this build has.
 	Tiers []tier.Tier
 }

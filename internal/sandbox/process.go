@@ -52,6 +52,9 @@ type Command struct {
 	OneOutput bool
 	// NoLeftovers kills what the command started, once it has exited.
 	NoLeftovers bool
+	// Interpreter marks a command that only runs snippets. Time and output are limited, and
+	// streams are recorded, for each [Snippet] instead.
+	Interpreter bool
 }
 
 // Check reports what is wrong with c, whatever sandbox it is for.
@@ -79,13 +82,15 @@ func (c *Command) Check() error {
 // A Process is a command that was started.
 type Process struct {
 	s       *Sandbox
-	id      int
-	timeout time.Duration
-	began   time.Time
-	before  tier.Usage
-	mark    egress.Mark
-	streams [3]*audit.Capture
-	names   [3]string // of the streams, in the record
+	id, pid int
+	// interpreter is the command's field.
+	interpreter bool
+	timeout     time.Duration
+	began       time.Time
+	before      tier.Usage
+	mark        egress.Mark
+	streams     [3]*audit.Capture
+	names       [3]string // of the streams, in the record
 
 	ctx    context.Context // ends when the command is to be stopped
 	stop   context.CancelCauseFunc
@@ -111,17 +116,16 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 	}
 	p := &Process{s: s, id: int(s.commands.Add(1)), timeout: time.Duration(s.limits.Timeout),
 		opened: make(chan struct{}), finished: make(chan struct{})}
-	if c.Timeout > 0 {
+	if p.interpreter = c.Interpreter; c.Interpreter {
+		p.timeout = time.Duration(s.limits.Lifetime)
+	} else if c.Timeout > 0 {
 		p.timeout = min(p.timeout, c.Timeout)
 	}
 	request := &wire.Exec{ID: p.id, Argv: c.Args, Env: c.Env, Dir: path.Clean(guestPath(c.Dir)), User: cmp.Or(c.User, s.user),
 		TTY: c.TTY, Rows: cmp.Or(c.Rows, 24), Cols: cmp.Or(c.Cols, 80), Timeout: p.timeout + time.Second,
 		OneOutput: c.OneOutput, NoLeftovers: c.NoLeftovers}
 	event := audit.Command{N: p.id, Argv: c.Args, User: request.User, Dir: request.Dir, TTY: c.TTY, TimeoutMS: p.timeout.Milliseconds()}
-	for _, entry := range c.Env {
-		name, _, _ := strings.Cut(entry, "=")
-		event.EnvNames = append(event.EnvNames, name)
-	}
+	event.EnvNames = envNames(c.Env)
 	if c.TTY {
 		request.Env = append([]string{"TERM=xterm-256color"}, c.Env...)
 	}
@@ -139,10 +143,7 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 	if p.id > 1 { // the first is charged with the boot
 		p.before = s.machine.Usage()
 	}
-	if s.network != nil {
-		p.mark = s.network.Mark()
-	}
-	p.began = time.Now()
+	p.mark, p.began = s.mark(), time.Now()
 	p.ctx, p.stop = context.WithCancelCause(ctx)
 	go p.supervise(ctx)
 
@@ -159,6 +160,7 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 		}
 		return p, nil
 	}
+	p.pid = ch.Pid
 	go p.feed(ch, c.Stdin)
 	go func() {
 		defer ch.Close()
@@ -166,6 +168,20 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 	}()
 	return p, nil
 }
+
+func envNames(env []string) (names []string) {
+	for _, entry := range env {
+		name, _, _ := strings.Cut(entry, "=")
+		names = append(names, name)
+	}
+	return names
+}
+
+// Pid is the command's in the sandbox, on the guest's word. It is 0 if it never started.
+func (p *Process) Pid() int { return p.pid }
+
+// Done is closed when Wait would return.
+func (p *Process) Done() <-chan struct{} { return p.finished }
 
 // Wait returns when the command has ended and its output has been written. There
 // is always a result. The error is for a sandbox that was lost, a context that

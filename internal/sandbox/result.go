@@ -87,22 +87,8 @@ func (v *verdict) stoppedBy(limit, reason string, code int, message string) {
 func (p *Process) finish(exit *wire.Exit, err error) {
 	p.finishOnce.Do(func() {
 		v := p.judge(exit, err)
-		p.reportNetwork(v)
-		var events []audit.Event
-		for i, name := range p.names {
-			content, err := p.streams[i].Close()
-			if v.err = cmp.Or(v.err, err); content.Size > 0 {
-				events = append(events, audit.Stream{Command: p.id, Name: name, Content: content})
-			}
-		}
-		for _, limit := range v.limits {
-			limit.Command = p.id
-			events = append(events, limit)
-		}
-		for _, event := range append(events, audit.Exit{Command: p.id, ExitCode: v.ExitCode, Reason: v.Reason,
-			Message: v.Message, Truncated: v.Truncated, LimitsHit: v.LimitsHit, Usage: v.Usage}) {
-			v.err = cmp.Or(v.err, p.s.log.Record(event))
-		}
+		p.s.reportNetwork(v, p.mark)
+		p.s.recordEnd(v, p.id, p.names[:], p.streams[:])
 		p.s.mu.Lock()
 		p.s.peak.CPUMS += v.Usage.CPUMS
 		p.s.peak.PeakMemoryBytes = max(p.s.peak.PeakMemoryBytes, v.Usage.PeakMemoryBytes)
@@ -115,9 +101,33 @@ func (p *Process) finish(exit *wire.Exit, err error) {
 	})
 }
 
+// recordEnd records the streams, limits and exit of a command or a snippet.
+func (s *Sandbox) recordEnd(v *verdict, n int, names []string, streams []*audit.Capture) {
+	var events []audit.Event
+	for i, name := range names {
+		content, err := streams[i].Close()
+		if v.err = cmp.Or(v.err, err); content.Size > 0 {
+			events = append(events, audit.Stream{Command: n, Name: name, Content: content})
+		}
+	}
+	for _, limit := range v.limits {
+		limit.Command = n
+		events = append(events, limit)
+	}
+	for _, event := range append(events, audit.Exit{Command: n, ExitCode: v.ExitCode, Reason: v.Reason,
+		Message: v.Message, Truncated: v.Truncated, LimitsHit: v.LimitsHit, Usage: v.Usage}) {
+		v.err = cmp.Or(v.err, s.log.Record(event))
+	}
+}
+
+func (s *Sandbox) newVerdict() *verdict {
+	return &verdict{Result: Result{ID: s.ID(), Tier: s.plan.Tier, TierReasons: s.plan.Reasons, LimitsHit: []string{}, Started: true}}
+}
+
 func (p *Process) judge(exit *wire.Exit, err error) *verdict {
 	s := p.s
-	v := &verdict{Result: Result{ID: s.ID(), Tier: s.plan.Tier, TierReasons: s.plan.Reasons, Truncated: p.cut.Load(), LimitsHit: []string{}, Started: true}}
+	v := s.newVerdict()
+	v.Truncated = p.cut.Load()
 	elapsed, stopped := time.Since(p.began), context.Cause(p.ctx)
 	if why, ok := errors.AsType[unfit](err); ok {
 		v.Started = false

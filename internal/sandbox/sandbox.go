@@ -35,13 +35,13 @@ const grace = 5 * time.Second
 
 // A Sandbox is a claimed sandbox and its record. It is safe for concurrent use.
 type Sandbox struct {
+	Copier
 	machine  *machine
 	launcher *launcher
 	network  *egress.Network // nil if the sandbox has no network device
 	log      *audit.Log
 	plan     *plan.Plan
 	limits   policy.Limits
-	private  private
 	user     string
 	began    time.Time
 	commands atomic.Int64
@@ -53,9 +53,13 @@ type Sandbox struct {
 	// offline is closed before gone, when the network has no more to record.
 	offline chan struct{}
 
-	mu   sync.Mutex
-	busy sync.WaitGroup // operations that have more to record
-	peak audit.Usage    // by the guest's account, for a tier that can't measure
+	// Each holds a place for an operation that is under way.
+	fileOps, ports chan struct{}
+
+	mu      sync.Mutex
+	inbound map[int]int    // connections, by port
+	busy    sync.WaitGroup // operations that have more to record
+	peak    audit.Usage    // by the guest's account, for a tier that can't measure
 
 	closeOnce  sync.Once
 	destroyErr error
@@ -68,12 +72,18 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sandbox{plan: plan.Make(t.request), limits: t.Policy.Limits, private: t.private, user: cmp.Or(t.User, image.User),
-		gone: make(chan struct{}), offline: make(chan struct{})}
+	s := &Sandbox{plan: plan.Make(t.request), limits: t.Policy.Limits, user: cmp.Or(t.User, image.User),
+		gone: make(chan struct{}), offline: make(chan struct{}), fileOps: make(chan struct{}, maxFileOps), ports: make(chan struct{}, maxPorts)}
+	s.Copier = Copier{s, t.private, s.limits.Disk}
 	if err := s.plan.Refusal(); err != nil {
 		return nil, err
 	}
-	network, err := egress.Prepare(ctx, egress.Options{Home: t.Home, Policy: t.Policy, Approve: t.Approve, Stderr: t.Progress})
+	if t.Admit != nil {
+		if err := t.Admit(s.plan); err != nil {
+			return nil, err
+		}
+	}
+	network, err := egress.Prepare(ctx, egress.Options{Home: t.Home, Policy: t.Policy, Approve: t.Approve, Stderr: t.Progress, Purse: t.Purse})
 	if err != nil {
 		return nil, err
 	}
@@ -157,6 +167,18 @@ func (s *Sandbox) ID() string { return s.log.ID() }
 // Plan is the plan that the sandbox was started on.
 func (s *Sandbox) Plan() *plan.Plan { return s.plan }
 
+// Life ends when the sandbox does, and its cause says why. Close must still be called.
+func (s *Sandbox) Life() context.Context { return s.life }
+
+// Record adds an event of the caller's to the sandbox's record.
+func (s *Sandbox) Record(e audit.Event) error {
+	if err := s.begin(); err != nil {
+		return err
+	}
+	defer s.busy.Done()
+	return s.log.Record(e)
+}
+
 // live waits for the first reason to end the sandbox, and destroys it.
 func (s *Sandbox) live() {
 	lifetime := time.NewTimer(time.Duration(s.limits.Lifetime))
@@ -216,15 +238,22 @@ func (s *Sandbox) fail(err error) error {
 }
 
 // Close kills whatever still runs, and seals the record.
-func (s *Sandbox) Close() error {
+func (s *Sandbox) Close() error { return s.CloseBecause("") }
+
+// CloseBecause is like Close, with a reason for the record and for those who still use the sandbox.
+func (s *Sandbox) CloseBecause(why string) error {
 	s.closeOnce.Do(func() {
+		cause := ErrClosed
+		if why != "" {
+			cause = fmt.Errorf("%w, because %s", ErrClosed, why)
+		}
 		s.mu.Lock()
-		s.end(ErrClosed)
+		s.end(cause)
 		s.mu.Unlock()
 		s.busy.Wait()
 		<-s.offline
 
-		reason := "closed"
+		reason := cmp.Or(why, "closed")
 		if cause := context.Cause(s.life); !errors.Is(cause, ErrClosed) {
 			reason = cause.Error()
 		}

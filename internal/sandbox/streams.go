@@ -4,16 +4,24 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"syscall"
 
 	"github.com/berm-sandbox/berm/internal/wire"
 )
 
+func (p *Process) capture(stream int, data []byte) (err error) {
+	if !p.interpreter {
+		_, err = p.streams[stream].Write(data)
+	}
+	return err
+}
+
 // feed records stdin and passes it on.
 func (p *Process) feed(ch *wire.Channel, stdin io.Reader) {
 	for buf := make([]byte, 4096); stdin != nil; {
 		n, readErr := stdin.Read(buf)
-		if _, err := p.streams[0].Write(buf[:n]); err != nil {
+		if err := p.capture(0, buf[:n]); err != nil {
 			p.stop(err)
 			return
 		}
@@ -38,6 +46,9 @@ func (p *Process) feed(ch *wire.Channel, stdin io.Reader) {
 func (p *Process) collect(ch *wire.Channel, stdout, stderr io.Writer) (*wire.Exit, error) {
 	outputs := [2]io.Writer{stdout, stderr}
 	left := int64(p.s.limits.Output)
+	if p.interpreter {
+		left = math.MaxInt64
+	}
 	for {
 		kind, data, err := ch.Recv()
 		if err != nil {
@@ -57,7 +68,7 @@ func (p *Process) collect(ch *wire.Channel, stdout, stderr io.Writer) (*wire.Exi
 		}
 		left -= int64(len(data))
 		i := kind - wire.KindStdout
-		if _, err := p.streams[1+i].Write(data); err != nil {
+		if err := p.capture(1+int(i), data); err != nil {
 			p.stop(err)
 			continue
 		}

@@ -9,12 +9,9 @@ import (
 	"io/fs"
 	"path"
 	"strings"
-	"sync/atomic"
-	"time"
 
 	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/plain"
-	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/tree"
 	"github.com/berm-sandbox/berm/internal/wire"
 )
@@ -23,7 +20,10 @@ import (
 const namesPerFile = 256
 
 // A Skip is an entry of a tree that was left out of a copy. Its text is safe to print.
-type Skip struct{ Path, Why string }
+type Skip struct {
+	Path string `json:"path"`
+	Why  string `json:"why"`
+}
 
 // A transfer is one recorded copy, in either direction.
 type transfer struct {
@@ -33,8 +33,8 @@ type transfer struct {
 	skipped []Skip
 }
 
-// put sends the tree that produce makes to a path in the sandbox.
-func (s *Sandbox) put(ctx context.Context, from, to, name string, produce func(tree.Sink) error) ([]Skip, error) {
+// PutTree implements [Carrier].
+func (s *Sandbox) PutTree(ctx context.Context, from, to, name string, produce func(tree.Sink) error) ([]Skip, error) {
 	t := &transfer{s: s, Copy: audit.Copy{Direction: "in", From: from, To: guestPath(to)}, guest: guestPath(to)}
 	err := t.run(ctx, wire.OpPut, name, func(ch *wire.Channel) error {
 		err := produce(t.recording(tree.Send(ch)))
@@ -44,17 +44,20 @@ func (s *Sandbox) put(ctx context.Context, from, to, name string, produce func(t
 		if err == nil || errors.Is(err, wire.ErrClosed) { // a guest that gives up says why
 			err = ch.RecvStatus()
 		}
-		if status, ok := errors.AsType[*wire.Status](err); ok && status.Code == wire.NoSpace {
-			return fmt.Errorf("%w: the disk is limited to %s", err, s.plan.Ceilings.DescribeDisk())
-		}
-		return err
+		return s.explainFull(err)
 	})
 	return t.skipped, err
 }
 
-// get gives sink a tree from the sandbox, as far as it is safe and within bounds.
-// keepLink has the last word on a link that stays inside the tree.
-func (s *Sandbox) get(ctx context.Context, from, to string, keepLink func(tree.Entry) bool, sink tree.Sink) ([]Skip, error) {
+func (s *Sandbox) explainFull(err error) error {
+	if status, ok := errors.AsType[*wire.Status](err); ok && status.Code == wire.NoSpace {
+		return fmt.Errorf("%w: the disk is limited to %s", err, s.plan.Ceilings.DescribeDisk())
+	}
+	return err
+}
+
+// GetTree implements [Carrier].
+func (s *Sandbox) GetTree(ctx context.Context, from, to string, keepLink func(tree.Entry) bool, sink tree.Sink) ([]Skip, error) {
 	from = path.Clean(guestPath(from))
 	t := &transfer{s: s, Copy: audit.Copy{Direction: "out", From: from, To: to}, guest: from}
 	err := t.run(ctx, wire.OpGet, "", func(ch *wire.Channel) error {
@@ -87,30 +90,8 @@ func (t *transfer) run(ctx context.Context, op wire.Op, name string, move func(*
 	if err := s.log.Record(t.Copy); err != nil {
 		return err
 	}
-	// Closing the channel stops a copy, unless the guest has stopped reading.
-	var open atomic.Pointer[wire.Channel]
-	returned := make(chan struct{})
-	defer close(returned)
-	defer context.AfterFunc(ctx, func() {
-		if ch := open.Load(); ch != nil {
-			go ch.Close()
-		}
-		select {
-		case <-returned:
-		case <-time.After(grace):
-			s.end(errDeaf)
-		}
-	})()
-	ch, err := s.machine.conn.Open(op, &wire.Path{Path: t.guest, User: s.user, Name: name, MaxSize: int64(s.limits.Disk)})
-	if err == nil {
-		open.Store(ch)
-		if err = context.Cause(ctx); err == nil {
-			err = move(ch)
-		}
-		ch.Close()
-	}
-	if err != nil {
-		return s.fail(t.failure(cmp.Or(context.Cause(ctx), s.cause(err))))
+	if err := s.converse(ctx, op, &wire.Path{Path: t.guest, User: s.user, Name: name, MaxSize: int64(s.limits.Disk)}, move); err != nil {
+		return s.fail(t.failure(err))
 	}
 	return nil
 }
@@ -154,44 +135,50 @@ func (t *transfer) recording(next tree.Sink) tree.Sink {
 // sandbox's disk could hold, however sparse or hard-linked its files are, and no
 // link that could lead out of the tree.
 func (s *Sandbox) bounded(keepLink func(tree.Entry) bool, next tree.Sink) tree.Sink {
-	bytes := &budget{left: int64(s.limits.Disk), limit: s.limits.Disk}
+	bytes := &budget{left: int64(s.limits.Disk),
+		over: fmt.Errorf("it is larger than the sandbox's %s disk, as sparse or hard-linked files can be", s.limits.Disk)}
 	entries, names := s.plan.Ceilings.Inodes, s.plan.Ceilings.Inodes*namesPerFile
 	return func(e tree.Entry, content io.Reader) error {
 		entries--
 		if names -= int64(len(e.Path) + len(e.Target)); entries < 0 || names < 0 {
 			return errors.New("it has more files, or longer names, than the sandbox's disk is meant to hold")
 		}
-		switch {
-		case e.Path == "." && e.Kind == tree.Symlink:
-			return fmt.Errorf("it is a link to %s; name that instead", e.Target)
-		case e.Path == "." && e.Kind == tree.Skipped:
-			return errors.New(e.Target)
-		case e.Kind == tree.Symlink && !tree.StaysInside(e):
-			e.Kind, e.Target = tree.Skipped, "it is a link that could lead outside, to "+e.Target
-		case e.Kind == tree.Symlink && (keepLink == nil || !keepLink(e)):
-			e.Kind, e.Target = tree.Skipped, "it is a link, and the destination wasn't empty"
-		case e.Kind == tree.File && e.Size > bytes.left:
-			return bytes.exceeded()
+		if err := Screen(&e, keepLink); err != nil {
+			return err
+		}
+		if e.Kind == tree.File && e.Size > bytes.left {
+			return bytes.over
 		}
 		bytes.Reader = content
 		return next(e, bytes)
 	}
 }
 
+// Screen marks an entry on its way out as skipped, if it is a link that isn't safe to make.
+func Screen(e *tree.Entry, keepLink func(tree.Entry) bool) error {
+	switch {
+	case e.Path == "." && e.Kind == tree.Symlink:
+		return fmt.Errorf("it is a link to %s; name that instead", e.Target)
+	case e.Path == "." && e.Kind == tree.Skipped:
+		return errors.New(e.Target)
+	case e.Kind == tree.Symlink && !tree.StaysInside(*e):
+		e.Kind, e.Target = tree.Skipped, "it is a link that could lead outside, to "+e.Target
+	case e.Kind == tree.Symlink && (keepLink == nil || !keepLink(*e)):
+		e.Kind, e.Target = tree.Skipped, "it is a link, and the destination wasn't empty"
+	}
+	return nil
+}
+
 type budget struct {
 	io.Reader
-	left  int64
-	limit policy.Size
+	left int64
+	over error
 }
 
 func (b *budget) Read(p []byte) (int, error) {
 	n, err := b.Reader.Read(p)
 	if b.left -= int64(n); b.left < 0 {
-		return 0, b.exceeded()
+		return 0, b.over
 	}
 	return n, err
-}
-
-func (b *budget) exceeded() error {
-	return fmt.Errorf("it is larger than the sandbox's %s disk, as sparse or hard-linked files can be", b.limit)
 }

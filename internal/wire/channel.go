@@ -4,11 +4,26 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"sync"
 )
 
 // Window is how much one side of a channel may send that the other hasn't used.
 const Window = 2 << 20
+
+// A sandbox may have many ports and watches open, whose readers may stall. Their
+// channels have a small window, and so small frames.
+const (
+	smallWindow  = 128 << 10
+	SmallPayload = 31 << 10
+)
+
+func windowOf(op Op) int {
+	if op == OpDial || op == OpWatch {
+		return smallWindow
+	}
+	return Window
+}
 
 // frameCost is charged for each frame, so that empty ones can't fill a queue.
 const frameCost = 64
@@ -18,8 +33,12 @@ var ErrClosed = errors.New("the channel was closed")
 
 // A Channel is one conversation. Any goroutine may send; one may receive.
 type Channel struct {
-	conn *Conn
-	id   uint32
+	// Pid is what the guest's last Status had.
+	Pid int
+
+	conn   *Conn
+	id     uint32
+	window int
 
 	mu       sync.Mutex
 	changed  sync.Cond
@@ -36,8 +55,9 @@ type Channel struct {
 }
 
 // newChannel must be called with c.mu held.
-func (c *Conn) newChannel(id uint32) *Channel {
-	ch := &Channel{conn: c, id: id, allowed: Window, credit: Window}
+func (c *Conn) newChannel(id uint32, op Op) *Channel {
+	window := windowOf(op)
+	ch := &Channel{conn: c, id: id, window: window, allowed: window, credit: window}
 	ch.changed.L = &ch.mu
 	c.channels[id] = ch
 	return ch
@@ -69,7 +89,7 @@ func (ch *Channel) deliver(f frame) (err error) {
 	ch.update(func() {
 		switch {
 		case f.kind == kindCredit && len(f.payload) == 4:
-			ch.credit = min(ch.credit+int(binary.BigEndian.Uint32(f.payload)), Window)
+			ch.credit = min(ch.credit+int(binary.BigEndian.Uint32(f.payload)), ch.window)
 		case f.kind == kindClose:
 			ch.closed = true
 		case f.kind != kindPart && (f.kind < KindMessage || f.kind > KindEnd):
@@ -102,8 +122,12 @@ func (ch *Channel) Send(kind Kind, payload []byte) error {
 
 // Write sends p as [KindData].
 func (ch *Channel) Write(p []byte) (int, error) {
-	for sent := 0; sent < len(p); sent += MaxPayload {
-		if err := ch.Send(KindData, p[sent:min(sent+MaxPayload, len(p))]); err != nil {
+	most := MaxPayload
+	if ch.window == smallWindow {
+		most = SmallPayload
+	}
+	for sent := 0; sent < len(p); sent += most {
+		if err := ch.Send(KindData, p[sent:min(sent+most, len(p))]); err != nil {
 			return sent, err
 		}
 	}
@@ -146,7 +170,7 @@ func (ch *Channel) Recv() (Kind, []byte, error) {
 func (ch *Channel) next() (frame, error) {
 	recycle(ch.held)
 	ch.held = nil
-	if ch.used >= Window/4 {
+	if ch.used >= ch.window/4 {
 		ch.update(func() { ch.allowed += ch.used })
 		// If this fails, the queue is still worth reading, and then says why.
 		_ = ch.conn.write(ch, frame{kindCredit, ch.id, binary.BigEndian.AppendUint32(nil, uint32(ch.used))})
@@ -168,6 +192,53 @@ func (ch *Channel) next() (frame, error) {
 	return f, nil
 }
 
+// Data returns a reader of the [KindData] that comes next, which ends at a [KindEnd].
+func (ch *Channel) Data() io.Reader { return &data{ch: ch} }
+
+type data struct {
+	ch   *Channel
+	rest []byte
+	err  error
+}
+
+func (d *data) fill() {
+	for len(d.rest) == 0 && d.err == nil {
+		switch kind, payload, err := d.ch.Recv(); {
+		case err != nil:
+			d.err = err
+		case kind == KindEnd:
+			d.err = io.EOF
+		case kind != KindData:
+			d.err = fmt.Errorf("expected data, not a frame of kind %d", kind)
+		default:
+			d.rest = payload
+		}
+	}
+}
+
+func (d *data) Read(p []byte) (int, error) {
+	if d.fill(); len(d.rest) == 0 {
+		return 0, d.err
+	}
+	n := copy(p, d.rest)
+	d.rest = d.rest[n:]
+	return n, nil
+}
+
+// WriteTo saves a copy.
+func (d *data) WriteTo(w io.Writer) (total int64, err error) {
+	for d.fill(); len(d.rest) > 0; d.fill() {
+		n, err := w.Write(d.rest)
+		if total, d.rest = total+int64(n), d.rest[n:]; err != nil {
+			return total, err
+		}
+	}
+	if errors.Is(d.err, io.EOF) {
+		return total, nil
+	}
+	return total, d.err
+}
+
 // RecvMessage reads the next frame, which must be a message, into m.
 func (ch *Channel) RecvMessage(m Message) error {
 	kind, payload, err := ch.Recv()
@@ -187,6 +258,7 @@ func (ch *Channel) SendStatus(err error) error { return ch.SendMessage(statusOf(
 func (ch *Channel) RecvStatus() error {
 	var s Status
 	if err := ch.RecvMessage(&s); err != nil || s.Code == OK {
+		ch.Pid = s.Pid
 		return err
 	}
 	return &s

@@ -117,7 +117,7 @@ func Serve(stream io.ReadWriteCloser, handle func(Op, *Channel)) error {
 			err = c.write(nil, frame{kind: kindHello, payload: append(f.payload[:nonceSize], Version)})
 		case f.kind == kindOpen && len(f.payload) == 1:
 			c.mu.Lock()
-			ch := c.newChannel(f.channel)
+			ch := c.newChannel(f.channel, Op(f.payload[0]))
 			c.mu.Unlock()
 			go handle(Op(f.payload[0]), ch)
 		default:
@@ -138,7 +138,7 @@ func (c *Conn) Open(op Op, request Message) (*Channel, error) {
 		return nil, c.err
 	}
 	c.last++
-	ch := c.newChannel(c.last)
+	ch := c.newChannel(c.last, op)
 	c.mu.Unlock()
 
 	err := c.write(ch, frame{kindOpen, ch.id, []byte{byte(op)}})

@@ -25,6 +25,32 @@ const (
 	OpPut Op = 5
 	// OpGet takes a [Path]. The guest sends a tree, and a last Status.
 	OpGet Op = 6
+
+	// The next take a [File], and are accepted at once, however long they will take. The
+	// guest then sends what is said here, [KindEnd], and a last Status.
+
+	// OpStat gives an [Info].
+	OpStat Op = 7
+	// OpList gives an Info for each entry.
+	OpList Op = 8
+	// OpMakeDir makes a folder and those above it, and gives an Info.
+	OpMakeDir Op = 9
+	// OpMove gives an Info of the new name.
+	OpMove Op = 10
+	// OpRemove removes a file or a tree, if it is there.
+	OpRemove Op = 11
+	// OpRead gives an Info, and then the file's bytes.
+	OpRead Op = 12
+	// OpWrite takes bytes up to a KindEnd, writes them in place, and gives an Info.
+	OpWrite Op = 13
+	// OpWatch gives an Info for each change, until the host closes the channel.
+	OpWatch Op = 14
+
+	// OpDial takes a [Port], and is accepted at once. After a second Status, bytes flow
+	// both ways, each up to a KindEnd.
+	OpDial Op = 15
+	// OpMeasure takes an empty [Measure]. The guest accepts it, and sends a full one.
+	OpMeasure Op = 16
 )
 
 // A Code classifies a [Status].
@@ -38,36 +64,46 @@ const (
 	NotExecutable
 	NoSpace
 	NoProcesses
+	Exists
+	Forbidden
+	Invalid // the request can't be right, as when it reads a folder
 )
 
 // A Status is the guest's answer. Its message is untrusted text.
 type Status struct {
 	Code    Code
 	Message string
+	// Pid is that of a command that was started.
+	Pid int
 }
 
 func (s *Status) Error() string { return s.Message }
 
-// Is lets errors.Is find [fs.ErrNotExist] and ENOSPC.
+// meanings are the errors that a code stands for, on both sides.
+var meanings = [...]error{NotFound: fs.ErrNotExist, NoSpace: syscall.ENOSPC, Exists: fs.ErrExist, Forbidden: fs.ErrPermission, Invalid: fs.ErrInvalid}
+
+// Is lets errors.Is find ENOSPC, and the errors of package fs.
 func (s *Status) Is(target error) bool {
-	return s.Code == NotFound && target == fs.ErrNotExist || s.Code == NoSpace && target == syscall.ENOSPC
+	return int(s.Code) < len(meanings) && meanings[s.Code] == target
 }
 
 // Fields implements [Message].
-func (s *Status) Fields(c *Coder) { Int(c, &s.Code); c.Text(&s.Message) }
+func (s *Status) Fields(c *Coder) { Int(c, &s.Code); c.Text(&s.Message); Int(c, &s.Pid) }
 
 func statusOf(err error) *Status {
 	if err == nil {
 		return &Status{}
 	}
-	s := &Status{Failed, err.Error()}
+	s := &Status{Code: Failed, Message: err.Error()}
 	s.Message = s.Message[:min(len(s.Message), 4096)]
 	if given, ok := errors.AsType[*Status](err); ok {
 		s.Code = given.Code
-	} else if errors.Is(err, fs.ErrNotExist) {
-		s.Code = NotFound
-	} else if errors.Is(err, syscall.ENOSPC) {
-		s.Code = NoSpace
+		return s
+	}
+	for code, meaning := range meanings {
+		if meaning != nil && errors.Is(err, meaning) {
+			s.Code = Code(code)
+		}
 	}
 	return s
 }

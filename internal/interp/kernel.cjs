@@ -1,0 +1,135 @@
+// berm's JavaScript interpreter. It runs in the sandbox, and speaks as kernel.py does.
+// Cells run as in a browser's console: they may await, and declare a name again.
+// @ts-check
+'use strict';
+{
+  const fs = require('node:fs');
+  const inspector = require('node:inspector');
+  const net = require('node:net');
+  const readline = require('node:readline');
+  const util = require('node:util');
+  const vm = require('node:vm');
+
+  const mark = '\0' + process.env.BERM_MARK;
+  delete process.env.BERM_MARK;
+  const session = new inspector.Session();
+  session.connect();
+
+  /** @param {number} fd @param {string} text */
+  const write = (fd, text) => {
+    for (;;) {
+      try {
+        return fs.writeSync(fd, text);
+      } catch (error) {
+        if (/** @type {NodeJS.ErrnoException} */ (error).code !== 'EAGAIN') throw error;
+      }
+    }
+  };
+
+  /** @param {object} event */
+  const send = (event) => {
+    const escape = (/** @type {string} */ c) => '\\u' + c.charCodeAt(0).toString(16).padStart(4, '0');
+    const text = JSON.stringify(event).replace(/[\u0080-\uffff]/g, escape);
+    for (let start = 0; start < text.length; start += 4000) {
+      write(4, mark + (start ? '+' : '^') + text.slice(start, start + 4000) + '\n');
+    }
+    write(4, mark + '$\n');
+  };
+
+  /** @param {unknown} value @param {boolean} main */
+  const display = (value, main = false) => {
+    let json;
+    try {
+      if (Array.isArray(value) || value?.constructor === Object) json = JSON.parse(JSON.stringify(value));
+    } catch {
+      // Its text will do.
+    }
+    send({ type: 'result', is_main_result: main, text: typeof value === 'string' ? value : util.inspect(value), json });
+  };
+
+  /** @param {unknown} error */
+  const report = (error) => {
+    const known = util.types.isNativeError(error);
+    const lines = (known ? String(error.stack) : '').split('\n');
+    const own = lines.findIndex((line) => /node:inspector|\[eval\]/.test(line));
+    const traceback = lines.slice(0, own < 0 ? undefined : own).join('\n');
+    send({ type: 'error', name: known ? error.name : 'Error', value: known ? error.message : util.inspect(error), traceback });
+  };
+
+  /** A cell is a script, so it can't import by itself. @param {string} code */
+  const rewriteImports = (code) =>
+    code
+      .replace(/^import\s+(?:([\w$]+)\s*,?\s*)?(?:\*\s*as\s+([\w$]+)|(\{[^}]*\}))?\s*from\s*(["'][^"'\n]+["']);?/gm, (_, name, whole, names, from) => {
+        const declare = (/** @type {string} */ what) => `var ${what} = await __berm.load(${from});`;
+        return [name && `{default: ${name}}`, whole, names?.replace(/\bas\b/g, ':')].filter(Boolean).map(declare).join(' ');
+      })
+      .replace(/^import\s*(["'][^"'\n]+["']);?/gm, 'await __berm.load($1);')
+      .replace(/\bawait\s+import\(/g, 'await __berm.load(');
+
+  const bridge = {
+    load: (/** @type {string} */ name) => import(name),
+    /** @type {unknown} */
+    value: undefined,
+    start: () => {},
+  };
+  Object.defineProperty(globalThis, '__berm', { value: bridge });
+  Object.assign(globalThis, { display });
+
+  /** @param {inspector.Runtime.RemoteObject} remote */
+  const valueOf = ({ objectId, value, unserializableValue }) => {
+    if (!objectId) return unserializableValue ? vm.runInThisContext(unserializableValue) : value;
+    session.post('Runtime.callFunctionOn', { objectId, arguments: [{ objectId }], functionDeclaration: 'function (v) { __berm.value = v; }' });
+    return bridge.value;
+  };
+
+  let interrupt = () => {};
+  process.on('SIGINT', () => interrupt());
+  process.on('uncaughtException', (error) => console.error(error));
+
+  /** @param {string} code @returns {Promise<unknown>} */
+  const evaluate = (code) =>
+    new Promise((resolve, reject) => {
+      interrupt = () => reject(Object.assign(new Error('the cell was interrupted'), { name: 'Interrupted', stack: '' }));
+      const request = { expression: rewriteImports(code), replMode: true, awaitPromise: true, objectGroup: 'cell' };
+      bridge.start = () =>
+        session.post('Runtime.evaluate', request, (error, outcome) => {
+          if (error) reject(error);
+          else if (outcome.exceptionDetails) reject(valueOf(outcome.result));
+          else resolve(valueOf(outcome.result));
+        });
+      // Only this can break into a loop that never yields.
+      vm.runInThisContext('__berm.start()', { breakOnSigint: true });
+    });
+
+  const done = async () => {
+    for (const stream of [process.stdout, process.stderr]) {
+      if (stream.writableLength) await new Promise((resolve) => stream.write('', resolve));
+    }
+    write(4, mark + '.\n');
+    write(5, mark + '.\n');
+  };
+
+  const main = async () => {
+    await done();
+    for await (const line of readline.createInterface({ input: new net.Socket({ fd: 3, writable: false }) })) {
+      /** @type {{code: string, env: Record<string, string> | null}} */
+      const { code, env } = JSON.parse(line);
+      const before = Object.keys(env ?? {}).map((name) => ({ name, value: process.env[name] }));
+      Object.assign(process.env, env);
+      try {
+        const value = await evaluate(code);
+        if (value !== undefined) display(value, true);
+      } catch (error) {
+        report(error);
+      }
+      for (const { name, value } of before) {
+        if (value === undefined) delete process.env[name];
+        else process.env[name] = value;
+      }
+      session.post('Runtime.releaseObjectGroup', { objectGroup: 'cell' });
+      await done();
+    }
+    process.exit(0);
+  };
+  main();
+}

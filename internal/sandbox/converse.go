@@ -1,0 +1,67 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// converse opens a channel and lends it to talk. When ctx ends, closing the channel
+// stops that, unless the guest has stopped reading: then the sandbox is ended.
+func (s *Sandbox) converse(ctx context.Context, op wire.Op, request wire.Message, talk func(*wire.Channel) error) error {
+	var open atomic.Pointer[wire.Channel]
+	returned := make(chan struct{})
+	defer close(returned)
+	defer context.AfterFunc(ctx, func() {
+		closed := returned
+		if ch := open.Load(); ch != nil { // talk may be waiting for its caller, which is no fault of the guest's
+			closed = make(chan struct{})
+			go func() { ch.Close(); close(closed) }()
+		}
+		select {
+		case <-closed:
+		case <-time.After(grace):
+			s.end(errDeaf)
+		}
+	})()
+	ch, err := s.machine.conn.Open(op, request)
+	if err == nil {
+		open.Store(ch)
+		if err = context.Cause(ctx); err == nil {
+			err = talk(ch)
+		}
+		ch.Close()
+	}
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), s.cause(err))
+	}
+	return nil
+}
+
+// take waits for a place, which the caller must give back by receiving from places.
+func (s *Sandbox) take(ctx context.Context, places chan struct{}) error {
+	select {
+	case places <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-s.life.Done():
+		return context.Cause(s.life)
+	}
+}
+
+// A Load is what a sandbox uses. Memory and Disk are the workload's now, on the guest's word.
+type Load struct {
+	Memory, Disk int64
+	CPU          time.Duration // since the start
+}
+
+// Load measures the sandbox.
+func (s *Sandbox) Load(ctx context.Context) (Load, error) {
+	var m wire.Measure
+	err := s.converse(ctx, wire.OpMeasure, &m, func(ch *wire.Channel) error { return ch.RecvMessage(&m) })
+	return Load{max(m.Memory, 0), max(m.Disk, 0), cmp.Or(s.machine.Usage().CPU, max(m.CPU, 0))}, err
+}

@@ -1,0 +1,137 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/tree"
+)
+
+// A Carrier moves trees to and from a sandbox, which may be on a server.
+type Carrier interface {
+	// PutTree sends the tree that produce makes to a path. from is for the record, and name
+	// is the tree's, should it go into a folder.
+	PutTree(ctx context.Context, from, to, name string, produce func(tree.Sink) error) ([]Skip, error)
+	// GetTree gives sink a tree, as far as it is within bounds and passes [Screen].
+	// keepLink has the last word on a link that stays inside the tree.
+	GetTree(ctx context.Context, from, to string, keepLink func(tree.Entry) bool, sink tree.Sink) ([]Skip, error)
+	// Life ends when the sandbox is known to have.
+	Life() context.Context
+}
+
+// A Copier is the host's end of copies. It keeps them away from what is private here.
+type Copier struct {
+	carrier Carrier
+	private private
+	disk    policy.Size
+}
+
+// NewCopier takes this host's state folder, and the sandbox's limit on its disk.
+func NewCopier(carrier Carrier, home string, disk policy.Size) Copier {
+	return Copier{carrier, findPrivate(home, policy.Default()), disk}
+}
+
+// WriteFile makes a file in the sandbox, and its folders, from r.
+func (c Copier) WriteFile(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
+	_, err := c.carrier.PutTree(ctx, "(stream)", name, ".", func(sink tree.Sink) error {
+		return c.readDetached(ctx, func(w io.Writer) error { return copyAll(w, r) },
+			func(r io.Reader) error { return sink(tree.Entry{Path: ".", Mode: mode}, r) })
+	})
+	return err
+}
+
+// ReadFile writes a regular file of the sandbox to w.
+func (c Copier) ReadFile(ctx context.Context, name string, w io.Writer) error {
+	_, err := c.carrier.GetTree(ctx, name, "(stream)", nil, func(e tree.Entry, content io.Reader) error {
+		if e.Kind != tree.File || e.Path != "." {
+			return errors.New("it is not a regular file")
+		}
+		return c.writeDetached(ctx, w, content)
+	})
+	return err
+}
+
+// CopyIn copies a host file or tree into the sandbox. An empty dest means the
+// same base name, in the home.
+func (c Copier) CopyIn(ctx context.Context, source, dest string) ([]Skip, error) {
+	name := baseName(source)
+	return c.carrier.PutTree(ctx, source, cmp.Or(dest, name), name, func(sink tree.Sink) error {
+		info, err := os.Stat(source)
+		if err != nil {
+			return tree.Cause(err)
+		}
+		if info.Mode().Type() == fs.ModeNamedPipe { // as in <(command)
+			return c.readDetached(ctx, func(w io.Writer) error {
+				pipe, err := os.Open(source)
+				if err != nil {
+					return tree.Cause(err)
+				}
+				defer pipe.Close()
+				return copyAll(w, pipe)
+			}, func(r io.Reader) error { return sink(tree.Entry{Path: ".", Mode: 0o644}, r) })
+		}
+		resolved := resolve(source)
+		if err := c.private.checkOutside(resolved, reallyWithin); err != nil {
+			return err
+		}
+		dir, top := resolved, "."
+		if !info.IsDir() {
+			dir, top = filepath.Split(resolved)
+		}
+		root, err := os.OpenRoot(dir)
+		if err != nil {
+			return tree.Cause(err)
+		}
+		defer root.Close()
+		return tree.Cause(tree.Walk(root, top, c.private.checkFile, sink))
+	})
+}
+
+// CopyOut copies a file or tree from the sandbox to the host. An empty dest means
+// the same base name, in the working directory.
+func (c Copier) CopyOut(ctx context.Context, source, dest string) ([]Skip, error) {
+	// A guest that trickles can't hold the caller until the sandbox's lifetime is up.
+	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Minute+time.Duration(c.disk>>20)*time.Second,
+		errors.New("the sandbox was too slow in sending it"))
+	defer cancel()
+
+	var top string
+	var merging bool
+	x := tree.NewExtractor(func(e tree.Entry) (*os.Root, string, error) {
+		var err error
+		if top, err = destination(source, dest, e.Kind); err == nil {
+			merging, err = !empty(top), c.private.checkOutside(top, reallyWithin)
+		}
+		if err != nil {
+			return nil, "", fmt.Errorf("%s: %w", top, err)
+		}
+		dir, base := filepath.Split(top)
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return nil, "", err
+		}
+		root, err := os.OpenRoot(dir)
+		return root, cmp.Or(base, "."), err
+	})
+	defer x.Close()
+	// In a folder that has links of the user's, a link could lead out through those.
+	keepLink := func(e tree.Entry) bool {
+		there, _ := os.Readlink(filepath.Join(top, e.Path))
+		return !merging || there == e.Target
+	}
+	return c.carrier.GetTree(ctx, source, cmp.Or(dest, baseName(source)), keepLink, func(e tree.Entry, content io.Reader) error {
+		if target := filepath.Join(top, e.Path); top != "" {
+			if err := c.private.checkOutside(target, within); err != nil {
+				return fmt.Errorf("%s: %w", target, err)
+			}
+		}
+		return x.Add(e, content)
+	})
+}
