@@ -45,6 +45,11 @@ type Options struct {
 	AcceptRisk string
 	// Home is berm's state folder, if not $BERM_HOME or its default.
 	Home string
+	// Server is the URL of a `berm serve` to run the task on, and APIKey an agent's key for it.
+	// Its policy is then the ceiling. Limits may be lower, Allow picks among its hosts ("*" is
+	// all of them), and Image names one of its templates. Setting Policy, Module, Secrets,
+	// Approve, Mounts, Tier or AcceptRisk is an error. If this process dies, the sandbox ends within a minute.
+	Server, APIKey string
 }
 
 // Limits are a sandbox's ceilings. Sizes are in bytes.
@@ -59,6 +64,15 @@ type Limits struct {
 	Output int64
 	// Upload bounds what the sandbox sends over the network.
 	Upload int64
+}
+
+// over returns l with those of the limits that aren't zero.
+func (given Limits) over(l policy.Limits) policy.Limits {
+	l.CPUs, l.Pids = cmp.Or(given.CPUs, l.CPUs), cmp.Or(given.Pids, l.Pids)
+	l.Memory, l.Disk = cmp.Or(policy.Size(given.Memory), l.Memory), cmp.Or(policy.Size(given.Disk), l.Disk)
+	l.Timeout, l.Lifetime = cmp.Or(policy.Duration(given.Timeout), l.Timeout), cmp.Or(policy.Duration(given.Lifetime), l.Lifetime)
+	l.Output, l.Upload = cmp.Or(policy.Size(given.Output), l.Output), cmp.Or(policy.Size(given.Upload), l.Upload)
+	return l
 }
 
 // An Approval is a call that waits for one. Its text is safe to print.
@@ -89,16 +103,15 @@ func newPolicy(p *policy.Policy, err error) (*Policy, error) {
 }
 
 func (o Options) resolve() (sandbox.Options, error) {
+	if o.APIKey != "" { // an unset variable must not bring a task onto this host
+		return sandbox.Options{}, errors.New("there is an Options.APIKey, and no Server")
+	}
 	p := *policy.Default()
 	if o.Policy != nil && o.Policy.parsed != nil {
 		p = *o.Policy.parsed
 	}
 	p.Image = cmp.Or(o.Image, p.Image)
-	l, given := &p.Limits, o.Limits
-	l.CPUs, l.Pids = cmp.Or(given.CPUs, l.CPUs), cmp.Or(given.Pids, l.Pids)
-	l.Memory, l.Disk = cmp.Or(policy.Size(given.Memory), l.Memory), cmp.Or(policy.Size(given.Disk), l.Disk)
-	l.Timeout, l.Lifetime = cmp.Or(policy.Duration(given.Timeout), l.Timeout), cmp.Or(policy.Duration(given.Lifetime), l.Lifetime)
-	l.Output, l.Upload = cmp.Or(policy.Size(given.Output), l.Output), cmp.Or(policy.Size(given.Upload), l.Upload)
+	p.Limits = o.Limits.over(p.Limits)
 	whole, policyErr := p.With(policy.Overrides{Allow: o.Allow, Secrets: o.Secrets})
 
 	resolved := sandbox.Options{Home: o.Home, Policy: whole, User: o.User, AcceptRisk: o.AcceptRisk}
@@ -151,10 +164,14 @@ type Plan struct {
 	Refusal error
 
 	whole *plan.Plan
+	text  string // a server's, in its place
 }
 
 // Explain plans a task, and runs none of it.
 func Explain(ctx context.Context, o Options) (*Plan, error) {
+	if o.Server != "" {
+		return explainOnServer(ctx, o)
+	}
 	resolved, err := o.resolve()
 	if err != nil {
 		return nil, err
@@ -177,5 +194,5 @@ func (p *Plan) String() string {
 	if p.whole != nil {
 		_ = p.whole.WriteText(&text) // a Builder doesn't fail
 	}
-	return text.String()
+	return text.String() + p.text
 }

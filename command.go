@@ -89,7 +89,7 @@ type Usage struct {
 
 // A Process is a command that has been started.
 type Process struct {
-	inner          *sandbox.Process
+	inner          sandbox.Running
 	stdout, stderr buffer
 }
 
@@ -105,7 +105,7 @@ func (s *Sandbox) Run(ctx context.Context, c Command) (*Result, error) {
 // Start starts a command, which is killed if ctx ends.
 func (s *Sandbox) Start(ctx context.Context, c Command) (_ *Process, err error) {
 	p := &Process{}
-	p.inner, err = s.inner.Start(ctx, sandbox.Command{
+	p.inner, err = s.start(ctx, sandbox.Command{
 		Args: c.Args, Env: c.Env, Dir: c.Dir, User: c.User, TTY: c.TTY, Rows: c.Rows, Cols: c.Cols, Timeout: c.Timeout,
 		Stdin: c.Stdin, Stdout: cmp.Or[io.Writer](c.Stdout, &p.stdout), Stderr: cmp.Or[io.Writer](c.Stderr, &p.stderr),
 	})

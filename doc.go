@@ -8,7 +8,7 @@
 // that `berm audit` shows and verifies.
 //
 // A program that uses this package needs what `make build` puts in bin/, either
-// beside its own executable or on PATH.
+// beside its own executable or on PATH. With [Options.Server] it needs none of that.
 //
 // The package trusts its caller. What comes from a sandbox, whether output or
 // files, is untrusted.

@@ -28,7 +28,12 @@ var layers = [][]string{
 	{"cell"},
 	{"tier/container", "tier/gvisor", "tier/wasm"},
 	{"sandbox"},
-	{"cli", "tier/tiertest"},
+	{"interp", "tenant", "api"},
+	{"fleet", "mcp", "client"},
+	{"server/gate"},
+	{"server/e2b"},
+	{"server", "cli", "tier/tiertest"},
+	{"cli/served"},
 }
 
 func goList(t *testing.T, args ...string) []string {
@@ -64,8 +69,8 @@ func TestTheGuestStaysThin(t *testing.T) {
 	}
 }
 
-// Every task pays for what berm links, so what images need is in berm-image.
-func TestBermLeavesImagesToItsCompanion(t *testing.T) {
+// Every task pays for what berm links, so what images need is in berm-image, and what servers do in berm-service.
+func TestBermLeavesMuchToItsCompanions(t *testing.T) {
 	for _, name := range goList(t, "-deps", "./cmd/berm") {
 		if name == "net/http" || strings.Contains(name, "compress/") || strings.Contains(name, "go-containerregistry") {
 			t.Errorf("berm links %s", name)

@@ -13,11 +13,20 @@ var ErrClosed = sandbox.ErrClosed
 
 // A Sandbox belongs to one task. It is safe for concurrent use. Paths in it are
 // relative to /home/user.
-type Sandbox struct{ inner *sandbox.Sandbox }
+type Sandbox struct {
+	id    string
+	plan  *Plan
+	files sandbox.Copier
+	start func(context.Context, sandbox.Command) (sandbox.Running, error)
+	close func() error
+}
 
 // Start plans a task and starts its sandbox, or says why it can't. ctx bounds the
 // start alone. The caller must call [Sandbox.Close].
 func Start(ctx context.Context, o Options) (*Sandbox, error) {
+	if o.Server != "" {
+		return startOnServer(ctx, o)
+	}
 	resolved, err := o.resolve()
 	if err != nil {
 		return nil, err
@@ -26,24 +35,25 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Sandbox{s}, nil
+	return &Sandbox{id: s.ID(), plan: newPlan(s.Plan()), files: s.Copier, close: s.Close,
+		start: func(ctx context.Context, c sandbox.Command) (sandbox.Running, error) { return s.Start(ctx, c) }}, nil
 }
 
 // ID names the sandbox, and its record for `berm audit show`.
-func (s *Sandbox) ID() string { return s.inner.ID() }
+func (s *Sandbox) ID() string { return s.id }
 
 // Plan is the plan that the sandbox was started on.
-func (s *Sandbox) Plan() *Plan { return newPlan(s.inner.Plan()) }
+func (s *Sandbox) Plan() *Plan { return new(*s.plan) }
 
 // WriteFile makes or replaces a file in the sandbox, and makes its folders.
 func (s *Sandbox) WriteFile(ctx context.Context, name string, content io.Reader, mode fs.FileMode) error {
-	return s.inner.WriteFile(ctx, name, content, mode)
+	return s.files.WriteFile(ctx, name, content, mode)
 }
 
 // ReadFile writes a regular file of the sandbox to w. If there is none, the error
 // matches [fs.ErrNotExist].
 func (s *Sandbox) ReadFile(ctx context.Context, name string, w io.Writer) error {
-	return s.inner.ReadFile(ctx, name, w)
+	return s.files.ReadFile(ctx, name, w)
 }
 
 // A Skip is an entry of a tree that a copy left out: a device, a FIFO, a socket,
@@ -53,13 +63,13 @@ type Skip struct{ Path, Why string }
 // CopyIn copies a file or tree from the host to dest, which defaults to its base
 // name.
 func (s *Sandbox) CopyIn(ctx context.Context, source, dest string) ([]Skip, error) {
-	return skips(s.inner.CopyIn(ctx, source, dest))
+	return skips(s.files.CopyIn(ctx, source, dest))
 }
 
 // CopyOut copies a file or tree to dest on the host, which defaults to its base
 // name. It writes nothing outside dest, and no more than the disk limit.
 func (s *Sandbox) CopyOut(ctx context.Context, source, dest string) ([]Skip, error) {
-	return skips(s.inner.CopyOut(ctx, source, dest))
+	return skips(s.files.CopyOut(ctx, source, dest))
 }
 
 func skips(inner []sandbox.Skip, err error) (list []Skip, _ error) {
@@ -70,4 +80,4 @@ func skips(inner []sandbox.Skip, err error) (list []Skip, _ error) {
 }
 
 // Close kills whatever still runs, destroys the sandbox and seals its record.
-func (s *Sandbox) Close() error { return s.inner.Close() }
+func (s *Sandbox) Close() error { return s.close() }

@@ -18,8 +18,12 @@ import (
 	"github.com/berm-sandbox/berm/internal/version"
 )
 
-// Main runs berm with the given arguments, and returns its exit status.
-func Main(args []string) int {
+// Main runs berm with the given arguments, and returns its exit status. Only berm-service has more commands.
+func Main(args []string, more ...*cobra.Command) int {
+	if more == nil && asksAboutServed(args) {
+		Say("%v", becomeService())
+		return 1
+	}
 	root := &cobra.Command{
 		Use:   "berm",
 		Short: "Run code that nobody reviewed",
@@ -31,7 +35,8 @@ State lives in $BERM_HOME, by default $XDG_STATE_HOME/berm or ~/.local/state/ber
 		Example: `  berm run -- python3 -c 'print(6 * 7)'
   berm run --in sales.csv --in plot.py --out plot.png -- python3 plot.py
   berm plan -p berm.yaml
-  berm audit show last`,
+  berm audit show last
+  berm serve`,
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -40,6 +45,7 @@ State lives in $BERM_HOME, by default $XDG_STATE_HOME/berm or ~/.local/state/ber
 		return hint.With(err, fmt.Sprintf("See `%s --help`.", cmd.CommandPath()))
 	})
 	root.AddCommand(runCommand(), planCommand(), policyCommand(), doctorCommand(), auditCommand(), imageCommand(), jwksCommand())
+	addServed(root, more)
 	root.SetArgs(args)
 
 	cmd, err := root.ExecuteC()
@@ -49,22 +55,33 @@ State lives in $BERM_HOME, by default $XDG_STATE_HOME/berm or ~/.local/state/ber
 	code := 1
 	if exit, ok := errors.AsType[*exitError](err); ok {
 		code, err = exit.code, exit.err
-	} else if cmd.Name() == "run" { // where 1 would look like the command's own status
+	} else if cmd.Name() == "run" || cmd.Name() == "exec" { // where 1 would look like the command's own status
 		code = sandbox.StatusFailed
 	}
 	if err != nil {
-		say("%v", err)
+		Say("%v", err)
 	}
 	return code
 }
 
-// say prints berm's own words.
-func say(format string, args ...any) {
+// Say prints berm's own words.
+func Say(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, "berm: "+plain.Text(fmt.Sprintf(format, args...)))
 }
 
-func writeJSON(w io.Writer, v any) error {
+// WriteJSON writes one line of it.
+func WriteJSON(w io.Writer, v any) error {
 	e := json.NewEncoder(w)
 	e.SetEscapeHTML(false)
 	return e.Encode(v)
+}
+
+// Takes answers the wrong number of arguments with the command's usage.
+func Takes(check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if check(cmd, args) != nil {
+			return errors.New("usage: " + cmd.UseLine())
+		}
+		return nil
+	}
 }

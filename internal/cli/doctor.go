@@ -52,7 +52,7 @@ The exit status is 1 if berm can't run anything here.`,
 				usable = usable || o.Available
 			}
 			if asJSON {
-				err = writeJSON(cmd.OutOrStdout(), d)
+				err = WriteJSON(cmd.OutOrStdout(), d)
 			} else {
 				err = d.writeText(cmd.OutOrStdout())
 			}

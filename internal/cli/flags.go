@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/module"
@@ -20,8 +21,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/tier"
 )
 
-// taskFlags are those that run and plan share.
-type taskFlags struct {
+// TaskFlags describe a task, for run and the commands that are like it.
+type TaskFlags struct {
 	policies             []string
 	tier, acceptRisk     string
 	overrides            policy.Overrides
@@ -30,10 +31,12 @@ type taskFlags struct {
 	tty, json            bool
 }
 
-func (f *taskFlags) register(cmd *cobra.Command, jsonUsage string) {
-	fl, o := cmd.Flags(), &f.overrides
+// Register gives a command the flags, or only those that are named.
+func (f *TaskFlags) Register(cmd *cobra.Command, jsonUsage string, only ...string) {
+	cmd.Flags().SortFlags = false
+	cmd.Flags().SetInterspersed(false)
+	fl, o := pflag.NewFlagSet("", pflag.ContinueOnError), &f.overrides
 	fl.SortFlags = false
-	fl.SetInterspersed(false)
 	fl.StringArrayVarP(&f.policies, "policy", "p", nil, "the policy `FILE`; none is picked up implicitly")
 	fl.StringVar(&f.tier, "tier", "auto", "the `TIER`: auto, wasm, container, gvisor or microvm")
 	fl.StringVar(&f.acceptRisk, "accept-risk", "", "allow a tier below the plan's floor, and record the `REASON`")
@@ -53,14 +56,23 @@ func (f *taskFlags) register(cmd *cobra.Command, jsonUsage string) {
 	fl.StringVar(&o.Timeout, "timeout", "", "limit the command's wall clock to `TIME` (default 5m)")
 	fl.StringVar(&o.Output, "max-output", "", "limit stdout and stderr together to `SIZE` (default 64MiB)")
 	fl.BoolVar(&f.json, "json", false, jsonUsage)
+	fl.VisitAll(func(flag *pflag.Flag) {
+		if only == nil || slices.Contains(only, flag.Name) {
+			cmd.Flags().AddFlag(flag)
+		}
+	})
 
-	// These fail only on a flag that doesn't exist.
+	// These fail only on a flag that was left out.
 	_ = cmd.MarkFlagFilename("policy", "yaml", "yml", "json")
 	_ = cmd.RegisterFlagCompletionFunc("tier", cobra.FixedCompletions(
 		[]string{"auto", "wasm", "container", "gvisor", "microvm"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
-func (f *taskFlags) options(cmd *cobra.Command, args []string) (o sandbox.Options, err error) {
+// Env returns the variables that were given.
+func (f *TaskFlags) Env() []string { return f.env }
+
+// Options returns the task, given the command line that it is to run.
+func (f *TaskFlags) Options(cmd *cobra.Command, args []string) (o sandbox.Options, err error) {
 	// An unset shell variable must not quietly bring back a default.
 	for _, name := range []string{"image", "cpus", "memory", "disk", "pids", "timeout", "max-output", "against"} {
 		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
@@ -106,7 +118,7 @@ func (f *taskFlags) options(cmd *cobra.Command, args []string) (o sandbox.Option
 
 // findModule returns the host's file that a module's name stands for: what is copied
 // in or mounted under that name, or else the one that has the name. It may be "".
-func (f *taskFlags) findModule(name string) string {
+func (f *TaskFlags) findModule(name string) string {
 	inside := func(name string) string {
 		if path.IsAbs(name) {
 			return path.Clean(name)

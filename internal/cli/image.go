@@ -39,7 +39,7 @@ func imageRemoveCommand() *cobra.Command {
 		Long: `Remove names, and the files that no other name has. Files that a sandbox is
 using stay until "berm image prune".`,
 		Example:           `  berm image rm python:3.12-slim mine`,
-		Args:              imageArgs(cobra.MinimumNArgs(1)),
+		Args:              Takes(cobra.MinimumNArgs(1)),
 		ValidArgsFunction: imageCompleteName,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			var requests []image.Request
@@ -59,7 +59,7 @@ func imagePruneCommand() *cobra.Command {
 and the files of images that were removed or replaced while in use. No image that
 has a name is touched.`,
 		Example:           `  berm image prune`,
-		Args:              imageArgs(cobra.NoArgs),
+		Args:              Takes(cobra.NoArgs),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, _ []string) error { return imageDo(cmd, image.Request{Verb: image.Prune}) },
 	}
@@ -86,16 +86,6 @@ func imageDo(cmd *cobra.Command, requests ...image.Request) error {
 		failures = errors.Join(failures, err)
 	}
 	return failures
-}
-
-// imageArgs adds the command's usage to a complaint about its arguments.
-func imageArgs(check cobra.PositionalArgs) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if check(cmd, args) != nil {
-			return errors.New("usage: " + cmd.UseLine())
-		}
-		return nil
-	}
 }
 
 // imageCompleteName offers the stored names.

@@ -21,7 +21,7 @@ func imagePullCommand() *cobra.Command {
 from Docker's configuration and its credential helpers.`,
 		Example: `  berm image pull python:3.12-slim
   berm image pull registry.example/team/tool@sha256:DIGEST`,
-		Args:              imageArgs(cobra.ExactArgs(1)),
+		Args:              Takes(cobra.ExactArgs(1)),
 		ValidArgsFunction: imageCompleteName,
 	})
 }
@@ -35,7 +35,7 @@ func imageImportCommand() *cobra.Command {
 folder or a tarball: plain, gzip, zstd or bzip2. The PATH - is the standard input.`,
 		Example: `  docker save tool:1.2 | berm image import - tool:1.2
   berm image import rootfs.tar.gz mine`,
-		Args: imageArgs(cobra.ExactArgs(2)),
+		Args: Takes(cobra.ExactArgs(2)),
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			if r.Path = args[0]; r.Path == "-" && term.IsTerminal(int(os.Stdin.Fd())) {
 				return errors.New("the standard input is a terminal; pipe a tarball in, or name a file")
@@ -55,7 +55,7 @@ Python with pip, IPython, numpy, pandas and matplotlib. It takes a few minutes, 
 needs root or a range in /etc/subuid.`,
 		Example: `  berm image build base
   berm image build base --suite trixie --output base.tar`,
-		Args:      imageArgs(cobra.ExactArgs(1)),
+		Args:      Takes(cobra.ExactArgs(1)),
 		ValidArgs: []string{image.BaseName},
 	})
 	cmd.Flags().StringVar(&r.Suite, "suite", "", "the `NAME` of a Debian release (default: the host's, or else trixie)")

@@ -20,7 +20,7 @@ func imageListCommand() *cobra.Command {
 		Short:   "List the stored images",
 		Example: `  berm image ls
   berm image ls --json | jq -r .digest`,
-		Args:              imageArgs(cobra.NoArgs),
+		Args:              Takes(cobra.NoArgs),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			home, err := audit.DefaultHome()
@@ -33,13 +33,13 @@ func imageListCommand() *cobra.Command {
 				return unlisted
 			case asJSON:
 				for _, im := range images {
-					if err := writeJSON(cmd.OutOrStdout(), im); err != nil {
+					if err := WriteJSON(cmd.OutOrStdout(), im); err != nil {
 						return err
 					}
 				}
 				return unlisted
 			case len(images) == 0:
-				say("no images are stored; `berm image build base` makes the standard one")
+				Say("no images are stored; `berm image build base` makes the standard one")
 				return nil
 			}
 			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
@@ -48,7 +48,7 @@ func imageListCommand() *cobra.Command {
 				digest, size := im.Digest, auditSize(im.Bytes)
 				if im.Damaged {
 					digest, size = "damaged", "-"
-					say("an image is damaged; get it again, or: berm image rm %s", im.Name)
+					Say("an image is damaged; get it again, or: berm image rm %s", im.Name)
 				}
 				fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\n", im.Name, digest, size, im.Origin, im.Stored.Local().Format(time.DateTime))
 			}

@@ -33,7 +33,7 @@ func warnOfLoopback(o policy.Overrides) {
 			host = name
 		}
 		if host == "localhost" || net.ParseIP(host).IsLoopback() {
-			say("in the sandbox, %s is the sandbox itself.\n  To reach this host's, give it a name in a policy: {host: app.test, ports: [8000], address: 127.0.0.1}", host)
+			Say("in the sandbox, %s is the sandbox itself.\n  To reach this host's, give it a name in a policy: {host: app.test, ports: [8000], address: 127.0.0.1}", host)
 		}
 	}
 }

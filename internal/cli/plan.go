@@ -13,7 +13,7 @@ import (
 )
 
 func planCommand() *cobra.Command {
-	var f taskFlags
+	var f TaskFlags
 	var against string
 	cmd := &cobra.Command{
 		Use:   "plan [flags] [--] [COMMAND [ARG...]]",
@@ -28,7 +28,7 @@ accepts, or if it allows more than the policy given with --against.`,
   berm plan --allow @pypi --json
   berm plan -p berm.yaml --against <(git show main:berm.yaml)`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			o, err := f.options(cmd, args)
+			o, err := f.Options(cmd, args)
 			if err != nil {
 				return err
 			}
@@ -45,7 +45,7 @@ accepts, or if it allows more than the policy given with --against.`,
 				report.Grew = append([]plan.Change{}, plan.Growth(old, request)...)
 			}
 			if f.json {
-				err = writeJSON(cmd.OutOrStdout(), report)
+				err = WriteJSON(cmd.OutOrStdout(), report)
 			} else {
 				err = report.writeText(cmd.OutOrStdout())
 			}
@@ -58,7 +58,7 @@ accepts, or if it allows more than the policy given with --against.`,
 			return report.Exceeded()
 		},
 	}
-	f.register(cmd, "print the plan as JSON")
+	f.Register(cmd, "print the plan as JSON")
 	cmd.Flags().StringVar(&against, "against", "", "list what the task may do that this older policy `FILE` didn't allow")
 	return cmd
 }

@@ -97,7 +97,7 @@ Give it to the servers that are to accept them. The key is made on first use.`,
 			if err != nil {
 				return err
 			}
-			return writeJSON(cmd.OutOrStdout(), keys)
+			return WriteJSON(cmd.OutOrStdout(), keys)
 		},
 	}
 }
@@ -111,7 +111,7 @@ func writeStarter(name string) error {
 	}
 	_, err = f.Write(policy.Starter)
 	if err = errors.Join(err, f.Close()); err == nil {
-		say("wrote %s. Review it with: %s", plain.Line(name), plain.Command([]string{"berm", "plan", "-p", name}))
+		Say("wrote %s. Review it with: %s", plain.Line(name), plain.Command([]string{"berm", "plan", "-p", name}))
 	}
 	return err
 }

@@ -25,7 +25,7 @@ func printResult(to io.Writer, result sandbox.Result, stdout, stderr []byte, fai
 	w := bufio.NewWriterSize(to, 64<<10)
 	write := func(v any, cutStart, cutEnd int) {
 		scratch.Reset()
-		_ = writeJSON(&scratch, v)
+		_ = WriteJSON(&scratch, v)
 		_, _ = w.Write(scratch.Bytes()[cutStart : scratch.Len()-cutEnd])
 	}
 	write(head, 0, len("}\n"))

@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -15,11 +16,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/sandbox"
 )
 
-// maxSkipsShown bounds the warnings of one copy. The record has them all.
-const maxSkipsShown = 10
-
 func runCommand() *cobra.Command {
-	var f taskFlags
+	var f TaskFlags
 	cmd := &cobra.Command{
 		Use:   "run [flags] [--] COMMAND [ARG...]",
 		Short: "Run a command in a new sandbox",
@@ -46,20 +44,19 @@ by signal N (137 at the memory or output limit).`,
 			if len(args) == 0 {
 				return hint.With(errors.New("no command was given"), "Try: berm run -- echo hello")
 			}
-			o, err := f.options(cmd, args)
+			o, err := f.Options(cmd, args)
 			if err != nil {
 				return err
 			}
-			r := &run{flags: &f, command: sandbox.Command{Args: args, Env: f.env, TTY: f.tty, NoLeftovers: true, Stdin: stdin{}}}
-			return r.main(o)
+			return newRun(&f, sandbox.Command{Args: args, NoLeftovers: true}).main(o)
 		},
 	}
-	f.register(cmd, "capture the streams, and print one result")
+	f.Register(cmd, "capture the streams, and print one result")
 	return cmd
 }
 
 type run struct {
-	flags          *taskFlags
+	flags          *TaskFlags
 	command        sandbox.Command
 	signals        *signals
 	passed         stdout
@@ -70,14 +67,32 @@ type run struct {
 	notes []string
 }
 
-func (r *run) main(o sandbox.Options) error {
-	if err := r.check(); err != nil {
-		return err
-	}
-	if r.flags.json {
+func newRun(f *TaskFlags, c sandbox.Command) *run {
+	r := &run{flags: f, command: c}
+	r.command.Env, r.command.TTY, r.command.Stdin = f.env, f.tty, stdin{}
+	if f.json {
 		r.command.Stdout, r.command.Stderr = &r.stdout, &r.stderr
 	} else {
 		r.command.Stdout, r.command.Stderr, r.command.OneOutput = &r.passed, os.Stderr, outputsAreOne()
+	}
+	return r
+}
+
+// A Starter starts a command in a sandbox.
+type Starter func(context.Context, sandbox.Command) (sandbox.Running, error)
+
+// Exec runs a command on berm's own streams, as run does, in a sandbox that is there already.
+func (f *TaskFlags) Exec(c sandbox.Command, start Starter) error {
+	r := newRun(f, c)
+	r.command.User, r.signals = f.user, watchSignals()
+	err := r.execute(start, false)
+	r.commandAtFault = err == nil
+	return r.report(err)
+}
+
+func (r *run) main(o sandbox.Options) error {
+	if err := cmp.Or(r.flags.CheckCopies(), r.command.Check()); err != nil {
+		return err
 	}
 	if c := openConsole(o.Policy); c != nil {
 		defer c.close()
@@ -88,10 +103,14 @@ func (r *run) main(o sandbox.Options) error {
 	s, err := sandbox.Start(r.signals.ctx, o)
 	if err == nil {
 		for _, weaker := range s.Plan().Weaker {
-			say("%s `berm doctor` has the remedy.", weaker)
+			Say("%s `berm doctor` has the remedy.", weaker)
 		}
 		err = cmp.Or(r.work(s), s.Close()) // after a failure, Close would only repeat its cause
 	}
+	return r.report(err)
+}
+
+func (r *run) report(err error) error {
 	if r.result == nil {
 		return exitWith(r.signals.status(sandbox.StatusFailed), err)
 	}
@@ -106,7 +125,7 @@ func (r *run) main(o sandbox.Options) error {
 		fmt.Fprintln(os.Stderr)
 	}
 	for _, note := range r.notes {
-		say("%s", note)
+		Say("%s", note)
 	}
 	if r.flags.json {
 		if writeErr := printResult(os.Stdout, *r.result, r.stdout.Bytes(), r.stderr.Bytes(), err); writeErr != nil {
@@ -116,50 +135,21 @@ func (r *run) main(o sandbox.Options) error {
 	return exitWith(code, err)
 }
 
-// check finds what can be found wrong before a sandbox is spent on it.
-func (r *run) check() error {
-	for _, arg := range r.flags.in {
-		if source, _ := splitHostPath(arg); source == "" {
-			return fmt.Errorf("--in %q names no file", arg)
-		}
-	}
-	for _, arg := range r.flags.out {
-		source, dest := splitGuestPath(arg)
-		if source == "" {
-			return fmt.Errorf("--out %q names no file", arg)
-		}
-		if err := sandbox.CheckDestination(source, dest); err != nil {
-			return err
-		}
-	}
-	return r.command.Check()
-}
-
 func (r *run) work(s *sandbox.Sandbox) error {
-	for _, arg := range r.flags.in {
-		source, dest := splitHostPath(arg)
-		skipped, err := s.CopyIn(r.signals.ctx, source, dest)
-		if err != nil {
-			return err
-		}
-		for _, note := range describeSkips(skipped) {
-			say("%s", note)
-		}
+	if err := r.flags.CopyIn(r.signals.ctx, s.Copier); err != nil {
+		return err
 	}
-	err := r.execute(s)
+	err := r.execute(func(ctx context.Context, c sandbox.Command) (sandbox.Running, error) { return s.Start(ctx, c) }, s.Plan().Image == policy.HostImage)
 	if r.result == nil || !r.result.Started {
 		return err
 	}
 	r.commandAtFault = err == nil
-	for _, arg := range r.flags.out {
-		source, dest := splitGuestPath(arg)
-		skipped, copyErr := s.CopyOut(r.signals.ctx, source, dest)
-		r.notes, err = append(r.notes, describeSkips(skipped)...), errors.Join(err, copyErr)
-	}
-	return err
+	notes, copyErr := r.flags.CopyOut(r.signals.ctx, s.Copier)
+	r.notes = append(r.notes, notes...)
+	return errors.Join(err, copyErr)
 }
 
-func (r *run) execute(s *sandbox.Sandbox) error {
+func (r *run) execute(start Starter, hostImage bool) error {
 	var terminal *terminal
 	if r.command.TTY {
 		var err error
@@ -169,7 +159,7 @@ func (r *run) execute(s *sandbox.Sandbox) error {
 		defer terminal.restore()
 	}
 	r.signals.ready()
-	p, err := s.Start(r.signals.ctx, r.command)
+	p, err := start(r.signals.ctx, r.command)
 	if err != nil {
 		return err
 	}
@@ -179,7 +169,7 @@ func (r *run) execute(s *sandbox.Sandbox) error {
 	terminal.restore()
 
 	r.result = &result
-	if advice := adviseOnProgram(r.command.Args[0], result); advice != "" && s.Plan().Image == policy.HostImage {
+	if advice := adviseOnProgram(r.command.Args[0], result); advice != "" && hostImage {
 		result.Message = cmp.Or(result.Message, "the command failed.") + "\n  " + advice
 	}
 	// A shell is silent about these two, as the user knows.
@@ -192,14 +182,4 @@ func (r *run) execute(s *sandbox.Sandbox) error {
 		r.notes = append(r.notes, describeNetwork(result)...)
 	}
 	return err
-}
-
-func describeSkips(skipped []sandbox.Skip) (notes []string) {
-	for _, skip := range skipped[:min(len(skipped), maxSkipsShown)] {
-		notes = append(notes, fmt.Sprintf("left out %s: %s", skip.Path, skip.Why))
-	}
-	if more := len(skipped) - maxSkipsShown; more > 0 {
-		notes = append(notes, fmt.Sprintf("left out %d more; `berm audit show` lists them", more))
-	}
-	return notes
 }

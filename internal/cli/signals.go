@@ -26,7 +26,7 @@ type signals struct {
 	listening chan struct{}
 
 	mu       sync.Mutex
-	process  *sandbox.Process
+	process  sandbox.Running
 	terminal *terminal
 	passed   bool
 }
@@ -81,8 +81,8 @@ func (s *signals) handle(sig syscall.Signal) {
 	}
 }
 
-func (s *signals) forwardTo(p *sandbox.Process, t *terminal) (stop func()) {
-	set := func(p *sandbox.Process) {
+func (s *signals) forwardTo(p sandbox.Running, t *terminal) (stop func()) {
+	set := func(p sandbox.Running) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.process, s.terminal = p, t

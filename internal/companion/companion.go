@@ -22,6 +22,7 @@ const (
 	WASM    Program = "berm-wasm"
 	Image   Program = "berm-image"
 	Gateway Program = "berm-gateway"
+	Service Program = "berm-service"
 	Runsc   Program = "runsc"
 )
 

@@ -28,9 +28,9 @@ func (d *decoder) policy(root *node) error {
 			field{"tenants", one(&risk.Tenants, oneOf(SingleTenant, MultiTenant))},
 			field{"data", one(&risk.Data, oneOf(Public, Internal, Confidential, Regulated))},
 			field{"posture", one(&risk.Posture, oneOf(Proportionate, Strict))},
-			field{"accepted_loss_usd", optional(&risk.AcceptedLoss, parseUSD)},
+			field{"accepted_loss_usd", optional(&risk.AcceptedLoss, ParseUSD)},
 			field{"accepted_upload", optional(&risk.AcceptedUpload, sizeFrom(0))},
-			field{"escape_cost_usd", optional(&risk.EscapeCost, parseUSD)},
+			field{"escape_cost_usd", optional(&risk.EscapeCost, ParseUSD)},
 		)},
 		field{"workload", one(&d.Workload, oneOf(CPUBound, IOHeavy))},
 		field{"needs", many(&d.Needs, oneOf(EBPF, GPU))},
@@ -194,10 +194,10 @@ func (d *decoder) action(path string, n *node) error {
 		field{"methods", narrowing(&a.Methods, parseMethod)},
 		field{"paths", narrowing(&a.Paths, parsePath)},
 		field{"cost", func(path string, n *node) (err error) { a.Cost, err = readCost(path, n); return err }},
-		field{"budget_usd", optional(&a.Budget, parseUSD)},
+		field{"budget_usd", optional(&a.Budget, ParseUSD)},
 		field{"per", one(&a.Per, oneOf(PerTask, PerHour, PerDay))},
 		field{"max_calls", one(&a.MaxCalls, countTo(1e9))},
-		field{"approve_above_usd", optional(&a.ApproveAbove, parseUSD)},
+		field{"approve_above_usd", optional(&a.ApproveAbove, ParseUSD)},
 	)
 	switch {
 	case err != nil:
@@ -223,9 +223,9 @@ func readCost(path string, n *node) (*Cost, error) {
 	var c Cost
 	if n.kind == mapping {
 		if err := readFields(path, n,
-			field{"usd", optional(&c.Fixed, parseUSD)},
+			field{"usd", optional(&c.Fixed, ParseUSD)},
 			field{"field", one(&c.Field, parseLabel)},
-			field{"unit_usd", one(&c.Unit, parseUSD)},
+			field{"unit_usd", one(&c.Unit, ParseUSD)},
 		); err != nil {
 			return nil, err
 		}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -9,18 +10,18 @@ import (
 
 // Limits are a sandbox's ceilings. None can be turned off.
 type Limits struct {
-	CPUs     float64  `json:"cpus"`
-	Memory   Size     `json:"memory"`
-	Disk     Size     `json:"disk"`
-	Pids     int      `json:"pids"`
-	Timeout  Duration `json:"timeout"`  // of one command
-	Lifetime Duration `json:"lifetime"` // of the sandbox
-	Output   Size     `json:"output"`
-	Upload   Size     `json:"upload"`
+	CPUs     float64  `json:"cpus,omitzero"`
+	Memory   Size     `json:"memory,omitzero"`
+	Disk     Size     `json:"disk,omitzero"`
+	Pids     int      `json:"pids,omitzero"`
+	Timeout  Duration `json:"timeout,omitzero"`  // of one command
+	Lifetime Duration `json:"lifetime,omitzero"` // of the sandbox
+	Output   Size     `json:"output,omitzero"`
+	Upload   Size     `json:"upload,omitzero"`
 	// Connections is how many may be open at once.
-	Connections int `json:"connections"`
+	Connections int `json:"connections,omitzero"`
 	// Rate bounds the requests of a minute, and apart from them the new connections.
-	Rate int `json:"requests_per_minute"`
+	Rate int `json:"requests_per_minute,omitzero"`
 }
 
 const (
@@ -115,3 +116,14 @@ func sizeFrom(least Size) func(string) (Size, error) {
 		return size, within(size, least, maxSize)
 	}
 }
+
+// Lower returns the lesser of each limit. A zero in other leaves one as it is.
+func (l Limits) Lower(other Limits) Limits {
+	return Limits{
+		CPUs: lesser(l.CPUs, other.CPUs), Memory: lesser(l.Memory, other.Memory), Disk: lesser(l.Disk, other.Disk), Pids: lesser(l.Pids, other.Pids),
+		Timeout: lesser(l.Timeout, other.Timeout), Lifetime: lesser(l.Lifetime, other.Lifetime), Output: lesser(l.Output, other.Output),
+		Upload: lesser(l.Upload, other.Upload), Connections: lesser(l.Connections, other.Connections), Rate: lesser(l.Rate, other.Rate),
+	}
+}
+
+func lesser[T cmp.Ordered](a, b T) T { return min(a, cmp.Or(b, a)) }

@@ -140,7 +140,8 @@ const Dollar USD = 1e9
 
 const maxUSD = 5e9 * Dollar
 
-func parseUSD(s string) (USD, error) {
+// ParseUSD reads a sum of dollars.
+func ParseUSD(s string) (USD, error) {
 	n, exact, err := scale(strings.TrimPrefix(s, "$"), int64(Dollar))
 	switch {
 	case errors.Is(err, errTooLarge) || USD(n) > maxUSD:
@@ -155,7 +156,7 @@ func parseUSD(s string) (USD, error) {
 
 // UnmarshalJSON reads what MarshalJSON wrote.
 func (u *USD) UnmarshalJSON(text []byte) (err error) {
-	*u, err = parseUSD(string(text))
+	*u, err = ParseUSD(string(text))
 	return err
 }
 
@@ -226,4 +227,16 @@ func decimal(whole, fraction int64, places int) string {
 		return strconv.FormatInt(whole, 10)
 	}
 	return strings.TrimRight(fmt.Sprintf("%d.%0*d", whole, places, fraction), "0")
+}
+
+// UnmarshalJSON reads a size as a policy file has it: some text, or a number of bytes.
+func (s *Size) UnmarshalJSON(text []byte) (err error) {
+	*s, err = ParseSize(strings.Trim(string(text), `"`))
+	return err
+}
+
+// UnmarshalJSON reads a time as a policy file has it: some text, or a number of seconds.
+func (d *Duration) UnmarshalJSON(text []byte) (err error) {
+	*d, err = ParseDuration(strings.Trim(string(text), `"`))
+	return err
 }

@@ -49,7 +49,7 @@ func TestDurations(t *testing.T) {
 }
 
 func TestMoney(t *testing.T) {
-	spellings(t, parseUSD, map[string]USD{"40": 40e9, "$0.05": 5e7, "0.29": 29e7, "1.5e-07": 150, "0": 0},
+	spellings(t, ParseUSD, map[string]USD{"40": 40e9, "$0.05": 5e7, "0.29": 29e7, "1.5e-07": 150, "0": 0},
 		"", "-1", "1,000", "0.0000000001", "1e30", ".inf")
 }
 
@@ -76,7 +76,7 @@ func TestPrintedValuesReadBack(t *testing.T) {
 			t.Errorf("%d reads back as %d, %v", d, got, err)
 		}
 		usd := USD(rapid.Int64Range(0, int64(maxUSD)).Draw(t, "usd"))
-		if got, err := parseUSD(usd.String()); got != usd || err != nil {
+		if got, err := ParseUSD(usd.String()); got != usd || err != nil {
 			t.Errorf("%d reads back as %d, %v", usd, got, err)
 		}
 	})

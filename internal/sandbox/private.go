@@ -29,7 +29,8 @@ type privatePath struct{ path, what string }
 
 func findPrivate(home string, p *policy.Policy) private {
 	list := private{{resolve(home), "berm's state folder"}}
-	list = append(list, privatePath{audit.KeyPath(list[0].path), "berm's signing key"}, privatePath{secret.KeyPath(list[0].path), "berm's key for tokens"})
+	list = append(list, privatePath{audit.KeyPath(list[0].path), "berm's signing key"}, privatePath{secret.KeyPath(list[0].path), "berm's key for tokens"},
+		privatePath{filepath.Join(list[0].path, "server.seed"), "the seed of berm's own keys"})
 	for _, file := range p.SecretFiles() {
 		list = append(list, privatePath{resolve(file), "a secret's file"})
 	}

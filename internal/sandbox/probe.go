@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
 
@@ -13,6 +14,31 @@ import (
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/tier"
 )
+
+// Plan returns the plan that [Start] would make. It tries no tier, and so is quick.
+func Plan(o Options) (*plan.Plan, error) {
+	t, err := prepare(o)
+	if err != nil {
+		return nil, err
+	}
+	return plan.Make(t.request), nil
+}
+
+// Check returns the plan, or why no sandbox could start on it. It tries the chosen tier alone.
+func Check(ctx context.Context, o Options) (*plan.Plan, error) {
+	t, err := prepare(o)
+	if err != nil {
+		return nil, err
+	}
+	p := plan.Make(t.request)
+	if err := p.Refusal(); err != nil {
+		return nil, err
+	}
+	if err := t.probe(ctx, p.Tier); err != nil {
+		return nil, fmt.Errorf("can't start a sandbox on the %s tier: %w", p.Tier, err)
+	}
+	return p, nil
+}
 
 // Request returns what the task's plan depends on. Each tier that claims to be
 // available is tried, by running a command in it, so this is slower than [Start].

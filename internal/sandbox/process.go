@@ -79,6 +79,14 @@ func (c *Command) Check() error {
 	return nil
 }
 
+// Running is what can be done with a [Process], or with a command on a server.
+type Running interface {
+	Wait() (Result, error)
+	Signal(syscall.Signal) error
+	Kill()
+	Resize(rows, cols uint16) error
+}
+
 // A Process is a command that was started.
 type Process struct {
 	s       *Sandbox
@@ -179,6 +187,9 @@ func envNames(env []string) (names []string) {
 
 // Pid is the command's in the sandbox, on the guest's word. It is 0 if it never started.
 func (p *Process) Pid() int { return p.pid }
+
+// Number is the command's in the record.
+func (p *Process) Number() int { return p.id }
 
 // Done is closed when Wait would return.
 func (p *Process) Done() <-chan struct{} { return p.finished }

@@ -170,6 +170,12 @@ func (s *Sandbox) Plan() *plan.Plan { return s.plan }
 // Life ends when the sandbox does, and its cause says why. Close must still be called.
 func (s *Sandbox) Life() context.Context { return s.life }
 
+// Crashed reports whether the sandbox has ended with nobody having asked for that.
+func (s *Sandbox) Crashed() bool {
+	why := context.Cause(s.life)
+	return errors.Is(why, wire.ErrLost) || errors.Is(why, errOuterCap) || errors.Is(why, errDeaf)
+}
+
 // Record adds an event of the caller's to the sandbox's record.
 func (s *Sandbox) Record(e audit.Event) error {
 	if err := s.begin(); err != nil {

@@ -58,11 +58,33 @@ func (s *Sandbox) explainFull(err error) error {
 
 // GetTree implements [Carrier].
 func (s *Sandbox) GetTree(ctx context.Context, from, to string, keepLink func(tree.Entry) bool, sink tree.Sink) ([]Skip, error) {
+	t := s.outward(from, to)
+	err := t.get(ctx, keepLink, t.recording(sink))
+	return t.skipped, err
+}
+
+// Outgoing is like GetTree, for a client that makes the tree itself. It is also given what was skipped.
+func (s *Sandbox) Outgoing(ctx context.Context, from string, sink tree.Sink) error {
+	t := s.outward(from, "(client)")
+	record := t.recording(sink)
+	return t.get(ctx, func(tree.Entry) bool { return true }, func(e tree.Entry, content io.Reader) error {
+		if err := record(e, content); err != nil || e.Kind != tree.Skipped {
+			return err
+		}
+		t.skipped = nil
+		return sink(e, strings.NewReader(""))
+	})
+}
+
+func (s *Sandbox) outward(from, to string) *transfer {
 	from = path.Clean(guestPath(from))
-	t := &transfer{s: s, Copy: audit.Copy{Direction: "out", From: from, To: to}, guest: from}
-	err := t.run(ctx, wire.OpGet, "", func(ch *wire.Channel) error {
+	return &transfer{s: s, Copy: audit.Copy{Direction: "out", From: from, To: to}, guest: from}
+}
+
+func (t *transfer) get(ctx context.Context, keepLink func(tree.Entry) bool, sink tree.Sink) error {
+	return t.run(ctx, wire.OpGet, "", func(ch *wire.Channel) error {
 		arrived := false
-		bounded := s.bounded(keepLink, t.recording(sink))
+		bounded := t.s.bounded(keepLink, sink)
 		err := tree.Receive(ch, func(e tree.Entry, content io.Reader) error {
 			arrived = true
 			return bounded(e, content)
@@ -73,16 +95,19 @@ func (s *Sandbox) GetTree(ctx context.Context, from, to string, keepLink func(tr
 		if err == nil && !arrived {
 			return errors.New("the sandbox sent nothing")
 		}
-		if errors.Is(err, fs.ErrNotExist) && strings.ContainsAny(from, "*?") {
+		if errors.Is(err, fs.ErrNotExist) && strings.ContainsAny(t.From, "*?") {
 			return fmt.Errorf("%w; patterns are not expanded, so copy out a folder", err)
 		}
 		return err
 	})
-	return t.skipped, err
 }
 
 func (t *transfer) run(ctx context.Context, op wire.Op, name string, move func(*wire.Channel) error) error {
 	s := t.s
+	if err := s.take(ctx, s.fileOps); err != nil {
+		return t.failure(err)
+	}
+	defer func() { <-s.fileOps }()
 	if err := s.begin(); err != nil {
 		return t.failure(err)
 	}

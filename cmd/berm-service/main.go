@@ -1,0 +1,12 @@
+// Command berm-service is berm with the commands that need HTTP, SQLite or MCP. berm
+// becomes it for those, so that `berm run` pays for none of their libraries.
+package main
+
+import (
+	"os"
+
+	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/cli/served"
+)
+
+func main() { os.Exit(cli.Main(os.Args[1:], served.Commands()...)) }

@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/berm-sandbox/berm/internal/sandbox"
+)
+
+// maxSkipsShown bounds the warnings of one copy. The record has them all.
+const maxSkipsShown = 10
+
+// CheckCopies finds what can be found wrong with --in and --out before a sandbox is spent on them.
+func (f *TaskFlags) CheckCopies() error {
+	for _, arg := range f.in {
+		if source, _ := splitHostPath(arg); source == "" {
+			return fmt.Errorf("--in %q names no file", arg)
+		}
+	}
+	for _, arg := range f.out {
+		source, dest := splitGuestPath(arg)
+		if source == "" {
+			return fmt.Errorf("--out %q names no file", arg)
+		}
+		if err := sandbox.CheckDestination(source, dest); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CopyIn does what --in asks, and says what it left out.
+func (f *TaskFlags) CopyIn(ctx context.Context, c sandbox.Copier) error {
+	for _, arg := range f.in {
+		source, dest := splitHostPath(arg)
+		skipped, err := c.CopyIn(ctx, source, dest)
+		if err != nil {
+			return err
+		}
+		for _, note := range DescribeSkips(skipped) {
+			Say("%s", note)
+		}
+	}
+	return nil
+}
+
+// CopyOut does as much as it can of what --out asks, and returns notes on what it left out.
+func (f *TaskFlags) CopyOut(ctx context.Context, c sandbox.Copier) (notes []string, err error) {
+	for _, arg := range f.out {
+		source, dest := splitGuestPath(arg)
+		skipped, copyErr := c.CopyOut(ctx, source, dest)
+		notes, err = append(notes, DescribeSkips(skipped)...), errors.Join(err, copyErr)
+	}
+	return notes, err
+}
+
+// DescribeSkips returns a few lines on what a copy left out.
+func DescribeSkips(skipped []sandbox.Skip) (notes []string) {
+	for _, skip := range skipped[:min(len(skipped), maxSkipsShown)] {
+		notes = append(notes, fmt.Sprintf("left out %s: %s", skip.Path, skip.Why))
+	}
+	if more := len(skipped) - maxSkipsShown; more > 0 {
+		notes = append(notes, fmt.Sprintf("left out %d more; `berm audit show` lists them", more))
+	}
+	return notes
+}

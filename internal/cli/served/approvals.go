@@ -1,0 +1,59 @@
+package served
+
+import (
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/tenant"
+)
+
+func approvalsCommand() *cobra.Command {
+	return group("approvals", `A call that costs more than its action's approve_above_usd waits for an operator.
+
+These commands use the key in BERM_OPERATOR_KEY or, on the server's own host, the
+state folder's. An agent's key can't answer.`, approvalsListCommand(), answerCommand("allow", "Let a call go ahead"), answerCommand("deny", "Refuse a call"))
+}
+
+func approvalsListCommand() *cobra.Command {
+	var r remote
+	var l listing
+	cmd := &cobra.Command{
+		Use: "ls", Aliases: []string{"list"}, Short: "List the calls that wait", Args: cli.Takes(cobra.NoArgs),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := r.connect(cmd, tenant.Operator)
+			if err != nil {
+				return err
+			}
+			list, err := c.Approvals(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return printList(l, cmd.OutOrStdout(), list, "no call is waiting", "ID WAITED TENANT SANDBOX ACTION COST CALL", func(a api.Approval) []string {
+				return []string{a.ID, time.Since(a.Asked).Round(time.Second).String(), a.Tenant, a.Sandbox, a.Action, a.USD.String(), a.Method + " " + a.Host + a.Path}
+			})
+		},
+	}
+	r.register(cmd)
+	l.register(cmd)
+	return cmd
+}
+
+func answerCommand(answer, short string) *cobra.Command {
+	var r remote
+	cmd := &cobra.Command{
+		Use: answer + " ID", Short: short, Args: cli.Takes(cobra.ExactArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := r.connect(cmd, tenant.Operator)
+			if err != nil {
+				return err
+			}
+			return c.Answer(cmd.Context(), strings.ToLower(args[0]), answer)
+		},
+	}
+	r.register(cmd)
+	return cmd
+}

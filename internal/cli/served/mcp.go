@@ -1,0 +1,100 @@
+package served
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/interp"
+	"github.com/berm-sandbox/berm/internal/mcp"
+	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/sandbox"
+)
+
+func mcpCommand() *cobra.Command {
+	l := &localSource{}
+	cmd := &cobra.Command{
+		Use: "mcp [flags]",
+		Long: `Be an MCP server on stdin and stdout, with tools that run code and commands, read,
+write and list files, and describe the policy. It needs no berm server.
+
+One sandbox lasts the conversation. It starts at the first call, with what --in
+names; when the client leaves, what --out names is copied out, and it ends.`,
+		Example: `  claude mcp add berm -- berm mcp --allow @pypi
+  berm mcp -p berm.yaml --in data --out results`,
+		Args: cli.Takes(cobra.NoArgs),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if l.options, err = l.flags.Options(cmd, nil); err != nil {
+				return err
+			}
+			if err := cmp.Or(l.flags.CheckCopies(), (&sandbox.Command{Args: []string{""}, Env: l.flags.Env()}).Check()); err != nil {
+				return err
+			}
+			if l.plan, err = sandbox.Plan(l.options); err != nil || l.plan.Refusal() != nil {
+				return cmp.Or(err, l.plan.Refusal())
+			}
+			for _, weaker := range l.plan.Weaker {
+				cli.Say("%s `berm doctor` has the remedy.", weaker)
+			}
+			if term.IsTerminal(syscall.Stdin) {
+				cli.Say("waiting for an MCP client on stdin; this command belongs in that client's settings")
+			}
+			return l.serve(cmd.Context())
+		},
+	}
+	l.flags.Register(cmd, "", append([]string{"in", "out", "env", "user"}, ceilingFlags...)...)
+	return cmd
+}
+
+// A localSource is the [mcp.Source] of one conversation, with no server.
+type localSource struct {
+	flags   cli.TaskFlags
+	options sandbox.Options
+	plan    *plan.Plan
+
+	mu  sync.Mutex
+	err error // of leaving
+}
+
+func (l *localSource) serve(ctx context.Context) error {
+	signal.Ignore(syscall.SIGPIPE) // a client that has gone must not cost the copies or the seal
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	err := mcp.New(l, nil).ServeStdio(ctx)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return errors.Join(err, l.err)
+}
+
+// Plan implements [mcp.Source].
+func (l *localSource) Plan(*sdk.CallToolRequest) (*plan.Plan, error) { return l.plan, nil }
+
+// Open implements [mcp.Source].
+func (l *localSource) Open(ctx context.Context, _ *sdk.CallToolRequest) (*mcp.Workplace, error) {
+	s, err := sandbox.Start(ctx, l.options)
+	if err != nil {
+		return nil, err
+	}
+	if err := l.flags.CopyIn(ctx, s.Copier); err != nil {
+		return nil, cmp.Or(err, s.Close())
+	}
+	cli.Say("the sandbox has started; to see what it does: berm audit show %s", s.ID())
+	return &mcp.Workplace{Sandbox: s, Interpreter: interp.New(s, l.flags.Env()), Env: l.flags.Env(), Leave: func() {
+		notes, err := l.flags.CopyOut(context.Background(), s.Copier)
+		err = errors.Join(err, s.CloseBecause("its conversation ended"))
+		for _, note := range notes {
+			cli.Say("%s", note)
+		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.err = err
+	}}, nil
+}

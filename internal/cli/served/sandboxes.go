@@ -1,0 +1,158 @@
+package served
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/client"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/tenant"
+)
+
+func createCommand() *cobra.Command {
+	var r remote
+	var request api.Create
+	var env, labels []string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use: "create [flags]",
+		Long: `Start a sandbox on the server, and print its id. It has all that the server's
+policy allows, unless the flags ask for less.`,
+		Example: `  id=$(berm create --ttl 30m)
+  berm cp sales.csv $id:
+  berm exec $id -- wc -l sales.csv
+  berm kill $id`,
+		Args: cli.Takes(cobra.NoArgs),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			request.Timeout = policy.Duration(time.Hour)
+			l := &request.Limits
+			if err := cmp.Or(parsed(cmd, "ttl", &request.Timeout, positive(policy.ParseDuration)), parsed(cmd, "memory", &l.Memory, positive(policy.ParseSize)),
+				parsed(cmd, "disk", &l.Disk, positive(policy.ParseSize)), parsed(cmd, "timeout", &l.Timeout, positive(policy.ParseDuration)),
+				parsed(cmd, "max-output", &l.Output, positive(policy.ParseSize)), pairs("--env", env, &request.Env), pairs("--label", labels, &request.Metadata)); err != nil {
+				return err
+			}
+			c, err := r.connect(cmd, tenant.Agent)
+			if err != nil {
+				return err
+			}
+			s, err := c.Create(cmd.Context(), r.home, request)
+			if err != nil {
+				return err
+			} else if asJSON {
+				return cli.WriteJSON(cmd.OutOrStdout(), s.Sandbox)
+			}
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), s.ID)
+			return err
+		},
+	}
+	fl := cmd.Flags()
+	fl.SortFlags = false
+	fl.String("ttl", "", "end it after this `TIME` (default 1h)")
+	fl.StringVar(&request.Template, "template", "", "the template's `NAME` (default the policy's image)")
+	fl.StringArrayVar(&request.Allow, "allow", nil, "reach only these of the policy's hosts: `HOST[:PORT]`, or a preset")
+	fl.BoolVar(&request.Offline, "offline", false, "reach none of them")
+	fl.StringArrayVarP(&env, "env", "e", nil, "set a variable for every command, `NAME=VALUE`")
+	fl.StringArrayVar(&labels, "label", nil, "some metadata, `NAME=VALUE`")
+	fl.StringVar(&request.User, "user", "", "the account's `NAME` in the sandbox (default user)")
+	fl.Float64Var(&request.Limits.CPUs, "cpus", 0, "limit CPU time to `N` cores' worth")
+	fl.String("memory", "", "limit memory to `SIZE`")
+	fl.String("disk", "", "limit all that is written to `SIZE`")
+	fl.IntVar(&request.Limits.Pids, "pids", 0, "limit processes and threads to `N`")
+	fl.String("timeout", "", "limit each command's wall clock to `TIME`")
+	fl.String("max-output", "", "limit each command's output to `SIZE`")
+	fl.BoolVar(&asJSON, "json", false, "print all about it, as JSON")
+	r.register(cmd)
+	cmd.MarkFlagsMutuallyExclusive("allow", "offline")
+	return cmd
+}
+
+// positive refuses zero, which a server would take for its default.
+func positive[T policy.Size | policy.Duration](parse func(string) (T, error)) func(string) (T, error) {
+	return func(text string) (T, error) {
+		n, err := parse(text)
+		if err == nil && n <= 0 {
+			err = errors.New("it must be above 0")
+		}
+		return n, err
+	}
+}
+
+func pairs(flag string, given []string, into *map[string]string) error {
+	*into = map[string]string{}
+	for _, pair := range given {
+		name, value, ok := strings.Cut(pair, "=")
+		if (*into)[name] = value; !ok || name == "" {
+			return fmt.Errorf("%s %q must be written NAME=VALUE", flag, pair)
+		}
+	}
+	return nil
+}
+
+func listCommand() *cobra.Command {
+	var r remote
+	var l listing
+	cmd := &cobra.Command{
+		Use: "ls", Args: cli.Takes(cobra.NoArgs),
+		Long: "List the live sandboxes that the key may see. On the server's own host, with no key set, that is all of them.",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := r.connect(cmd, tenant.Agent, tenant.Operator)
+			if err != nil {
+				return err
+			}
+			list, err := c.List(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return printList(l, cmd.OutOrStdout(), list, "there are no sandboxes; `berm create` starts one", "ID TENANT TIER IMAGE AGE LEFT LABELS", sandboxRow)
+		},
+	}
+	r.register(cmd)
+	l.register(cmd)
+	return cmd
+}
+
+func sandboxRow(s api.Sandbox) []string {
+	var labels []string
+	for _, name := range slices.Sorted(maps.Keys(s.Metadata)) {
+		labels = append(labels, name+"="+s.Metadata[name])
+	}
+	return []string{s.ID, s.Tenant, string(s.Tier), s.Image, time.Since(s.Started).Round(time.Second).String(), time.Until(s.Ends).Round(time.Second).String(),
+		fmt.Sprintf("%.100s", strings.Join(labels, " "))}
+}
+
+// open finds the sandbox that an argument names.
+func (r *remote) open(cmd *cobra.Command, id string, roles ...tenant.Role) (*client.Sandbox, error) {
+	c, err := r.connect(cmd, roles...)
+	if err != nil {
+		return nil, err
+	}
+	return c.Open(cmd.Context(), r.home, strings.ToLower(strings.TrimSpace(id)))
+}
+
+func killCommand() *cobra.Command {
+	var r remote
+	cmd := &cobra.Command{
+		Use: "kill ID...", Long: "End sandboxes, and wait until their records are sealed.", Args: cli.Takes(cobra.MinimumNArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) (all error) {
+			for _, id := range args {
+				s, err := r.open(cmd, id, tenant.Agent, tenant.Operator)
+				if err == nil {
+					err = s.Kill(cmd.Context())
+				}
+				all = errors.Join(all, err)
+			}
+			return all
+		},
+	}
+	r.register(cmd)
+	return cmd
+}

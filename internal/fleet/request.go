@@ -1,0 +1,167 @@
+package fleet
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/action"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/rules"
+	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// E2B's standard templates.
+const (
+	BaseTemplate        = "base"
+	InterpreterTemplate = "code-interpreter-v1"
+)
+
+// maxLabels bounds a sandbox's metadata, and apart from it its variables, in bytes.
+const maxLabels = 256 << 10
+
+// A Request asks for a sandbox. The zero value gets all of the ceiling.
+type Request struct {
+	// Template is one of E2B's two, or the name of the ceiling's image, or empty for that.
+	Template string
+	// Timeout is how long it lives unless that is extended. Zero is its whole lifetime.
+	Timeout time.Duration
+	// Limits lower the ceiling's, where they aren't zero.
+	Limits        policy.Limits
+	Network       rules.Narrowing
+	Ports         Ports
+	Metadata, Env map[string]string
+	User          string
+	// Idempotency makes a second request with the same text return the first's sandbox.
+	Idempotency string
+}
+
+// Ports say how a sandbox's own servers are reached.
+type Ports struct {
+	// Public means with no token. In a request, nil is for the operator to say.
+	Public *bool
+	// Outward leaves out those that listen on localhost alone.
+	Outward bool
+	// Host, if set, replaces a request's Host header. ${PORT} in it stands for the port.
+	Host string
+	TLS  []int
+}
+
+// Invalid returns the error for a request that can't be right. It matches [fs.ErrInvalid].
+func Invalid(format string, args ...any) error {
+	return &wire.Status{Code: wire.Invalid, Message: fmt.Sprintf(format, args...)}
+}
+
+// Missing returns the error for something that isn't there. It matches [fs.ErrNotExist].
+func Missing(format string, args ...any) error {
+	return &wire.Status{Code: wire.NotFound, Message: fmt.Sprintf(format, args...)}
+}
+
+// narrow works out what a request gets. The filter is nil if it asks for the whole network.
+//
+// The sandbox is planned on all of the ceiling's hosts, since an update may ask for them later.
+func (f *Fleet) narrow(key tenant.Key, r Request) (o sandbox.Options, t tenant.Tenant, filter *rules.Filter, err error) {
+	o = f.Options
+	if key.Tenant != "" {
+		if t, err = f.DB.Tenant(key.Tenant); err != nil {
+			return o, t, nil, err
+		}
+	}
+	ceiling, err := t.Ceiling(f.Policy)
+	if err != nil {
+		return o, t, nil, err
+	}
+	p := *ceiling
+	o.Policy, o.User = &p, r.User
+	o.Purse = action.Purse{Tenant: t.Name, Apart: p.Risk.Tenants == policy.MultiTenant, Budget: t.Budget, Per: t.Per}
+	if p.Image, err = f.imageFor(r.Template, p.Image); err != nil {
+		return o, t, nil, err
+	}
+	if p.Limits, err = within(ceiling.Limits, r.Limits); err != nil {
+		return o, t, nil, err
+	}
+	if err := errors.Join(p.Validate(), r.check()); err != nil {
+		return o, t, nil, Invalid("%v", err)
+	}
+	if r.Ports.Public != nil && *r.Ports.Public && !f.PublicPorts {
+		return o, t, nil, rules.Exceeds("this server's sandboxes have no public ports: send the traffic token, or start it with --public-ports")
+	}
+	if n := r.Network; n.Offline || len(n.Allow)+len(n.Deny)+len(n.Headers) > 0 {
+		filter, err = newFilter(&p, n)
+	}
+	return o, t, filter, err
+}
+
+func newFilter(p *policy.Policy, n rules.Narrowing) (*rules.Filter, error) {
+	filter, err := rules.NewFilter(p, n)
+	if err != nil && !errors.As(err, new(rules.Beyond)) {
+		err = Invalid("%v", err)
+	}
+	return filter, err
+}
+
+func within(ceiling, asked policy.Limits) (policy.Limits, error) {
+	a, b := policy.Default(), policy.Default()
+	a.Limits, b.Limits = ceiling, asked
+	if grew := plan.Growth(plan.Request{Policy: a}, plan.Request{Policy: b}); len(grew) > 0 {
+		was, is, _ := strings.Cut(strings.TrimPrefix(grew[0].Detail, "rose from "), " to ")
+		return asked, rules.Exceeds("the server's policy has %s at %s, and the request asks for %s", grew[0].Key, was, is)
+	}
+	return ceiling.Lower(asked), nil
+}
+
+func (r Request) check() error {
+	for what, pairs := range map[string]map[string]string{"metadata": r.Metadata, "variables": r.Env} {
+		size := 0
+		for name, value := range pairs {
+			size += len(name) + len(value) + 32
+		}
+		if size > maxLabels {
+			return fmt.Errorf("the %s are over the limit of %s", what, policy.Size(maxLabels))
+		}
+	}
+	return CheckEnv(r.Env)
+}
+
+// CheckEnv refuses variables that no process could have.
+func CheckEnv(env map[string]string) error {
+	for name, value := range env {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
+			return Invalid("%.100q can't be a variable's name, or its value holds a NUL byte", name)
+		}
+	}
+	return nil
+}
+
+func (f *Fleet) imageFor(template, own string) (string, error) {
+	switch template {
+	case BaseTemplate, InterpreterTemplate:
+		im, err := image.Lookup(f.Home, image.BaseName)
+		if err == nil {
+			im.Close()
+			return image.BaseName, nil
+		} else if errors.Is(err, image.ErrDamaged) || errors.Is(err, fs.ErrPermission) {
+			return "", err
+		}
+	case "", own:
+	default:
+		return "", Missing("there is no template %.100q: this server has %s, %s and its policy's image, %s, and can't build others yet",
+			template, BaseTemplate, InterpreterTemplate, own)
+	}
+	return own, nil
+}
+
+// Plan returns the plan that a request would get, and starts nothing.
+func (f *Fleet) Plan(key tenant.Key, r Request) (*plan.Plan, error) {
+	o, _, _, err := f.narrow(key, r)
+	if err != nil {
+		return nil, err
+	}
+	return sandbox.Plan(o)
+}

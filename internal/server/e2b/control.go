@@ -1,0 +1,234 @@
+// Package e2b answers E2B's SDKs: the control plane, and in each sandbox its commands,
+// files, interpreter and ports. It translates, and leaves every decision to the fleet.
+//
+// It trusts no request, and nothing that comes from a sandbox.
+package e2b
+
+import (
+	"cmp"
+	"encoding/json"
+	"math"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/tenant"
+)
+
+const (
+	// envdVersion is the first for which the SDKs use all of their features.
+	envdVersion    = "0.6.4"
+	defaultTimeout = 300 * time.Second
+)
+
+// An API is E2B's, on a server.
+type API struct {
+	*gate.Gate
+	envd, interpreter *http.ServeMux
+	transports        sync.Map // to each sandbox's ports
+}
+
+// New returns it. [API.Routes] is the control plane, and [API.Inside] the rest.
+func New(g *gate.Gate) *API {
+	a := &API{Gate: g, envd: http.NewServeMux(), interpreter: http.NewServeMux()}
+	a.routeProcesses()
+	a.routeFilesystem()
+	a.routeFiles()
+	a.routeInterpreter()
+	return a
+}
+
+// Routes returns the control plane's handlers, by their patterns.
+func (a *API) Routes() map[string]http.Handler {
+	routes := map[string]http.Handler{
+		"POST /sandboxes":                 a.Keyed(tenant.Agent, a.create),
+		"POST /v2/sandboxes":              a.Keyed(tenant.Agent, a.create),
+		"GET /sandboxes":                  a.Keyed(gate.Any, a.list),
+		"GET /v2/sandboxes":               a.Keyed(gate.Any, a.list),
+		"GET /sandboxes/metrics":          a.Keyed(gate.Any, a.latestMetrics),
+		"GET /sandboxes/{id}":             a.Boxed(gate.Any, a.info),
+		"DELETE /sandboxes/{id}":          a.Boxed(gate.Any, Kill),
+		"POST /sandboxes/{id}/connect":    a.Boxed(tenant.Agent, a.connect),
+		"POST /v2/sandboxes/{id}/connect": a.Boxed(tenant.Agent, a.connect),
+		"POST /sandboxes/{id}/timeout":    a.Boxed(tenant.Agent, setTimeout),
+		"POST /sandboxes/{id}/refreshes":  a.Boxed(tenant.Agent, refresh),
+		"PUT /sandboxes/{id}/network":     a.Boxed(tenant.Agent, updateNetwork),
+		"GET /sandboxes/{id}/metrics":     a.Boxed(gate.Any, metrics),
+		"GET /sandboxes/{id}/logs":        a.Keyed(gate.Any, a.logs),
+		"GET /v2/sandboxes/{id}/logs":     a.Keyed(gate.Any, a.logs),
+	}
+	for route, what := range map[string]string{"POST /sandboxes/{id}/pause": "pausing", "POST /sandboxes/{id}/resume": "pausing",
+		"PUT /sandboxes/{id}/paused-retention": "pausing", "POST /sandboxes/{id}/fork": "forking", "POST /sandboxes/{id}/snapshots": "snapshots"} {
+		routes[route] = a.Boxed(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Box) error { return notYet(what) })
+	}
+	for top, what := range map[string]string{"/snapshots": "snapshots", "/templates": "templates", "/v2/templates": "templates", "/v3/templates": "templates",
+		"/default-templates": "templates", "/volumes": "volumes", "/volumecontent": "volumes", "/secrets": storedSecrets} {
+		h := a.Keyed(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key) error { return notYet(what) })
+		routes[top], routes[top+"/"] = h, h
+	}
+	return routes
+}
+
+const storedSecrets = "E2B's stored secrets and identity tokens (declare a secret in the server's policy)"
+
+func notYet(what string) error {
+	return gate.Refusal{Status: http.StatusNotImplemented, Message: "berm doesn't support " + what}
+}
+
+// seconds is a time in a request. An absent one is nil.
+type seconds float64
+
+func (s *seconds) or(otherwise time.Duration) (time.Duration, error) {
+	switch {
+	case s == nil:
+		return otherwise, nil
+	case *s < 0:
+		return 0, fleet.Invalid("a timeout can't be negative")
+	}
+	// To the fleet, zero would be for ever.
+	return max(time.Duration(min(float64(*s), math.MaxInt32)*float64(time.Second)), time.Nanosecond), nil
+}
+
+type createRequest struct {
+	TemplateID string            `json:"templateID"`
+	Timeout    *seconds          `json:"timeout"`
+	CPUCount   float64           `json:"cpuCount"`
+	MemoryMB   int32             `json:"memoryMB"`
+	Metadata   map[string]string `json:"metadata"`
+	EnvVars    map[string]string `json:"envVars"`
+	Internet   *bool             `json:"allow_internet_access"`
+	Network    network           `json:"network"`
+
+	AutoPause    bool                       `json:"autoPause"`
+	AutoResume   struct{ Enabled bool }     `json:"autoResume"`
+	MCP          map[string]json.RawMessage `json:"mcp"`
+	IAM          map[string]json.RawMessage `json:"iam"`
+	VolumeMounts []json.RawMessage          `json:"volumeMounts"`
+}
+
+func (a *API) create(w http.ResponseWriter, r *http.Request, key tenant.Key) (err error) {
+	var c createRequest
+	if err := gate.Read(w, r, &c, gate.MaxBody, false); err != nil {
+		return err
+	}
+	switch {
+	case c.AutoPause || c.AutoResume.Enabled:
+		return notYet("pausing, so a sandbox can't be paused at its timeout")
+	case len(c.VolumeMounts) > 0:
+		return notYet("volumes")
+	case len(c.IAM) > 0:
+		return notYet(storedSecrets)
+	case c.MCP != nil:
+		return notYet("E2B's gateway to other MCP servers (berm's own MCP server is at /mcp)")
+	}
+	request := fleet.Request{Template: cmp.Or(c.TemplateID, fleet.BaseTemplate), Metadata: c.Metadata, Env: c.EnvVars,
+		Limits: policy.Limits{CPUs: c.CPUCount, Memory: policy.Size(c.MemoryMB) * policy.MiB}, Idempotency: r.Header.Get("Idempotency-Key")}
+	if request.Timeout, err = c.Timeout.or(defaultTimeout); err != nil {
+		return err
+	}
+	c.Network.Internet = cmp.Or(c.Internet, c.Network.Internet)
+	if request.Network, err = c.Network.narrowing(); err != nil {
+		return err
+	}
+	request.Ports = c.Network.ports()
+	b, err := a.Create(r.Context(), key, request)
+	if err != nil {
+		return err
+	}
+	return gate.Reply(w, http.StatusCreated, a.describe(b, key))
+}
+
+// A description serves every route that gives one, as the SDKs ignore what they don't know.
+type description struct {
+	SandboxID    string            `json:"sandboxID"`
+	TemplateID   string            `json:"templateID"`
+	Alias        string            `json:"alias"`
+	ClientID     string            `json:"clientID"`
+	EnvdVersion  string            `json:"envdVersion"`
+	Domain       string            `json:"domain"`
+	AccessToken  string            `json:"envdAccessToken,omitempty"`
+	TrafficToken string            `json:"trafficAccessToken,omitempty"`
+	State        string            `json:"state"`
+	StartedAt    time.Time         `json:"startedAt"`
+	EndAt        time.Time         `json:"endAt"`
+	CPUCount     int               `json:"cpuCount"`
+	MemoryMB     int64             `json:"memoryMB"`
+	DiskSizeMB   int64             `json:"diskSizeMB"`
+	Metadata     map[string]string `json:"metadata,omitempty"`
+	Internet     bool              `json:"allowInternetAccess"`
+	Network      network           `json:"network"`
+	Lifecycle    map[string]any    `json:"lifecycle"`
+	// Python's SDK needs these, which are for a paused sandbox.
+	PausedRetention *int       `json:"pausedRetentionSeconds"`
+	ExpiresAt       *time.Time `json:"expiresAt"`
+	// Tier is berm's own.
+	Tier string `json:"bermTier"`
+}
+
+// describe gives tokens only to an agent's key.
+func (a *API) describe(b *fleet.Box, key tenant.Key) description {
+	l, n := b.Policy.Limits, b.Narrowing()
+	template := cmp.Or(b.Template, b.Policy.Image)
+	d := description{SandboxID: b.ID(), TemplateID: template, Alias: template, ClientID: "berm", EnvdVersion: envdVersion, Domain: a.Domain,
+		State: "running", StartedAt: b.Began.UTC(), EndAt: b.Ends().UTC(), CPUCount: cpuCount(b), MemoryMB: int64(l.Memory >> 20), DiskSizeMB: int64(l.Disk >> 20),
+		Metadata: b.Metadata, Internet: !n.Offline && len(b.Policy.Network.Allow) > 0, Network: describeNetwork(n, b.Ports),
+		Lifecycle: map[string]any{"onTimeout": "kill", "autoResume": false}, Tier: string(b.Plan().Tier)}
+	if key.Role == tenant.Agent {
+		tokens := b.Grant(key)
+		d.AccessToken, d.TrafficToken = tokens.Access, tokens.Traffic
+	}
+	return d
+}
+
+func cpuCount(b *fleet.Box) int { return int(math.Ceil(b.Policy.Limits.CPUs)) }
+
+func (a *API) info(w http.ResponseWriter, _ *http.Request, key tenant.Key, b *fleet.Box) error {
+	return gate.Reply(w, http.StatusOK, a.describe(b, key))
+}
+
+// Kill answers a request to end a sandbox.
+func Kill(w http.ResponseWriter, _ *http.Request, key tenant.Key, b *fleet.Box) error {
+	b.Kill("the key " + key.ID + " killed it")
+	return gate.NoContent(w, nil)
+}
+
+// readTimeout reads a body that has one, under either of its names.
+func readTimeout(w http.ResponseWriter, r *http.Request, otherwise time.Duration) (time.Duration, error) {
+	var body struct{ Timeout, Duration *seconds }
+	if err := gate.Read(w, r, &body, gate.MaxBody, false); err != nil {
+		return 0, err
+	}
+	d, err := cmp.Or(body.Timeout, body.Duration).or(otherwise)
+	if err == nil && d == 0 {
+		err = fleet.Invalid("the body needs a timeout, in seconds")
+	}
+	return d, err
+}
+
+func (a *API) connect(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) error {
+	d, err := readTimeout(w, r, defaultTimeout)
+	if err != nil {
+		return err
+	}
+	b.Extend(d)
+	return a.info(w, r, key, b)
+}
+
+func setTimeout(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {
+	d, err := readTimeout(w, r, 0)
+	if err == nil {
+		b.SetTimeout(d)
+	}
+	return gate.NoContent(w, err)
+}
+
+func refresh(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {
+	d, err := readTimeout(w, r, defaultTimeout)
+	if err == nil {
+		b.Extend(d)
+	}
+	return gate.NoContent(w, err)
+}

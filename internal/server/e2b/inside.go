@@ -1,0 +1,187 @@
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/tree"
+)
+
+// E2B has servers on these ports of a sandbox. Here the host answers for them.
+const (
+	envdPort        = 49983
+	interpreterPort = 49999
+)
+
+// A Target is where in which sandbox a request is going.
+type Target struct {
+	ID   string
+	Port int // 0 if it is malformed
+	// Signed says that its URL carries its permission, and ID may then be empty.
+	Signed bool
+}
+
+// Own reports whether the port is the workload's.
+func (t Target) Own() bool { return t.Port != envdPort && t.Port != interpreterPort }
+
+var portName = regexp.MustCompile(`^(\d{1,5})-([a-z0-9]+)\.(.+)$`)
+
+// Target finds a request's by its host's name, which has no port, or by its headers.
+func (a *API) Target(r *http.Request, host string) (t Target, inside bool) {
+	id, port := r.Header.Get(api.SandboxHeader), cmp.Or(r.Header.Get(api.PortHeader), strconv.Itoa(envdPort))
+	domain, _, _ := strings.Cut(a.Domain, ":")
+	if m := portName.FindStringSubmatch(host); m != nil && (m[3] == domain || m[3] == "localhost") {
+		id, port = m[2], m[1]
+	}
+	n, _ := strconv.ParseUint(port, 10, 32)
+	if t = (Target{ID: id}); n < 1<<16 {
+		t.Port = int(n)
+	}
+	t.Signed = t.Port == envdPort && r.URL.Path == "/files" && r.URL.Query().Has("signature")
+	return t, id != "" || t.Signed
+}
+
+type boxKey struct{}
+
+func boxOf(ctx context.Context) *fleet.Box { return ctx.Value(boxKey{}).(*fleet.Box) }
+
+// Inside answers a request that has a target.
+func (a *API) Inside(w http.ResponseWriter, r *http.Request, t Target) {
+	if t.Signed { // such a URL is meant to be handed to a browser, on any page
+		w.Header().Set("Access-Control-Allow-Origin", "*")
+		if r.Method == http.MethodOptions {
+			w.Header().Set("Access-Control-Allow-Headers", "Content-Type, Content-Encoding, Range")
+			w.WriteHeader(http.StatusNoContent)
+			return
+		}
+	}
+	b, keyID, err := a.authorize(r, t)
+	if err != nil {
+		a.failInside(w, r, err)
+		return
+	}
+	entered, leave, err := a.Enter(w, r, b, keyID)
+	if err != nil {
+		a.failInside(w, r, err)
+		return
+	}
+	defer leave()
+	entered = entered.WithContext(context.WithValue(entered.Context(), boxKey{}, b))
+	switch t.Port {
+	case envdPort:
+		a.Route(w, entered, a.envd)
+	case interpreterPort:
+		a.Route(w, entered, a.interpreter)
+	default:
+		gate.NoteRoute(r, "port")
+		a.forward(w, entered, b, t.Port)
+	}
+}
+
+// failInside gives the status by which the SDKs know that a sandbox has gone.
+func (a *API) failInside(w http.ResponseWriter, r *http.Request, err error) {
+	if b, ok := r.Context().Value(boxKey{}).(*fleet.Box); ok && err != nil {
+		err = cmp.Or(b.Gone(), err)
+	}
+	if errors.Is(err, fleet.ErrNoSandbox) {
+		err = gate.Refusal{Status: http.StatusBadGateway, Message: err.Error()}
+		w.Header().Set("Should-Retry", "false")
+		w.Header().Set("Connection", "close")
+	}
+	a.Fail(w, r, err)
+}
+
+// inside adapts a handler of one of the two ports.
+func (a *API) inside(h func(http.ResponseWriter, *http.Request, *fleet.Box) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) { a.failInside(w, r, h(w, r, boxOf(r.Context()))) }
+}
+
+func unauthorized(why string) error {
+	return gate.Refusal{Status: http.StatusUnauthorized, Message: why}
+}
+
+// authorize returns the sandbox, and the key on which the request rests. A public port needs none.
+func (a *API) authorize(r *http.Request, t Target) (b *fleet.Box, keyID string, err error) {
+	switch {
+	case t.Port == 0:
+		return nil, "", fleet.Invalid("a port is a number from 1 to 65535")
+	case t.Signed:
+		b, keyID, err = a.signer(r, t.ID)
+	default:
+		b, err = a.Lookup(t.ID)
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	access, traffic := r.Header.Get(api.AccessHeader), r.Header.Get(api.TrafficHeader)
+	if keyID == "" && t.Port != envdPort {
+		keyID = b.Granted(traffic, func(t fleet.Tokens) string { return t.Traffic })
+	}
+	if keyID == "" {
+		keyID = b.Granted(access, func(t fleet.Tokens) string { return t.Access })
+	}
+	var key tenant.Key
+	switch {
+	case keyID != "":
+		key, err = a.DB.Key(keyID)
+	case t.Own() && *b.Ports.Public && traffic == "": // its other headers are the workload's business
+		return b, "", nil
+	case r.Header.Get(api.KeyHeader) != "":
+		if key, err = a.Key(r, tenant.Agent); err == nil {
+			b, err = a.Get(key, t.ID)
+		}
+	case t.Port == envdPort:
+		err = unauthorized("the request lacks the sandbox's " + api.AccessHeader)
+	default:
+		err = unauthorized("the request lacks the sandbox's " + api.TrafficHeader)
+	}
+	gate.Note(r, key)
+	return b, key.ID, err
+}
+
+// signer finds whose token signed a URL, which needn't name its sandbox.
+func (a *API) signer(r *http.Request, id string) (*fleet.Box, string, error) {
+	q := r.URL.Query()
+	operation, expiry := "read", q.Get("signature_expiration")
+	if r.Method == http.MethodPost {
+		operation = "write"
+	}
+	start, end := q.Get("path")+":"+operation+":"+q.Get("username")+":", ""
+	if expiry != "" {
+		end = ":" + expiry
+	}
+	// The fields aren't delimited, so a colon in the account could make one path's signature another's.
+	if len(start)+len(end) > 2*tree.MaxPath || strings.Contains(q.Get("username"), ":") {
+		return nil, "", unauthorized("the signature is wrong")
+	}
+	signature := strings.ReplaceAll(q.Get("signature"), " ", "+") // if it wasn't escaped
+	for _, b := range a.List(fleet.Everyone) {
+		if id != "" && b.ID() != id {
+			continue
+		}
+		keyID := b.Granted(signature, func(t fleet.Tokens) string {
+			sum := sha256.Sum256([]byte(start + t.Access + end))
+			return "v1_" + base64.RawStdEncoding.EncodeToString(sum[:])
+		})
+		if keyID == "" {
+			continue
+		}
+		if until, err := strconv.ParseInt(expiry, 10, 64); expiry != "" && (err != nil || until < time.Now().Unix()) {
+			return nil, "", unauthorized("the signature has expired")
+		}
+		return b, keyID, nil
+	}
+	return nil, "", unauthorized("the signature is wrong, or its sandbox has ended")
+}

@@ -1,0 +1,98 @@
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/server/gate"
+)
+
+// maxMessage bounds an RPC's message, and some code. Input grows by a third in base 64.
+const maxMessage = 16 << 20
+
+var rpcOptions = connect.WithHandlerOptions(connect.WithCodec(api.Codec("json")), connect.WithCodec(api.Codec("json; charset=utf-8")),
+	connect.WithReadMaxBytes(maxMessage), connect.WithCompressMinBytes(math.MaxInt32))
+
+// A call is what an RPC's handler knows beside its message.
+type call struct {
+	context.Context
+	box    *fleet.Box
+	header http.Header
+}
+
+// user is the account that Basic auth names, or "" for the sandbox's own.
+func (c call) user() string {
+	name, _, _ := (&http.Request{Header: c.header}).BasicAuth()
+	return name
+}
+
+// keepalive is how long a stream may be silent.
+func (c call) keepalive() time.Duration {
+	n, err := strconv.ParseUint(c.header.Get("Keepalive-Ping-Interval"), 10, 16)
+	if err != nil || n == 0 {
+		n = 50
+	}
+	return time.Duration(n) * time.Second
+}
+
+var codes = map[int]connect.Code{
+	http.StatusBadRequest: connect.CodeInvalidArgument, http.StatusUnauthorized: connect.CodeUnauthenticated,
+	http.StatusForbidden: connect.CodePermissionDenied, http.StatusNotFound: connect.CodeNotFound,
+	http.StatusRequestTimeout: connect.CodeDeadlineExceeded, http.StatusConflict: connect.CodeAlreadyExists,
+	http.StatusTooManyRequests: connect.CodeResourceExhausted, http.StatusInsufficientStorage: connect.CodeFailedPrecondition,
+	499: connect.CodeCanceled,
+}
+
+func (c call) fail(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case c.box.Gone() != nil:
+		return connect.NewError(connect.CodeUnavailable, c.box.Gone())
+	case errors.As(err, new(*connect.Error)):
+		return err
+	}
+	return connect.NewError(cmp.Or(codes[gate.Status(err)], connect.CodeInternal), err)
+}
+
+// handleRPC tells a client of the binary encoding why not. It may as well be told before it sends much.
+func (a *API) handleRPC(procedure string, h http.Handler) {
+	a.envd.HandleFunc("POST "+procedure, func(w http.ResponseWriter, r *http.Request) {
+		switch kind := r.Header.Get("Content-Type"); {
+		case !strings.Contains(kind, "json"):
+			a.Fail(w, r, gate.Refusal{Status: http.StatusUnsupportedMediaType, Message: "berm takes Connect's JSON encoding, which is what E2B's SDKs send"})
+		case r.ContentLength > maxMessage+5 && !strings.HasSuffix(procedure, "/StreamInput"):
+			a.Fail(w, r, gate.TooLarge(maxMessage))
+		default:
+			h.ServeHTTP(w, r)
+		}
+	})
+}
+
+func unary[In, Out any](a *API, procedure string, do func(call, *In) (Out, error)) {
+	a.handleRPC(procedure, connect.NewUnaryHandler(procedure, func(ctx context.Context, r *connect.Request[In]) (*connect.Response[Out], error) {
+		c := call{ctx, boxOf(ctx), r.Header()}
+		out, err := do(c, r.Msg)
+		if err != nil {
+			return nil, c.fail(err)
+		}
+		return connect.NewResponse(&out), nil
+	}, rpcOptions))
+}
+
+func stream[In, Out any](a *API, procedure string, do func(call, *In, func(*Out) error) error) {
+	a.handleRPC(procedure, connect.NewServerStreamHandler(procedure, func(ctx context.Context, r *connect.Request[In], s *connect.ServerStream[Out]) error {
+		c := call{ctx, boxOf(ctx), r.Header()}
+		return c.fail(do(c, r.Msg, s.Send))
+	}, rpcOptions))
+}

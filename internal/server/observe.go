@@ -1,0 +1,106 @@
+package server
+
+import (
+	"cmp"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/rules"
+	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/tenant"
+)
+
+type metrics struct {
+	handler  http.Handler
+	requests *prometheus.CounterVec
+	seconds  *prometheus.HistogramVec
+}
+
+func newMetrics(f *fleet.Fleet) *metrics {
+	m := &metrics{
+		requests: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "berm_http_requests_total", Help: "Requests answered."}, []string{"route", "status"}),
+		seconds: prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: "berm_http_request_seconds", Help: "Time to the end of the reply.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 4, 9)}, []string{"route"}),
+	}
+	gauge := func(name, help string, value func() int64) prometheus.Collector {
+		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
+	}
+	counter := func(name, help string, value func() int64) prometheus.Collector {
+		return prometheus.NewCounterFunc(prometheus.CounterOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(m.requests, m.seconds, liveSandboxes{f},
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		counter("berm_sandboxes_started_total", "Sandboxes started.", f.Started.Load),
+		counter("berm_sandboxes_refused_total", "Sandboxes refused for a quota, or for want of room.", f.Refused.Load),
+		gauge("berm_approvals_waiting", "Calls that wait for an operator.", func() int64 { return int64(len(f.Approvals(fleet.Everyone))) }),
+		gauge("berm_memory_promised_bytes", "The sum of the sandboxes' memory caps.", func() int64 { caps, _ := f.Promised(); return int64(caps) }),
+		gauge("berm_memory_budget_bytes", "The most that the caps may add up to.", func() int64 { _, budget := f.Promised(); return int64(budget) }))
+	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	return m
+}
+
+type liveSandboxes struct{ *fleet.Fleet }
+
+var liveDescription = prometheus.NewDesc("berm_sandboxes", "Live sandboxes.", []string{"tenant", "tier"}, nil)
+
+func (liveSandboxes) Describe(out chan<- *prometheus.Desc) { out <- liveDescription }
+
+func (l liveSandboxes) Collect(out chan<- prometheus.Metric) {
+	counts := map[[2]string]float64{}
+	for _, b := range l.List(fleet.Everyone) {
+		counts[[2]string{b.Tenant, string(b.Plan().Tier)}]++
+	}
+	for labels, n := range counts {
+		out <- prometheus.MustNewConstMetric(liveDescription, prometheus.GaugeValue, n, labels[:]...)
+	}
+}
+
+func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	if s.Tenant == "" && key.Tenant != "" {
+		return rules.Exceeds("the metrics are of every tenant, so they take the key of an operator of the whole server")
+	}
+	s.metrics.handler.ServeHTTP(w, r)
+	return nil
+}
+
+// observe logs and counts each request. Its path and query stay out, as they may hold a credential.
+func (s *Server) observe(next http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		began, notes, noted := time.Now(), &gate.Notes{}, &statusWriter{ResponseWriter: w}
+		defer func() {
+			route, status, took := cmp.Or(notes.Route, "other"), cmp.Or(noted.status, http.StatusOK), time.Since(began)
+			s.metrics.requests.WithLabelValues(route, strconv.Itoa(status)).Inc()
+			s.metrics.seconds.WithLabelValues(route).Observe(took.Seconds())
+			level := slog.LevelDebug
+			if status == http.StatusUnauthorized || status == http.StatusForbidden || status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable {
+				level = slog.LevelInfo
+			}
+			s.Log.Log(r.Context(), level, "request", "route", route, "status", status, "ms", took.Milliseconds(),
+				"tenant", notes.Key.Tenant, "key", notes.Key.ID, "from", r.RemoteAddr)
+		}()
+		next(noted, gate.Noting(r, notes))
+	}
+}
+
+type statusWriter struct {
+	http.ResponseWriter
+	status int
+}
+
+func (w *statusWriter) WriteHeader(status int) {
+	w.status = status
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+// Flush is for Connect, which doesn't unwrap.
+func (w *statusWriter) Flush() { _ = http.NewResponseController(w.ResponseWriter).Flush() }

@@ -1,0 +1,111 @@
+package server
+
+import (
+	"bufio"
+	"cmp"
+	"net/http"
+
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/tenant"
+)
+
+func (s *Server) listRecords(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	limit, err := gate.Number(r, "limit", 100, 1, 1000)
+	if err != nil {
+		return err
+	}
+	store, storeErr := audit.Open(s.Home)
+	ids, err := s.DB.Records(key.Tenant, cmp.Or(r.URL.Query().Get("before"), "~"), int(limit))
+	if err = cmp.Or(err, storeErr); err != nil {
+		return err
+	}
+	var page struct {
+		Records []audit.Summary `json:"records"`
+		Next    string          `json:"next,omitempty"`
+	}
+	page.Records = []audit.Summary{}
+	for _, id := range ids {
+		if summary, kept := store.Summarize(id); kept {
+			page.Records = append(page.Records, summary)
+		}
+	}
+	if len(ids) == int(limit) {
+		page.Next = ids[limit-1]
+	}
+	return gate.Reply(w, http.StatusOK, page)
+}
+
+var errPruned = fleet.Missing("the record can't be read: it may have been pruned")
+
+// record gives the log's lines as they are stored, so that the chain can be checked.
+func (s *Server) record(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	store, err := s.Record(key, r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	out, begun := bufio.NewWriter(w), false
+	err = store.Entries(r.PathValue("id"), func(e audit.Entry) error {
+		w.Header().Set("Content-Type", "application/x-ndjson")
+		begun = true
+		_, err := out.Write(append(e.Line, '\n'))
+		return err
+	})
+	if !begun {
+		return errPruned
+	} else if cmp.Or(err, out.Flush()) != nil {
+		panic(http.ErrAbortHandler)
+	}
+	return nil
+}
+
+func (s *Server) verify(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	store, err := s.Record(key, r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	report, err := store.Verify(audit.VerifyOptions{ID: r.PathValue("id")})
+	if err != nil {
+		return err
+	}
+	verdict := struct {
+		audit.Finding
+		OK bool `json:"ok"`
+	}{audit.Finding{ID: r.PathValue("id"), Status: audit.Unverifiable}, report.OK()}
+	if len(report.Tasks) > 0 {
+		verdict.Finding = report.Tasks[0]
+	}
+	if len(report.Problems) > 0 { // they may name other tenants' records
+		verdict.Details = append(verdict.Details, "the ledger has a problem, which `berm audit verify` shows on the server")
+	}
+	return gate.Reply(w, http.StatusOK, verdict)
+}
+
+// content gives kept bytes, if the record names them: the store is shared by every tenant.
+func (s *Server) content(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	store, err := s.Record(key, r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	address, named := r.PathValue("address"), false
+	if err := store.Entries(r.PathValue("id"), func(e audit.Entry) error {
+		switch e := e.Event.(type) {
+		case audit.Stream:
+			named = named || e.KeptSHA256 == address
+		case audit.File:
+			named = named || e.KeptSHA256 == address
+		}
+		return nil
+	}); err != nil {
+		return errPruned
+	} else if !named {
+		return fleet.Missing("the record has no kept_sha256 %.64q", address)
+	}
+	data, err := store.Content(address)
+	if err == nil {
+		w.Header().Set("Content-Type", "application/octet-stream")
+		_, _ = w.Write(data) // if the client has gone, there is nobody to tell
+	}
+	return err
+}

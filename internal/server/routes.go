@@ -1,0 +1,131 @@
+package server
+
+import (
+	"cmp"
+	_ "embed"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/rules"
+	"github.com/berm-sandbox/berm/internal/server/e2b"
+	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/tenant"
+)
+
+// OpenAPI describes berm's own routes.
+//
+//go:embed openapi.json
+var OpenAPI []byte
+
+func (s *Server) ownRoutes() map[string]http.Handler {
+	routes := map[string]http.Handler{"GET /health": http.HandlerFunc(s.health), "GET /metrics": s.Keyed(gate.Any, s.serveMetrics)}
+	for pattern, h := range map[string]http.Handler{
+		"GET /openapi.json": s.Keyed(gate.Any, func(w http.ResponseWriter, _ *http.Request, _ tenant.Key) error {
+			return gate.Reply(w, http.StatusOK, json.RawMessage(OpenAPI))
+		}),
+		"GET /plan":                         s.Keyed(gate.Any, s.plan),
+		"POST /plan":                        s.Keyed(gate.Any, s.plan),
+		"POST /sandboxes":                   s.Keyed(tenant.Agent, s.create),
+		"GET /sandboxes":                    s.Keyed(gate.Any, s.list),
+		"GET /sandboxes/{id}":               s.Boxed(gate.Any, info),
+		"DELETE /sandboxes/{id}":            s.Boxed(gate.Any, e2b.Kill),
+		"GET /sandboxes/{id}/plan":          s.Boxed(gate.Any, boxPlan),
+		"GET /sandboxes/{id}/tree":          s.Boxed(tenant.Agent, s.getTree),
+		"PUT /sandboxes/{id}/tree":          s.Boxed(tenant.Agent, s.putTree),
+		"GET /audit":                        s.Keyed(gate.Any, s.listRecords),
+		"GET /audit/{id}":                   s.Keyed(gate.Any, s.record),
+		"GET /audit/{id}/verify":            s.Keyed(gate.Any, s.verify),
+		"GET /audit/{id}/content/{address}": s.Keyed(gate.Any, s.content),
+		"GET /approvals":                    s.Keyed(gate.Any, s.approvals),
+		"POST /approvals/{id}/allow":        s.Keyed(tenant.Operator, s.answer(true)),
+		"POST /approvals/{id}/deny":         s.Keyed(tenant.Operator, s.answer(false)),
+	} {
+		routes[strings.Replace(pattern, " ", " "+api.Prefix, 1)] = h
+	}
+	return routes
+}
+
+func readRequest(w http.ResponseWriter, r *http.Request) (fleet.Request, error) {
+	var c api.Create
+	err := gate.Read(w, r, &c, gate.MaxBody, true)
+	return fleet.Request{Template: c.Template, Timeout: cmp.Or(time.Duration(c.Timeout), 5*time.Minute), Limits: c.Limits,
+		Network: rules.Narrowing{Allow: c.Allow, Offline: c.Offline}, Env: c.Env, Metadata: c.Metadata, User: c.User}, err
+}
+
+func (s *Server) plan(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	request, err := readRequest(w, r)
+	if err != nil {
+		return err
+	}
+	p, err := s.Plan(key, request)
+	if err != nil {
+		return err
+	}
+	return replyPlan(w, p)
+}
+
+func boxPlan(w http.ResponseWriter, _ *http.Request, _ tenant.Key, b *fleet.Box) error {
+	return replyPlan(w, b.Plan())
+}
+
+func replyPlan(w http.ResponseWriter, p *plan.Plan) error {
+	var text strings.Builder
+	encoded, err := json.Marshal(p)
+	if err = cmp.Or(err, p.WriteText(&text)); err != nil {
+		return err
+	}
+	return gate.Reply(w, http.StatusOK, api.Plan{Plan: encoded, Text: text.String()})
+}
+
+func describe(b *fleet.Box) api.Sandbox {
+	d := api.Sandbox{ID: b.ID(), Tenant: b.Tenant, Template: b.Template, Tier: b.Plan().Tier, Image: b.Policy.Image,
+		Started: b.Began.UTC(), Ends: b.Ends().UTC(), Limits: b.Policy.Limits, Metadata: b.Metadata}
+	if d.Metadata == nil {
+		d.Metadata = map[string]string{}
+	}
+	return d
+}
+
+func (s *Server) create(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	request, err := readRequest(w, r)
+	if err != nil {
+		return err
+	}
+	b, err := s.Create(r.Context(), key, request)
+	if err != nil {
+		return err
+	}
+	return gate.Reply(w, http.StatusCreated, describe(b))
+}
+
+func (s *Server) list(w http.ResponseWriter, _ *http.Request, key tenant.Key) error {
+	list := []api.Sandbox{}
+	for _, b := range s.List(key) {
+		list = append(list, describe(b))
+	}
+	return gate.Reply(w, http.StatusOK, list)
+}
+
+func info(w http.ResponseWriter, _ *http.Request, _ tenant.Key, b *fleet.Box) error {
+	return gate.Reply(w, http.StatusOK, describe(b))
+}
+
+func (s *Server) approvals(w http.ResponseWriter, _ *http.Request, key tenant.Key) error {
+	list := []api.Approval{}
+	for _, a := range s.Approvals(key) {
+		list = append(list, api.Approval{ID: a.ID, Sandbox: a.Box.ID(), Tenant: a.Box.Tenant, Asked: a.Asked.UTC(),
+			Action: a.Action, USD: a.Cost, Method: a.Method, Host: a.Host, Path: a.Path})
+	}
+	return gate.Reply(w, http.StatusOK, list)
+}
+
+func (s *Server) answer(allow bool) gate.Handler {
+	return func(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+		return gate.NoContent(w, s.Answer(key, r.PathValue("id"), allow))
+	}
+}

@@ -1,0 +1,151 @@
+// Package server is berm's HTTP server: E2B's API, berm's own routes and MCP, on one port.
+// It keeps browsers and strangers out, and leaves each decision on a sandbox to the fleet.
+//
+// It trusts the operator's configuration and the state folder, and no request.
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/server/e2b"
+	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/tenant"
+)
+
+// maxConnections bounds those that are open. A stranger's is closed after one request.
+const maxConnections = 10_000
+
+// A Config is the operator's.
+type Config struct {
+	fleet.Config
+	// Tenant is the only one to serve, or empty if there may be several.
+	Tenant string
+	// Domain ends the names of sandboxes' ports. By default it is localhost, with the server's port.
+	Domain string
+	TLS    *tls.Config
+}
+
+// A Server serves one listener.
+type Server struct {
+	*gate.Gate
+	listener net.Listener
+	http     *http.Server
+	e2b      *e2b.API
+	mux      *http.ServeMux
+	metrics  *metrics
+	mcp      *mcpHost
+	stopping atomic.Bool
+}
+
+// New returns a server that [Server.Serve] starts.
+func New(c Config, l net.Listener) *Server {
+	domain := cmp.Or(strings.ToLower(c.Domain), fmt.Sprint("localhost:", l.Addr().(*net.TCPAddr).Port))
+	s := &Server{Gate: &gate.Gate{Fleet: fleet.New(c.Config), Tenant: c.Tenant, Domain: domain}, listener: l, mux: http.NewServeMux()}
+	s.e2b, s.metrics, s.mcp = e2b.New(s.Gate), newMetrics(s.Fleet), newMCP(s.Gate)
+	for pattern, h := range s.Routes() {
+		s.mux.Handle(pattern, h)
+	}
+	s.http = &http.Server{Handler: s.observe(s.route), TLSConfig: c.TLS, ReadHeaderTimeout: 10 * time.Second, MaxHeaderBytes: 64 << 10,
+		IdleTimeout: 10 * time.Minute, // longer than the SDKs keep one
+		ErrorLog:    slog.NewLogLogger(c.Log.Handler(), slog.LevelDebug)}
+	return s
+}
+
+// Routes returns every handler outside the sandboxes, by its pattern.
+func (s *Server) Routes() map[string]http.Handler {
+	routes := s.ownRoutes()
+	maps.Copy(routes, s.e2b.Routes())
+	routes["/mcp"] = s.Keyed(tenant.Agent, s.mcp.serve)
+	return routes
+}
+
+// Serve returns nil after [Server.Stop] has begun.
+func (s *Server) Serve() (err error) {
+	if l := netutil.LimitListener(s.listener, maxConnections); s.http.TLSConfig != nil {
+		err = s.http.ServeTLS(l, "", "")
+	} else {
+		err = s.http.Serve(l)
+	}
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}
+
+// Stop refuses new sandboxes, and lets the requests under way finish until ctx ends. It
+// then ends every sandbox, and returns when their records are sealed.
+func (s *Server) Stop(ctx context.Context) {
+	s.stopping.Store(true)
+	s.Drain()
+	s.mcp.hangUp()
+	_ = s.http.Shutdown(ctx) // those that are left end with their sandboxes
+	s.Fleet.Stop()
+	last, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	_ = s.http.Shutdown(last)
+	_ = s.http.Close()
+}
+
+func (s *Server) health(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Connection", "close")
+	if s.stopping.Load() {
+		s.Fail(w, r, fleet.Busy{Reason: "the server is stopping"})
+		return
+	}
+	_ = gate.Reply(w, http.StatusOK, map[string]string{"status": "ok"})
+}
+
+func (s *Server) route(w http.ResponseWriter, r *http.Request) {
+	control := http.NewResponseController(w)
+	if r.Body != http.NoBody { // the server lifts this when the body has been read
+		_ = control.SetReadDeadline(time.Now().Add(gate.Patience))
+	}
+	host := strings.ToLower(r.Host)
+	if name, _, err := net.SplitHostPort(host); err == nil {
+		host = name
+	}
+	host = strings.TrimSuffix(strings.Trim(host, "[]"), ".")
+	target, inside := s.e2b.Target(r, host)
+	if err := s.checkBrowser(r, host, target, inside); err != nil {
+		w.Header().Set("Connection", "close")
+		s.Fail(w, r, err)
+	} else if inside {
+		s.e2b.Inside(w, r, target)
+	} else {
+		_ = control.SetWriteDeadline(time.Now().Add(20 * gate.Patience)) // a first start may pull an image
+		s.Route(w, r, s.mux)
+	}
+}
+
+// checkBrowser keeps a web page from driving the server, whatever key it may have come by.
+func (s *Server) checkBrowser(r *http.Request, host string, target e2b.Target, inside bool) error {
+	refuse := func(format string, args ...any) error {
+		return gate.Refusal{Status: http.StatusForbidden, Message: fmt.Sprintf(format, args...)}
+	}
+	// A page can point a name of its own at loopback, and is then of the same origin.
+	domain, _, _ := strings.Cut(s.Domain, ":")
+	ours := net.ParseIP(host) != nil || strings.HasSuffix("."+host, ".localhost") || strings.HasSuffix("."+host, "."+domain)
+	if !ours && s.listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		return refuse("the server is not %.100q; if a proxy gives it that name, start it with --domain", host)
+	}
+	site := r.Header.Get("Sec-Fetch-Site")
+	fromPage := r.Header.Get("Origin") != "" || site != "" && site != "none"
+	if fromPage && (!inside || !target.Own() && !target.Signed) {
+		return refuse("the server takes no request from a web page")
+	}
+	return nil
+}

@@ -1,0 +1,76 @@
+package server
+
+import (
+	"cmp"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/tree"
+)
+
+func treePath(r *http.Request) (string, error) {
+	if name := r.URL.Query().Get("path"); name != "" && len(name) < tree.MaxPath {
+		return name, nil
+	}
+	return "", fleet.Invalid("the query needs a path, of under %d bytes", tree.MaxPath)
+}
+
+func (s *Server) putTree(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) error {
+	to, err := treePath(r)
+	if err != nil {
+		return err
+	}
+	r, leave, err := s.Enter(w, r, b, key.ID)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	const client = "(client)"
+	skipped, err := b.PutTree(r.Context(), client, to, r.URL.Query().Get("name"), func(sink tree.Sink) error {
+		entries := b.Plan().Ceilings.Inodes
+		return api.ReadTree(r.Body, r.Header.Get("Content-Type"), func(e tree.Entry, content io.Reader) error {
+			if entries--; entries < 0 { // each is a line of the record
+				return fleet.Invalid("it has more files than the sandbox's disk is meant to hold")
+			}
+			return sink(e, content)
+		})
+	})
+	if err != nil {
+		return cmp.Or(b.Gone(), err)
+	}
+	for i := range skipped {
+		skipped[i].Path = strings.TrimPrefix(skipped[i].Path, client+"/")
+	}
+	return gate.Reply(w, http.StatusOK, append([]sandbox.Skip{}, skipped...))
+}
+
+func (s *Server) getTree(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) error {
+	from, err := treePath(r)
+	if err != nil {
+		return err
+	}
+	r, leave, err := s.Enter(w, r, b, key.ID)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	out, kind := api.NewTreeWriter(w)
+	begun := false
+	err = b.Outgoing(r.Context(), from, func(e tree.Entry, content io.Reader) error {
+		w.Header().Set("Content-Type", kind)
+		begun = true
+		return out.Add(e, content)
+	})
+	if !begun {
+		return cmp.Or(b.Gone(), err)
+	} else if out.Broken || out.End(err) != nil {
+		panic(http.ErrAbortHandler)
+	}
+	return nil
+}
