@@ -23,14 +23,15 @@ func TestUnprivileged(t *testing.T) {
 }
 
 // TestScripts runs the transcripts in testdata against the built berm.
-func TestScripts(t *testing.T) {
-	tool := tiertest.Tool(t)
+func TestScripts(t *testing.T) { runScripts(t, "testdata", "TOOL="+tiertest.Tool(t)) }
+
+func runScripts(t *testing.T, dir string, variables ...string) {
 	testscript.Run(t, testscript.Params{
-		Dir: "testdata",
+		Dir: dir,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("PATH", testenv.Bin()+":/usr/bin:/bin")
 			env.Setenv("BERM_HOME", env.WorkDir+"/.state")
-			env.Setenv("TOOL", tool)
+			env.Vars = append(env.Vars, variables...)
 			return nil
 		},
 		Condition: func(name string) (bool, error) {

@@ -77,6 +77,8 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 		row(e.Verb, "%s, as %s", auditJoin(" -> ", e.Path, e.To), e.User)
 	case audit.Inbound:
 		row("inbound", "connection %d to port %d", e.Count, e.Port)
+	case audit.Approval:
+		row("approval", "%s was %s, with the key %s", e.Action, map[bool]string{true: "allowed", false: "denied"}[e.Allowed], e.Key)
 	case audit.Stream:
 		row(e.Name, "#%d %s", e.Command, auditAmount(e.Content))
 		t.content(e.Content)

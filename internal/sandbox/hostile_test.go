@@ -133,6 +133,33 @@ func TestAGuestsTreeIsConfinedAndBounded(t *testing.T) {
 	}
 }
 
+func TestAGuestsFilesAreBounded(t *testing.T) {
+	claim := func(size int64, content string) Files {
+		s, _ := start(t, Options{}, func(op wire.Op, ch *wire.Channel) {
+			info := &wire.Info{Path: "/f", Size: size}
+			for ch.SendMessage(info) == nil && op == wire.OpList { //nolint:revive // a listing with no end
+			}
+			_, _ = io.WriteString(ch, content)
+			_ = errors.Join(ch.Send(wire.KindEnd, nil), ch.SendStatus(nil))
+		})
+		return s.Files("")
+	}
+	read := func(f Files) (content []byte, err error) {
+		err = f.Read(t.Context(), "f", 0, func(_ wire.Info, r io.Reader) (err error) { content, err = io.ReadAll(r); return err })
+		return content, err
+	}
+	if content, err := read(claim(3, "abcdef")); string(content) != "abc" || err != nil {
+		t.Errorf("a file that is longer than was said gives %q, %v", content, err)
+	}
+	_, err := read(claim(7, "abcdef"))
+	testenv.Refused(t, err, "shrank")
+	_, err = read(claim(-1, ""))
+	testenv.Refused(t, err, "malformed")
+	if list, err := claim(0, "").List(t.Context(), "/", 1, 1<<20); !errors.Is(err, ErrTooMany) || len(list) == 0 {
+		t.Errorf("an endless listing gives %d entries, and %v", len(list), err)
+	}
+}
+
 func TestNothingIsDoneThatCannotBeRecorded(t *testing.T) {
 	asked := make(chan wire.Op, 10)
 	g := &standIn{destroyed: make(chan struct{}), answer: func(op wire.Op, ch *wire.Channel) {
@@ -150,6 +177,9 @@ func TestNothingIsDoneThatCannotBeRecorded(t *testing.T) {
 	testenv.Check(t, s.log.Seal()) // so that it takes no more
 	_, startErr := s.Start(t.Context(), Command{Args: []string{"x"}})
 	writeErr := s.WriteFile(t.Context(), "f", strings.NewReader("x"), 0o644)
+	if s.Files("").Remove(t.Context(), "f") == nil {
+		t.Error("a removal went unrecorded")
+	}
 	if closeErr := s.Close(); startErr == nil || writeErr == nil || closeErr == nil || len(asked) > 0 {
 		t.Errorf("got %v, %v and %v, and the guest was asked %d times", startErr, writeErr, closeErr, len(asked))
 	}

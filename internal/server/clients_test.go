@@ -1,0 +1,89 @@
+package server_test
+
+import (
+	"bufio"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/testenv"
+)
+
+// raw sends the start of a request, and then neither sends nor reads.
+func (r *rig) raw(format string, args ...any) net.Conn {
+	c, err := new(net.Dialer).DialContext(r.Context(), "tcp", strings.TrimPrefix(r.url, "http://"))
+	r.check(err)
+	r.Cleanup(func() { c.Close() })
+	_, err = fmt.Fprintf(c, strings.ReplaceAll(format, "\n", "\r\n"), args...)
+	r.check(err)
+	return c
+}
+
+// answer reads until the server hangs up.
+func (r *rig) answer(c net.Conn) string {
+	r.check(c.SetDeadline(time.Now().Add(2 * time.Minute)))
+	text, err := io.ReadAll(c)
+	r.check(err)
+	return string(text)
+}
+
+type endless struct{}
+
+func (endless) Read(p []byte) (int, error) { return copy(p, strings.Repeat(" ", len(p))), nil }
+
+func badClients(t *testing.T) {
+	r := start(t, "")
+	key := r.key("", tenant.Agent)
+	victim, bystander := r.create(key, ""), r.create(key, "")
+	inside := fmt.Sprintf("Host: localhost\r\n%s: %s\r\n%s: %s", api.SandboxHeader, victim.ID, api.AccessHeader, victim.Access)
+
+	var slow []net.Conn
+	for range 200 {
+		slow = append(slow, r.raw("POST /sandboxes HTTP/1.1\nHost: local"))
+	}
+	r.raw("POST /sandboxes HTTP/1.1\nHost: localhost\nX-API-Key: %s\nContent-Length: 100\n\n{", key)
+	r.raw("POST /files?path=half HTTP/1.1\n%s\nContent-Length: 100\n\nsome", inside)
+	victim.prints("head -c 50M /dev/zero >big; echo made", "made")
+	r.raw("GET /files?path=big HTTP/1.1\n%s\n\n", inside)
+	flood := `{"process": {"cmd": "sh", "args": ["-c", "touch began; head -c 500M /dev/zero; touch ended"]}}`
+	flood = string(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(flood)))) + flood
+	deaf := r.raw("POST /process.Process/Start HTTP/1.1\n%s\nContent-Type: application/connect+json\nContent-Length: %d\n\n%s", inside, len(flood), flood)
+
+	for _, route := range []string{"POST /sandboxes", "POST /berm/v1/plan", "PUT /sandboxes/" + victim.ID + "/network"} {
+		got := r.answer(r.raw("%s HTTP/1.1\nHost: localhost\nX-API-Key: %s\nContent-Length: 99999999999\n\n", route, key))
+		if !strings.HasPrefix(got, "HTTP/1.1 413") {
+			t.Errorf("%s with a huge length gave %q", route, got)
+		}
+	}
+	for route, port := range map[string]string{"POST /execute": "49999", "POST /process.Process/SendInput": "49983"} {
+		got := r.open(t.Context(), route, io.LimitReader(endless{}, 17<<20), api.SandboxHeader, victim.ID, api.PortHeader, port, api.AccessHeader, victim.Access)
+		if got.Body.Close(); got.StatusCode != http.StatusRequestEntityTooLarge && got.StatusCode != http.StatusTooManyRequests {
+			t.Errorf("%s with a huge body gave %d", route, got.StatusCode)
+		}
+	}
+	victim.at("49983", "POST /files?path=more", strings.Repeat("x", 20<<20), api.AccessHeader, victim.Access).is(http.StatusInsufficientStorage, "64 MiB")
+	victim.prints("rm more; echo freed", "freed")
+	long, _ := bufio.NewReader(r.raw("GET /sandboxes HTTP/1.1\nHost: localhost\nX-Long: %s\n\n", strings.Repeat("x", 80<<10))).ReadString('\n')
+	if !strings.HasPrefix(long, "HTTP/1.1 431") {
+		t.Errorf("a huge header gave %q", long)
+	}
+
+	bystander.prints("head -c 5M /dev/zero | wc -c", "5242880")
+	r.create(key, "").prints("echo new", "new")
+	for _, c := range slow {
+		r.answer(c)
+	}
+	// Seconds later the flood still waits for its reader, and isn't held in memory.
+	victim.prints("ls | xargs", "began big half\n")
+	deaf.Close()
+	testenv.Eventually(t, "the flood to end", func() bool { _, out := victim.begin("ls")(); return strings.Contains(out, "ended") })
+	r.call(key, "DELETE /sandboxes/"+victim.ID, "").is(http.StatusNoContent)
+	r.call(key, "GET /berm/v1/audit/"+victim.ID+"/verify", "").is(http.StatusOK, `"sealed"`, `"ok":true`)
+}

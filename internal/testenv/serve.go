@@ -1,0 +1,42 @@
+package testenv
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// A Server is a real `berm serve`, on loopback.
+type Server struct {
+	*exec.Cmd
+	Home, URL, Key string
+}
+
+// Serve starts one on a state folder, and stops it after the test, whose log gets its own.
+func Serve(t *testing.T, home string, flags ...string) *Server {
+	t.Helper()
+	s := &Server{Cmd: exec.Command(Bin()+"/berm", append([]string{"serve", "--listen", "127.0.0.1:0"}, flags...)...), Home: home}
+	s.Env, s.Stderr = append(os.Environ(), "BERM_HOME="+home), t.Output()
+	Check(t, s.Start())
+	t.Cleanup(func() {
+		_ = s.Process.Signal(syscall.SIGTERM) // the test may have stopped it
+		_ = s.Wait()
+	})
+	var out []byte
+	Eventually(t, "the server", func() bool {
+		env := exec.CommandContext(t.Context(), s.Path, "env", "--dotenv")
+		env.Env = s.Env
+		out, _ = env.Output()
+		return len(out) > 0
+	})
+	for line := range strings.FieldsSeq(string(out)) {
+		if name, value, _ := strings.Cut(line, "="); name == "BERM_SERVER" {
+			s.URL = value
+		} else if name == "BERM_API_KEY" {
+			s.Key = value
+		}
+	}
+	return s
+}
