@@ -1,9 +1,9 @@
 // Bench sets berm beside bubblewrap, runc, runsc and no sandbox at all, in one run, and
 // prints the figures as Markdown.
 //
-//	go run ./test/bench [-berm bin/berm] [-humaneval PATH.jsonl.gz] [-only start,ladder,tiers,idle,stream,network,humaneval] [-before PATH] [-runs N]
+//	go run ./test/bench [-berm bin/berm] [-humaneval PATH.jsonl.gz] [-only PART,...] [-before PATH] [-runs N]
 //
-// It drives berm only through its command line, with the default limits and the
+// It drives berm only through its command line and its server, with the default limits and the
 // audit record on a real disk. A run that fails ends the benchmark; a missed
 // target is only reported, since a busy machine can cause one.
 package main
@@ -35,6 +35,9 @@ type bench struct {
 	problems  string // The path of HumanEval's problems, or empty.
 }
 
+// allParts is the order of a whole run.
+const allParts = "start,ladder,tiers,idle,stream,network,serve,humaneval"
+
 var parts = map[string]func(*bench, context.Context) error{
 	"start":     (*bench).start,
 	"ladder":    (*bench).ladder,
@@ -42,6 +45,7 @@ var parts = map[string]func(*bench, context.Context) error{
 	"idle":      (*bench).idle,
 	"stream":    (*bench).stream,
 	"network":   (*bench).network,
+	"serve":     (*bench).serve,
 	"humaneval": (*bench).humanEval,
 }
 
@@ -53,7 +57,7 @@ func main() {
 
 	var b bench
 	berm := flag.String("berm", "bin/berm", "the `program` to measure")
-	only := flag.String("only", "start,ladder,tiers,idle,stream,network,humaneval", "the `parts` to run")
+	only := flag.String("only", allParts, "the `parts` to run")
 	flag.StringVar(&b.problems, "humaneval", "", "HumanEval's problems, as a .jsonl.gz `file`")
 	flag.StringVar(&b.before, "before", "", "an earlier berm `program`, to set beside this one's offline starts")
 	flag.IntVar(&b.runs, "runs", 200, "the number of starts to time, for each peer and pace")
@@ -73,7 +77,7 @@ func (b *bench) run(berm string, names []string) (err error) {
 		return errors.New("-runs and -sandboxes must be at least 1")
 	}
 	if i := slices.IndexFunc(names, func(name string) bool { return parts[name] == nil }); i >= 0 {
-		return fmt.Errorf("-only: the parts are start, ladder, tiers, idle, stream, network and humaneval, not %q", names[i])
+		return fmt.Errorf("-only: the parts are %s, not %q", allParts, names[i])
 	}
 	if b.problems != "" {
 		if _, err := os.Stat(b.problems); err != nil {
