@@ -207,7 +207,7 @@ func (p *Process) control(procedure string, request api.Control) error {
 	_, err := connect.NewClient[api.Control, api.Empty](inside{Sandbox: p.s}, p.s.c.base+api.ProcessService+procedure, rpcOptions).
 		CallUnary(p.talk, connect.NewRequest(&request))
 	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.Code == http.StatusNotFound || p.talk.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // Wait says why it has ended
 	}
 	return bare(err)
 }

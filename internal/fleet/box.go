@@ -18,8 +18,9 @@ import (
 	"github.com/berm-sandbox/berm/internal/tenant"
 )
 
-// maxVisits bounds the requests that one sandbox has under way.
-const maxVisits = 512
+// maxVisits bounds the requests that one sandbox has under way. The last few are
+// kept from its public ports' visitors, who could otherwise lock its owner out.
+const maxVisits, ownersVisits = 512, 64
 
 // A Box is a sandbox on a server. Its exported fields never change.
 type Box struct {
@@ -148,11 +149,11 @@ func (b *Box) Granted(presented string, proof func(Tokens) string) string {
 }
 
 // Visit admits a request. The context ends with the sandbox too, and leave must be called.
-func (b *Box) Visit(ctx context.Context) (_ context.Context, leave func(), err error) {
+func (b *Box) Visit(ctx context.Context, stranger bool) (_ context.Context, leave func(), err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.visits >= maxVisits {
-		return nil, nil, Busy{fmt.Sprintf("the sandbox has %d requests under way", maxVisits), true}
+	if b.visits >= maxVisits || stranger && b.visits >= maxVisits-ownersVisits {
+		return nil, nil, Busy{fmt.Sprintf("the sandbox has %d requests under way", b.visits), true}
 	}
 	b.visits++
 	b.wakeMeter()

@@ -79,7 +79,7 @@ func (f *Fleet) narrow(key tenant.Key, r Request) (o sandbox.Options, t tenant.T
 	}
 	p := *ceiling
 	o.Policy, o.User = &p, r.User
-	o.Purse = action.Purse{Tenant: t.Name, Apart: p.Risk.Tenants == policy.MultiTenant, Budget: t.Budget, Per: t.Per}
+	o.Purse = action.Purse{Tenant: t.Name, Apart: f.Policy.Risk.Tenants == policy.MultiTenant, Budget: t.Budget, Per: t.Per}
 	if p.Image, err = f.imageFor(r.Template, p.Image); err != nil {
 		return o, t, nil, err
 	}
@@ -142,6 +142,9 @@ func CheckEnv(env map[string]string) error {
 func (f *Fleet) imageFor(template, own string) (string, error) {
 	switch template {
 	case BaseTemplate, InterpreterTemplate:
+		if own != policy.HostImage { // the operator has chosen
+			break
+		}
 		im, err := image.Lookup(f.Home, image.BaseName)
 		if err == nil {
 			im.Close()

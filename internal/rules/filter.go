@@ -144,6 +144,13 @@ func (f *Filter) transform(ceiling *policy.Policy, pattern string, headers map[s
 	if slices.ContainsFunc(ceiling.Network.Allow, func(r policy.Rule) bool { return !r.Inspect && r.Host.Overlaps(h.host) }) {
 		return Exceeds("the server's policy doesn't inspect %s, so no header can be set there", h.host)
 	}
+	// A header's value is taken out of the host's replies. One chosen to overlap the start
+	// of a secret there would be taken out in the secret's place, and leave the rest of it.
+	for _, name := range ceiling.SecretNames() {
+		if slices.ContainsFunc(ceiling.Secrets[name].Hosts, h.host.Overlaps) {
+			return Exceeds("the server's policy gives %s the secret %s, so no header can be set there", h.host, name)
+		}
+	}
 	size := 0
 	for name, value := range headers {
 		const token = "abcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+-.^_`|~"

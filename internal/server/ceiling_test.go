@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/image/imagetest"
 	"github.com/berm-sandbox/berm/internal/mock"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/server"
@@ -74,6 +76,10 @@ func requestsOnlyNarrow(t *testing.T) {
 	}
 	r.call(key, "POST /berm/v1/plan", `{"limits": {"memory": "64MiB"}}`).is(http.StatusOK, `"memory":"64 MiB"`)
 
+	var none api.Sandbox
+	r.call(key, "POST /berm/v1/sandboxes", `{"allow": []}`).is(http.StatusCreated).into(&none)
+	r.call(key, "GET /sandboxes/"+none.ID, "").is(http.StatusOK, `"allowInternetAccess":false`)
+
 	b := r.create(key, `{"allow_internet_access": true}`)
 	b.prints(w.curl("a.test", "/x"), "GET /x")
 	b.prints(w.curl("c.test", "/x"), unresolved)
@@ -100,6 +106,28 @@ func requestsOnlyNarrow(t *testing.T) {
 	b.prints(w.curl("b.test", "/x"), "curl: (7)")
 	update(`{}`).is(http.StatusNoContent)
 	b.prints(w.curl("a.test", "/again"), "GET /again")
+}
+
+// A header's value is taken out of replies. One that overlaps a secret's start there would leave the rest in.
+func headersUncoverNoSecret(t *testing.T) {
+	w, file := newWorld(t), t.TempDir()+"/secret"
+	testenv.Write(t, file, "sk-the-operators-own")
+	r := start(t, w.allow("a.test", "b.test")+"secrets: {KEY: {from: 'file:"+file+"', hosts: [a.test]}}")
+	key := r.key("", tenant.Agent)
+	b := r.create(key, "")
+	r.call(key, "PUT /sandboxes/"+b.ID+"/network", `{"rules": {"a.test": [{"transform": {"headers": {"A": "Bearer s"}}}]}}`).is(http.StatusForbidden, "secret", "a.test")
+	b.prints(w.curl("a.test", `/echo -H "Authorization: Bearer $KEY" | sed "s/$KEY/its placeholder/"`), "Bearer its placeholder")
+	r.create(key, `{"network": {"rules": {"b.test": [{"transform": {"headers": {"A": "b"}}}]}}}`)
+}
+
+func imageIsTheOperators(t *testing.T) {
+	r := start(t, multi)
+	tarball := t.TempDir() + "/base.tar"
+	testenv.Write(t, tarball, string(imagetest.Tar(imagetest.Dir("etc"))))
+	imagetest.Import(t, r.Home, tarball, image.BaseName)
+	key := r.key("a", tenant.Agent)
+	r.setTenant("a", func(t *tenant.Tenant) { t.Policy = policy.Default(); t.Policy.Image = "chosen" })
+	r.call(key, "POST /sandboxes", "").is(http.StatusInternalServerError, "no image chosen")
 }
 
 func (r *rig) setTenant(name string, edit func(*tenant.Tenant)) {

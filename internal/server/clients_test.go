@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/server"
 	"github.com/berm-sandbox/berm/internal/tenant"
 	"github.com/berm-sandbox/berm/internal/testenv"
 )
@@ -86,4 +87,37 @@ func badClients(t *testing.T) {
 	testenv.Eventually(t, "the flood to end", func() bool { _, out := victim.begin("ls")(); return strings.Contains(out, "ended") })
 	r.call(key, "DELETE /sandboxes/"+victim.ID, "").is(http.StatusNoContent)
 	r.call(key, "GET /berm/v1/audit/"+victim.ID+"/verify", "").is(http.StatusOK, `"sealed"`, `"ok":true`)
+}
+
+func heldBodiesAreBounded(t *testing.T) {
+	r := start(t, multi)
+	key, other := r.key("a", tenant.Agent), r.key("b", tenant.Agent)
+	b := r.create(key, "")
+	large := strings.Repeat(" ", 900<<10) + "{}"
+	full := func() bool { return r.call(key, "POST /berm/v1/plan", large).StatusCode == http.StatusTooManyRequests }
+
+	var held []net.Conn // each lacks its last byte
+	for range 8 {
+		held = append(held, r.raw("POST /process.Process/SendInput HTTP/1.1\nHost: localhost\n%s: %s\n%s: %s\nContent-Type: application/json\nContent-Length: %d\n\n%s",
+			api.SandboxHeader, b.ID, api.AccessHeader, b.Access, 16<<20, strings.Repeat(" ", 16<<20-1)))
+	}
+	testenv.Eventually(t, "the bound", full)
+	b.at("49983", "POST /process.Process/List", large, api.AccessHeader, b.Access).is(http.StatusTooManyRequests, "large requests")
+	b.at("49983", "POST /files?path=file", large, api.AccessHeader, b.Access).is(http.StatusOK)
+	b.prints("echo small", "small")
+	r.call(other, "POST /berm/v1/plan", large).is(http.StatusOK)
+	held[0].Close()
+	testenv.Eventually(t, "room", func() bool { return !full() })
+}
+
+func visitorsLeaveRoom(t *testing.T) {
+	r := start(t, "", func(c *server.Config) { c.PublicPorts = true })
+	b := r.create(r.key("", tenant.Agent), "")
+	live, err := r.Lookup(b.ID)
+	r.check(err)
+	for err == nil {
+		_, _, err = live.Visit(t.Context(), true)
+	}
+	b.at("8000", "GET /", "").is(http.StatusTooManyRequests)
+	b.prints("echo still", "still")
 }

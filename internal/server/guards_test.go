@@ -38,6 +38,7 @@ func everyRouteIsGuarded(t *testing.T) {
 		} else if route[0] == '/' {
 			route = "POST " + route
 		}
+		named := strings.Contains(route, b.ID)
 		route += "?path=.bashrc&sandbox_ids=" + b.ID
 		const body = `{"timeout": 600}`
 		for _, key := range []string{"", revoked, "e2b_" + strings.Repeat("0", 40), b.Access} {
@@ -45,7 +46,7 @@ func everyRouteIsGuarded(t *testing.T) {
 		}
 		for _, key := range []string{other, otherOperator} {
 			got := r.call(key, route, body)
-			if !strings.Contains(route[:strings.Index(route, "?")], b.ID) {
+			if !named {
 				if strings.Contains(got.text, b.ID) {
 					t.Errorf("%s shows another tenant's sandbox: %s", route, got.text)
 				}
@@ -209,7 +210,7 @@ func logHoldsNoCredential(t *testing.T) {
 		t.Errorf("the log is %s, and the description %s", log, info)
 	}
 	all := string(log) + record + testenv.Read(t, r.Home+"/server.db") + testenv.Read(t, r.Home+"/server.db-wal")
-	for _, secret := range []string{key[4:], b.Access, b.Traffic, link[strings.Index(link, "v1_"):][:12], "a-variables-value", "a-headers-value"} {
+	for _, secret := range []string{key[4:], b.Access, b.Traffic, strings.Split(link, "v1_")[1][:9], "a-variables-value", "a-headers-value"} {
 		if strings.Contains(all, secret) {
 			t.Errorf("%q was kept", secret)
 		}

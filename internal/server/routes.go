@@ -53,6 +53,8 @@ func (s *Server) ownRoutes() map[string]http.Handler {
 func readRequest(w http.ResponseWriter, r *http.Request) (fleet.Request, error) {
 	var c api.Create
 	err := gate.Read(w, r, &c, gate.MaxBody, true)
+	// A list of hosts that came out empty must not stand for all of them.
+	c.Offline = c.Offline || c.Allow != nil && len(c.Allow) == 0
 	return fleet.Request{Template: c.Template, Timeout: cmp.Or(time.Duration(c.Timeout), 5*time.Minute), Limits: c.Limits,
 		Network: rules.Narrowing{Allow: c.Allow, Offline: c.Offline}, Env: c.Env, Metadata: c.Metadata, User: c.User}, err
 }

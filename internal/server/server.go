@@ -120,6 +120,9 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 	}
 	host = strings.TrimSuffix(strings.Trim(host, "[]"), ".")
 	target, inside := s.e2b.Target(r, host)
+	if streamed := inside && (target.Own() || r.URL.Path == "/files") || !inside && strings.HasSuffix(r.URL.Path, "/tree"); !streamed {
+		defer s.Weigh(r)()
+	}
 	if err := s.checkBrowser(r, host, target, inside); err != nil {
 		w.Header().Set("Connection", "close")
 		s.Fail(w, r, err)

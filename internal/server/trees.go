@@ -8,6 +8,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/api"
 	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/server/gate"
 	"github.com/berm-sandbox/berm/internal/tenant"
@@ -42,7 +43,7 @@ func (s *Server) putTree(w http.ResponseWriter, r *http.Request, key tenant.Key,
 		})
 	})
 	if err != nil {
-		return cmp.Or(b.Gone(), err)
+		return cmp.Or(b.Gone(), error(gate.Refusal{Status: gate.Status(err), Message: strings.Replace(err.Error(), client+" in", "to "+plain.Line(to), 1)}))
 	}
 	for i := range skipped {
 		skipped[i].Path = strings.TrimPrefix(skipped[i].Path, client+"/")

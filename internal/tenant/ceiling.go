@@ -54,6 +54,9 @@ func graver(r, other policy.Risk) policy.Risk {
 	if other.Posture == policy.Strict {
 		r.Posture = other.Posture
 	}
+	if other.Tenants == policy.MultiTenant {
+		r.Tenants = other.Tenants
+	}
 	r.AcceptedLoss, r.AcceptedUpload = lower(r.AcceptedLoss, other.AcceptedLoss), lower(r.AcceptedUpload, other.AcceptedUpload)
 	if r.EscapeCost == nil || other.EscapeCost != nil && *other.EscapeCost > *r.EscapeCost {
 		r.EscapeCost = other.EscapeCost

@@ -108,3 +108,12 @@ func TestAGivenKeyGoesWithItsVariableAndStaysRevoked(t *testing.T) {
 	_, err = db.Prepare(policy.Default(), "second")
 	testenv.Refused(t, err, "revoked")
 }
+
+func TestATenantsGraverRiskIsKept(t *testing.T) {
+	own, err := policy.Parse("tenant", []byte("risk: {tenants: multi, data: regulated, posture: strict}"))
+	testenv.Check(t, err)
+	p, err := Tenant{Policy: own}.Ceiling(policy.Default())
+	if testenv.Check(t, err); p.Risk != own.Risk {
+		t.Errorf("the risk is %+v", p.Risk)
+	}
+}

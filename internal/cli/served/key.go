@@ -30,8 +30,8 @@ func keyCreateCommand() *cobra.Command {
   berm key create --tenant acme
   berm key create --role operator`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("tenant") && name == "" {
-				return errors.New("--tenant was given an empty value")
+			if err := filled(cmd, "tenant"); err != nil {
+				return err
 			}
 			return withDB(func(db *tenant.DB) error {
 				k, text, err := db.CreateKey(name, tenant.Role(strings.ToLower(role)), label)

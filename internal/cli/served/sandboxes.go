@@ -35,7 +35,10 @@ policy allows, unless the flags ask for less.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			request.Timeout = policy.Duration(time.Hour)
 			l := &request.Limits
-			if err := cmp.Or(parsed(cmd, "ttl", &request.Timeout, positive(policy.ParseDuration)), parsed(cmd, "memory", &l.Memory, positive(policy.ParseSize)),
+			if cmd.Flags().Changed("cpus") && !(l.CPUs > 0) || cmd.Flags().Changed("pids") && l.Pids <= 0 {
+				return errors.New("--cpus and --pids must be above 0")
+			}
+			if err := cmp.Or(filled(cmd, "template", "user"), parsed(cmd, "ttl", &request.Timeout, positive(policy.ParseDuration)), parsed(cmd, "memory", &l.Memory, positive(policy.ParseSize)),
 				parsed(cmd, "disk", &l.Disk, positive(policy.ParseSize)), parsed(cmd, "timeout", &l.Timeout, positive(policy.ParseDuration)),
 				parsed(cmd, "max-output", &l.Output, positive(policy.ParseSize)), pairs("--env", env, &request.Env), pairs("--label", labels, &request.Metadata)); err != nil {
 				return err
@@ -47,7 +50,11 @@ policy allows, unless the flags ask for less.`,
 			s, err := c.Create(cmd.Context(), r.home, request)
 			if err != nil {
 				return err
-			} else if asJSON {
+			}
+			if most := s.Limits.Lifetime; cmd.Flags().Changed("ttl") && request.Timeout > most {
+				cli.Say("the sandbox's lifetime of %s comes before --ttl", most)
+			}
+			if asJSON {
 				return cli.WriteJSON(cmd.OutOrStdout(), s.Sandbox)
 			}
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), s.ID)

@@ -95,7 +95,7 @@ func (s *serve) configure(cmd *cobra.Command) (err error) {
 	} else {
 		s.Progress = slog.NewLogLogger(s.Log.Handler(), slog.LevelInfo).Writer()
 	}
-	return cmp.Or(parsed(cmd, "grace", &s.grace, policy.ParseDuration), checkDomain(&s.Domain))
+	return cmp.Or(filled(cmd, "tls-cert", "tls-key", "domain"), parsed(cmd, "grace", &s.grace, policy.ParseDuration), checkDomain(&s.Domain))
 }
 
 // check refuses to start a server that could start no sandbox.

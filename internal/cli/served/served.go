@@ -62,8 +62,8 @@ var keyVariables = map[tenant.Role]string{tenant.Agent: "BERM_API_KEY", tenant.O
 // connect uses the first of the roles' keys that the environment has. Failing that it uses
 // the state folder's own for the last role, which goes to no server but that folder's.
 func (r *remote) connect(cmd *cobra.Command, roles ...tenant.Role) (_ *client.Client, err error) {
-	if cmd.Flags().Changed("server") && r.url == "" {
-		return nil, errors.New("--server was given an empty value")
+	if err := filled(cmd, "server"); err != nil {
+		return nil, err
 	}
 	if r.home, err = audit.DefaultHome(); err != nil {
 		return nil, err
@@ -120,6 +120,16 @@ func printList[T any](l listing, w io.Writer, list []T, none, heading string, ro
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
 	return table.Flush()
+}
+
+// filled refuses an empty value, as from an unset variable, which would be taken for the flag's default.
+func filled(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == "" {
+			return fmt.Errorf("--%s was given an empty value", name)
+		}
+	}
+	return nil
 }
 
 // parsed reads a flag's value, if the flag was given.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -63,10 +64,21 @@ setting. A change holds for the sandboxes that start after it.`,
   berm tenant set acme --budget 100 --per day`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return withDB(func(db *tenant.DB) error {
-				return db.Update(args[0], func(t *tenant.Tenant) error {
+				known, err := db.Tenants()
+				if err != nil {
+					return err
+				}
+				var name string
+				err = db.Update(args[0], func(t *tenant.Tenant) error {
+					name = t.Name
 					return cmp.Or(parsed(cmd, "policy", &t.Policy, orNone(policy.Load)), parsed(cmd, "max-sandboxes", &t.MaxSandboxes, quota(strconv.Atoi)),
 						parsed(cmd, "max-memory", &t.MaxMemory, quota(policy.ParseSize)), parsed(cmd, "budget", &t.Budget, orNone(parseBudget)), parsed(cmd, "per", &t.Per, parsePeriod))
 				})
+				// A name with a typo would otherwise seem to have set the budget of the tenant that was meant.
+				if err == nil && !slices.ContainsFunc(known, func(t tenant.Tenant) bool { return t.Name == name }) {
+					cli.Say("made the tenant %s, which has no key yet: berm key create --tenant %[1]s", name)
+				}
+				return err
 			})
 		},
 	}

@@ -30,6 +30,7 @@ type Gate struct {
 
 	mu    sync.Mutex
 	inUse map[string]*use
+	held  map[string]int // bytes of bodies, by tenant
 }
 
 // A use is a key's requests that may last, and that its revocation must end.
@@ -107,7 +108,7 @@ func (g *Gate) Boxed(role tenant.Role, h BoxHandler) http.Handler {
 // Enter lets a request last as long as its sandbox and its key do, however slowly its
 // client sends or reads. It holds up no other sandbox meanwhile. leave must be called.
 func (g *Gate) Enter(w http.ResponseWriter, r *http.Request, b *fleet.Box, keyID string) (_ *http.Request, leave func(), err error) {
-	ctx, leaveBox, err := b.Visit(r.Context())
+	ctx, leaveBox, err := b.Visit(r.Context(), keyID == "")
 	if err != nil {
 		return nil, nil, err
 	}

@@ -142,7 +142,9 @@ func Read(w http.ResponseWriter, r *http.Request, v any, limit int64, strict boo
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		err = fmt.Errorf("%s can't be %s", cmp.Or(wrong.Field, "it"), wrong.Value)
 	}
-	switch {
+	switch busy, full := errors.AsType[fleet.Busy](err); {
+	case full:
+		return busy
 	case errors.Is(err, io.EOF):
 		return nil
 	case errors.As(err, new(*http.MaxBytesError)):
