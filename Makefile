@@ -10,10 +10,12 @@ GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 RUBY_VERSION := 2.10.1
 RUBY := $(TOOLS)/ruby-wasm-$(RUBY_VERSION)/ruby+stdlib.wasm
 PYTHON_LINTERS := $(TOOLS)/python-linters-1
+CLIENT_PINS := $(addprefix test/clients/,package-lock.json requirements.txt sandbox-requirements.txt)
+CLIENTS := $(TOOLS)/clients-$(shell cat $(CLIENT_PINS) | sha256sum | cut -c1-12)
 
 # SHORT=1 makes test, test-vm and test-cpython leave out what is slowest.
 
-.PHONY: build demo test test-vm test-cpython bench lint clean
+.PHONY: build demo test test-clients test-vm test-cpython bench lint clean
 
 BIN := bin
 
@@ -32,9 +34,15 @@ demo: build
 
 test:
 	@test/install.sh tests
-	@$(MAKE) -s '$(RUBY)'
-	BERM_TEST_RUBY='$(RUBY)' test/no-skips.sh go test -v -count=1 -p 3 -timeout 30m $(if $(SHORT),-short) ./...
+	@$(MAKE) -s '$(RUBY)' '$(CLIENTS)/node.done' '$(CLIENTS)/python.done'
+	BERM_TEST_RUBY='$(RUBY)' BERM_TEST_CLIENTS='$(CLIENTS)' test/no-skips.sh go test -v -count=1 -p 3 -timeout 30m $(if $(SHORT),-short) ./...
 	CGO_ENABLED=1 go test -race -short -count=1 -skip Unprivileged . ./internal/wire ./internal/sandbox
+
+# This part of test, alone. RUN=gvisor/python picks some of it.
+test-clients:
+	@test/install.sh tests
+	@$(MAKE) -s '$(CLIENTS)/node.done' '$(CLIENTS)/python.done'
+	BERM_TEST_CLIENTS='$(CLIENTS)' test/no-skips.sh go test -v -count=1 -run 'TestClients/$(RUN)' ./test/clients
 
 test-vm: build
 	@test/install.sh vm
@@ -53,7 +61,7 @@ bench: build
 	@test/install.sh bench
 	go run ./test/bench $(if $(HUMANEVAL),-humaneval '$(HUMANEVAL)') $(BENCHFLAGS)
 
-lint: $(GOLANGCI) $(PYTHON_LINTERS)/bin/mypy
+lint: $(GOLANGCI) $(PYTHON_LINTERS)/bin/mypy $(CLIENTS)/node.done
 	@test/install.sh lint
 	go mod tidy -diff
 	cd tools/runsc && go mod tidy -diff
@@ -62,7 +70,23 @@ lint: $(GOLANGCI) $(PYTHON_LINTERS)/bin/mypy
 	$(GOLANGCI) run --build-tags cpython ./...
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINTERS)/bin/ruff check --no-cache
-	$(PYTHON_LINTERS)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null examples
+	$(PYTHON_LINTERS)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null examples internal/interp/kernel.py test/bench/jupyter.py
+	git ls-files -z '*.cjs' '*.mjs' | NODE_PATH='$(CLIENTS)/node_modules' xargs -0 '$(CLIENTS)/node_modules/.bin/eslint' -c test/clients/eslint.config.cjs
+	'$(CLIENTS)/node_modules/.bin/tsc' --noEmit --strict --allowJs --checkJs --skipLibCheck --target es2022 --lib es2022 --module node16 \
+		--typeRoots '$(CLIENTS)/node_modules/@types' --types node internal/interp/kernel.cjs
+
+$(CLIENTS)/node.done:
+	@test/install.sh lint
+	mkdir -p '$(@D)' && cp test/clients/package.json test/clients/package-lock.json '$(@D)'
+	cd '$(@D)' && npm ci --include dev --ignore-scripts --no-audit --no-fund --loglevel error
+	@touch '$@'
+
+# The sandboxes have the host's /usr/bin/python3, so that installs what they are given.
+$(CLIENTS)/python.done:
+	rm -rf '$(@D)/python' '$(@D)/sandbox' && /usr/bin/python3 -m venv '$(@D)/python'
+	'$(@D)/python/bin/pip' install --quiet --no-deps -r test/clients/requirements.txt
+	umask 022 && '$(@D)/python/bin/pip' install --quiet --no-deps --target '$(@D)/sandbox' -r test/clients/sandbox-requirements.txt
+	@touch '$@'
 
 $(RUBY):
 	mkdir -p '$(@D)' && cd '$(@D)' && tar -xzf "$$(npm pack --silent @ruby/3.4-wasm-wasi@$(RUBY_VERSION))" package/dist/$(@F)

@@ -3,19 +3,19 @@
 set -eu
 
 case $1 in
-tests) packages='python3 python3-pandas python3-matplotlib git gcc libc6-dev mawk e2fsprogs musl-tools procps curl iproute2 python3-pip python3-grpcio python3-websocket mmdebstrap uidmap docker-registry' ;;
+tests) packages='openssl python3 python3-venv python3-ipython python3-pandas python3-matplotlib git gcc libc6-dev mawk e2fsprogs musl-tools procps curl iproute2 python3-pip python3-grpcio python3-websocket mmdebstrap uidmap docker-registry' ;;
 vm) packages='qemu-system-x86 mmdebstrap e2fsprogs xz-utils uidmap' ;;
 cpython) packages='libpython3.11-testsuite iproute2' ;;
-bench) packages='bubblewrap runc python3 iproute2 procps' ;;
+bench) packages='bubblewrap runc python3 python3-ipykernel iproute2 procps' ;;
 lint) packages='shellcheck python3-venv' ;;
 *) echo "usage: $0 tests|vm|cpython|bench|lint" >&2 && exit 2 ;;
 esac
-if [ "$1" = tests ] && [ ! -x /usr/bin/node ] && [ ! -x /usr/local/bin/node ]; then
-	packages="$packages nodejs"
-fi
-if [ "$1" = tests ] && ! command -v npm >/dev/null; then
-	packages="$packages npm"
-fi
+case $1 in
+tests | lint)
+	[ -x /usr/bin/node ] || [ -x /usr/local/bin/node ] || packages="$packages nodejs"
+	command -v npm >/dev/null || packages="$packages npm"
+	;;
+esac
 
 if ! command -v apt-get >/dev/null; then
 	echo "This isn't Debian or Ubuntu. Tests skip without what these packages hold: $packages" >&2

@@ -10,12 +10,14 @@ import ast
 import base64
 import contextlib
 import importlib
+import importlib.machinery
 import io
 import json
 import linecache
 import os
 import re
 import signal
+import site
 import sys
 import threading
 import traceback
@@ -217,6 +219,17 @@ class Figures:
                 pyplot.close("all")
 
 
+class Installed:
+    """Finds the first packages that pip installs: their folder didn't exist at the start."""
+
+    def find_spec(self, name: str, path: object, *_: object) -> Any:
+        folder = site.getusersitepackages()
+        if path or not site.ENABLE_USER_SITE or folder in sys.path or not os.path.isdir(folder):
+            return None
+        site.addsitedir(folder)
+        return importlib.machinery.PathFinder.find_spec(name)
+
+
 @contextlib.contextmanager
 def variables(given: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in given}
@@ -255,6 +268,7 @@ def main() -> None:
         sys.path.insert(0, "")
     figures = Figures(shell.display)
     sys.meta_path.insert(0, figures)
+    sys.meta_path.append(Installed())
     os.write(4, MARK + b".\n")
     os.write(5, MARK + b".\n")
     for line in os.fdopen(3, "rb"):

@@ -149,12 +149,15 @@ func eachFile(form *multipart.Reader, only string, write func(string, io.Reader)
 			return fleet.Invalid("an upload with a path in its query may have one file")
 		}
 		_, params, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition")) // FileName would drop its folders
-		if err := write(cmp.Or(only, params["filename"]), part); err != nil {
+		if err := write(cmp.Or(only, formEscapes.Replace(params["filename"])), part); err != nil {
 			return err
 		}
 	}
 	return fleet.Invalid("an upload may have %d files at most", maxUploadFiles)
 }
+
+// formEscapes are those that a form gives a file's name. It leaves a percent sign as it is.
+var formEscapes = strings.NewReplacer("%22", `"`, "%0D", "\r", "%0A", "\n")
 
 func decoded(r *http.Request) (io.Reader, error) {
 	switch encoding := strings.ToLower(r.Header.Get("Content-Encoding")); encoding {

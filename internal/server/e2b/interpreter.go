@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -90,7 +91,7 @@ func execute(w http.ResponseWriter, r *http.Request, b *fleet.Box) (err error) {
 				out.send(object{"type": e.Type, "text": e.Text, "timestamp": time.Now().UnixNano()})
 			}
 		}})
-	switch {
+	switch err = cmp.Or(err, b.Gone()); {
 	case err != nil && !out.begun:
 		return err
 	case err != nil: // the SDKs then ask whether the sandbox has gone
