@@ -23,7 +23,7 @@ func (o Options) request() (*client.Client, api.Create, error) {
 	}{{"Policy", o.Policy != nil}, {"Module", o.Module != ""}, {"Secrets", len(o.Secrets) > 0}, {"Approve", o.Approve != nil},
 		{"Mounts", len(o.Mounts) > 0}, {"Tier", o.Tier != "" && o.Tier != "auto"}, {"AcceptRisk", o.AcceptRisk != ""}} {
 		if field.set {
-			return nil, api.Create{}, fmt.Errorf("Options.%s can't be used with a server, whose operator decides that", field.name)
+			return nil, api.Create{}, fmt.Errorf("the option %s can't be used with a server, whose operator decides that", field.name)
 		}
 	}
 	c, err := client.New(o.Server, o.APIKey)

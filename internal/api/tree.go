@@ -64,7 +64,7 @@ func ReadTree(body io.Reader, contentType string, sink tree.Sink) error {
 	}
 	for parts := multipart.NewReader(body, params["boundary"]); ; {
 		part, err := parts.NextRawPart()
-		if err == io.EOF { // a body that was cut wraps it
+		if err == io.EOF { //nolint:errorlint // a body that was cut wraps it
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("the tree was cut short, or is malformed (%s): %w", err.Error(), fs.ErrInvalid)

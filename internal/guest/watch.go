@@ -78,7 +78,7 @@ func (w watcher) add(dir string, found *[]*wire.Info) error {
 	case errors.Is(err, unix.ENOSPC):
 		return errors.New("the kernel gives no more watches")
 	case err != nil && dir != w.Path:
-		return nil //nolint:nilerr // it has gone, or isn't this account's to see
+		return nil // it has gone, or isn't this account's to see
 	case errors.Is(err, unix.ENOTDIR):
 		return invalid("it is not a folder")
 	case err != nil || w.Depth <= 1:

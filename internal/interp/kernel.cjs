@@ -92,7 +92,8 @@
       interrupt = () => reject(Object.assign(new Error('the cell was interrupted'), { name: 'Interrupted', stack: '' }));
       const request = { expression: rewriteImports(code), replMode: true, awaitPromise: true, objectGroup: 'cell' };
       bridge.start = () =>
-        session.post('Runtime.evaluate', request, (error, outcome) => {
+        session.post('Runtime.evaluate', request, (error, reply) => {
+          const outcome = /** @type {import('node:inspector').Runtime.EvaluateReturnType} */ (reply);
           if (error) reject(error);
           else if (outcome.exceptionDetails) reject(valueOf(outcome.result));
           else resolve(valueOf(outcome.result));

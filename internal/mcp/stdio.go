@@ -29,7 +29,7 @@ func (s *Server) ServeStdio(ctx context.Context) error {
 	err := s.Run(ctx, &sdk.IOTransport{Reader: in, Writer: os.Stdout})
 	s.left.Wait()
 	if ctx.Err() != nil || errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) {
-		return nil
+		return nil //nolint:nilerr // that is how a conversation ends
 	}
 	return err
 }

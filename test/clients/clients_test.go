@@ -22,6 +22,9 @@ import (
 // clientsVariable names the folder where make has installed the clients.
 const clientsVariable = "BERM_TEST_CLIENTS"
 
+// forceExit is there because a call that fails leaves one of the SDK's timers running for a minute.
+const forceExit = "--test-force-exit"
+
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 // ceiling is the operator's policy. Its hosts are all the mock.
@@ -39,8 +42,8 @@ func TestClients(t *testing.T) {
 		t.Skipf("%s is not set; make test-clients installs the clients and sets it", clientsVariable)
 	}
 	testenv.Need(t, "python3", "node", "bash", "git", "curl", "pip")
-	if exec.CommandContext(t.Context(), "node", "-e", "process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)").Run() != nil {
-		t.Skip("E2B's SDK needs Node.js 20 or later")
+	if exec.CommandContext(t.Context(), "node", forceExit, "-e", "").Run() != nil {
+		t.Skip("these tests need Node.js 20.14 or later")
 	}
 	const modules = `import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, ["IPython", "pandas", "matplotlib"])))`
 	if exec.CommandContext(t.Context(), "/usr/bin/python3", "-c", modules).Run() != nil {
@@ -66,7 +69,7 @@ func TestClients(t *testing.T) {
 	suites := map[string][]string{
 		"python": {tools + "/python/bin/python", "-m", "pytest", "-q", "--tb=short", "--durations=5", "-p", "no:cacheprovider", "--asyncio-mode=auto",
 			"-o", "asyncio_default_fixture_loop_scope=session"},
-		"node":   append([]string{"node", "--test", "--test-reporter=spec"}, scripts...),
+		"node": append([]string{"node", "--test", "--test-reporter=spec", forceExit}, scripts...),
 	}
 
 	var all sync.WaitGroup

@@ -134,9 +134,9 @@ func eachFile(form *multipart.Reader, only string, write func(string, io.Reader)
 	for parts := 0; parts < 2*maxUploadFiles; parts++ {
 		part, err := form.NextPart()
 		switch {
-		case err == io.EOF && files > 0: //nolint:errorlint // a body that was cut wraps it
+		case err == io.EOF && files > 0: // a body that was cut wraps it
 			return nil
-		case err == io.EOF: //nolint:errorlint // likewise
+		case err == io.EOF:
 			return fleet.Invalid(`the form has no part named "file"`)
 		case err != nil:
 			return fleet.Invalid("the form can't be read: %.200s", err.Error())
