@@ -156,6 +156,8 @@ type Plan struct {
 	Reasons []string
 	// Tier is what the task gets on this host. It is empty if nothing fits.
 	Tier string
+	// Emulated says that the tier's VM is, and so is no security boundary.
+	Emulated bool
 	// Weaker says how enforcement is weaker than usual on this host.
 	Weaker []string
 	// NotCovered lists the harms that the tier doesn't stop.
@@ -184,7 +186,7 @@ func Explain(ctx context.Context, o Options) (*Plan, error) {
 }
 
 func newPlan(p *plan.Plan) *Plan {
-	return &Plan{Floor: string(p.Floor), Reasons: p.Reasons, Tier: string(p.Tier), Weaker: p.Weaker,
+	return &Plan{Floor: string(p.Floor), Reasons: p.Reasons, Tier: string(p.Tier), Emulated: p.Emulated, Weaker: p.Weaker,
 		NotCovered: p.NotCovered, Refusal: p.Refusal(), whole: p}
 }
 

@@ -49,6 +49,8 @@ const (
 type Result struct {
 	// ID and Tier are the sandbox's.
 	ID, Tier string
+	// Emulated says that the tier's VM is, and so is no security boundary.
+	Emulated bool
 	// TierReasons say why the plan chose that tier.
 	TierReasons []string
 	// ExitCode is the command's, or: 124 it ran out of time; 125 it was lost; 126 it
@@ -129,7 +131,7 @@ func (p *Process) Wait() (*Result, error) {
 	}
 	return &Result{
 		Denied: denied,
-		ID:     r.ID, Tier: string(r.Tier), TierReasons: r.TierReasons, ExitCode: r.ExitCode, Reason: Reason(r.Reason), Message: r.Message,
+		ID:     r.ID, Tier: string(r.Tier), Emulated: r.Emulated, TierReasons: r.TierReasons, ExitCode: r.ExitCode, Reason: Reason(r.Reason), Message: r.Message,
 		Stdout: p.stdout.bytes(), Stderr: p.stderr.bytes(), Truncated: r.Truncated, LimitsHit: r.LimitsHit,
 		Usage: Usage{
 			Wall: time.Duration(r.Usage.WallMS) * time.Millisecond, CPU: time.Duration(r.Usage.CPUMS) * time.Millisecond,

@@ -28,6 +28,13 @@ func main() {
 }
 
 func run() error {
+	if os.Getpid() == 1 && os.Args[0] == jail.VMInit {
+		stream, facts, err := jail.Boot()
+		if err != nil {
+			return err
+		}
+		return guest.Main(stream, facts)
+	}
 	// It kills every process that it can see, so it must not run anywhere else.
 	if os.Getpid() != 1 || len(os.Args) != 2 || os.Args[1] != jail.Argument && os.Args[1] != jail.InsideArgument {
 		return errors.New("berm-guest runs inside a sandbox, where berm starts it. Try: berm run -- COMMAND")

@@ -21,6 +21,8 @@ type Task struct {
 	AcceptedRisk string   `json:"accepted_risk,omitempty"`
 	Mounts       []string `json:"mounts,omitempty"`
 	Notices      []string `json:"notices,omitempty"`
+	// Emulated says that the tier's VM was.
+	Emulated bool `json:"emulated,omitempty"`
 }
 
 // Command is a command that is about to start. Later events refer to it by N.

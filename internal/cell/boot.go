@@ -24,7 +24,7 @@ import (
 
 // A boot holds what a sandbox needs only while it starts.
 type boot struct {
-	*instance
+	*Instance
 	Kind
 	home   string
 	spec   tier.Spec
@@ -43,8 +43,16 @@ func (b *boot) give(fd int) jail.Descriptor {
 var swept sync.Map // the slot folders that this process has swept
 
 // Boot is for a tier's own Boot to call. home is berm's state folder.
-func (k Kind) Boot(ctx context.Context, home string, spec tier.Spec) (_ tier.Instance, err error) {
-	b := &boot{instance: &instance{stderr: -1, disk: -1, tapSocket: -1}, Kind: k, home: home, spec: spec, socket: -1}
+func (k Kind) Boot(ctx context.Context, home string, spec tier.Spec) (tier.Instance, error) {
+	in, err := k.boot(ctx, home, spec)
+	if err != nil {
+		return nil, err
+	}
+	return in, nil
+}
+
+func (k Kind) boot(ctx context.Context, home string, spec tier.Spec) (_ *Instance, err error) {
+	b := &boot{Instance: &Instance{cpus: spec.Limits.CPUs, stderr: -1, disk: -1, tapSocket: -1}, Kind: k, home: home, spec: spec, socket: -1}
 	defer func() {
 		for _, fd := range append(b.given, b.socket) {
 			unix.Close(fd)
@@ -64,7 +72,7 @@ func (k Kind) Boot(ctx context.Context, home string, spec tier.Spec) (_ tier.Ins
 		return nil, fmt.Errorf("noting the sandbox in %s: %w", slots, err)
 	}
 	cgroups, _ := findCgroups() // Offer has told of its absence
-	loopDisk := wantsLoopDisk(home, spec.Limits.Disk)
+	loopDisk := k.diskInFile(home, spec.Limits.Disk)
 	if cgroups != nil {
 		if err := b.makeCgroup(cgroups, loopDisk); err != nil {
 			return nil, err
@@ -90,13 +98,15 @@ func (k Kind) Boot(ctx context.Context, home string, spec tier.Spec) (_ tier.Ins
 	if _, done := swept.LoadOrStore(slots, true); !done {
 		slot.Sweep(slots, cgroup.Remove)
 	}
-	return b.instance, nil
+	return b.Instance, nil
 }
 
 func (b *boot) makeCgroup(parent *cgroup.Parent, loopDisk bool) error {
 	l := b.spec.Limits
 	if b.Runsc != nil {
 		l.Pids = b.Runsc.Tasks
+	} else if b.Monitor != nil {
+		l.Pids = b.Monitor.Tasks
 	}
 	b.group = parent.New(cgroup.Limits{Memory: int64(b.outerCap(l, !loopDisk)), Pids: l.Pids})
 	if err := b.slot.Note(b.group.Dirs()...); err != nil {
@@ -114,6 +124,8 @@ func (b *boot) describe(ctx context.Context, hasQuota, loopDisk bool) (err error
 	apply := ids.Apply
 	if gvisor {
 		apply = ids.ApplyWithRoot
+	} else if b.Monitor != nil {
+		apply = ids.ApplyOwn
 	}
 	mapped, err := apply(ctx, b.pid, ids.First+b.slot.Number*ids.Count)
 	if err != nil {
@@ -122,16 +134,16 @@ func (b *boot) describe(ctx context.Context, hasQuota, loopDisk bool) (err error
 	b.jail = jail.Spec{
 		Hostname: image.Machine,
 		OneUser:  mapped.OneUser,
-		Setuid:   b.spec.Image.Whole && !b.Sealed,
+		Setuid:   b.Monitor == nil && b.spec.Image.Whole && !b.Sealed,
 		Sealed:   b.Sealed,
 		FixCores: !hasQuota,
 		DiskSize: int64(l.Disk),
-		Inodes:   inodes(l.Disk),
+		Inodes:   Inodes(l.Disk),
 	}
 	cores := int(math.Ceil(l.CPUs))
 	onHost := cores
-	if gvisor && hasQuota {
-		onHost++ // gVisor answers a system call much sooner from another core
+	if (gvisor || b.Monitor != nil) && hasQuota {
+		onHost++ // gVisor answers a system call much sooner from another core, and a monitor a request for I/O
 	}
 	if b.jail.Cores, err = chooseCores(onHost, b.slot.Number); err != nil {
 		return err
@@ -149,6 +161,9 @@ func (b *boot) describe(ctx context.Context, hasQuota, loopDisk bool) (err error
 	}
 	if err := cmp.Or(b.confine(ctx), b.describeLink()); err != nil {
 		return err
+	}
+	if b.Monitor != nil {
+		return b.describeMonitor(mapped)
 	}
 	if loopDisk {
 		if err := b.makeLoopDisk(ctx, b.home, mapped.UID); err != nil {
@@ -168,10 +183,10 @@ func (b *boot) confine(ctx context.Context) error {
 	if err := b.group.Admit(ctx, b.pid); err != nil {
 		return hint.With(fmt.Errorf("setting the sandbox's limits: %w", err), cgroupRemedy)
 	}
-	if b.Runsc != nil {
+	if b.Runsc != nil || b.Monitor != nil {
 		return nil
 	}
-	if err := b.limitCPU(); err != nil {
+	if err := b.LimitCPU(); err != nil {
 		return err
 	}
 	stat, join, err := b.group.OpenForGuest()
@@ -182,11 +197,12 @@ func (b *boot) confine(ctx context.Context) error {
 	return err
 }
 
-func (b *boot) limitCPU() error {
-	if b.group == nil {
+// LimitCPU sets the quota, if the host has them.
+func (in *Instance) LimitCPU() error {
+	if in.group == nil {
 		return nil
 	}
-	if err := b.group.LimitCPU(b.spec.Limits.CPUs); err != nil {
+	if err := in.group.LimitCPU(in.cpus); err != nil {
 		return fmt.Errorf("setting the sandbox's CPU limit: %w", err)
 	}
 	return nil

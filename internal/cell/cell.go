@@ -36,6 +36,8 @@ type Kind struct {
 	Sealed bool
 	// Runsc, if set, runs in the jail, and berm-guest and the workload run in that.
 	Runsc *Runsc
+	// Monitor, if set, runs in the jail, and they run in its virtual machine.
+	Monitor *Monitor
 }
 
 // Runsc says how to start gVisor.
@@ -57,7 +59,7 @@ var findCgroups = sync.OnceValues(cgroup.Find)
 
 // Offer is for a tier's own Offer to build on. what leads its detail.
 func (k Kind) Offer(home string, name plan.Tier, what string, l policy.Limits) plan.Offer {
-	o := plan.Offer{Tier: name, DiskInMemory: !wantsLoopDisk(home, l.Disk), Inodes: inodes(l.Disk)}
+	o := plan.Offer{Tier: name, DiskInMemory: !k.diskInFile(home, l.Disk), Inodes: Inodes(l.Disk)}
 	if _, err := companion.Guest.Candidates(); err != nil {
 		o.Detail, o.Remedy = err.Error(), companion.Guest.Remedy()
 		return o
@@ -85,15 +87,19 @@ func (k Kind) Offer(home string, name plan.Tier, what string, l policy.Limits) p
 	return o
 }
 
-func inodes(disk policy.Size) int64 { return max(int64(disk)/bytesPerInode, minInodes) }
+// Inodes is the most files that a disk of some size may hold.
+func Inodes(disk policy.Size) int64 { return max(int64(disk)/bytesPerInode, minInodes) }
 
 func (k Kind) outerCap(l policy.Limits, diskInMemory bool) policy.Size {
 	limit := l.Memory + overhead + l.Memory/64 // page tables grow with the memory
+	if k.Monitor != nil {
+		limit += k.Monitor.Memory - l.Memory
+	}
 	if diskInMemory {
 		limit += l.Disk
 	}
 	if diskInMemory || k.Runsc != nil {
-		limit += policy.Size(inodes(l.Disk) * inodeMemory)
+		limit += policy.Size(Inodes(l.Disk) * inodeMemory)
 	}
 	if k.Runsc != nil {
 		limit += k.Runsc.Overhead

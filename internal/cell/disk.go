@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
@@ -20,13 +21,17 @@ import (
 // A tmpfs costs nothing to set up; a loop disk costs a run of mkfs.
 const largestTmpfs = 1 << 30
 
-func wantsLoopDisk(home string, size policy.Size) bool {
-	return size > largestTmpfs && ids.Privileged() && writable("/dev/loop-control") && findMkfs() != "" && !inMemory(home)
+func (k Kind) diskInFile(home string, size policy.Size) bool {
+	if k.Monitor != nil {
+		return !inMemory(home)
+	}
+	return size > largestTmpfs && ids.Privileged() && writable("/dev/loop-control") && FindMkfs() != "" && !inMemory(home)
 }
 
 func writable(name string) bool { return unix.Access(name, unix.W_OK) == nil }
 
-func findMkfs() string {
+// FindMkfs returns the path of mkfs.ext4, or "".
+func FindMkfs() string {
 	for _, name := range []string{"/usr/sbin/mkfs.ext4", "/sbin/mkfs.ext4", "mkfs.ext4"} {
 		if found, err := exec.LookPath(name); err == nil {
 			return found
@@ -44,26 +49,39 @@ func inMemory(dir string) bool {
 	return fs.Type == unix.TMPFS_MAGIC
 }
 
-// makeLoopDisk gives the jail a sparse ext4 file in dir as its disk. The file has
-// no name and the device clears itself, so both go when the sandbox does.
-func (b *boot) makeLoopDisk(ctx context.Context, dir string, owner int) error {
+// Unnamed makes a file in dir that goes with its last descriptor.
+func Unnamed(dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
+}
+
+// Format makes an empty file a sparse ext4 filesystem, whose root is owner's.
+func Format(ctx context.Context, file *os.File, size, inodes int64, owner int, label string) error {
+	if err := file.Truncate(size); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if err := file.Truncate(b.jail.DiskSize); err != nil {
-		return err
-	}
-	mkfs := exec.CommandContext(ctx, findMkfs(), "-q", "-F", "-b", "4096", "-m", "0",
-		"-N", strconv.FormatInt(min(b.jail.Inodes, 1<<31), 10), "-O", "^has_journal,^resize_inode,sparse_super2",
+	mkfs := exec.CommandContext(ctx, FindMkfs(), "-q", "-F", "-b", "4096", "-m", "0", "-L", label,
+		"-N", strconv.FormatInt(min(inodes, 1<<31), 10), "-O", "^has_journal,^resize_inode,^metadata_csum,uninit_bg,sparse_super2",
 		"-E", fmt.Sprintf("root_owner=%d:%d,nodiscard,lazy_itable_init=1,num_backup_sb=0", owner, owner), "/proc/self/fd/3")
 	mkfs.ExtraFiles = []*os.File{file}
 	if out, err := mkfs.CombinedOutput(); err != nil {
 		return fmt.Errorf("mkfs.ext4: %w: %s", err, strings.TrimSpace(string(out)))
+	}
+	return nil
+}
+
+// makeLoopDisk gives the jail a sparse ext4 file in dir as its disk. The file has
+// no name and the device clears itself, so both go when the sandbox does.
+func (b *boot) makeLoopDisk(ctx context.Context, dir string, owner int) error {
+	file, err := Unnamed(dir)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := Format(ctx, file, b.jail.DiskSize, b.jail.Inodes, owner, image.ScratchLabel); err != nil {
+		return err
 	}
 	device, err := attachLoop(file)
 	if err != nil {

@@ -16,10 +16,12 @@ import (
 	"github.com/berm-sandbox/berm/internal/tier"
 )
 
-type instance struct {
+// An Instance is a cell that has been started. It implements [tier.Instance].
+type Instance struct {
 	slot   *slot.Slot
 	group  *cgroup.Group // nil with no cgroup
 	pid    int
+	cpus   float64
 	stream io.ReadWriteCloser
 	stderr int // the guest's
 	disk   int // a loop disk's root, or -1
@@ -35,16 +37,18 @@ type instance struct {
 	err  error // of Destroy
 }
 
-func (in *instance) Stream() io.ReadWriteCloser { return in.stream }
+// Stream implements [tier.Instance].
+func (in *Instance) Stream() io.ReadWriteCloser { return in.stream }
 
-func (in *instance) Usage() tier.Usage {
+// Usage implements [tier.Instance].
+func (in *Instance) Usage() tier.Usage {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.measure()
 	return in.usage
 }
 
-func (in *instance) measure() {
+func (in *Instance) measure() {
 	if in.group == nil || in.destroyed {
 		return
 	}
@@ -54,7 +58,8 @@ func (in *instance) measure() {
 	u.OOMKills, u.RefusedForks = max(u.OOMKills, now.OOMKills), max(u.RefusedForks, now.RefusedForks)
 }
 
-func (in *instance) Explain() error {
+// Explain implements [tier.Instance].
+func (in *Instance) Explain() error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.destroyed {
@@ -77,7 +82,8 @@ func (in *instance) Explain() error {
 	return err
 }
 
-func (in *instance) Destroy() error {
+// Destroy implements [tier.Instance].
+func (in *Instance) Destroy() error {
 	in.once.Do(func() {
 		in.mu.Lock()
 		in.measure()

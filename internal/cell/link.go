@@ -33,7 +33,8 @@ func (b *boot) describeLink() error {
 	return err
 }
 
-func (in *instance) Link() (*os.File, error) {
+// Link implements [tier.Instance].
+func (in *Instance) Link() (*os.File, error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.tapSocket < 0 || in.tap != nil || in.destroyed {

@@ -1,6 +1,7 @@
 package cell
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 
 	"github.com/moby/sys/mountinfo"
@@ -25,37 +25,13 @@ import (
 // describeRoot fills in the jail's filesystem. cores are those that its /sys lists.
 func (b *boot) describeRoot(mapped ids.Map, cores []int) error {
 	im := b.spec.Image
-	for _, f := range slices.Concat(im.Files, sysfs(cores)) {
-		n := jail.Node{Kind: jail.File, Path: f.Path, Data: f.Data, Mode: uint32(f.Mode.Perm()), Owner: f.Owner}
-		if mapped.OneUser {
-			n.Owner = 0 // it is that user's as it is made
-		}
-		switch f.Mode.Type() {
-		case fs.ModeDir:
-			n.Kind = jail.Dir
-		case fs.ModeSymlink:
-			n.Kind = jail.Symlink
-		}
-		if f.Mode&fs.ModeSticky != 0 {
-			n.Mode |= unix.S_ISVTX
-		}
-		b.jail.Nodes = append(b.jail.Nodes, n)
-	}
+	b.jail.Nodes = Nodes(slices.Concat(im.Files, sysfs(cores)), mapped.OneUser)
 	for _, name := range im.Shared {
 		b.jail.Nodes = append(b.jail.Nodes, jail.Node{Kind: jail.Bind, Path: name, Data: name})
 	}
 
-	mounts := sync.OnceValues(func() ([]*mountinfo.Info, error) { return mountinfo.GetMounts(nil) })
-	below := func(dir string) (string, error) {
-		all, err := mounts()
-		for _, m := range all {
-			if m.Mountpoint != dir && strings.HasPrefix(m.Mountpoint, strings.TrimSuffix(dir, "/")+"/") {
-				return m.Mountpoint, nil
-			}
-		}
-		return "", err
-	}
-	if err := b.describeLayer(below); err != nil {
+	var table mountTable
+	if err := cmp.Or(b.describeLayer(&table), table.check(b.spec.Mounts)); err != nil {
 		return err
 	}
 
@@ -68,14 +44,6 @@ func (b *boot) describeRoot(mapped ids.Map, cores []int) error {
 		return b.newUserNamespace(fmt.Sprintln(info.Uid, mapped.UID+image.UserID, 1), groups)
 	}
 	for _, m := range b.spec.Mounts {
-		if !m.Own {
-			if inner, err := below(m.Host); err != nil {
-				return err
-			} else if inner != "" {
-				return hint.With(fmt.Errorf("can't mount %s: another filesystem is mounted inside it, at %s", plain.Line(m.Host), plain.Line(inner)),
-					"Mount the folders that the task needs one by one, or copy them with --in.")
-			}
-		}
 		source, err := b.source(m, ownerAsUser)
 		if err != nil {
 			return err
@@ -85,7 +53,62 @@ func (b *boot) describeRoot(mapped ids.Map, cores []int) error {
 	return nil
 }
 
-func (b *boot) describeLayer(below func(dir string) (string, error)) (err error) {
+// A mountTable is the host's, read when it is first needed.
+type mountTable []*mountinfo.Info
+
+// below returns a mount point inside dir, if there is one.
+func (t *mountTable) below(dir string) (_ string, err error) {
+	if *t == nil {
+		*t, err = mountinfo.GetMounts(nil)
+	}
+	for _, m := range *t {
+		if m.Mountpoint != dir && strings.HasPrefix(m.Mountpoint, strings.TrimSuffix(dir, "/")+"/") {
+			return m.Mountpoint, nil
+		}
+	}
+	return "", err
+}
+
+// CheckMounts refuses those of a user's that have another filesystem inside them.
+func CheckMounts(mounts []tier.Mount) error { return new(mountTable).check(mounts) }
+
+func (t *mountTable) check(mounts []tier.Mount) error {
+	for _, m := range mounts {
+		if m.Own {
+			continue
+		}
+		if inner, err := t.below(m.Host); err != nil {
+			return err
+		} else if inner != "" {
+			return hint.With(fmt.Errorf("can't mount %s: another filesystem is mounted inside it, at %s", plain.Line(m.Host), plain.Line(inner)),
+				"Mount the folders that the task needs one by one, or copy them with --in.")
+		}
+	}
+	return nil
+}
+
+// Nodes returns an image's files for a jail to make. With oneUser, they are left as they are made.
+func Nodes(files []image.File, oneUser bool) (nodes []jail.Node) {
+	for _, f := range files {
+		n := jail.Node{Kind: jail.File, Path: f.Path, Data: f.Data, Mode: uint32(f.Mode.Perm()), Owner: f.Owner}
+		if oneUser {
+			n.Owner = 0 // it is that user's as it is made
+		}
+		switch f.Mode.Type() {
+		case fs.ModeDir:
+			n.Kind = jail.Dir
+		case fs.ModeSymlink:
+			n.Kind = jail.Symlink
+		}
+		if f.Mode&fs.ModeSticky != 0 {
+			n.Mode |= unix.S_ISVTX
+		}
+		nodes = append(nodes, n)
+	}
+	return nodes
+}
+
+func (b *boot) describeLayer(table *mountTable) (err error) {
 	im := b.spec.Image
 	if im.Layer == "" {
 		return nil
@@ -98,7 +121,7 @@ func (b *boot) describeLayer(below func(dir string) (string, error)) (err error)
 	if b.jail.Layer, err = b.source(layer, sandboxAccounts); err != nil || im.Whole {
 		return err
 	}
-	inner, err := below(im.Layer)
+	inner, err := table.below(im.Layer)
 	b.jail.Layer.BindOnly = inner != ""
 	return err
 }

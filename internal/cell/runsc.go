@@ -48,7 +48,7 @@ func (b *boot) describeRunsc(cores int) error {
 	b.jail.Mounts = append(b.jail.Mounts, guest)
 
 	// Pipes are what runsc can swap when it restores a snapshot.
-	stream := &throttling{limitCPU: sync.OnceValue(b.limitCPU)}
+	stream := &throttling{limitCPU: sync.OnceValue(b.LimitCPU)}
 	b.stream = stream
 	if r.Stdin, stream.W, err = b.pipe(0); err == nil {
 		r.Stdout, stream.R, err = b.pipe(1)

@@ -61,7 +61,7 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 	}
 	switch e := entry.Event.(type) {
 	case audit.Task:
-		row("task", "%s tier, berm %s", e.Tier, e.Version)
+		row("task", "%s tier%s, berm %s", e.Tier, map[bool]string{true: " (emulated)"}[e.Emulated], e.Version)
 		t.task(e)
 	case audit.Command:
 		row("command", "#%d %s", e.N, plain.Command(e.Argv))

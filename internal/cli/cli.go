@@ -44,7 +44,7 @@ State lives in $BERM_HOME, by default $XDG_STATE_HOME/berm or ~/.local/state/ber
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return hint.With(err, fmt.Sprintf("See `%s --help`.", cmd.CommandPath()))
 	})
-	root.AddCommand(runCommand(), planCommand(), policyCommand(), doctorCommand(), auditCommand(), imageCommand(), jwksCommand())
+	root.AddCommand(runCommand(), planCommand(), policyCommand(), doctorCommand(), setupCommand(), auditCommand(), imageCommand(), jwksCommand())
 	addServed(root, more)
 	root.SetArgs(args)
 

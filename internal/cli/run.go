@@ -105,6 +105,9 @@ func (r *run) main(o sandbox.Options) error {
 		for _, weaker := range s.Plan().Weaker {
 			Say("%s `berm doctor` has the remedy.", weaker)
 		}
+		for _, notice := range s.Plan().Notices() {
+			Say("%s", notice)
+		}
 		err = cmp.Or(r.work(s), s.Close()) // after a failure, Close would only repeat its cause
 	}
 	return r.report(err)

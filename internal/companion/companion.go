@@ -26,9 +26,16 @@ const (
 	Runsc   Program = "runsc"
 )
 
+// The monitors of virtual machines, which are installed apart from berm.
+const (
+	Firecracker Program = "firecracker"
+	QEMU        Program = "qemu-system-x86_64"
+)
+
 // Variable is the name of the variable that says where p is.
 func (p Program) Variable() string {
-	return "BERM_" + strings.ToUpper(strings.TrimPrefix(string(p), "berm-"))
+	name, _, _ := strings.Cut(strings.TrimPrefix(string(p), "berm-"), "-")
+	return "BERM_" + strings.ToUpper(name)
 }
 
 // Remedy is what to do when p can't be found.

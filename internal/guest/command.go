@@ -23,6 +23,7 @@ type command struct {
 	noLeftovers bool
 	stdin       *os.File
 	cpuBefore   time.Duration
+	refused     refusals // before it started
 	reaped      chan struct{}
 	killing     sync.Mutex // held until a kill has left no process
 

@@ -26,6 +26,9 @@ type Facts struct {
 	Proc int
 	// GVisor means that the kernel is gVisor's, which keeps its accounts differently.
 	GVisor bool
+	// VM means that the kernel is the sandbox's own. PidsEvents is then the file of that name, of the workload's cgroup.
+	VM         bool
+	PidsEvents *os.File
 	// Swapped means that to gVisor the user is root, and root is the user.
 	Swapped bool
 	// OneUser means that the guest's own account is the only one there is.
@@ -44,6 +47,8 @@ type guest struct {
 	score  *os.File // our oom_score_adj
 	// allowance is how many of the guest's threads the last command's limit allowed for.
 	allowance atomic.Int64
+	// baseline is the memory that a VM used before it had a workload.
+	baseline int64
 
 	mu       sync.Mutex
 	started  sync.Cond // a command has been started
@@ -137,17 +142,15 @@ func (g *guest) takeClaim(_ *wire.Channel, c *wire.Claim) error {
 	if g.accounts, err = readAccounts(); err != nil {
 		return err
 	}
-	if err := os.WriteFile("/dev/urandom", []byte(c.Entropy), 0); err != nil {
+	if err := g.refresh(c); err != nil {
 		return err
 	}
 	for _, a := range c.Files {
 		add(a)
 	}
-	if time.Since(time.Unix(0, c.Time)).Abs() > time.Second {
-		now := unix.NsecToTimespec(c.Time)
-		// EPERM: the kernel is the host's, so its clock is right and the claim was slow.
-		if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil && !errors.Is(err, unix.EPERM) {
-			return fmt.Errorf("setting the clock: %w", err)
+	if g.VM {
+		if g.baseline, err = machineMemory(); err != nil {
+			return err
 		}
 	}
 	if !g.PidsLimited {
@@ -157,5 +160,25 @@ func (g *guest) takeClaim(_ *wire.Channel, c *wire.Claim) error {
 	}
 	g.claim = c
 	go g.watch()
+	return nil
+}
+
+// refresh gives the kernel the claim's entropy and time.
+func (g *guest) refresh(c *wire.Claim) (err error) {
+	if g.VM {
+		err = reseed(c.Entropy)
+	} else {
+		err = os.WriteFile("/dev/urandom", []byte(c.Entropy), 0)
+	}
+	if err != nil {
+		return fmt.Errorf("adding entropy: %w", err)
+	}
+	if g.VM || time.Since(time.Unix(0, c.Time)).Abs() > time.Second {
+		now := unix.NsecToTimespec(c.Time)
+		// EPERM: the kernel is the host's, so its clock is right and the claim was slow.
+		if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil && !errors.Is(err, unix.EPERM) {
+			return fmt.Errorf("setting the clock: %w", err)
+		}
+	}
 	return nil
 }

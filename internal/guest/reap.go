@@ -50,8 +50,10 @@ func letGo(pid int, sig unix.Signal) {
 
 func (g *guest) finish(c *command, status unix.WaitStatus, peak int64) {
 	_, diskFull := diskUse()
-	pidsFull := !g.PidsLimited && g.pidsFull(workload())
+	refused := g.refusals()
+	pidsFull := !g.PidsLimited && g.pidsFull(workload()) || refused.pids > c.refused.pids
 	c.update(func() {
+		c.exit.OverMemory = c.exit.OverMemory || refused.memory > c.refused.memory
 		if status.Signaled() {
 			c.exit.Signal = int(status.Signal())
 		} else {

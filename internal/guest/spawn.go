@@ -91,7 +91,7 @@ func (g *guest) fork(c *command, program string, argv []string, attr *syscall.Pr
 		}
 		defer unix.Setrlimit(unix.RLIMIT_NPROC, &limit) //nolint:errcheck // a soft limit can always go back
 	}
-	c.cpuBefore = childrenCPU()
+	c.cpuBefore, c.refused = childrenCPU(), g.refusals()
 	c.pid, err = syscall.ForkExec(program, argv, attr)
 	if err == nil && !g.PidsLimited {
 		// A child that is quick enough to raise its limit first gains only the spare.

@@ -49,6 +49,9 @@ func (g *guest) watch() {
 		}
 		g.mu.Unlock()
 		pause := time.Duration((limit - last.memory) / fastestGrowth)
+		if g.VM {
+			pause = 4 * pause // its own kernel stops what gets by
+		}
 		if g.GVisor {
 			pause, cost = 4*pause, 0 // there a slow sample is mostly a wait for the CPU
 		}
@@ -92,10 +95,12 @@ func (g *guest) sample(limit int64) (s sample) {
 		all = workload()
 		s.pidsFull = g.pidsFull(all)
 	}
-	if g.MemoryStat != nil || g.GVisor {
+	if g.MemoryStat != nil || g.GVisor || g.VM {
 		measure := g.chargedMemory
 		if g.GVisor {
 			measure = g.sentryMemory
+		} else if g.VM {
+			measure = g.machineWorkload
 		}
 		var err error
 		if s.memory, err = measure(disk); err == nil && g.GVisor && s.memory > limit {

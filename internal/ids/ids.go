@@ -60,6 +60,15 @@ func Apply(ctx context.Context, pid, base int) (Map, error) { return apply(ctx, 
 // ApplyWithRoot is like [Apply], but if there is only one id, it is root's.
 func ApplyWithRoot(ctx context.Context, pid, base int) (Map, error) { return apply(ctx, pid, base, 0) }
 
+// ApplyOwn is like [ApplyWithRoot], but an unprivileged caller's id is the only one. Its
+// rights to devices, which may come from an ACL, then hold inside.
+func ApplyOwn(ctx context.Context, pid, base int) (Map, error) {
+	if Privileged() {
+		return Apply(ctx, pid, base)
+	}
+	return applyOne(pid, 0)
+}
+
 func apply(ctx context.Context, pid, base, only int) (Map, error) {
 	if Privileged() {
 		line := fmt.Sprintln(0, base, Count)
@@ -74,6 +83,10 @@ func apply(ctx context.Context, pid, base, only int) (Map, error) {
 	if mapped, err := m.mapSubordinate(ctx, pid); mapped || err != nil {
 		return m, err
 	}
+	return applyOne(pid, only)
+}
+
+func applyOne(pid, only int) (Map, error) {
 	if err := os.WriteFile(procFile(pid, "setgroups"), []byte("deny"), 0); err != nil {
 		return Map{}, err
 	}

@@ -58,6 +58,7 @@ type Image struct {
 	Shared []string
 	Env    []string
 
+	home string
 	hold *os.File // a lock that keeps the layer from being removed
 }
 

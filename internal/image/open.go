@@ -16,6 +16,9 @@ import (
 // ErrAbsent is matched by the error of [Lookup] for an image that [Open] would pull.
 var ErrAbsent = errors.New("has not been pulled")
 
+// ErrNoBase is matched by the error for the standard image, until it is built.
+var ErrNoBase = errors.New("the image base has not been built")
+
 // Open is like [Lookup], but first pulls an image that is absent, and reports on that
 // to progress, which may be nil.
 func Open(ctx context.Context, home, name string, progress io.Writer) (*Image, error) {
@@ -81,7 +84,7 @@ func (s Store) image(r Record, hold *os.File) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Image{Name: r.Name, Digest: t.Digest, Layer: root, Whole: true, Env: environment(t.Env), hold: hold}, nil
+	return &Image{Name: r.Name, Digest: t.Digest, Layer: root, Whole: true, Env: environment(t.Env), home: filepath.Dir(string(s)), hold: hold}, nil
 }
 
 // again adds to an error how to get the image again.
@@ -94,7 +97,7 @@ func (s Store) absent(given, name string) error {
 	_, notLocal := os.Lstat(given)
 	switch {
 	case name == BaseName:
-		return hint.With(errors.New("the image base has not been built"), "Build it, once: berm image build base")
+		return hint.With(ErrNoBase, "Build it, once: berm image build base")
 	case notLocal == nil: // a pull would send the path to a registry, and run a stranger's image
 		return hint.With(fmt.Errorf("there is no image %s, and a file or a folder can't be used as one", name),
 			fmt.Sprintf("Import it first:       berm image import %s NAME", given), "If it is a registry's: berm image pull "+name)

@@ -26,6 +26,13 @@ const (
 	Build  Verb = "build"
 	Remove Verb = "rm"
 	Prune  Verb = "prune"
+
+	// MakeDisk gives the tree in Path its [DiskFile].
+	MakeDisk Verb = "disk"
+	// Copy writes a disk with each of Copies to the file that is the standard input.
+	Copy Verb = "copy"
+	// PrepareKernel makes the kernel in Path, or else Debian's, the one that VMs boot.
+	PrepareKernel Verb = "kernel"
 )
 
 // Limits bound what one image may unpack, over all its layers. Zero means the default.
@@ -44,9 +51,12 @@ type Request struct {
 	// Path is what to import, or "-" for the standard input. For Build it is where to
 	// keep a copy of the tarball, if anywhere.
 	Path string
-	// Suite and Mirror are Debian's, for Build. Both have defaults.
+	// Suite and Mirror are Debian's, for Build and PrepareKernel. Both have defaults.
 	Suite, Mirror string
 	Limits        Limits
+	Modules       string // the folder of a kernel's
+	// Copies are paths. As bytes, they survive JSON.
+	Copies [][]byte
 }
 
 // A Reply is berm-image's standard output.

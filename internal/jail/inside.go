@@ -100,9 +100,7 @@ func (in *Inside) rearrange() error {
 			return fmt.Errorf("unmounting %s: %w", dir, err)
 		}
 	}
-	if err := mountDev(func(d device) error {
-		return unix.Mknod("dev/"+d.name, unix.S_IFCHR|0o666, int(unix.Mkdev(d.major, d.minor)))
-	}, gvisorTerminals); err != nil {
+	if err := mountDev(makeDevice, gvisorTerminals); err != nil {
 		return fmt.Errorf("mounting /dev: %w", err)
 	}
 	for _, name := range in.ReadOnly {

@@ -20,7 +20,7 @@ type jail struct {
 
 // Enter reads a spec from socket, and confines this process to it. It must be
 // called on the locked main thread, which ends up in the workload's cgroups. If
-// the spec is for gVisor, it returns only with an error.
+// the spec is for gVisor or a monitor, it returns only with an error.
 func Enter(socket int) (guest.Facts, error) {
 	if err := closeInherited(); err != nil {
 		return guest.Facts{}, fmt.Errorf("closing inherited descriptors: %w", err)
@@ -35,6 +35,10 @@ func Enter(socket int) (guest.Facts, error) {
 	}
 	if len(j.Runsc.Command) > 0 {
 		return guest.Facts{}, take(step{"building the root filesystem", j.buildRoot}, step{"choosing cores", j.pin}, step{"starting runsc", j.becomeRunsc})
+	}
+	if len(j.Monitor.Command) > 0 {
+		return guest.Facts{}, take(step{"building the monitor's root", j.buildRoot}, step{"choosing cores", j.pin},
+			step{"starting the monitor", func() error { return j.becomeMonitor(socket) }})
 	}
 	keep := uint32(watchdogCaps)
 	if !j.OneUser {

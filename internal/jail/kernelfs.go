@@ -27,6 +27,10 @@ const linuxTerminals, gvisorTerminals = ",mode=0620,max=128", ",mode=0755"
 
 func bindDevice(d device) error { return bind("/dev/"+d.name, "dev/"+d.name) }
 
+func makeDevice(d device) error {
+	return unix.Mknod("dev/"+d.name, unix.S_IFCHR|0o666, int(unix.Mkdev(d.major, d.minor)))
+}
+
 // mountDev makes /dev in the working directory, so that it is part of the disk.
 func mountDev(add func(device) error, terminals string) error {
 	err := errors.Join(ensureDir("dev", 0o755), unix.Mkdir("dev/pts", 0o755), unix.Mkdir("dev/shm", 0o1777))

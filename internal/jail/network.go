@@ -1,10 +1,12 @@
 package jail
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -17,57 +19,103 @@ import (
 const TapDevice = "/dev/net/tun"
 
 // The devices' numbers, in a new namespace.
-const loopbackIndex, tapIndex = 1, 1000
+const loopbackIndex, tapIndex, monitorIndex, bridgeIndex = 1, 1000, 1001, 1002
 
 // network brings up loopback and, if the spec has a link, a tap whose other end goes to the host.
 func (j *jail) network() error {
+	if len(j.Monitor.Command) > 0 {
+		return j.bridge()
+	}
 	batch := [][]byte{deviceUp(loopbackIndex)}
 	if j.Link != 0 {
 		if err := sendTap(j.fd(j.Link)); err != nil {
 			return fmt.Errorf("making a tap: %w", err)
 		}
-		// With no link-local address, the kernel has nothing to announce.
-		const noAddresses = 1
-		quiet := attribute(unix.IFLA_AF_SPEC, attribute(unix.AF_INET6, attribute(unix.IFLA_INET6_ADDR_GEN_MODE, []byte{noAddresses})))
-		_, err := unix.Socket(unix.AF_INET6, 0, 0) // no such type exists, but the family is checked first
-		hasIPv6 := !errors.Is(err, unix.EAFNOSUPPORT)
-		if hasIPv6 {
-			batch = append(batch, message(unix.RTM_SETLINK, 0, unix.IfInfomsg{Index: tapIndex}, quiet))
-		}
-		batch = append(batch, deviceUp(tapIndex, attribute(unix.IFLA_ADDRESS, link.SandboxMAC[:]), attribute(unix.IFLA_MTU, number(link.MTU))))
-		batch = append(batch, addressing(unix.AF_INET, link.Sandbox4[:], link.Gateway4[:], link.Bits4)...)
-		if hasIPv6 {
-			batch = append(batch, addressing(unix.AF_INET6, link.Sandbox6[:], link.Gateway6[:], link.Bits6)...)
-		}
+		batch = append(batch, linkUp(tapIndex)...)
 	}
 	return configure(batch)
 }
 
-func sendTap(socket int) error {
+// bridge joins a tap for the monitor to the gateway's. Nothing in the namespace has an
+// address, and the kernel completes the checksums that the guest leaves to its device.
+func (j *jail) bridge() error {
+	if j.Link == 0 {
+		return nil
+	}
+	tap, err := makeTap(MonitorTap, monitorIndex)
+	unix.Close(tap)
+	if err = cmp.Or(err, sendTap(j.fd(j.Link))); err != nil {
+		return fmt.Errorf("making a tap: %w", err)
+	}
+	noSnooping := attribute(unix.IFLA_INFO_DATA, attribute(unix.IFLA_BR_MCAST_SNOOPING, []byte{0}))
+	batch := [][]byte{message(unix.RTM_NEWLINK, unix.NLM_F_CREATE, unix.IfInfomsg{Index: bridgeIndex},
+		attribute(unix.IFLA_LINKINFO, slices.Concat(attribute(unix.IFLA_INFO_KIND, []byte("bridge")), noSnooping)))}
+	for _, index := range []int32{tapIndex, monitorIndex} {
+		batch = append(append(batch, quiet(index)...), deviceUp(index, attribute(unix.IFLA_MTU, number(link.MTU)), attribute(unix.IFLA_MASTER, number(bridgeIndex))))
+	}
+	if err := configure(append(append(batch, quiet(bridgeIndex)...), deviceUp(bridgeIndex))); err != nil {
+		return fmt.Errorf("making a bridge: %w", err)
+	}
+	return nil
+}
+
+var hasIPv6 = sync.OnceValue(func() bool {
+	_, err := unix.Socket(unix.AF_INET6, 0, 0) // no such type exists, but the family is checked first
+	return !errors.Is(err, unix.EAFNOSUPPORT)
+})
+
+// quiet leaves a device no link-local address, and so the kernel nothing to announce.
+func quiet(index int32) [][]byte {
+	const noAddresses = 1
+	if !hasIPv6() {
+		return nil
+	}
+	return [][]byte{message(unix.RTM_SETLINK, 0, unix.IfInfomsg{Index: index},
+		attribute(unix.IFLA_AF_SPEC, attribute(unix.AF_INET6, attribute(unix.IFLA_INET6_ADDR_GEN_MODE, []byte{noAddresses}))))}
+}
+
+// linkUp makes a device the sandbox's end of the link.
+func linkUp(index int32) [][]byte {
+	batch := append(quiet(index), deviceUp(index, attribute(unix.IFLA_ADDRESS, link.SandboxMAC[:]), attribute(unix.IFLA_MTU, number(link.MTU))))
+	batch = append(batch, addressing(index, unix.AF_INET, link.Sandbox4[:], link.Gateway4[:], link.Bits4)...)
+	if hasIPv6() {
+		batch = append(batch, addressing(index, unix.AF_INET6, link.Sandbox6[:], link.Gateway6[:], link.Bits6)...)
+	}
+	return batch
+}
+
+// sandboxDevice finds the device that a VM's driver has made.
+func sandboxDevice() (int32, error) {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	defer unix.Close(fd)
+	request, _ := unix.NewIfreq(link.Device) // the name is short enough
+	err = cmp.Or(err, unix.IoctlIfreq(fd, unix.SIOCGIFINDEX, request))
+	return int32(request.Uint32()), err
+}
+
+// makeTap returns a descriptor, which the caller closes even after an error.
+func makeTap(name string, index int) (int, error) {
 	tap, err := unix.Open(TapDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(tap)
-	request, err := unix.NewIfreq(link.Device)
-	if err != nil {
-		return err
-	}
+	request, _ := unix.NewIfreq(name) // it is short enough
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI)
+	// A persistent one goes with its namespace, in the background. Closing another would wait some 30 ms.
+	return tap, cmp.Or(err, unix.IoctlSetPointerInt(tap, unix.TUNSETIFINDEX, index), unix.IoctlIfreq(tap, unix.TUNSETIFF, request),
+		unix.IoctlSetInt(tap, unix.TUNSETPERSIST, 1))
+}
+
+func sendTap(socket int) error {
+	tap, err := makeTap(link.Device, tapIndex)
+	defer unix.Close(tap)
+	if err != nil {
+		return err
+	}
 	// Only frames for the gateway get through, so the kernel's own multicasts don't start one.
 	filter := struct {
 		flags, count uint16
 		only         [6]byte
 	}{count: 1, only: link.GatewayMAC}
-	if err := errors.Join(unix.IoctlSetPointerInt(tap, unix.TUNSETIFINDEX, tapIndex), unix.IoctlIfreq(tap, unix.TUNSETIFF, request)); err != nil {
-		return err
-	}
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(tap), unix.TUNSETTXFILTER, uintptr(unsafe.Pointer(&filter))); errno != 0 {
 		return errno
-	}
-	// It then goes with its namespace, in the background. Closing it would wait some 30 ms.
-	if err := unix.IoctlSetInt(tap, unix.TUNSETPERSIST, 1); err != nil {
-		return err
 	}
 	return unix.Sendmsg(socket, []byte{0}, unix.UnixRights(tap), nil, unix.MSG_NOSIGNAL)
 }
@@ -76,15 +124,15 @@ func deviceUp(index int32, attributes ...[]byte) []byte {
 	return message(unix.RTM_SETLINK, 0, unix.IfInfomsg{Index: index, Flags: unix.IFF_UP, Change: unix.IFF_UP}, attributes...)
 }
 
-// addressing gives the tap an address, and sends everything to the gateway.
-func addressing(family uint8, own, gateway []byte, bits uint8) [][]byte {
+// addressing gives a device an address, and sends everything to the gateway.
+func addressing(index int32, family uint8, own, gateway []byte, bits uint8) [][]byte {
 	const create = unix.NLM_F_CREATE
 	return [][]byte{
-		message(unix.RTM_NEWADDR, create, unix.IfAddrmsg{Family: family, Prefixlen: bits, Flags: unix.IFA_F_NODAD, Index: tapIndex}, attribute(unix.IFA_LOCAL, own)),
-		message(unix.RTM_NEWNEIGH, create, unix.NdMsg{Family: family, Ifindex: tapIndex, State: unix.NUD_PERMANENT},
+		message(unix.RTM_NEWADDR, create, unix.IfAddrmsg{Family: family, Prefixlen: bits, Flags: unix.IFA_F_NODAD, Index: uint32(index)}, attribute(unix.IFA_LOCAL, own)),
+		message(unix.RTM_NEWNEIGH, create, unix.NdMsg{Family: family, Ifindex: index, State: unix.NUD_PERMANENT},
 			attribute(unix.NDA_DST, gateway), attribute(unix.NDA_LLADDR, link.GatewayMAC[:])),
 		message(unix.RTM_NEWROUTE, create, unix.RtMsg{Family: family, Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_BOOT, Type: unix.RTN_UNICAST},
-			attribute(unix.RTA_GATEWAY, gateway), attribute(unix.RTA_OIF, number(tapIndex))),
+			attribute(unix.RTA_GATEWAY, gateway), attribute(unix.RTA_OIF, number(uint32(index)))),
 	}
 }
 

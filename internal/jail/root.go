@@ -68,6 +68,9 @@ func (j *jail) buildRoot() error {
 
 // furnish makes the sandbox's root on the disk, and ends in the folder to pivot to.
 func (j *jail) furnish(layer int) (empty int, err error) {
+	if len(j.Monitor.Command) > 0 {
+		return -1, j.furnishForMonitor()
+	}
 	const root = "." + RunscRoot
 	whole, gvisor := j.Layer.Guest == "/", len(j.Runsc.Command) > 0
 	if whole {

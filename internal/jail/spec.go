@@ -1,5 +1,6 @@
 // Package jail is the inner half of a cell. It runs as process 1 of new namespaces,
-// builds the root filesystem, and then gives up its privileges or becomes runsc.
+// builds the root filesystem, and then gives up its privileges, or becomes runsc or
+// a VM's monitor. It also prepares the inside of those two.
 //
 // It trusts the [Spec], which comes from the host, and it has finished before
 // any untrusted code runs.
@@ -57,7 +58,8 @@ type Spec struct {
 	Join        []Descriptor
 	PidsLimited bool
 
-	Runsc Runsc
+	Runsc   Runsc
+	Monitor Monitor
 }
 
 // Runsc is what the jail becomes, if it has a Command.
@@ -124,6 +126,7 @@ func (s *Spec) Fields(c *wire.Coder) {
 	wire.List(c, &s.Runsc.Mounts, source)
 	wire.Int(c, &s.Runsc.Stdin)
 	wire.Int(c, &s.Runsc.Stdout)
+	s.Monitor.fields(c)
 }
 
 func node(c *wire.Coder, n *Node) {
@@ -147,7 +150,7 @@ func source(c *wire.Coder, s *Source) {
 // of a spec would be weaker than was asked for, so the version must change with
 // every new field.
 const (
-	specVersion = 3
+	specVersion = 4
 	headerSize  = 5
 )
 

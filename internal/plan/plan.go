@@ -21,7 +21,9 @@ type Offer struct {
 	Detail    string // what was found, or why not, as a clause: "runsc was not found"
 	Remedy    string // how to make it available; may be empty or several lines
 	Emulated  bool
-	Supports  []policy.Need // also when not available: what it would support
+	// NoHostImage means that the standard image stands in for the host's.
+	NoHostImage bool
+	Supports    []policy.Need // also when not available: what it would support
 
 	MemoryCap    policy.Size // of the outer cgroup; 0 when there is none
 	DiskInMemory bool
@@ -65,6 +67,7 @@ type Request struct {
 type Plan struct {
 	Floor        Tier     `json:"floor"`
 	Tier         Tier     `json:"tier"` // empty, and null in JSON, when none fits
+	Emulated     bool     `json:"emulated,omitempty"`
 	Reasons      []string `json:"reasons"`
 	WorstCase    string   `json:"worst_case"`
 	AcceptedRisk string   `json:"accepted_risk,omitempty"` // set only when Tier is below Floor
@@ -75,6 +78,16 @@ type Plan struct {
 	Exposure     Exposure `json:"exposure"`
 	NotCovered   []string `json:"not_covered"`
 	Refusals     []string `json:"refusals"` // why run would refuse, each with its remedies
+}
+
+const (
+	emulatedNotice = "The VM is emulated, which is no security boundary."
+	baseNotice     = "A VM can't have the host's files, so the image is base."
+)
+
+// Notices are the reasons that a user is told without asking for the plan.
+func (p *Plan) Notices() []string {
+	return slices.DeleteFunc(slices.Clone(p.Reasons), func(r string) bool { return r != emulatedNotice && r != baseNotice })
 }
 
 // Ceilings are the policy's limits and how the chosen tier holds them.
@@ -110,6 +123,12 @@ func Make(r Request) *Plan {
 			p.AcceptedRisk = r.AcceptRisk
 		}
 		o := chosen.offer
+		if p.Emulated = o.Emulated; o.Emulated {
+			p.Reasons = append(p.Reasons, emulatedNotice)
+		}
+		if o.NoHostImage && p.Image == policy.HostImage {
+			p.Image, p.Reasons = policy.BaseImage, append(p.Reasons, baseNotice)
+		}
 		p.Ceilings.MemoryCap, p.Ceilings.DiskInMemory, p.Ceilings.Inodes = o.MemoryCap, o.DiskInMemory, o.Inodes
 		p.Ceilings.InodesByCap = o.InodesByCap
 		p.Weaker = append(p.Weaker, o.Shortfalls()...)

@@ -13,7 +13,11 @@ import (
 func (p *Plan) WriteText(w io.Writer) error {
 	var t page
 	t.row("", "Floor", string(p.Floor))
-	t.row("", "Tier", cmp.Or(string(p.Tier), "none fits on this host"))
+	tier := cmp.Or(string(p.Tier), "none fits on this host")
+	if p.Emulated {
+		tier += ", emulated"
+	}
+	t.row("", "Tier", tier)
 	t.row("", "Image", p.Image)
 	t.row("", "Worst case", p.WorstCase)
 	if p.AcceptedRisk != "" {

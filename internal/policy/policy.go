@@ -33,6 +33,9 @@ type Policy struct {
 // HostImage names the image that is made from the host's own /usr.
 const HostImage = "host"
 
+// BaseImage names the standard one.
+const BaseImage = "base"
+
 // Risk is what is at stake. A nil figure was not stated.
 type Risk struct {
 	Tenants        Tenants `json:"tenants"`

@@ -31,11 +31,16 @@ type machine struct {
 	image *image.Image
 }
 
-// openImage returns the task's image for a tier, which it pulls if need be.
-func (t *task) openImage(ctx context.Context, on plan.Tier) (*image.Image, error) {
-	im, err := image.Open(ctx, t.Home, t.Policy.Image, t.Progress)
-	if err == nil && on == plan.WASM && im.Name == image.HostName {
+// openImage returns the plan's image, which it pulls if need be.
+func (t *task) openImage(ctx context.Context, p *plan.Plan) (*image.Image, error) {
+	im, err := image.Open(ctx, t.Home, p.Image, t.Progress)
+	if err == nil && p.Tier == plan.WASM && im.Name == image.HostName {
 		return image.Empty(), nil
+	}
+	if err == nil && p.Tier == plan.MicroVM { // here it can show its progress, and take its time
+		if _, err = im.Disk(ctx, t.Progress); err != nil {
+			im.Close()
+		}
 	}
 	if err == nil && !im.Whole {
 		err = t.private.checkImage(im)
@@ -44,7 +49,11 @@ func (t *task) openImage(ctx context.Context, on plan.Tier) (*image.Image, error
 }
 
 func (t *task) boot(ctx context.Context, on plan.Tier, spec tier.Spec) (*machine, error) {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	limit := startTimeout
+	if on == plan.MicroVM && len(spec.Mounts) > 0 { // they are copied
+		limit = time.Hour
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	instance, err := t.tiers[on].Boot(ctx, spec)
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"context"
 	"io"
 	"path/filepath"
+	"slices"
 
 	"github.com/berm-sandbox/berm/internal/action"
 	"github.com/berm-sandbox/berm/internal/audit"
@@ -18,6 +19,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/tier"
 	"github.com/berm-sandbox/berm/internal/tier/container"
 	"github.com/berm-sandbox/berm/internal/tier/gvisor"
+	"github.com/berm-sandbox/berm/internal/tier/microvm"
 	"github.com/berm-sandbox/berm/internal/tier/wasm"
 )
 
@@ -68,7 +70,7 @@ func prepare(o Options) (t *task, err error) {
 		o.Policy = policy.Default()
 	}
 	if o.Tiers == nil {
-		o.Tiers = []tier.Tier{wasm.New(o.Home), container.New(o.Home), gvisor.New(o.Home)}
+		o.Tiers = []tier.Tier{wasm.New(o.Home), container.New(o.Home), gvisor.New(o.Home), microvm.New(o.Home)}
 	}
 	t = &task{Options: o, tiers: map[plan.Tier]tier.Tier{}, private: findPrivate(o.Home, o.Policy)}
 	if t.Mounts, err = t.private.checkMounts(o.Mounts); err != nil {
@@ -88,4 +90,23 @@ func prepare(o Options) (t *task, err error) {
 		}
 	}
 	return t, nil
+}
+
+// provenPlan makes the plan, having had the tier that it would choose make sure of its offer.
+func (t *task) provenPlan(ctx context.Context) *plan.Plan {
+	p := plan.Make(t.request)
+	if i := slices.IndexFunc(t.request.Offers, func(o plan.Offer) bool { return o.Tier == p.Tier }); i >= 0 && t.prove(ctx, &t.request.Offers[i]) {
+		return plan.Make(t.request)
+	}
+	return p
+}
+
+// prove reports whether the offer may have changed.
+func (t *task) prove(ctx context.Context, offer *plan.Offer) bool {
+	prover, ok := t.tiers[offer.Tier].(tier.Prover)
+	if ok {
+		prover.Prove(ctx)
+		*offer = t.tiers[offer.Tier].Offer(t.Policy.Limits)
+	}
+	return ok
 }

@@ -30,7 +30,7 @@ func Check(ctx context.Context, o Options) (*plan.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := plan.Make(t.request)
+	p := t.provenPlan(ctx)
 	if err := p.Refusal(); err != nil {
 		return nil, err
 	}
@@ -48,15 +48,13 @@ func Request(ctx context.Context, o Options) (plan.Request, error) {
 	if err != nil {
 		return plan.Request{}, err
 	}
-	if im, err := image.Lookup(t.Home, t.Policy.Image); err == nil {
-		im.Close()
-	} else if !errors.Is(err, image.ErrAbsent) {
-		t.request.Obstacles = []string{err.Error()}
-	}
 	var probes sync.WaitGroup
 	for i := range t.request.Offers {
 		if offer := &t.request.Offers[i]; offer.Available {
 			probes.Go(func() {
+				if t.prove(ctx, offer); !offer.Available {
+					return
+				}
 				if err := t.probe(ctx, offer.Tier); err != nil {
 					detail, remedy, _ := strings.Cut(err.Error(), "\n  ")
 					*offer = plan.Offer{Tier: offer.Tier, Supports: offer.Supports, Detail: detail, Remedy: strings.ReplaceAll(remedy, "\n  ", "\n")}
@@ -65,6 +63,11 @@ func Request(ctx context.Context, o Options) (plan.Request, error) {
 		}
 	}
 	probes.Wait()
+	if im, err := image.Lookup(t.Home, plan.Make(t.request).Image); err == nil {
+		im.Close()
+	} else if !errors.Is(err, image.ErrAbsent) {
+		t.request.Obstacles = []string{err.Error()}
+	}
 	return t.request, context.Cause(ctx)
 }
 
@@ -75,6 +78,8 @@ func (t *task) probe(ctx context.Context, on plan.Tier) (err error) {
 		var runtime string
 		runtime, err = companion.WASM.Find()
 		spec.Image, spec.Mounts, command = image.Empty(), []tier.Mount{tier.Own(runtime, module.Runtime)}, []string{module.Runtime, "probe"}
+	} else if on == plan.MicroVM { // it has no image for sure, but its claim shows that the guest works
+		spec.Image, command = image.Empty(), nil
 	} else if spec.Image, err = image.Host(); err == nil && t.Policy.Image == image.HostName {
 		err = t.private.checkImage(spec.Image)
 	}
@@ -84,6 +89,8 @@ func (t *task) probe(ctx context.Context, on plan.Tier) (err error) {
 	m, err := t.bootOwn(ctx, on, spec)
 	if err != nil {
 		return err
+	} else if command == nil {
+		return m.Destroy()
 	}
 	return cmp.Or(m.step(ctx, startTimeout, func() error { return m.runOwn(strings.NewReader(""), command...) }), m.Destroy())
 }

@@ -39,6 +39,8 @@ const (
 type Result struct {
 	ID   string    `json:"id"`
 	Tier plan.Tier `json:"tier"`
+	// Emulated says that the tier's VM is.
+	Emulated bool `json:"emulated,omitempty"`
 	// TierReasons say why the plan chose that tier.
 	TierReasons []string `json:"tier_reasons"`
 	ExitCode    int      `json:"exit_code"`
@@ -121,7 +123,7 @@ func (s *Sandbox) recordEnd(v *verdict, n int, names []string, streams []*audit.
 }
 
 func (s *Sandbox) newVerdict() *verdict {
-	return &verdict{Result: Result{ID: s.ID(), Tier: s.plan.Tier, TierReasons: s.plan.Reasons, LimitsHit: []string{}, Started: true}}
+	return &verdict{Result: Result{ID: s.ID(), Tier: s.plan.Tier, Emulated: s.plan.Emulated, TierReasons: s.plan.Reasons, LimitsHit: []string{}, Started: true}}
 }
 
 func (p *Process) judge(exit *wire.Exit, err error) *verdict {

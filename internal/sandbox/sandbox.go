@@ -72,7 +72,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sandbox{plan: plan.Make(t.request), limits: t.Policy.Limits, user: cmp.Or(t.User, image.User),
+	s := &Sandbox{plan: t.provenPlan(ctx), limits: t.Policy.Limits, user: cmp.Or(t.User, image.User),
 		gone: make(chan struct{}), offline: make(chan struct{}), fileOps: make(chan struct{}, maxFileOps), ports: make(chan struct{}, maxPorts)}
 	s.Copier = Copier{s, t.private, s.limits.Disk}
 	if err := s.plan.Refusal(); err != nil {
@@ -87,7 +87,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	im, err := t.openImage(ctx, s.plan.Tier)
+	im, err := t.openImage(ctx, s.plan)
 	if err != nil {
 		return nil, err
 	}
@@ -139,6 +139,9 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	go s.live()
+	if _, ok := s.machine.Instance.(tier.Hanger); ok {
+		go s.takePulse()
+	}
 	return s, nil
 }
 
@@ -148,7 +151,7 @@ func (s *Sandbox) openRecord(t *task, im *image.Image) error {
 		return err
 	}
 	s.log, err = store.Begin(audit.Task{
-		Version: version.String(), Policy: t.Policy, Plan: s.plan, Tier: string(s.plan.Tier),
+		Version: version.String(), Policy: t.Policy, Plan: s.plan, Tier: string(s.plan.Tier), Emulated: s.plan.Emulated,
 		AcceptedRisk: s.plan.AcceptedRisk, Mounts: t.request.Mounts, Notices: s.plan.Weaker,
 		Reasons: s.plan.Reasons, Image: im.Name, ImageDigest: im.Digest,
 	})

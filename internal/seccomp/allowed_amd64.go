@@ -17,3 +17,6 @@ var allowedOnThisArch = []int{
 }
 
 var forWASIOnThisArch = []int{unix.SYS_POLL, unix.SYS_ARCH_PRCTL}
+
+var forMonitorsOnThisArch = []int{unix.SYS_OPEN, unix.SYS_STAT, unix.SYS_ACCESS, unix.SYS_READLINK, unix.SYS_UNLINK, unix.SYS_PIPE, unix.SYS_DUP2,
+	unix.SYS_POLL, unix.SYS_EPOLL_WAIT, unix.SYS_ARCH_PRCTL}

@@ -7,3 +7,5 @@ const arch = unix.AUDIT_ARCH_AARCH64
 var allowedOnThisArch []int
 
 var forWASIOnThisArch []int
+
+var forMonitorsOnThisArch []int

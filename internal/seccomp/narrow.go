@@ -29,21 +29,21 @@ var forGateway = []int{unix.SYS_WRITEV, unix.SYS_RECVMSG, unix.SYS_SHUTDOWN, uni
 // A connected socket could be pointed at another address by connect, and by sendto
 // or sendmsg with TCP Fast Open, so it gets none of those.
 func InstallForGateway() error {
-	return install(only(forGateway), false)
+	return install(compile(only(forGateway)[:]), false)
 }
 
 // InstallForWASI narrows this process to files, memory and threads. It can then
 // start no process, and make no socket.
 func InstallForWASI() error {
-	return install(only(slices.Concat(forWASI, forWASIOnThisArch)), false)
+	return install(compile(only(slices.Concat(forWASI, forWASIOnThisArch))[:]), false)
 }
 
 // only allows the given calls, and those of Go's runtime.
-func only(calls []int) program {
+func only(calls []int) *table {
 	rules := all(&absent)
 	for _, nr := range slices.Concat(forGo, calls) {
 		rules[nr] = &allow
 	}
 	rules[unix.SYS_CLONE] = new(slices.Concat(program{arg(0), jump(unix.BPF_JSET, unix.CLONE_THREAD, 0, 1)}, allow, deny))
-	return compile(rules[:])
+	return &rules
 }

@@ -86,7 +86,7 @@ func TestArguments(t *testing.T) {
 }
 
 func TestTheGatewayCanMakeNoConnection(t *testing.T) {
-	run := interpreter(t, only(forGateway))
+	run := interpreter(t, compile(only(forGateway)[:]))
 	if run(arch, unix.SYS_RECVMSG) != unix.SECCOMP_RET_ALLOW || run(arch, unix.SYS_CLONE, unix.CLONE_THREAD) != unix.SECCOMP_RET_ALLOW {
 		t.Error("it can't be sent one, or can't start a thread")
 	}

@@ -47,6 +47,24 @@ func Sealed(t *testing.T, env ...string) bool {
 	return false
 }
 
+// Alone runs t again in a process of its own, where it may change variables and the
+// working directory while other tests run. It reports whether this is that process.
+func Alone(t *testing.T) bool {
+	t.Helper()
+	if os.Getenv(aloneVariable) != "" {
+		return true
+	}
+	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.v", "-test.timeout=1h", "-test.run", ownPattern(t), "-test.short="+strconv.FormatBool(testing.Short()))
+	cmd.Env = append(os.Environ(), aloneVariable+"=1")
+	passes(t, cmd, "alone")
+	return false
+}
+
+// Rerun reports whether this process was started by [Alone] or [Sealed].
+func Rerun() bool { return os.Getenv(aloneVariable)+os.Getenv(sealedVariable) != "" }
+
+const aloneVariable = "BERM_TEST_ALONE"
+
 // ownPattern selects t, and those of its subtests that the command line does.
 func ownPattern(t *testing.T) string {
 	pattern := "^" + t.Name() + "$"

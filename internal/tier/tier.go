@@ -27,6 +27,15 @@ type Tier interface {
 	Boot(ctx context.Context, spec Spec) (Instance, error)
 }
 
+// A Prover is a tier whose offer may claim more than the host can do, until it has been tried.
+type Prover interface {
+	// Prove makes Offer truthful. It is quick, but for the first time.
+	Prove(context.Context)
+}
+
+// A Hanger is an instance that can stop without its stream's ending, and so must be watched.
+type Hanger interface{ MayHang() }
+
 // A Spec is all that a sandbox is booted from, so a pool can be keyed by it.
 type Spec struct {
 	Image  *image.Image

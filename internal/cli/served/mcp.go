@@ -44,6 +44,9 @@ names; when the client leaves, what --out names is copied out, and it ends.`,
 			for _, weaker := range l.plan.Weaker {
 				cli.Say("%s `berm doctor` has the remedy.", weaker)
 			}
+			for _, notice := range l.plan.Notices() {
+				cli.Say("%s", notice)
+			}
 			if term.IsTerminal(syscall.Stdin) {
 				cli.Say("waiting for an MCP client on stdin; this command belongs in that client's settings")
 			}

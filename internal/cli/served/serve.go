@@ -133,6 +133,9 @@ func (s *serve) run(cmd *cobra.Command) error {
 	for _, weaker := range p.Weaker {
 		s.Log.Warn(weaker + " `berm doctor` has the remedy.")
 	}
+	for _, notice := range p.Notices() {
+		s.Log.Warn(notice)
+	}
 	if given != "" && len(given) < 20 {
 		s.Log.Warn("BERM_API_KEY is short enough to be guessed; `berm key create` makes a good one")
 	}

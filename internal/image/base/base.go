@@ -90,22 +90,29 @@ func (r Recipe) Key() string {
 
 // Check returns the reason, if there is one, why a caller with these ids can't build.
 func (r Recipe) Check(m ids.Map) error {
-	if strings.Trim(r.suite(), "abcdefghijklmnopqrstuvwxyz") != "" {
-		return fmt.Errorf("%q is not the name of a Debian suite, such as %s", r.Suite, stable)
-	}
 	const elsewhere = "Or build it elsewhere with --output base.tar, and here run: berm image import base.tar base"
+	if err := r.checkSource(elsewhere); err != nil {
+		return err
+	}
 	if _, err := exec.LookPath("mmdebstrap"); err != nil {
 		return hint.With(errors.New("the image base is built by mmdebstrap, which was not found"),
 			"Install it: sudo apt-get install mmdebstrap", elsewhere)
-	}
-	if _, err := os.Stat(keyring); err != nil {
-		return hint.With(errors.New("this host lacks the keys that Debian's packages are checked with"),
-			"Install them: sudo apt-get install debian-archive-keyring", elsewhere)
 	}
 	if m.OneUser {
 		return hint.With(errors.New("installing Debian's packages takes many uids, and this account has one"),
 			"To get them, "+ids.Remedy+":",
 			`  sudo apt-get install uidmap && sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 "$USER"`, elsewhere)
+	}
+	return nil
+}
+
+func (r Recipe) checkSource(elsewhere string) error {
+	if strings.Trim(r.suite(), "abcdefghijklmnopqrstuvwxyz") != "" {
+		return fmt.Errorf("%q is not the name of a Debian suite, such as %s", r.Suite, stable)
+	}
+	if _, err := os.Stat(keyring); err != nil {
+		return hint.With(errors.New("this host lacks the keys that Debian's packages are checked with"),
+			"Install them: sudo apt-get install debian-archive-keyring", elsewhere)
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/image/disk"
 	"github.com/berm-sandbox/berm/internal/image/layer"
 )
 
@@ -68,6 +69,8 @@ func (j job) do() (res result, err error) {
 	case apply:
 		exitAfter(j.CPU)
 		err = tree.Apply(bufio.NewReaderSize(os.Stdin, 64<<10))
+	case writeDisk:
+		err = disk.Image(os.Stdout)
 	case adapt:
 		if err = tree.Adapt(); err == nil {
 			res.Env, err = layer.Environment()

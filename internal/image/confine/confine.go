@@ -41,6 +41,7 @@ const (
 	apply
 	adapt
 	empty
+	writeDisk
 	command
 )
 
@@ -94,6 +95,12 @@ func (t *Tree) Adapt(ctx context.Context) ([]string, error) {
 // Empty removes all that is in a folder, whichever of the sandbox's accounts owns it.
 func Empty(ctx context.Context, dir *os.File) error {
 	_, err := run(ctx, job{Task: empty, Dir: "."}, dir, nil)
+	return err
+}
+
+// WriteDisk writes the tree at a path in dir as a VM's disk.
+func WriteDisk(ctx context.Context, dir *os.File, tree string, to *os.File) error {
+	_, err := run(ctx, job{Task: writeDisk, Dir: tree}, dir, func(cmd *exec.Cmd) { cmd.Stdout = to })
 	return err
 }
 

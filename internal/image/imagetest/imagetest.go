@@ -30,17 +30,8 @@ func Base(t *testing.T) string {
 	if given := os.Getenv(BaseVariable); given != "" {
 		return given
 	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		t.Skipf("there is nowhere to keep the base image, and %s names none: %v", BaseVariable, err)
-	}
-	cache = filepath.Join(cache, "berm-dev")
-	testenv.Check(t, os.MkdirAll(cache, 0o755))
-	lock, err := os.Create(filepath.Join(cache, "base.lock"))
-	testenv.Check(t, err)
-	defer lock.Close()
-	testenv.Check(t, unix.Flock(int(lock.Fd()), unix.LOCK_EX))
-
+	cache, unlock := lockCache(t, "base")
+	defer unlock()
 	var recipe base.Recipe
 	tarball := filepath.Join(cache, fmt.Sprintf("base-%s-%s.tar", runtime.GOARCH, recipe.Key()))
 	if _, err := os.Stat(tarball); err != nil {
@@ -52,6 +43,20 @@ func Base(t *testing.T) string {
 		do(t, image.Request{Verb: image.Remove, Home: home, Name: image.BaseName})
 	}
 	return publish(t, tarball)
+}
+
+// lockCache returns the folder for what is slow to make, with the lock on one such thing.
+func lockCache(t *testing.T, name string) (cache string, unlock func()) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		t.Skipf("there is nowhere to keep the %s: %v", name, err)
+	}
+	cache = filepath.Join(cache, "berm-dev")
+	testenv.Check(t, os.MkdirAll(cache, 0o755))
+	lock, err := os.Create(filepath.Join(cache, name+".lock"))
+	testenv.Check(t, err)
+	testenv.Check(t, unix.Flock(int(lock.Fd()), unix.LOCK_EX))
+	return cache, func() { lock.Close() }
 }
 
 // publish gives a file a second name, outside a home that others may not enter.

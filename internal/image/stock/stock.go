@@ -18,6 +18,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/base"
 	"github.com/berm-sandbox/berm/internal/image/confine"
+	"github.com/berm-sandbox/berm/internal/image/disk"
 	"github.com/berm-sandbox/berm/internal/image/layer"
 	"github.com/berm-sandbox/berm/internal/image/source"
 )
@@ -35,7 +36,10 @@ func Do(ctx context.Context, r image.Request, progress io.Writer) (report string
 	ctx, release := context.WithCancel(ctx)
 	defer release()
 	c := &change{Request: r, progress: progress}
-	if r.Verb != image.Prune {
+	if r.Verb == image.Copy {
+		return "", disk.Copies(os.Stdin, r.Copies)
+	}
+	if r.Verb != image.Prune && r.Verb != image.PrepareKernel {
 		if c.Name, err = checkName(r); err != nil {
 			return "", err
 		}
@@ -64,6 +68,10 @@ func Do(ctx context.Context, r image.Request, progress io.Writer) (report string
 		}
 	case image.Build:
 		report, err = c.build(ctx)
+	case image.MakeDisk:
+		err = c.makeDisk(ctx)
+	case image.PrepareKernel:
+		report, err = c.prepareKernel(ctx)
 	default:
 		err = fmt.Errorf("berm-image can't %q: it doesn't match this berm", r.Verb)
 	}

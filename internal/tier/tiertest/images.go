@@ -10,6 +10,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/ids"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/imagetest"
+	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/testenv"
 	"github.com/berm-sandbox/berm/internal/tier"
@@ -65,7 +66,11 @@ var baseCases = []testCase{
 		b.Sh(`sudo apt-get install -y /tmp/p.deb >&2 && berm-canary && sudo -u canary id -un`).Prints("installed\ncanary\n")
 		// A package's upgrade replaces the image's folders and files.
 		b.Sh(`sudo sh -ec 'rm -r /usr/share/git-core; mkdir /usr/share/git-core; ls /usr/share/git-core; mv /usr/bin/curl /usr/bin/c'`).Prints("")
-		b.Sh(`sudo mount -t tmpfs none /mnt || sudo unshare -U true || sudo cat /proc/1/environ || echo refused`).Prints("refused\n")
+		if t.Offer().Tier == plan.MicroVM { // whose root is a real one
+			b.Sh(`sudo mount -t tmpfs none /mnt`).Prints("")
+		} else {
+			b.Sh(`sudo mount -t tmpfs none /mnt || sudo unshare -U true || sudo cat /proc/1/environ || echo refused`).Prints("refused\n")
+		}
 		t.Start().Sh(`! command -v berm-canary && test -x /usr/bin/curl -a -d /usr/share/git-core/templates`).Prints("")
 		if _, err := os.Stat("/usr/bin/berm-canary"); err == nil {
 			t.Error("the package is on the host")
@@ -131,6 +136,9 @@ int main(int n, char **name) {
 	}
 	return testenv.Read(t.T, made)
 }
+
+// RunImageCase runs one case that needs no image but its own.
+func RunImageCase(t *testing.T, newTier NewTier) { imageCases[0].run(New(t, newTier)) }
 
 var imageCases = []testCase{
 	{"one with no shell, and its owners", func(t *T) {

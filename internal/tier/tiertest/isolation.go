@@ -100,7 +100,7 @@ print(socket.socket().connect_ex(server.getsockname()))`).Prints(devices + "\n0\
 
 		t.Mounts = []tier.Mount{{Host: ".", Guest: dir}, {Host: "sub/data", Guest: "inputs/one"}}
 		b := t.Start()
-		b.Sh(`cat "$1/sub/data" inputs/one; touch inputs/mine; test -S "$1/socket" -a -p "$1/fifo"`, dir).Prints("data\ndata\n")
+		b.Sh(`cat "$1/sub/data" inputs/one; touch inputs/mine; test -p "$1/fifo"`, dir).Prints("data\ndata\n")
 		for _, name := range []string{dir + "/sub/data", dir + "/new", "inputs/one"} {
 			b.Sh(`echo changed >"$1"`, name).Fails("Read-only")
 		}

@@ -15,7 +15,7 @@ import (
 // debian runs a script on Debian's Python, which has the modules that apt installed.
 func (b *Box) debian(script string, args ...string) Outcome {
 	b.t.Helper()
-	return b.Run(sandbox.Command{Args: append([]string{"/usr/bin/python3", "-c", script}, args...)})
+	return b.Run(sandbox.Command{Args: append([]string{"/usr/bin/python3", "-c", script}, args...), Env: lentVariables})
 }
 
 const (
@@ -58,11 +58,12 @@ print(urllib.request.urlopen(sys.argv[1], context=strict).read().decode(), end="
 	{"pip and npm install through the presets, and can't publish", func(t *T) {
 		testenv.Need(t.T, "pip", "npm")
 		t.online(`{allow: ["@pypi", "@npm", 127.0.0.1]}`)
+		npm := t.npm()
 		b := t.Start()
 		if o := b.Sh(`pip install -q greeting && python3 -c 'import greeting'`).Prints("hello from pip\n"); len(o.Denied) > 0 {
 			t.Errorf("pip was denied %+v", o.Denied)
 		}
-		b.Sh(`npm install --silent greeting && node -r greeting -e ''`).Prints("hello from npm\n")
+		b.Sh(npm + ` install --silent greeting && node -r greeting -e ''`).Prints("hello from npm\n")
 		b.forbidden(`-X PUT https://registry.npmjs.org/greeting`, "method")
 	}},
 	{"old and odd requests, and replies that break off", func(t *T) {
@@ -82,6 +83,7 @@ print(urllib.request.urlopen(sys.argv[1], context=strict).read().decode(), end="
 	}},
 	{"WebSocket and gRPC", func(t *T) {
 		t.online(`{allow: [` + api + `, {host: read.test, address: 127.0.0.1, methods: [GET]}]}`)
+		t.lendPython("grpc", "websocket")
 		b := t.Start()
 		for _, url := range []string{"wss://api.test/socket", "ws://api.test/socket"} {
 			b.debian(socketClient, url).Prints("one none\nlong none\n")

@@ -76,6 +76,7 @@ var secretCases = []testCase{
 	}},
 	{"an echo shows only the placeholder, and the secret is nowhere", func(t *T) {
 		t.online(`{allow: [`+api+`]}`, `secrets: {KEY: {from: "env:MOCK_TOKEN", hosts: [api.test], in: ["header:Authorization", "query:key"]}}`)
+		t.lendPython("grpc", "websocket")
 		b := t.Start()
 		key := b.placeholder("KEY")
 		for _, version := range []string{"--http1.1 ", "--http2 "} {

@@ -41,6 +41,7 @@ var spendingCases = []testCase{
 	}},
 	{"an amount must be plain, and given once", func(t *T) {
 		t.online(`{allow: [`+api+`]}`, refunds+`budget_usd: 10}]`)
+		t.lendPython("websocket")
 		b := t.Start()
 		b.curl(asJSON + `-d '{"amount": 100}' https://api.test/refunds/`).Prints("POST /refunds/ 15\n")
 		b.curl(`https://api.test/balance`).Prints("GET /balance 0\n")

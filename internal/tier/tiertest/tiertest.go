@@ -35,9 +35,13 @@ type group struct {
 
 var groups = []group{{"commands", commandCases}, {"files", fileCases}, {"limits", limitCases}, {"guest", guestCases}, {"isolation", isolationCases}}
 
-// Run runs the suite on the host image. With -short, its largest inputs are smaller.
+// Run runs the suite on the host image, or on base where that stands in for it. With -short, its largest inputs are smaller.
 func Run(t *testing.T, newTier NewTier) {
-	runGroups(t, append(groups, group{"images", imageCases}), func(t *testing.T) *T { return New(t, newTier) })
+	all := append(groups, group{"images", imageCases}) //nolint:gocritic // groups has no room to share
+	if New(t, newTier).Offer().NoHostImage {
+		all = append(all, group{"base", baseCases})
+	}
+	runGroups(t, all, func(t *testing.T) *T { return New(t, newTier) })
 }
 
 func runGroups(t *testing.T, groups []group, newT func(*testing.T) *T) {
@@ -70,7 +74,11 @@ func New(t *testing.T, newTier NewTier) *T { return newIn(t, newTier, t.TempDir(
 
 func newIn(t *testing.T, newTier NewTier, home string) *T {
 	p := policy.Default()
-	return &T{T: t, Limits: &p.Limits, home: home, policy: p, tier: &watchedTier{Tier: newTier(home)}}
+	tt := &T{T: t, Limits: &p.Limits, home: home, policy: p, tier: &watchedTier{Tier: newTier(home)}}
+	if tt.Offer().NoHostImage {
+		p.Image = policy.BaseImage
+	}
+	return tt
 }
 
 // A watchedTier lets a test reach the instance that it last booted.
@@ -181,7 +189,12 @@ func (b *Box) Python(script string, args ...string) Outcome {
 // Prints requires success, with exactly this on stdout.
 func (o Outcome) Prints(want string) Outcome {
 	o.t.Helper()
-	if o.Ends(sandbox.Exited, 0); o.Stdout != want {
+	return o.Ends(sandbox.Exited, 0).prints(want)
+}
+
+func (o Outcome) prints(want string) Outcome {
+	o.t.Helper()
+	if o.Stdout != want {
 		o.t.Errorf("stdout is %.300q, want %.300q; stderr is %.600q", o.Stdout, want, o.Stderr)
 	}
 	return o

@@ -42,8 +42,11 @@ func RunNetwork(t *testing.T, newTier NewTier) {
 		})
 	})
 	<-open
-	runGroups(t, []group{{"network", networkCases}, {"protocols", protocolCases}, {"secrets", secretCases}, {"spending", spendingCases}},
-		func(t *testing.T) *T { return New(t, newTier) })
+	all := []group{{"network", networkCases}, {"protocols", protocolCases}, {"secrets", secretCases}, {"spending", spendingCases}}
+	if New(t, newTier).Offer().NoHostImage {
+		all = append(all, group{"base", baseNetworkCases})
+	}
+	runGroups(t, all, func(t *testing.T) *T { return New(t, newTier) })
 }
 
 func (t *T) openEventStream() *job {

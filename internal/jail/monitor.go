@@ -1,0 +1,72 @@
+package jail
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/seccomp"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// A Monitor is a virtual machine's, which the jail becomes if it has a Command. The
+// spec's nodes and mounts are then the monitor's own files.
+type Monitor struct {
+	Command, Env []string
+	// Dev is a mount to be its /dev, which a host that is root can make.
+	Dev     Descriptor
+	Console Descriptor // its standard output
+	// Files are given the numbers from [MonitorFiles] up.
+	Files []Descriptor
+}
+
+// What a monitor finds in its jail.
+const (
+	// MonitorStream is the descriptor of the socket on which the spec came.
+	MonitorStream = 500
+	MonitorFiles  = MonitorStream + 1
+	// MonitorTap is bridged to the gateway's.
+	MonitorTap = "vm0"
+)
+
+func (m *Monitor) fields(c *wire.Coder) {
+	wire.List(c, &m.Command, (*wire.Coder).Text)
+	wire.List(c, &m.Env, (*wire.Coder).Text)
+	wire.Int(c, &m.Dev)
+	wire.Int(c, &m.Console)
+	wire.List(c, &m.Files, wire.Int)
+}
+
+func (j *jail) furnishForMonitor() error {
+	if err := errors.Join(ensureDir("dev", 0o755), ensureDir("proc", 0o555)); err != nil {
+		return err
+	}
+	if j.Monitor.Dev != 0 {
+		if err := attach(j.fd(j.Monitor.Dev), "dev"); err != nil {
+			return fmt.Errorf("mounting /dev: %w", err)
+		}
+	}
+	// It has /proc only to open its own descriptors by name.
+	if err := unix.Mount("proc", "proc", "proc", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "subset=pid"); err != nil {
+		return fmt.Errorf("mounting /proc: %w", err)
+	}
+	return createAll(j.Nodes)
+}
+
+// becomeMonitor leaves it as process 1 of the jail, with no capability.
+func (j *jail) becomeMonitor(socket int) error {
+	m := j.Monitor
+	null, err := unix.Open("/dev/null", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	err = errors.Join(err, unix.Dup3(socket, MonitorStream, 0), unix.Dup3(null, 0, 0), unix.Dup3(j.fd(m.Console), 1, 0))
+	for i, d := range m.Files {
+		err = errors.Join(err, unix.Dup3(j.fd(d), MonitorFiles+i, 0))
+	}
+	// A core would hold the guest's memory. At exactly 1, the host's handler isn't started either.
+	_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{Cur: 1, Max: 1}) // it may be 0 already
+	if err := errors.Join(err, unbound(^uint64(0)), dropPrivileges(0), seccomp.InstallForMonitor()); err != nil {
+		return err
+	}
+	return syscall.Exec(m.Command[0], m.Command, m.Env)
+}

@@ -1,0 +1,38 @@
+package sandbox
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// A sandbox that may hang is asked how it is this often, and has so many ticks to answer.
+// Ticks are counted, as a host that was suspended would else find its deadline long past.
+const (
+	pulseEvery = 5 * time.Second
+	pulseTicks = 6
+)
+
+var errHung = fmt.Errorf("%w: the VM did not answer for %s, so its monitor or its kernel has hung", wire.ErrLost, pulseTicks*pulseEvery)
+
+// takePulse ends the sandbox if it stops answering. It returns when the sandbox has ended.
+func (s *Sandbox) takePulse() {
+	ticks := time.NewTicker(pulseEvery)
+	defer ticks.Stop()
+	answered := make(chan error, 1)
+	for waited := 0; ; {
+		select {
+		case <-s.life.Done():
+			return
+		case <-answered:
+			waited = 0
+		case <-ticks.C:
+			if waited++; waited == 1 {
+				go func() { answered <- s.machine.conn.Call(wire.OpMeasure, &wire.Measure{}) }()
+			} else if waited > pulseTicks {
+				s.end(errHung)
+			}
+		}
+	}
+}

@@ -1,0 +1,104 @@
+package microvm
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/companion"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/jail"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// The console gets nothing but a panic, which ends the monitor. The rest saves time.
+const arguments = "console=ttyS0 loglevel=1 panic=-1 oops=panic reboot=t rdinit=" + jail.VMInit + " GOMAXPROCS=1 " +
+	"pci=off i8042.noaux i8042.nokbd i8042.nomux cryptomgr.notests no_timer_check tsc=reliable audit=0 " +
+	"cgroup_disable=memory swiotlb=noforce rcupdate.rcu_expedited=1 nowatchdog"
+
+func kernelArguments(emulated bool) string {
+	if !emulated {
+		return arguments
+	}
+	// The emulator doesn't speculate, and its guest can't time the clock on a busy host.
+	return arguments + " mitigations=off" + hostClock()
+}
+
+var hostClock = sync.OnceValue(func() string {
+	f, err := os.Open("/proc/cpuinfo")
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	for lines := bufio.NewScanner(f); lines.Scan(); {
+		if name, value, _ := strings.Cut(lines.Text(), ": "); strings.HasPrefix(name, "bogomips") {
+			if n, err := strconv.ParseFloat(value, 64); err == nil {
+				return fmt.Sprintf(" tsc_early_khz=%.0f", n*500) // it is twice the counter's rate, in MHz
+			}
+		}
+	}
+	return ""
+})
+
+// addInitramfs makes one for this sandbox, so that its guest is always this berm's.
+func (l *launch) addInitramfs(e engine, inside *jail.VM) error {
+	guest, err := companion.Guest.Find()
+	if err != nil {
+		return err
+	}
+	fd, err := unix.MemfdCreate("initramfs", unix.MFD_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	a := archive{os.NewFile(uintptr(fd), "initramfs")}
+	l.initramfs, err = l.share(a.File, 0o444)
+	for _, driver := range image.Drivers {
+		unused := driver != e.driver() && (driver == image.SerialDriver || driver == image.VsockDriver) || driver == "virtio_net" && !l.linked
+		for _, module := range e.kernel.Modules[driver] {
+			if name := "/" + module; !unused && !slices.Contains(inside.Modules, name) {
+				inside.Modules, err = append(inside.Modules, name), cmp.Or(err, a.copy(name, e.kernel.Dir+name))
+			}
+		}
+	}
+	spec := string(wire.Encode(inside))
+	if err = cmp.Or(err, a.copy(jail.VMInit, guest), a.add(jail.VMSpec, strings.NewReader(spec), int64(len(spec))), a.add("/TRAILER!!!", strings.NewReader(""), 0)); err != nil {
+		return fmt.Errorf("making the initramfs: %w", err)
+	}
+	return nil
+}
+
+// An archive is in cpio's "newc" format, and holds only root's programs.
+type archive struct{ *os.File }
+
+func (a archive) copy(name, from string) error {
+	f, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	return a.add(name, f, info.Size())
+}
+
+func (a archive) add(name string, content io.Reader, size int64) error {
+	header := []byte("070701")
+	for _, n := range []int64{0, unix.S_IFREG | 0o700, 0, 0, 1, 0, size, 0, 0, 0, 0, int64(len(name)), 0} {
+		header = fmt.Appendf(header, "%08x", n)
+	}
+	header = append(header, name[1:]+"\x00"...)
+	_, err := a.Write(append(header, make([]byte, -len(header)&3)...))
+	_, copyErr := io.CopyN(a.File, content, size)
+	_, padErr := a.Write(make([]byte, -size&3))
+	return cmp.Or(err, copyErr, padErr)
+}
