@@ -28,8 +28,9 @@ func kernelArguments(emulated bool) string {
 	if !emulated {
 		return arguments
 	}
-	// The emulator doesn't speculate, and its guest can't time the clock on a busy host.
-	return arguments + " mitigations=off" + hostClock()
+	// The emulator doesn't speculate, translates a library anew at each address, and
+	// is too uneven for its guest to time the clock.
+	return arguments + " mitigations=off norandmaps" + hostClock()
 }
 
 var hostClock = sync.OnceValue(func() string {

@@ -67,7 +67,7 @@ var baseCases = []testCase{
 		// A package's upgrade replaces the image's folders and files.
 		b.Sh(`sudo sh -ec 'rm -r /usr/share/git-core; mkdir /usr/share/git-core; ls /usr/share/git-core; mv /usr/bin/curl /usr/bin/c'`).Prints("")
 		if t.Offer().Tier == plan.MicroVM { // whose root is a real one
-			b.Sh(`sudo mount -t tmpfs none /mnt`).Prints("")
+			b.Sh(`sudo unshare -m true`).Prints("")
 		} else {
 			b.Sh(`sudo mount -t tmpfs none /mnt || sudo unshare -U true || sudo cat /proc/1/environ || echo refused`).Prints("refused\n")
 		}

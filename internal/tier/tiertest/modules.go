@@ -76,6 +76,7 @@ var moduleCases = []testCase{
 	}},
 	{"a timeout, a signal and a terminal", func(t *T) {
 		b := t.Start()
+		b.Tool("exit 0") // the first command is charged with the boot
 		c := tool("spin")
 		c.Timeout = time.Second
 		if u := b.Run(c).Ends(sandbox.Timeout, 124).Hits("timeout").Usage; u.CPUMS == 0 || u.CPUMS > u.WallMS+300 {

@@ -184,8 +184,10 @@ for port in [81] * 3000 + list(range(1000, 2500)):
 		b := t.Start()
 		b.curl(`https://nowhere.test/a https://api.test/b`).Prints("GET /a 0\nGET /b 0\n")
 		b.curl(`https://rebound.test/c`).Denies("rebound.test:443", "loopback")
-		if got := <-seen; got != "CONNECT nowhere.test:443 Basic bmFtZTp3b3Jk" || len(seen) > 0 {
-			t.Errorf("the proxy got %q, and %d more", got, len(seen))
+		for first := true; first || len(seen) > 0; first = false { // a slow curl tries both of a name's addresses
+			if got := <-seen; got != "CONNECT nowhere.test:443 Basic bmFtZTp3b3Jk" {
+				t.Errorf("the proxy got %q", got)
+			}
 		}
 		b.recorded("Host:nowhere.test", "Proxy:127.0.0.1:3128")
 		t.Setenv("NO_PROXY", ".test")

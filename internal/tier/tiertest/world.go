@@ -236,10 +236,11 @@ func (o Outcome) Denies(endpoint, why string) Outcome {
 	return o
 }
 
-// curl runs it quietly, with words that a shell splits.
+// curl runs it quietly, with words that a shell splits. It trusts the gateway's certificate alone,
+// as reading all the usual ones would take most of its time.
 func (b *Box) curl(words string) Outcome {
 	b.t.Helper()
-	return b.Sh(`curl -sS --max-time 120 ` + words)
+	return b.Sh(`curl -sS --max-time 120 ${NODE_EXTRA_CA_CERTS:+--cacert $NODE_EXTRA_CA_CERTS} ` + words)
 }
 
 // forbidden requires that berm answers a request of curl's with 403, for this reason.
