@@ -1,5 +1,7 @@
 # berm-guest must be static, and berm starts faster when it is.
 export CGO_ENABLED := 0
+# With one set of flags, builds, tests and linters share what they compile.
+export GOFLAGS := $(GOFLAGS) -trimpath
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -s -w -X github.com/berm-sandbox/berm/internal/version.stamped=$(VERSION)
@@ -9,6 +11,7 @@ GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 RUBY_VERSION := 2.10.1
 RUBY := $(TOOLS)/ruby-wasm-$(RUBY_VERSION)/ruby+stdlib.wasm
+KERNEL := $(TOOLS)/guest
 PYTHON_LINTERS := $(TOOLS)/python-linters-1
 CLIENT_PINS := $(addprefix test/clients/,package-lock.json requirements.txt sandbox-requirements.txt)
 CLIENTS := $(TOOLS)/clients-$(shell cat $(CLIENT_PINS) | sha256sum | cut -c1-12)
@@ -20,12 +23,12 @@ CLIENTS := $(TOOLS)/clients-$(shell cat $(CLIENT_PINS) | sha256sum | cut -c1-12)
 BIN := bin
 
 build: $(BIN)/runsc
-	go build -trimpath -ldflags '$(LDFLAGS)' -o $(BIN)/ ./cmd/...
+	go build -ldflags '$(LDFLAGS)' -o $(BIN)/ ./cmd/...
 	@chmod 755 $(BIN) $(BIN)/*
 
 # runsc has a module of its own, which pins it and keeps its dependencies out of berm's.
 $(BIN)/runsc: tools/runsc/go.mod tools/runsc/go.sum
-	cd tools/runsc && go build -trimpath -o '$(abspath $@)' \
+	cd tools/runsc && go build -o '$(abspath $@)' \
 		-ldflags "-s -w -X gvisor.dev/gvisor/runsc/version.version=$$(go list -m -f '{{.Version}}' gvisor.dev/gvisor)" gvisor.dev/gvisor/runsc
 	@touch $@
 
@@ -44,10 +47,14 @@ test-clients:
 	@$(MAKE) -s '$(CLIENTS)/node.done' '$(CLIENTS)/python.done'
 	BERM_TEST_CLIENTS='$(CLIENTS)' test/no-skips.sh go test -v -count=1 -run 'TestClients/$(RUN)' ./test/clients
 
-test-vm: build
+test-vm: build $(KERNEL)/vm/kernel
 	@test/install.sh vm
 	rm -rf build/vm && mkdir -p build/vm && cp -r $(BIN)/* test/in-vm.sh cmd/berm/testdata build/vm
 	go test -c -o build/vm/ ./internal/tier/container ./internal/tier/gvisor ./internal/tier/wasm ./cmd/berm
+	go test -c -tags kvm -o build/vm/ ./internal/tier/microvm
+	go build -o build/vm/ ./internal/tier/tiertest/fetch
+	cp -r '$(KERNEL)/vm' build/vm
+	firecracker=$${BERM_FIRECRACKER:-$$(command -v firecracker)}; [ -z "$$firecracker" ] || cp "$$firecracker" build/vm/firecracker
 	GOOS=wasip1 GOARCH=wasm go build -o build/vm/wasitool.wasm ./internal/tier/tiertest/wasitool
 	test/no-skips.sh go run ./test/vm -dir build/vm -as root,user -timeout 90m -- ./in-vm.sh $(if $(SHORT),short)
 
@@ -66,8 +73,10 @@ lint: $(GOLANGCI) $(PYTHON_LINTERS)/bin/mypy $(CLIENTS)/node.done
 	go mod tidy -diff
 	cd tools/runsc && go mod tidy -diff
 	go vet -tags cpython ./...
+	go vet -tags kvm ./internal/tier/microvm
 	GOARCH=arm64 go build ./...
 	$(GOLANGCI) run --build-tags cpython ./...
+	$(GOLANGCI) run --build-tags kvm ./internal/tier/microvm
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINTERS)/bin/ruff check --no-cache
 	$(PYTHON_LINTERS)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null examples internal/interp/kernel.py test/bench/jupyter.py
@@ -87,6 +96,9 @@ $(CLIENTS)/python.done:
 	'$(@D)/python/bin/pip' install --quiet --no-deps -r test/clients/requirements.txt
 	umask 022 && '$(@D)/python/bin/pip' install --quiet --no-deps --target '$(@D)/sandbox' -r test/clients/sandbox-requirements.txt
 	@touch '$@'
+
+$(KERNEL)/vm/kernel: | build
+	$(BIN)/berm-image '{"Verb": "kernel", "Home": "$(KERNEL)"}'
 
 $(RUBY):
 	mkdir -p '$(@D)' && cd '$(@D)' && tar -xzf "$$(npm pack --silent @ruby/3.4-wasm-wasi@$(RUBY_VERSION))" package/dist/$(@F)

@@ -36,6 +36,10 @@ else
 	suite berm -test.run '^Test(Scripts|Process|Host)'
 fi
 
+if [ "$(id -u)" = 0 ] || [ "${1:-}" != short ]; then
+	BERM_TEST_KERNEL=$PWD/vm PATH=$PWD:$PATH suite microvm
+fi
+
 if [ "$(id -u)" = 0 ]; then
 	# In a service that was delegated to it, berm makes cgroups below its own.
 	for account in root user; do

@@ -4,6 +4,7 @@ set -euo pipefail
 
 allowed=(
 	TestJailOuterCapHoldsWithoutTheWatchdog # an unprivileged run on cgroup v1 has no cgroup
+	TestFirecrackerOnKVM                    # Debian has no package of it
 )
 
 log=$(mktemp)

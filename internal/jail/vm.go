@@ -80,11 +80,14 @@ func Boot() (stream io.ReadWriteCloser, facts guest.Facts, err error) {
 		step{"naming the host", func() error { return unix.Sethostname([]byte(v.Hostname)) }},
 		step{"limiting processes", func() error { return v.limitPids(&facts) }},
 	)
+	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(50*time.Microsecond), 0) // Linux's default
 	return stream, facts, err
 }
 
 // hideKernelThreads starts the guest again in a pid namespace, and returns when that one ends.
 func hideKernelThreads() error {
+	// The Go runtime polls a thread in a system call every 20 µs, which in a VM is costly. Boot ends this.
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(20*time.Millisecond), 0, 0, 0)
 	pid, err := syscall.ForkExec(VMInit, []string{VMInit}, &syscall.ProcAttr{Env: []string{inner + "=1", "GOMAXPROCS=1"}, Files: []uintptr{0, 1, 2},
 		Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID}})
 	if err != nil {

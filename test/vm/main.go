@@ -1,4 +1,4 @@
-// Vm runs a command on a machine like a user's: Debian's kernel, systemd and
+// Vm runs a command on a machine like a user's: Debian's kernel, systemd, KVM and
 // cgroup v2, under QEMU's emulator, with no network device.
 //
 //	go run ./test/vm [-dir DIR] [-as root,user] [-timeout 10m] -- COMMAND [ARG...]

@@ -15,6 +15,9 @@ port=$(echo /dev/vport*)
 exec > >(cat >"$port") 2>&1 </dev/null
 chmod 0666 /dev/stdout
 
+# The emulated processor is AMD's, with its virtualization, so this KVM is a real one.
+modprobe kvm_amd && chmod 0666 /dev/kvm
+
 event booted
 for account in $(</opt/job/accounts); do
 	event start "$account"

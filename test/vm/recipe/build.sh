@@ -14,7 +14,7 @@ shift 2
 packages=(
 	systemd dbus dbus-user-session libpam-systemd kmod busybox-static
 	uidmap e2fsprogs util-linux mount procps bash mawk strace
-	python3 git gcc libc6-dev musl-tools nodejs curl
+	python3 git gcc libc6-dev musl-tools nodejs curl qemu-system-x86
 )
 
 # Memory spares dpkg its fsyncs. The mount point has to be one that apt's
