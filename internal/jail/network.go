@@ -43,8 +43,9 @@ func (j *jail) bridge() error {
 		return nil
 	}
 	tap, err := makeTap(MonitorTap, monitorIndex)
-	unix.Close(tap)
-	if err = cmp.Or(err, sendTap(j.fd(j.Link))); err != nil {
+	defer unix.Close(tap)
+	// Some kernels let nobody without a capability attach to a tap that has no owner.
+	if err = cmp.Or(err, unix.IoctlSetInt(tap, unix.TUNSETOWNER, 0), sendTap(j.fd(j.Link))); err != nil {
 		return fmt.Errorf("making a tap: %w", err)
 	}
 	noSnooping := attribute(unix.IFLA_INFO_DATA, attribute(unix.IFLA_BR_MCAST_SNOOPING, []byte{0}))

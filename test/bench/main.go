@@ -36,7 +36,7 @@ type bench struct {
 }
 
 // allParts is the order of a whole run.
-const allParts = "start,ladder,tiers,idle,stream,network,serve,humaneval"
+const allParts = "start,ladder,tiers,idle,stream,network,serve,vm,humaneval"
 
 var parts = map[string]func(*bench, context.Context) error{
 	"start":     (*bench).start,
@@ -46,6 +46,7 @@ var parts = map[string]func(*bench, context.Context) error{
 	"stream":    (*bench).stream,
 	"network":   (*bench).network,
 	"serve":     (*bench).serve,
+	"vm":        (*bench).vm,
 	"humaneval": (*bench).humanEval,
 }
 

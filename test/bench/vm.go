@@ -1,0 +1,164 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// bareInit says that it has been reached, and no more.
+const bareInit = `#include <unistd.h>
+int main() { write(1, "up\n", 3); for (;;) pause(); }`
+
+// vm uses KVM where that boots, and else the emulator, and says which.
+func (b *bench) vm(ctx context.Context) error {
+	heading("A microVM's start")
+	berm, setUp := b.berm.with("--tier", "microvm", "--image", "base"), b.berm
+	setUp.prefix = setUp.prefix[:1]
+	if _, err := setUp.slowly(ctx, "setup", "microvm"); err != nil {
+		paragraph("No VM boots on KVM here, so **these figures come from emulation**.")
+		berm.env = append(berm.env, "BERM_VM_ACCEL=tcg")
+		setUp.env = berm.env
+	}
+	ready, err := setUp.slowly(ctx, "setup", "microvm")
+	if err != nil {
+		return err
+	}
+	paragraph("%s", ready)
+
+	// The peers are made from a live VM's own settings.
+	live := berm.command(ctx, "sh", "-c", "echo up; sleep 60")
+	if _, err := live.untilUp(); err != nil {
+		return err
+	}
+	table, err := readProcessTable()
+	_, inside := table.family(live.Process.Pid)
+	if err != nil || len(inside) == 0 {
+		return errors.Join(errors.New("the monitor was not found"), err)
+	}
+	peers, peersErr := b.bareMonitors(ctx, inside[0].pid)
+	own, guest, memoryErr := monitorMemory(inside[0].pid)
+	live.stop()
+	if err := errors.Join(peersErr, memoryErr); err != nil {
+		return err
+	}
+
+	runs := min(b.runs, 15)
+	times, err := rounds(append(peers, berm), runs, 1, func(p peer) (time.Duration, error) {
+		r := p.command(ctx)
+		if p.name == berm.name {
+			r = p.command(ctx, "echo", "up")
+		}
+		defer r.stop()
+		return r.untilUp()
+	})
+	if err != nil {
+		return err
+	}
+	paragraph("%d runs each, to the first line from init, or from berm's `echo`. The bare monitors have berm's kernel and memory, and no devices.", runs)
+	header("", "p50 (ms)", "Slowest (ms)", "berm, × this")
+	for _, p := range append(peers, berm) {
+		t := times[p.name]
+		row(p.name, ms(t.percentile(50)), ms(t.percentile(100)), ratio(times[berm.name].percentile(50), t.percentile(50)))
+	}
+	for _, p := range peers {
+		target("at most 1.3 times the "+p.name, times[berm.name].percentile(50) <= times[p.name].percentile(50)*13/10)
+	}
+	paragraph("An idle VM's monitor holds %s MiB of its own, and %s MiB of the guest's.", mib(own), mib(guest))
+	return nil
+}
+
+// slowly runs what may take longer than any measurement, and returns its output.
+func (p peer) slowly(ctx context.Context, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, p.prefix[0], args...)
+	cmd.Env, cmd.Stderr = p.env, os.Stderr
+	out, err := cmd.Output()
+	return strings.TrimSpace(string(out)), err
+}
+
+func (r *run) untilUp() (time.Duration, error) {
+	out, err := r.StdoutPipe()
+	start := time.Now()
+	if err == nil {
+		err = r.Start()
+	}
+	for lines := bufio.NewScanner(out); err == nil && lines.Scan(); {
+		if strings.TrimSpace(lines.Text()) == "up" {
+			return time.Since(start), nil
+		}
+	}
+	return 0, errors.Join(errors.New(r.peer+" did not come up"), err, r.wait())
+}
+
+func (r *run) stop() {
+	r.cancel()
+	_ = r.wait() // it was told to end
+}
+
+// bareMonitors returns a running one's program, with its settings and with the defaults.
+func (b *bench) bareMonitors(ctx context.Context, pid int) ([]peer, error) {
+	build := exec.CommandContext(ctx, "sh", "-ec", `cc -static -w -xc -o init -; cp init berm-vm; printf 'init\nberm-vm\n' | cpio --quiet -o -H newc >initramfs`)
+	build.Dir, build.Stdin, build.Stderr = b.dir, strings.NewReader(bareInit), os.Stderr
+	line, err := os.ReadFile(procPath(pid, "cmdline"))
+	if err = errors.Join(err, build.Run()); err != nil {
+		return nil, err
+	}
+	const plainly = "console=ttyS0 quiet"
+	args, kernel, initramfs := strings.Split(string(line), "\x00"), b.dir+"/berm/vm/kernel/vmlinux", b.dir+"/initramfs"
+	same, stock := peer{name: "bare monitor with berm's settings"}, peer{name: "bare monitor with its defaults"}
+	if args[0] != "/firecracker" {
+		setting := func(names ...string) (found []string) {
+			for _, name := range names {
+				found = append(found, name, args[slices.Index(args, name)+1])
+			}
+			return found
+		}
+		common := append([]string{"qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio", "-kernel", kernel, "-initrd", initramfs}, setting("-accel", "-smp", "-m")...)
+		same.prefix = slices.Concat(common, setting("-M", "-bios", "-cpu", "-append"))
+		stock.prefix = slices.Concat(common, []string{"-M", "microvm", "-cpu", "max", "-append", plainly})
+		return []peer{same, stock}, nil
+	}
+	var config map[string]any
+	text, err := os.ReadFile(procPath(pid, "root/config.json"))
+	if err = errors.Join(err, json.Unmarshal(text, &config)); err != nil {
+		return nil, err
+	}
+	program, _ := exec.LookPath("firecracker") // or else the variable names it
+	if given := os.Getenv("BERM_FIRECRACKER"); given != "" {
+		program = given
+	}
+	source, _ := config["boot-source"].(map[string]any)
+	for i, p := range []*peer{&same, &stock} {
+		text, _ = json.Marshal(map[string]any{"machine-config": config["machine-config"], "drives": []any{},
+			"boot-source": map[string]any{"kernel_image_path": kernel, "initrd_path": initramfs, "boot_args": []any{source["boot_args"], plainly}[i]}})
+		p.prefix = []string{program, "--no-api", "--config-file", fmt.Sprint(b.dir, "/firecracker-", i)}
+		err = errors.Join(err, os.WriteFile(p.prefix[3], text, 0o600))
+	}
+	return []peer{same, stock}, err
+}
+
+// monitorMemory returns a monitor's PSS in KiB, with that of its largest mapping, which is the guest's memory, apart.
+func monitorMemory(pid int) (own, guest int64, err error) {
+	text, err := os.ReadFile(procPath(pid, "smaps"))
+	var size, largest int64
+	for line := range strings.Lines(string(text)) {
+		f := append(strings.Fields(line), "")
+		switch n, _ := strconv.ParseInt(f[1], 10, 64); f[0] {
+		case "Size:":
+			size = n
+		case "Pss:":
+			if own += n; size > largest {
+				largest, guest = size, n
+			}
+		}
+	}
+	return own - guest, guest, err
+}
