@@ -167,7 +167,7 @@ func (v *VM) buildRoot() error {
 	if err := cmp.Or(mountDisk(v.Scratch, "/scratch", 0, "noinit_itable,nobarrier"), mountDisk(v.Image, "/image", unix.MS_RDONLY, ""),
 		mountDisk(v.Copies, "/copies", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, ""),
 		unix.Mkdir("/scratch/upper", 0o755), unix.Mkdir("/scratch/work", 0o755), unix.Mkdir("/new", 0o755),
-		unix.Mount("berm", "/new", "overlay", unix.MS_NOATIME, "lowerdir=/image,upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=on")); err != nil {
+		unix.Mount("berm", "/new", "overlay", unix.MS_NOATIME, "lowerdir=/image,upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=off")); err != nil {
 		return err
 	}
 	views := make([]int, len(v.Mounts))
