@@ -23,6 +23,8 @@ type Task struct {
 	Notices      []string `json:"notices,omitempty"`
 	// Emulated says that the tier's VM was.
 	Emulated bool `json:"emulated,omitempty"`
+	// Disk is the saved disk that the sandbox started from.
+	Disk string `json:"disk,omitempty"`
 }
 
 // Command is a command that is about to start. Later events refer to it by N.

@@ -53,6 +53,7 @@ type guest struct {
 	mu       sync.Mutex
 	started  sync.Cond // a command has been started
 	claim    *wire.Claim
+	history  history
 	accounts []account
 	commands map[int]*command // by id
 	running  map[int]*command // by pid
@@ -89,6 +90,8 @@ func (g *guest) handle(op wire.Op, ch *wire.Channel) {
 	switch {
 	case op == wire.OpClaim:
 		err = serve(ch, g.takeClaim)
+	case op == wire.OpLoadDisk:
+		err = serve(ch, g.loadDisk)
 	case !g.claimed():
 		err = errors.New("the sandbox has not been claimed")
 	case op == wire.OpExec:
@@ -107,6 +110,8 @@ func (g *guest) handle(op wire.Op, ch *wire.Channel) {
 		err = serve(ch, dial)
 	case op == wire.OpMeasure:
 		err = serve(ch, g.measure)
+	case op == wire.OpSaveDisk:
+		err = serve(ch, g.saveDisk)
 	default:
 		err = fmt.Errorf("this berm-guest doesn't know operation %d", op)
 	}
@@ -145,6 +150,7 @@ func (g *guest) takeClaim(_ *wire.Channel, c *wire.Claim) error {
 	if err := g.refresh(c); err != nil {
 		return err
 	}
+	g.history.noteClaim(c)
 	for _, a := range c.Files {
 		add(a)
 	}

@@ -59,6 +59,8 @@ func (l *launcher) close() {
 // An unfit is the runtime's account of a module that it can't run, safe to print.
 type unfit struct{ error }
 
+func (u unfit) Unwrap() error { return u.error }
+
 // command returns what to run in place of args. A nil launcher changes nothing.
 func (l *launcher) command(args []string) ([]string, error) {
 	switch {

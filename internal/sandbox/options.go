@@ -31,6 +31,8 @@ type Options struct {
 	AcceptRisk string
 	// Mounts may be relative: to the working directory, and to the sandbox's home.
 	Mounts []tier.Mount
+	// Disk is the path of what [Sandbox.SaveDisk] wrote, to start from. The file must never change.
+	Disk string
 	// Module is the program, if that is WebAssembly.
 	Module *Module
 	// Progress, if not nil, hears of what is slow the first time: a pull, or a compile.

@@ -124,6 +124,9 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 		}
 		return nil, recordErr
 	}
+	if err == nil && t.Disk != "" {
+		err = s.machine.loadDiskFile(ctx, t.Disk)
+	}
 	if err == nil {
 		var furnishing *egress.Furnishing
 		if furnishing, err = s.connect(ctx, network, online); err == nil {
@@ -153,7 +156,7 @@ func (s *Sandbox) openRecord(t *task, im *image.Image) error {
 	s.log, err = store.Begin(audit.Task{
 		Version: version.String(), Policy: t.Policy, Plan: s.plan, Tier: string(s.plan.Tier), Emulated: s.plan.Emulated,
 		AcceptedRisk: s.plan.AcceptedRisk, Mounts: t.request.Mounts, Notices: s.plan.Weaker,
-		Reasons: s.plan.Reasons, Image: im.Name, ImageDigest: im.Digest,
+		Reasons: s.plan.Reasons, Image: im.Name, ImageDigest: im.Digest, Disk: t.Disk,
 	})
 	if err != nil {
 		return err

@@ -33,7 +33,7 @@ type group struct {
 	cases []testCase
 }
 
-var groups = []group{{"commands", commandCases}, {"files", fileCases}, {"limits", limitCases}, {"guest", guestCases}, {"isolation", isolationCases}}
+var groups = []group{{"commands", commandCases}, {"files", fileCases}, {"disk", diskCases}, {"limits", limitCases}, {"guest", guestCases}, {"isolation", isolationCases}}
 
 // Run runs the suite on the host image, or on base where that stands in for it. With -short, its largest inputs are smaller.
 func Run(t *testing.T, newTier NewTier) {
@@ -63,6 +63,7 @@ type T struct {
 	// Approve answers for a person.
 	Approve func(context.Context, egress.Approval) error
 
+	disk   string
 	home   string
 	policy *policy.Policy
 	tier   *watchedTier
@@ -112,7 +113,7 @@ func (t *T) Home() string { return t.home }
 func (t *T) Offer() plan.Offer { return t.tier.Offer(*t.Limits) }
 
 func (t *T) tryStart() (*sandbox.Sandbox, error) {
-	return sandbox.Start(t.Context(), sandbox.Options{Home: t.home, Policy: t.policy, Mounts: t.Mounts, Module: t.Module,
+	return sandbox.Start(t.Context(), sandbox.Options{Home: t.home, Policy: t.policy, Mounts: t.Mounts, Module: t.Module, Disk: t.disk,
 		Approve: t.Approve, AcceptRisk: "a test", Tier: t.Offer().Tier, Tiers: []tier.Tier{t.tier}})
 }
 

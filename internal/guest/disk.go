@@ -1,0 +1,279 @@
+package guest
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/tree"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// began is before the sandbox's disk had anything on it.
+var began = time.Now()
+
+// tick is more than a file's times lag behind the clock.
+const tick = 20 * time.Millisecond
+
+// A history tells what the workload has changed from what it was given.
+//
+// An overlay copies up each folder above a change, which gives that a new ctime. So a walk
+// that enters only what has a recent one finds every change, and sees little else.
+type history struct {
+	// A VM's clock jumps at the claim, so there is a span on each side of that. They are in Unix nanoseconds.
+	bootEnd, claimed int64
+	additions        []addition
+}
+
+// An addition is one of the claim's, by its real path. It belongs to the task, and not to the disk.
+type addition struct {
+	path, text string
+	made       bool
+}
+
+// noteClaim must come before the claim's additions are made.
+func (h *history) noteClaim(c *wire.Claim) {
+	if h.claimed == 0 {
+		h.bootEnd, h.claimed = began.UnixNano()+int64(time.Since(began)), min(c.Time, time.Now().UnixNano())
+	}
+	for _, a := range c.Files {
+		_, err := os.Stat(a.Path)
+		h.additions = append(h.additions, addition{path.Join("/", followed(a.Path)), a.Text, err != nil})
+	}
+}
+
+func (h *history) changed(stat *unix.Stat_t) bool {
+	earliest := stat.Ctim.Nano()
+	latest := earliest + int64(tick)
+	if stat.Ctim.Nsec == 0 { // the filesystem may keep only seconds
+		latest += int64(time.Second)
+	}
+	return latest >= h.claimed || latest >= began.UnixNano() && earliest <= h.bootEnd
+}
+
+// foreign returns the paths that are no part of the disk: the kernel's, and what is mounted from outside.
+func foreign() (map[string]bool, error) {
+	fd, err := unix.Openat(proc, "self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("listing the mounts: %w", err)
+	}
+	f := os.NewFile(uintptr(fd), "mountinfo")
+	defer f.Close()
+	text, err := io.ReadAll(f)
+	paths := map[string]bool{"/proc": true, "/sys": true, "/dev": true}
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+	for line := range strings.Lines(string(text)) {
+		// The host image's /usr is an overlay of its own.
+		if f := strings.Split(line, " "); len(f) > 5 && f[4] != "/" {
+			paths[unescape.Replace(f[4])] = f[4] != "/usr" || !strings.HasPrefix(f[5], "rw")
+		}
+	}
+	return paths, err
+}
+
+// A saver walks the disk while the workload may be changing it, so it follows no link.
+type saver struct {
+	history
+	whole   bool
+	foreign map[string]bool
+	put     func(*wire.Item) error
+	linked  map[inode]string
+	buf     []byte
+	zeros   int64 // how many were read, for want of a way to skip them
+}
+
+// The layers of an overlay may use the same numbers.
+type inode struct {
+	device, number uint64
+	changed        int64
+}
+
+func (g *guest) saveDisk(ch *wire.Channel, req *wire.Disk) (err error) {
+	g.mu.Lock()
+	s := &saver{history: g.history, whole: req.Whole, linked: map[inode]string{}, buf: make([]byte, wire.MaxExtent)}
+	g.mu.Unlock()
+	if s.foreign, err = foreign(); err != nil {
+		return err
+	}
+	if err := ch.SendStatus(nil); err != nil {
+		return err
+	}
+	err = wire.WriteDisk(ch, func(put func(*wire.Item) error) error {
+		s.put = put
+		return s.visit(unix.AT_FDCWD, "/", "/", 0)
+	})
+	return cmp.Or(err, ch.Send(wire.KindEnd, nil))
+}
+
+func (s *saver) visit(dir int, name, full string, depth int) error {
+	err := s.entry(dir, name, full, depth)
+	if errors.Is(err, unix.ENOENT) { // it has gone meanwhile
+		return nil
+	} else if errno, ok := err.(unix.Errno); ok { //nolint:errorlint // one from further down has its path
+		return &fs.PathError{Op: "reading", Path: full, Err: errno}
+	}
+	return err
+}
+
+func (s *saver) entry(dir int, name, full string, depth int) error {
+	item := &wire.Item{Kind: wire.ItemKept, Depth: depth, Name: name}
+	if len(full) >= tree.MaxPath {
+		return fmt.Errorf("a path is over the limit of %d bytes: %.200s", tree.MaxPath, full)
+	} else if s.foreign[full] {
+		return s.put(item)
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return err
+	} else if depth > 0 && !s.whole && !s.changed(&stat) {
+		return s.put(item)
+	}
+	item.Mode, item.UID, item.GID, item.ModTime = stat.Mode&0o7777, stat.Uid, stat.Gid, stat.Mtim.Nano()
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFDIR:
+		return s.folder(dir, full, item)
+	case unix.S_IFREG:
+		return s.file(dir, full, item, &stat)
+	case unix.S_IFLNK:
+		n, err := unix.Readlinkat(dir, name, s.buf)
+		if err != nil {
+			return err
+		}
+		item.Kind, item.Data = wire.ItemSymlink, string(s.buf[:n])
+	case unix.S_IFIFO:
+		item.Kind = wire.ItemFIFO
+	default: // a socket is nothing without its listener
+		return nil
+	}
+	return s.put(item)
+}
+
+func openIn(dir int, name string, flags int) (*os.File, int, error) {
+	fd, err := unix.Openat(dir, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return nil, -1, err
+	}
+	return os.NewFile(uintptr(fd), name), fd, nil
+}
+
+func (s *saver) folder(dir int, full string, item *wire.Item) error {
+	f, fd, err := openIn(dir, item.Name, unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	names, err := f.Readdirnames(-1)
+	if err != nil {
+		return err
+	}
+	slices.Sort(names)
+	item.Kind, item.Labels = wire.ItemFolder, labels(full)
+	err = s.put(item)
+	for i := 0; i < len(names) && err == nil; i++ {
+		err = s.visit(fd, names[i], filepath.Join(full, names[i]), item.Depth+1)
+	}
+	return err
+}
+
+func (s *saver) file(dir int, full string, item *wire.Item, stat *unix.Stat_t) error {
+	id := inode{stat.Dev, stat.Ino, stat.Ctim.Nano()}
+	if first, ok := s.linked[id]; ok {
+		item.Kind, item.Data = wire.ItemHardLink, first
+		return s.put(item)
+	}
+	f, _, err := openIn(dir, item.Name, unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	item.Kind, item.Size, item.Labels = wire.ItemFile, stat.Size, labels(full)
+	var content sparse = f
+	if text, made, ok := s.withoutAdditions(full, f); ok && made && text == "" {
+		return nil
+	} else if ok {
+		content, item.Size = strings.NewReader(text), int64(len(text))
+	}
+	if stat.Nlink > 1 {
+		s.linked[id] = full
+	}
+	if err := s.put(item); err != nil {
+		return err
+	}
+	if err := s.extents(content, item.Size); err != nil {
+		return fmt.Errorf("reading %s: %w", full, tree.Cause(err))
+	}
+	return nil
+}
+
+// withoutAdditions returns the text of a file that the claim added to, or made.
+func (s *saver) withoutAdditions(full string, f *os.File) (text string, made, ok bool) {
+	const most = 16 << 20
+	for _, a := range s.additions {
+		if a.path != full {
+			continue
+		}
+		if !ok {
+			b, err := io.ReadAll(io.LimitReader(f, most))
+			if err != nil || len(b) == most {
+				return "", false, false
+			}
+			text, made, ok = string(b), a.made, true
+		}
+		text = strings.Replace(text, a.text, "", 1)
+	}
+	return text, made, ok
+}
+
+type sparse interface {
+	io.ReaderAt
+	io.Seeker
+}
+
+// extents sends the blocks that aren't all zeros, so that a sparse file stays so.
+func (s *saver) extents(f sparse, size int64) error {
+	const block, mostZeros = 4096, 8 << 30
+	var zeros [block]byte
+	blank := func(b []byte) bool { return bytes.HasPrefix(zeros[:], b[:min(block, len(b))]) }
+	for at := int64(0); at < size; {
+		n, err := f.ReadAt(s.buf[:min(size-at, wire.MaxExtent)], at)
+		if n == 0 && errors.Is(err, io.EOF) { // it has shrunk meanwhile
+			return nil
+		} else if n == 0 {
+			return err
+		}
+		hole := false
+		for from, to := 0, 0; from < n; from = to {
+			for hole = blank(s.buf[from:n]); to < n && blank(s.buf[to:n]) == hole; {
+				to = min(to+block, n)
+			}
+			if hole {
+				continue
+			}
+			if err := s.put(&wire.Item{Kind: wire.ItemExtent, Offset: at + int64(from), Data: string(s.buf[from:to])}); err != nil {
+				return err
+			}
+		}
+		if at += int64(n); !hole {
+			continue
+		}
+		if next, err := f.Seek(at, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+			return nil
+		} else if err == nil && next > at {
+			at = next
+		} else if s.zeros += int64(n); s.zeros > mostZeros {
+			return errors.New("it is a huge sparse file, whose holes this tier can't skip; remove it")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// diskTimeout bounds a save or a load, so that a guest that trickles can't hold its caller.
+const diskTimeout = 30 * time.Minute
+
+// SaveDisk writes how the sandbox's files differ from its image's, for [Options.Disk]. Commands
+// go on running meanwhile. What it wrote is of no use if it fails.
+func (s *Sandbox) SaveDisk(ctx context.Context, w io.Writer) error { return s.save(ctx, w, 0) }
+
+// SaveRoot is like SaveDisk, but writes the image's files too, which may take up to imageSize bytes.
+// [wire.ReadDisk] reads the result.
+func (s *Sandbox) SaveRoot(ctx context.Context, w io.Writer, imageSize int64) error {
+	return s.save(ctx, w, max(imageSize, 1))
+}
+
+func (s *Sandbox) save(ctx context.Context, w io.Writer, imageSize int64) error {
+	// A changed folder names the image's files in it too.
+	const imageNames = 32 << 20
+	bounded := &budget{left: int64(s.limits.Disk) + s.plan.Ceilings.Inodes*namesPerFile + imageNames + imageSize,
+		over: fmt.Errorf("the sandbox sent more than its %s disk can hold", s.limits.Disk)}
+	ctx, cancel := context.WithTimeoutCause(ctx, diskTimeout, errors.New("the sandbox was too slow in sending it"))
+	defer cancel()
+	if err := s.take(ctx, s.fileOps); err != nil {
+		return err
+	}
+	defer func() { <-s.fileOps }()
+	if err := s.begin(); err != nil {
+		return err
+	}
+	defer s.busy.Done()
+	if err := s.log.Record(audit.Copy{Direction: "out", From: "/", To: "(saved disk)"}); err != nil {
+		return err
+	}
+	if err := s.converse(ctx, wire.OpSaveDisk, &wire.Disk{Whole: imageSize > 0}, func(ch *wire.Channel) error {
+		bounded.Reader = ch.Data()
+		if err := s.writeDetached(ctx, w, bounded); err != nil {
+			return err
+		}
+		return ch.RecvStatus()
+	}); err != nil {
+		return s.fail(fmt.Errorf("can't save the sandbox's disk: %w", err))
+	}
+	return nil
+}
+
+// loadDisk applies a saved disk to a machine that is not yet claimed. If that fails, it destroys the machine.
+func (m *machine) loadDisk(ctx context.Context, r io.Reader) error {
+	err := m.step(ctx, diskTimeout, func() error {
+		ch, err := m.conn.Open(wire.OpLoadDisk, &wire.Disk{})
+		if err != nil {
+			return err
+		}
+		defer ch.Close()
+		if err = copyAll(ch, r); err == nil {
+			err = ch.Send(wire.KindEnd, nil)
+		}
+		if err == nil || errors.Is(err, wire.ErrClosed) { // a guest that gives up says why
+			err = ch.RecvStatus()
+		}
+		if err != nil && !errors.Is(err, wire.ErrLost) {
+			return unfit{untrusted{err}}
+		}
+		return err
+	})
+	if errors.Is(err, syscall.ENOSPC) {
+		return hint.With(fmt.Errorf("the saved disk doesn't fit in the sandbox's: %w", syscall.ENOSPC), "Raise --disk, or limits.disk in the policy.")
+	} else if err != nil {
+		return fmt.Errorf("loading the saved disk: %w", err)
+	}
+	return nil
+}
+
+// loadDiskFile is like loadDisk, for [Options.Disk].
+func (m *machine) loadDiskFile(ctx context.Context, name string) error {
+	f, err := os.Open(name)
+	if err != nil {
+		return errors.Join(fmt.Errorf("loading the saved disk: %w", err), m.Destroy())
+	}
+	defer f.Close()
+	return m.loadDisk(ctx, f)
+}
