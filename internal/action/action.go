@@ -116,8 +116,9 @@ type Books struct {
 	purse Purse
 	now   func() time.Time
 
-	mu   sync.Mutex
-	task map[string]tally
+	mu     sync.Mutex
+	task   map[string]tally
+	family string
 }
 
 // A Purse is what a tenant's sandboxes share. The zero value is nobody's.
@@ -161,6 +162,12 @@ func (b *Books) settle(charges []Charge, reserve bool) *rules.Denial {
 				return unkept(err)
 			}
 			accounts[c.Name], used = a, a.since(shared.minute-window(c.Per))
+		} else if b.family != "" {
+			a, err := shared.readFamily(b.family, c.Name)
+			if err != nil {
+				return unkept(err)
+			}
+			accounts[c.Name], used = a, a.since(0)
 		}
 		if d := used.admit(c); d != nil {
 			return d

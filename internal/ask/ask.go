@@ -11,7 +11,7 @@ import (
 )
 
 // Version changes with the meaning of any message. The two programs are built together.
-const Version = 2
+const Version = 3
 
 // A Message has an ID if it wants an answer, or is one. It has one of the other fields.
 type Message struct {
@@ -24,14 +24,15 @@ type Message struct {
 	Cut    []Flow  `json:",omitempty"` // are no longer allowed; it comes with Drain
 
 	// From the gateway.
-	Ready     *Ready   `json:",omitempty"`
-	Drained   bool     `json:",omitempty"`
-	Withdrawn bool     `json:",omitempty"` // the request with this ID is no longer wanted
-	Lookup    *Lookup  `json:",omitempty"`
-	Connect   *Connect `json:",omitempty"`
-	Request   *Request `json:",omitempty"`
-	Refused   *Refused `json:",omitempty"`
-	Closed    *Closed  `json:",omitempty"`
+	Ready      *Ready   `json:",omitempty"`
+	Drained    bool     `json:",omitempty"`
+	UploadLeft int64    `json:",omitempty"` // comes with Drained
+	Withdrawn  bool     `json:",omitempty"` // the request with this ID is no longer wanted
+	Lookup     *Lookup  `json:",omitempty"`
+	Connect    *Connect `json:",omitempty"`
+	Request    *Request `json:",omitempty"`
+	Refused    *Refused `json:",omitempty"`
+	Closed     *Closed  `json:",omitempty"`
 	// Responses may come with any of those, or alone.
 	Responses []Response `json:",omitempty"`
 }
@@ -47,10 +48,22 @@ type Setup struct {
 	Connections      int
 	// Stale are connections that an earlier gateway left open.
 	Stale []Flow
+	// A clone has its parent's authority, and its names in the order of their numbers.
+	Authority *Authority
+	Names     []string
 }
 
-// Ready answers Setup, with the certificate for the sandbox to trust, or an error.
-type Ready struct{ CA, Error string }
+// Ready answers Setup, with the authority for the sandbox to trust, or an error.
+type Ready struct {
+	Authority *Authority
+	Error     string
+}
+
+// An Authority is a certificate in PEM, and its key.
+type Authority struct {
+	Certificate string `json:"certificate"`
+	Key         []byte `json:"key"`
+}
 
 // A Flow is a TCP connection, as the sandbox sees it.
 type Flow struct{ From, To netip.AddrPort }
@@ -133,6 +146,9 @@ type Answer struct {
 	Remedy string `json:",omitempty"`
 	// Failed is for what was allowed, and could not be done.
 	Failed string `json:",omitempty"`
+
+	// For a lookup: the name's number, from 1, or 0 if there are no more.
+	Number uint16 `json:",omitempty"`
 
 	// For a connection: TLS passes through, and protocols other than HTTP pass.
 	Opaque, Plain bool `json:",omitempty"`

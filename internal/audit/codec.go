@@ -29,6 +29,8 @@ var decoders = map[string]func([]byte) Event{
 	"response":   decode[Response],
 	"disconnect": decode[Disconnect],
 
+	"rest":      decode[Rest],
+	"origin":    decode[Origin],
 	"owner":     decode[Owner],
 	"narrowing": decode[Narrowing],
 	"code":      decode[Code],

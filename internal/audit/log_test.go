@@ -29,7 +29,7 @@ func events(s *Store, id string) (all []Event) {
 
 func TestEveryEventReadsBack(t *testing.T) {
 	s := newStore(t)
-	task := Task{"1.0", map[string]any{"image": "host"}, "plan", "gvisor", []string{"why"}, "base", "sha256:00", "a test", []string{"/a:/b"}, []string{"no tap"}, true}
+	task := Task{"1.0", map[string]any{"image": "host"}, "plan", "gvisor", []string{"why"}, "base", "sha256:00", "a test", []string{"/a:/b"}, []string{"no tap"}, true, "/disk"}
 	l := must(s.Begin(task))
 	want := []Event{
 		task,

@@ -5,7 +5,29 @@ type Owner struct {
 	Tenant   string `json:"tenant"`
 	Key      string `json:"key"`
 	Template string `json:"template,omitempty"`
+	// Sandbox is its id on the server, if that isn't this record's: it has been resumed from the disk.
+	Sandbox string `json:"sandbox,omitempty"`
 }
+
+// Rest is a "pause", a "resume" or a "snapshot" that is about to be made.
+type Rest struct {
+	Verb     string `json:"verb"`
+	Snapshot string `json:"snapshot,omitempty"`
+	Memory   bool   `json:"memory,omitempty"`
+}
+
+// Origin says which snapshot a sandbox came from, and whose record that is in.
+type Origin struct {
+	Parent   string `json:"parent"`
+	Snapshot string `json:"snapshot"`
+	Memory   bool   `json:"memory"`
+}
+
+// Type implements [Event].
+func (Rest) Type() string { return "rest" }
+
+// Type implements [Event].
+func (Origin) Type() string { return "origin" }
 
 // Narrowing is what a client is about to make of its sandbox's network, within the policy.
 type Narrowing struct {

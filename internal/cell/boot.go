@@ -26,12 +26,12 @@ import (
 type boot struct {
 	*Instance
 	Kind
-	home   string
-	spec   tier.Spec
-	guest  string
-	jail   jail.Spec
-	socket int   // the host's end of the stream
-	given  []int // every descriptor that the jail gets
+	home    string
+	spec    tier.Spec
+	program string // berm-guest
+	jail    jail.Spec
+	socket  int   // the host's end of the stream
+	given   []int // every descriptor that the jail gets
 }
 
 // give adds fd to what the jail gets. The boot closes it.
@@ -52,7 +52,7 @@ func (k Kind) Boot(ctx context.Context, home string, spec tier.Spec) (tier.Insta
 }
 
 func (k Kind) boot(ctx context.Context, home string, spec tier.Spec) (_ *Instance, err error) {
-	b := &boot{Instance: &Instance{cpus: spec.Limits.CPUs, stderr: -1, disk: -1, tapSocket: -1}, Kind: k, home: home, spec: spec, socket: -1}
+	b := &boot{Instance: &Instance{runsc: k.Runsc != nil, cpus: spec.Limits.CPUs, stderr: -1, disk: -1, tapSocket: -1}, Kind: k, home: home, spec: spec, socket: -1}
 	defer func() {
 		for _, fd := range append(b.given, b.socket) {
 			unix.Close(fd)
@@ -61,10 +61,10 @@ func (k Kind) boot(ctx context.Context, home string, spec tier.Spec) (_ *Instanc
 			err = errors.Join(err, b.Destroy())
 		}
 	}()
-	if b.guest, err = companion.Guest.Find(); err != nil {
+	if b.program, err = companion.Guest.Find(); err != nil {
 		return nil, err
 	}
-	if b.guest, err = filepath.EvalSymlinks(b.guest); err != nil {
+	if b.program, err = filepath.EvalSymlinks(b.program); err != nil {
 		return nil, err
 	}
 	slots := slotDir(home)

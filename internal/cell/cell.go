@@ -49,6 +49,8 @@ type Runsc struct {
 	// Programs and Files make up its own root, which has the sandbox's at [jail.RunscRoot].
 	Programs []tier.Mount
 	Files    map[string]string
+	// Guest, if set, is the berm-guest to run inside.
+	Guest string
 	// Command is given a folder for the sandbox's disk, or "" if that is in memory, and
 	// whether the jail has a tap.
 	Command func(diskDir string, linked bool) []string

@@ -21,6 +21,8 @@ type Instance struct {
 	slot   *slot.Slot
 	group  *cgroup.Group // nil with no cgroup
 	pid    int
+	runsc  bool
+	guest  *os.File // under runsc, the program that runs there
 	cpus   float64
 	stream io.ReadWriteCloser
 	stderr int // the guest's
@@ -32,6 +34,7 @@ type Instance struct {
 	tap       *os.File
 	usage     tier.Usage
 	destroyed bool
+	stopped   []int // by Freeze
 
 	once sync.Once
 	err  error // of Destroy
@@ -67,9 +70,9 @@ func (in *Instance) Explain() error {
 	}
 	buf := make([]byte, 4096)
 	n, _ := unix.Read(in.stderr, buf)
-	// runsc warns of the barrier that it is refused, and can't tell that it was killed.
+	// runsc warns of the barrier that it is refused, and can't tell that it was killed. QEMU warns of much.
 	lines := slices.DeleteFunc(strings.Split(string(buf[:max(n, 0)]), "\n"), func(line string) bool {
-		return line == "" || strings.Contains(line, "membarrier") || strings.HasPrefix(line, "running container: waiting")
+		return line == "" || strings.Contains(line, ": warning: ") || strings.Contains(line, "membarrier") || strings.HasPrefix(line, "running container: waiting")
 	})
 	if len(lines) == 0 {
 		return nil
@@ -101,6 +104,7 @@ func (in *Instance) Destroy() error {
 		unix.Close(in.disk)
 		unix.Close(in.tapSocket)
 		in.tap.Close()
+		in.guest.Close()
 		if in.group != nil {
 			for _, dir := range in.group.Dirs() {
 				in.err = errors.Join(in.err, cgroup.Remove(dir))

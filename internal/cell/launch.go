@@ -66,7 +66,7 @@ func (b *boot) launch() error {
 	defer unix.Close(stderr[1])
 
 	fork := func(cgroupFD int) (err error) {
-		b.pid, err = forkGuest(b.guest, sockets[1], stderr[1], &syscall.SysProcAttr{
+		b.pid, err = forkGuest(b.program, sockets[1], stderr[1], &syscall.SysProcAttr{
 			Cloneflags:  namespaces,
 			AmbientCaps: jail.Capabilities(b.Runsc != nil), // its uid isn't mapped yet, so exec would drop them
 			UseCgroupFD: cgroupFD >= 0,

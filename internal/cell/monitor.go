@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -50,7 +49,7 @@ func (m *Monitor) Boot(ctx context.Context, home string, l policy.Limits) (*Inst
 func (b *boot) describeMonitor(mapped ids.Map) error {
 	m, j := b.Monitor, &b.jail
 	j.Sealed, j.DiskSize, j.Inodes = true, 1<<20, minInodes
-	j.Monitor = jail.Monitor{Command: m.Command, Env: m.Env}
+	j.Monitor = jail.Monitor{Command: m.Command, Env: m.Env, FileSize: int64(max(b.spec.Limits.Disk, m.Memory))}
 	j.Nodes = []jail.Node{{Kind: jail.Dir, Path: MonitorDir, Mode: 0o700}}
 	for name, content := range m.Written {
 		j.Nodes = append(j.Nodes, jail.Node{Kind: jail.File, Path: name, Data: content, Mode: 0o444})
@@ -118,35 +117,6 @@ func ownDevices(names []string, owner ids.Map) (int, error) {
 		unix.Close(dev)
 	}
 	return dev, err
-}
-
-// Dial connects to a socket that the monitor has made in [MonitorDir]. Whatever else it may have put there is refused.
-func (in *Instance) Dial(name string) (*os.File, error) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if in.destroyed { // its pid may be another's
-		return nil, os.ErrClosed
-	}
-	root, err := unix.Open("/proc/"+strconv.Itoa(in.pid)+"/root", unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(root)
-	socket, err := unix.Openat2(root, "."+MonitorDir+"/"+name,
-		&unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV})
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(socket)
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Connect(fd, &unix.SockaddrUnix{Name: "/proc/self/fd/" + strconv.Itoa(socket)}); err != nil {
-		unix.Close(fd)
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), name), nil
 }
 
 // Kill ends the cell's processes, and leaves the rest for Destroy.

@@ -211,7 +211,7 @@ func (b *boot) newUserNamespace(uids, gids string) (int, error) {
 	defer unix.Close(sockets[1])
 	var pid int
 	if err := onLauncher(func() (err error) {
-		pid, err = forkGuest(b.guest, sockets[1], sockets[1], &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWPID})
+		pid, err = forkGuest(b.program, sockets[1], sockets[1], &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWPID})
 		return err
 	}); err != nil {
 		return -1, err

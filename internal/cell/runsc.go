@@ -1,6 +1,7 @@
 package cell
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"strings"
@@ -41,7 +42,11 @@ func (b *boot) describeRunsc(cores int) error {
 		inside.ReadOnly = append(inside.ReadOnly, m.Guest)
 	}
 	b.jail.Nodes = append(b.jail.Nodes, jail.Node{Kind: jail.File, Path: jail.InsideSpec, Data: string(wire.Encode(&inside)), Mode: 0o644})
-	guest, err := b.source(tier.Own(b.guest, jail.InsideGuest), nil)
+	program := cmp.Or(given.Guest, b.program)
+	guest, err := b.source(tier.Own(program, jail.InsideGuest), nil)
+	if err == nil {
+		b.guest, err = os.Open(program)
+	}
 	if err != nil {
 		return err
 	}
@@ -55,6 +60,9 @@ func (b *boot) describeRunsc(cores int) error {
 	}
 	return err
 }
+
+// Guest returns the berm-guest that runs under runsc. It stays the instance's.
+func (in *Instance) Guest() *os.File { return in.guest }
 
 // A throttling stream sets the CPU quota when the guest first speaks, which is before
 // it can be given a command. Under the quota, gVisor would start a sixth slower.

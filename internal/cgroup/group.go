@@ -125,6 +125,14 @@ func (g *Group) LimitCPU(cpus float64) error {
 	return nil
 }
 
+// CanFreeze reports whether there is a group, and it is of cgroup v2.
+func (g *Group) CanFreeze() bool { return g != nil && g.v2 != "" }
+
+// Freeze stops all of its processes, or lets them go on. They can still be killed.
+func (g *Group) Freeze(on bool) error {
+	return write(g.v2, "cgroup.freeze", map[bool]string{false: "0", true: "1"}[on])
+}
+
 func (g *Group) limitPids(dir string) error {
 	// One of the workload's is the guest's thread that starts commands.
 	return errors.Join(write(dir, "pids.max", strconv.Itoa(min(g.limits.Pids+guestPids, maxPids))),

@@ -73,6 +73,11 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 		}
 	case audit.Owner:
 		row("owner", "the tenant %s, with the key %s", e.Tenant, e.Key)
+		t.labelled("sandbox", e.Sandbox)
+	case audit.Rest:
+		row(e.Verb, "%s", auditJoin(", ", e.Snapshot, map[bool]string{true: "with its memory"}[e.Memory]))
+	case audit.Origin:
+		row("origin", "the %s of the snapshot %s, of %s", map[bool]string{true: "memory and disk", false: "disk"}[e.Memory], e.Snapshot, e.Parent)
 	case audit.Change:
 		row(e.Verb, "%s, as %s", auditJoin(" -> ", e.Path, e.To), e.User)
 	case audit.Inbound:

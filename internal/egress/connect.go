@@ -54,8 +54,10 @@ func (n *Network) lookUp(q *ask.Lookup) *ask.Answer {
 	}
 	if d != nil {
 		return n.journal.deny(attempt, d)
+	} else if q.Type != "A" {
+		return &ask.Answer{}
 	}
-	return &ask.Answer{}
+	return &ask.Answer{Number: n.number(q.Name)}
 }
 
 // connect returns a refusal, or what makes the connection.

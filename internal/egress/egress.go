@@ -39,6 +39,8 @@ type Options struct {
 	Stderr io.Writer
 	// Purse is the tenant's, on a server.
 	Purse action.Purse
+	// Legacy, if not nil, is from the sandbox that this one is a clone of.
+	Legacy *Legacy
 }
 
 // A Network is one sandbox's.
@@ -66,12 +68,14 @@ type Network struct {
 	closing bool
 	cut     error // why all is refused, since a gateway died
 	flows   map[ask.Flow]*rules.Route
+	legacy  Legacy
+	numbers map[string]uint16 // of legacy.Names
 }
 
 // Prepare reads what the policy's network needs, and starts nothing.
 func Prepare(ctx context.Context, o Options) (n *Network, err error) {
 	p := o.Policy
-	n = &Network{Options: o, books: action.NewBooks(o.Home, o.Purse), flows: map[ask.Flow]*rules.Route{},
+	n = &Network{Options: o, books: action.NewBooks(o.Home, o.Purse), flows: map[ask.Flow]*rules.Route{}, numbers: map[string]uint16{},
 		requests: bucket{perMinute: p.Limits.Rate}, opens: bucket{perMinute: p.Limits.Rate}}
 	if p.Network.CAFile != "" {
 		if n.moreRoots, err = readRoots(p.Network.CAFile); err != nil {
@@ -87,6 +91,9 @@ func Prepare(ctx context.Context, o Options) (n *Network, err error) {
 		}
 	}
 	n.vault, err = secret.Open(ctx, p, secret.Options{Home: o.Home, Roots: slices.Concat(n.roots, []byte("\n"), n.moreRoots), Stderr: o.Stderr})
+	if err == nil && o.Legacy != nil {
+		n.inherit(*o.Legacy)
+	}
 	return n, err
 }
 
@@ -106,11 +113,10 @@ func (n *Network) Attach(ctx context.Context, tap *os.File, log *audit.Log) (_ *
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	ca, err := n.start(ctx)
-	if err != nil {
+	if err := n.start(ctx); err != nil {
 		return nil, fmt.Errorf("can't start the gateway: %w", err)
 	}
-	f.trust(ca)
+	f.trust(cmp.Or(n.legacy.Authority, &ask.Authority{}).Certificate)
 	return f, nil
 }
 
@@ -141,7 +147,7 @@ func (n *Network) wake() *process {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.gateway == nil && n.starts < maxStarts && n.life.Err() == nil {
-		if _, err := n.start(n.life); err != nil && n.life.Err() == nil {
+		if err := n.start(n.life); err != nil && n.life.Err() == nil {
 			n.starts = maxStarts
 			n.cutOff(fmt.Errorf("berm's gateway could not be started: %w", err))
 		}
@@ -150,10 +156,11 @@ func (n *Network) wake() *process {
 }
 
 // start must be called with n.mu held.
-func (n *Network) start(ctx context.Context) (ca string, err error) {
+func (n *Network) start(ctx context.Context) error {
 	n.starts++
 	l := n.Policy.Limits
-	setup := &ask.Setup{Version: ask.Version, Online: n.online() && n.cut == nil, Upload: int64(l.Upload), Connections: l.Connections}
+	setup := &ask.Setup{Version: ask.Version, Online: n.online() && n.cut == nil, Upload: max(int64(l.Upload)-n.legacy.Uploaded, 0), Connections: l.Connections,
+		Authority: n.legacy.Authority, Names: n.legacy.Names, Stale: n.legacy.Flows}
 	if setup.Online {
 		setup.Roots, setup.MoreRoots = n.roots, n.moreRoots
 	} else {
@@ -163,11 +170,11 @@ func (n *Network) start(ctx context.Context) (ca string, err error) {
 		setup.Stale = append(setup.Stale, flow)
 	}
 	clear(n.flows)
-	g, ca, err := startProcess(ctx, n.program, setup, n.tap)
+	g, authority, err := startProcess(ctx, n.program, setup, n.tap)
 	if err != nil {
-		return "", err
+		return err
 	}
-	n.gateway = g
+	n.gateway, n.legacy.Authority, n.legacy.Flows = g, cmp.Or(n.legacy.Authority, authority), nil
 	n.work.Go(func() {
 		why := g.stop(n.serve(g))
 		n.mu.Lock()
@@ -179,7 +186,7 @@ func (n *Network) start(ctx context.Context) (ca string, err error) {
 		// none, the sandbox's connections would hang.
 		n.wake()
 	})
-	return ca, nil
+	return nil
 }
 
 // cutOff must be called with n.mu held.
@@ -268,6 +275,7 @@ func (n *Network) serve(g *process) error {
 		var slow slowAnswer
 		switch {
 		case m.Drained:
+			n.noteUpload(m.UploadLeft)
 			g.drained(m.ID)
 		case m.Withdrawn:
 			if cancel, ok := pending.Load(m.ID); ok {

@@ -38,9 +38,9 @@ type process struct {
 	draining map[uint64]chan struct{}
 }
 
-func startProcess(ctx context.Context, program string, setup *ask.Setup, tap *os.File) (g *process, ca string, err error) {
+func startProcess(ctx context.Context, program string, setup *ask.Setup, tap *os.File) (g *process, _ *ask.Authority, err error) {
 	if g, err = spawn(program); err != nil {
-		return nil, "", err
+		return nil, nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
@@ -51,12 +51,12 @@ func startProcess(ctx context.Context, program string, setup *ask.Setup, tap *os
 	}
 	switch {
 	case err != nil || m.Ready == nil:
-		return nil, "", g.stop(cmp.Or(context.Cause(ctx), err, errors.New("it is not from this berm's build")))
+		return nil, nil, g.stop(cmp.Or(context.Cause(ctx), err, errors.New("it is not from this berm's build")))
 	case m.Ready.Error != "":
 		_ = g.stop(nil)
-		return nil, "", errors.New(plain.Line(m.Ready.Error))
+		return nil, nil, errors.New(plain.Line(m.Ready.Error))
 	}
-	return g, m.Ready.CA, nil
+	return g, m.Ready.Authority, nil
 }
 
 func spawn(program string) (*process, error) {

@@ -59,6 +59,9 @@ func newFurnishing(placeholders []string) *Furnishing {
 	return &Furnishing{Env: placeholders, Files: []wire.Addition{{Path: "/etc/resolv.conf", Text: link.ResolvConf, Create: true}}}
 }
 
+// Unclaimed returns what a sandbox can be given before it has a task.
+func Unclaimed() *Furnishing { return newFurnishing(nil) }
+
 // trust adds the gateway's authority to the system's roots, which is what sudo and most
 // programs go by, and tells those that keep roots of their own to use the system's.
 func (f *Furnishing) trust(ca string) {

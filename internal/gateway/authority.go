@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -12,10 +13,11 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/berm-sandbox/berm/internal/ask"
 )
 
-// An authority signs for any host, and only its one sandbox trusts it. Its keys are
-// never written down.
+// An authority signs for any host, and only one sandbox and its clones trust it.
 type authority struct {
 	key, leafKey *ecdsa.PrivateKey
 	root         *x509.Certificate
@@ -26,16 +28,24 @@ type authority struct {
 
 const maxIssued = 1024
 
-func newAuthority() (*authority, error) {
+// newAuthority takes up the given one, if that isn't nil.
+func newAuthority(given *ask.Authority) (*authority, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	leafKey, leafErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err = errors.Join(err, leafErr); err != nil {
 		return nil, err
 	}
+	if given != nil {
+		a := &authority{leafKey: leafKey, issued: map[string]*tls.Certificate{}}
+		block, _ := pem.Decode([]byte(given.Certificate))
+		a.root, err = x509.ParseCertificate(cmp.Or(block, &pem.Block{}).Bytes)
+		a.key, leafErr = x509.ParseECPrivateKey(given.Key)
+		return a, errors.Join(err, leafErr)
+	}
 	// Python's strict mode wants the key usage, and the key identifiers that Go adds.
 	root := &x509.Certificate{
 		Subject:   pkix.Name{Organization: []string{"berm"}, CommonName: "berm gateway " + rand.Text()[:8]},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 1), // a sandbox may live a year
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(10, 0, 0), // a snapshot may be kept that long
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, root, root, key.Public(), key)
@@ -45,8 +55,9 @@ func newAuthority() (*authority, error) {
 	return &authority{key: key, leafKey: leafKey, root: root, issued: map[string]*tls.Certificate{}}, err
 }
 
-func (a *authority) pem() string {
-	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.root.Raw}))
+func (a *authority) export() (*ask.Authority, error) {
+	key, err := x509.MarshalECPrivateKey(a.key)
+	return &ask.Authority{Certificate: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.root.Raw})), Key: key}, err
 }
 
 func (a *authority) certify(host string) (*tls.Certificate, error) {

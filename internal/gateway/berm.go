@@ -82,7 +82,7 @@ func (b *berm) refuse(r ask.Refused) *ask.Answer {
 	return (<-b.ask(ask.Message{Refused: &r})).Answer
 }
 
-func (b *berm) listen(drain func(cut []ask.Flow)) error {
+func (b *berm) listen(drain func(cut []ask.Flow) int64) error {
 	for {
 		m, file, err := b.conn.Receive()
 		if err != nil {
@@ -90,8 +90,7 @@ func (b *berm) listen(drain func(cut []ask.Flow)) error {
 		}
 		if m.Drain {
 			go func() {
-				drain(m.Cut)
-				b.tell(ask.Message{ID: m.ID, Drained: true})
+				b.tell(ask.Message{ID: m.ID, UploadLeft: drain(m.Cut), Drained: true})
 			}()
 			continue
 		}

@@ -3,7 +3,6 @@ package gateway
 import (
 	"encoding/binary"
 	"io"
-	"math"
 	"net/netip"
 	"strings"
 	"sync"
@@ -14,40 +13,22 @@ import (
 	"github.com/berm-sandbox/berm/internal/link"
 )
 
-// names gives each allowed name an address of its own, for good. So a connection's
+// names has berm's number for each allowed name, from which its address is made. So a connection's
 // address says which name it is for, and no answer depends on a real resolver.
-type names struct {
-	mu     sync.Mutex
-	list   []string
-	number map[string]uint16 // from 1
-}
+type names struct{ byNumber sync.Map }
 
-// address returns false if there are no more.
-func (n *names) address(name string) (a [4]byte, ok bool) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.number == nil {
-		n.number = map[string]uint16{}
-	}
-	if n.number[name] == 0 {
-		if len(n.list) == math.MaxUint16 {
-			return a, false
-		}
-		n.list = append(n.list, name)
-		n.number[name] = uint16(len(n.list))
-	}
-	a = link.Names4
-	binary.BigEndian.PutUint16(a[2:], n.number[name])
-	return a, true
+func (n *names) address(name string, number uint16) [4]byte {
+	n.byNumber.Store(number, name)
+	a := link.Names4
+	binary.BigEndian.PutUint16(a[2:], number)
+	return a
 }
 
 // host returns the name that a stands for, or else a itself.
 func (n *names) host(a netip.Addr) string {
-	n.mu.Lock()
-	defer n.mu.Unlock()
 	if b := a.AsSlice(); a.Is4() && [2]byte(b) == [2]byte(link.Names4[:]) {
-		if i := int(binary.BigEndian.Uint16(b[2:])); i > 0 && i <= len(n.list) {
-			return n.list[i-1]
+		if name, ok := n.byNumber.Load(binary.BigEndian.Uint16(b[2:])); ok {
+			return name.(string)
 		}
 	}
 	return a.String()
@@ -86,19 +67,19 @@ func (g *gateway) answerDNS(query []byte) []byte {
 
 func (g *gateway) lookUp(q dnsmessage.Question) (dnsmessage.RCode, []dnsmessage.Resource) {
 	name := canonical(q.Name.String())
-	if (<-g.berm.ask(ask.Message{Lookup: &ask.Lookup{Name: name, Type: strings.TrimPrefix(q.Type.String(), "Type")}})).Denied != "" {
+	answer := <-g.berm.ask(ask.Message{Lookup: &ask.Lookup{Name: name, Type: strings.TrimPrefix(q.Type.String(), "Type")}})
+	if answer.Denied != "" {
 		return dnsmessage.RCodeNameError, nil // on "refused", resolvers try again and report a passing fault
 	}
 	if q.Type != dnsmessage.TypeA {
 		return dnsmessage.RCodeSuccess, nil
 	}
-	a, ok := g.names.address(name)
-	if !ok {
+	if answer.Number == 0 {
 		g.berm.refuse(ask.Refused{Kind: "lookup", Host: name, Reason: "the sandbox has looked up too many names"})
 		return dnsmessage.RCodeServerFailure, nil
 	}
 	return dnsmessage.RCodeSuccess, []dnsmessage.Resource{{
-		Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: 3600}, Body: &dnsmessage.AResource{A: a}}}
+		Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: 3600}, Body: &dnsmessage.AResource{A: g.names.address(name, answer.Number)}}}
 }
 
 // serveDNS answers questions over TCP.

@@ -46,7 +46,7 @@ func Main(socket *os.File) error {
 	}
 	g := &gateway{berm: &berm{conn: conn, waiting: map[uint64]chan reply{}}}
 	ready := &ask.Ready{}
-	if ready.CA, err = g.setUp(m.Setup, tap); err != nil {
+	if ready.Authority, err = g.setUp(m.Setup, tap); err != nil {
 		ready.Error = err.Error()
 	}
 	if err := errors.Join(err, conn.Send(&ask.Message{Ready: ready}, nil)); err != nil {
@@ -61,42 +61,47 @@ func Main(socket *os.File) error {
 	return nil
 }
 
-func (g *gateway) drain(cut []ask.Flow) {
+// drain returns what may still be uploaded.
+func (g *gateway) drain(cut []ask.Flow) int64 {
 	for _, flow := range cut {
 		if end, ok := g.cutters.Load(flow); ok {
 			(*end.(*context.CancelFunc))()
 		}
 	}
 	g.link.drain()
+	return g.upload.left.Load()
 }
 
-func (g *gateway) setUp(s *ask.Setup, tap *os.File) (ca string, err error) {
+func (g *gateway) setUp(s *ask.Setup, tap *os.File) (_ *ask.Authority, err error) {
 	if s == nil || s.Version != ask.Version || tap == nil {
-		return "", errors.New("berm-gateway is not from this berm's build: install the two together")
+		return nil, errors.New("berm-gateway is not from this berm's build: install the two together")
 	}
 	g.upload = newAllowance(s.Upload)
 	g.inbound, g.outbound = newAllowance(int64(s.Connections)), newAllowance(int64(s.Connections))
 	g.requests, g.buffered = newAllowance(int64(requestsEach*s.Connections)), newAllowance(maxBuffered)
 	if g.link, err = newLink(g, tap); err != nil {
-		return "", err
+		return nil, err
+	}
+	for i, name := range s.Names {
+		g.names.address(name, uint16(i+1))
 	}
 	for _, flow := range s.Stale {
 		g.link.provoke(flow)
 	}
 	if !s.Online {
-		return "", nil
+		return nil, nil
 	}
 	pool := x509.NewCertPool()
 	if s.MoreRoots != nil && !pool.AppendCertsFromPEM(s.MoreRoots) {
-		return "", errors.New("the policy's ca_file holds no certificate in PEM")
+		return nil, errors.New("the policy's ca_file holds no certificate in PEM")
 	}
 	g.roots = sync.OnceValue(func() *x509.CertPool {
 		pool.AppendCertsFromPEM(s.Roots)
 		return pool
 	})
 	g.http = newHTTPServer()
-	if g.authority, err = newAuthority(); err != nil {
-		return "", err
+	if g.authority, err = newAuthority(s.Authority); err != nil {
+		return nil, err
 	}
-	return g.authority.pem(), nil
+	return g.authority.export()
 }

@@ -85,10 +85,26 @@ func (g *guest) exec(ch *wire.Channel, req *wire.Exec) error {
 		}
 	}
 	if req.Timeout > 0 {
-		timer := time.AfterFunc(req.Timeout, func() { g.kill(c) })
-		go func() { <-c.reaped; timer.Stop() }()
+		go g.limitTime(c, req.Timeout)
 	}
 	return g.converse(c, ch)
+}
+
+// limitTime counts in steps, so that a pause, however long, costs the command one of them.
+func (g *guest) limitTime(c *command, left time.Duration) {
+	for step := max(time.Second, left/100); left > 0; {
+		select {
+		case <-c.reaped:
+			return
+		case <-time.After(min(step, left)):
+		}
+		g.mu.Lock()
+		if !g.isStill {
+			left -= step
+		}
+		g.mu.Unlock()
+	}
+	g.kill(c)
 }
 
 func (g *guest) attach(ch *wire.Channel, req *wire.Attach) error {
@@ -97,6 +113,9 @@ func (g *guest) attach(ch *wire.Channel, req *wire.Attach) error {
 		return err
 	}
 	c.update(func() {
+		if req.Stdout == -1 && req.Stderr == -1 {
+			req.Stdout, req.Stderr = c.outputs[0].sent, c.outputs[1].sent
+		}
 		if !c.outputs[0].holds(req.Stdout) || !c.outputs[1].holds(req.Stderr) {
 			err = errors.New("that part of the command's output is not in its buffer")
 			return
@@ -131,13 +150,17 @@ func (g *guest) converse(c *command, ch *wire.Channel) error {
 	}()
 	err := c.takeInput(ch)
 	if errors.Is(err, wire.ErrClosed) {
-		c.update(func() { c.forgotten, c.channel = true, nil })
-		g.kill(c)
-		g.mu.Lock()
-		delete(g.commands, c.id)
-		g.mu.Unlock()
+		g.forget(c)
 	}
 	return err
+}
+
+func (g *guest) forget(c *command) {
+	c.update(func() { c.forgotten, c.channel = true, nil })
+	g.kill(c)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.commands, c.id)
 }
 
 func (c *command) result() *wire.Exit {

@@ -60,6 +60,9 @@ type guest struct {
 	// busy counts the commands started since the sandbox last had no process.
 	busy   int
 	latest *command
+	// stopped are the processes that were so before the whole workload was stilled.
+	isStill bool
+	stopped []int
 }
 
 // Main serves the host until the stream ends, and returns why it did. It must be called on the locked
@@ -108,6 +111,10 @@ func (g *guest) handle(op wire.Op, ch *wire.Channel) {
 		err = serve(ch, func(ch *wire.Channel, req *wire.File) error { return g.onFile(op, ch, req) })
 	case op == wire.OpDial:
 		err = serve(ch, dial)
+	case op == wire.OpRenew:
+		err = serve(ch, g.renew)
+	case op == wire.OpStill:
+		err = serve(ch, g.still)
 	case op == wire.OpMeasure:
 		err = serve(ch, g.measure)
 	case op == wire.OpSaveDisk:

@@ -84,6 +84,7 @@ func (g *guest) watch() {
 func (g *guest) measure(ch *wire.Channel, m *wire.Measure) error {
 	m.Memory, m.CPU = g.sample(g.claim.Memory).memory, childrenCPU()
 	m.Disk, _ = diskUse()
+	m.Processes, m.Ticks = activity()
 	return errors.Join(ch.SendStatus(nil), ch.SendMessage(m))
 }
 

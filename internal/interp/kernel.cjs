@@ -110,11 +110,32 @@
     write(5, mark + '.\n');
   };
 
+  // V8's generator can't be seeded again, so a clone gets one that reads the kernel's.
+  const reseed = () => {
+    const words = new Uint32Array(8192);
+    let next = words.length;
+    Math.random = () => {
+      if (next === words.length) {
+        const source = fs.openSync('/dev/urandom', 'r');
+        fs.readSync(source, words);
+        fs.closeSync(source);
+        next = 0;
+      }
+      return ((words[next++] >>> 5) * 2 ** 26 + (words[next++] >>> 6)) / 2 ** 53;
+    };
+  };
+
   const main = async () => {
     await done();
     for await (const line of readline.createInterface({ input: new net.Socket({ fd: 3, writable: false }) })) {
-      /** @type {{code: string, env: Record<string, string> | null}} */
-      const { code, env } = JSON.parse(line);
+      /** @type {{code: string, env: Record<string, string> | null, renew?: Record<string, string>}} */
+      const { code, env, renew } = JSON.parse(line);
+      if (renew) {
+        Object.assign(process.env, renew);
+        reseed();
+        await done();
+        continue;
+      }
       const before = Object.keys(env ?? {}).map((name) => ({ name, value: process.env[name] }));
       Object.assign(process.env, env);
       try {

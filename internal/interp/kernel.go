@@ -29,6 +29,7 @@ const startTimeout = 2 * time.Minute
 type kernel struct {
 	*sandbox.Process
 	language language
+	mark     string
 	requests *io.PipeWriter
 	// ready gets a value when both outputs have said that the kernel waits for a request.
 	ready chan struct{}
@@ -45,22 +46,33 @@ type kernel struct {
 	said    []byte // its first words on stderr, for when it can't start
 }
 
-func startKernel(s *sandbox.Sandbox, l language, dir string, env []string) (k *kernel, err error) {
-	k = &kernel{language: l, ready: make(chan struct{}, 1)}
+func (l language) args() []string {
+	// The code gets an empty stdin, and may close or replace its outputs.
+	return slices.Concat([]string{"sh", "-c", `exec "$@" 3<&0 4>&1 5>&2 </dev/null`, "berm"}, l.command)
+}
+
+func (l language) variables(mark string) []string {
+	return []string{"BERM_KERNEL=" + l.source, "BERM_MARK=" + mark}
+}
+
+func startKernel(s *sandbox.Sandbox, l language, dir string, env []string) (*kernel, error) {
 	mark := rand.Text()
+	return newKernel(l, mark, func(c sandbox.Command) (*sandbox.Process, error) {
+		c.Args, c.Env, c.Dir, c.Interpreter, c.NoLeftovers = l.args(), slices.Concat(env, l.variables(mark)), dir, true, true
+		return s.Start(context.Background(), c)
+	})
+}
+
+// newKernel gives start the streams. It returns nil if that does.
+func newKernel(l language, mark string, start func(sandbox.Command) (*sandbox.Process, error)) (k *kernel, err error) {
+	k = &kernel{language: l, mark: mark, ready: make(chan struct{}, 1)}
 	output := func(stream int) io.Writer {
 		return &splitter{mark: []byte("\x00" + mark), event: k.event,
 			text: func(text []byte) { k.text(stream, text) }, done: func() { k.finished(stream) }}
 	}
 	var stdin io.Reader
 	stdin, k.requests = io.Pipe()
-	k.Process, err = s.Start(context.Background(), sandbox.Command{
-		// The code gets an empty stdin, and may close or replace its outputs.
-		Args: slices.Concat([]string{"sh", "-c", `exec "$@" 3<&0 4>&1 5>&2 </dev/null`, "berm"}, l.command),
-		Env:  slices.Concat(env, []string{"BERM_KERNEL=" + l.source, "BERM_MARK=" + mark}), Dir: dir,
-		Stdin: stdin, Stdout: output(sandbox.Stdout), Stderr: output(sandbox.Stderr), Interpreter: true, NoLeftovers: true,
-	})
-	if err != nil {
+	if k.Process, err = start(sandbox.Command{Stdin: stdin, Stdout: output(sandbox.Stdout), Stderr: output(sandbox.Stderr)}); k.Process == nil {
 		return nil, err
 	}
 	go func() {

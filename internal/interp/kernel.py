@@ -244,6 +244,15 @@ def variables(given: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def renew(given: dict[str, str]) -> None:
+    """Makes this copy of a process its own sandbox's."""
+    os.environ.update(given)
+    sys.path_importer_cache.clear()
+    for name in ("random", "numpy.random"):
+        if name in sys.modules:
+            sys.modules[name].seed()
+
+
 def interrupt(*_: object) -> None:
     if running:
         raise KeyboardInterrupt
@@ -269,16 +278,23 @@ def main() -> None:
     figures = Figures(shell.display)
     sys.meta_path.insert(0, figures)
     sys.meta_path.append(Installed())
+    for name in os.environ.pop("BERM_IMPORT", "").split():
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    flush()
     os.write(4, MARK + b".\n")
     os.write(5, MARK + b".\n")
     for line in os.fdopen(3, "rb"):
         request = json.loads(line)
-        with variables(request["env"] or {}):
+        with variables(request.get("env") or {}):
             try:
                 try:
                     running = True
-                    shell.run(request["code"])
-                    figures.show()
+                    if "renew" in request:
+                        renew(request["renew"])
+                    else:
+                        shell.run(request["code"])
+                        figures.show()
                 finally:
                     running = False
             except BaseException as error:

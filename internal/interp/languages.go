@@ -57,7 +57,7 @@ func (l language) encode(r Request) (request []byte, env []string, err error) {
 			return nil, nil, invalid("%.100q can't be a variable's name, or its value holds a NUL byte", name)
 		}
 		env = append(env, name+"="+value)
-		assignments.WriteString(name + "='" + strings.ReplaceAll(value, "'", `'\''`) + "' ")
+		assignments.WriteString(assignment(name, value) + " ")
 	}
 	code := strings.TrimPrefix(r.Code, "\ufeff")
 	if l.name != "bash" {
@@ -68,4 +68,8 @@ func (l language) encode(r Request) (request []byte, env []string, err error) {
 		return nil, nil, invalid("bash can't run code that holds a NUL byte")
 	}
 	return []byte(assignments.String() + "\x00" + strings.ReplaceAll(code, "\r\n", "\n") + "\x00"), env, nil
+}
+
+func assignment(name, value string) string {
+	return name + "='" + strings.ReplaceAll(value, "'", `'\''`) + "'"
 }

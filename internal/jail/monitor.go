@@ -20,6 +20,8 @@ type Monitor struct {
 	Console Descriptor // its standard output
 	// Files are given the numbers from [MonitorFiles] up.
 	Files []Descriptor
+	// FileSize is the most to which it can grow any file.
+	FileSize int64
 }
 
 // What a monitor finds in its jail.
@@ -37,6 +39,7 @@ func (m *Monitor) fields(c *wire.Coder) {
 	wire.Int(c, &m.Dev)
 	wire.Int(c, &m.Console)
 	wire.List(c, &m.Files, wire.Int)
+	wire.Int(c, &m.FileSize)
 }
 
 func (j *jail) furnishForMonitor() error {
@@ -58,13 +61,19 @@ func (j *jail) furnishForMonitor() error {
 // becomeMonitor leaves it as process 1 of the jail, with no capability.
 func (j *jail) becomeMonitor(socket int) error {
 	m := j.Monitor
+	// If berm died before the signal for that was set, nothing else would end the monitor.
+	host := []unix.PollFd{{Fd: int32(socket)}}
+	if _, err := unix.Poll(host, 0); err == nil && host[0].Revents&unix.POLLHUP != 0 {
+		return errors.New("berm has gone")
+	}
 	null, err := unix.Open("/dev/null", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	err = errors.Join(err, unix.Dup3(socket, MonitorStream, 0), unix.Dup3(null, 0, 0), unix.Dup3(j.fd(m.Console), 1, 0))
 	for i, d := range m.Files {
 		err = errors.Join(err, unix.Dup3(j.fd(d), MonitorFiles+i, 0))
 	}
 	// A core would hold the guest's memory. At exactly 1, the host's handler isn't started either.
-	_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{Cur: 1, Max: 1}) // it may be 0 already
+	_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{Cur: 1, Max: 1})                                    // it may be 0 already
+	_ = unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: uint64(m.FileSize), Max: uint64(m.FileSize)}) // or lower
 	if err := errors.Join(err, unbound(^uint64(0)), dropPrivileges(0), seccomp.InstallForMonitor()); err != nil {
 		return err
 	}

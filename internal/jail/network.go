@@ -53,6 +53,9 @@ func (j *jail) bridge() error {
 		attribute(unix.IFLA_LINKINFO, slices.Concat(attribute(unix.IFLA_INFO_KIND, []byte("bridge")), noSnooping)))}
 	for _, index := range []int32{tapIndex, monitorIndex} {
 		batch = append(append(batch, quiet(index)...), deviceUp(index, attribute(unix.IFLA_MTU, number(link.MTU)), attribute(unix.IFLA_MASTER, number(bridgeIndex))))
+		// The bridge would keep each address that the guest made up, in memory that no limit counts.
+		batch = append(batch, message(unix.RTM_SETLINK, 0, unix.IfInfomsg{Family: unix.AF_BRIDGE, Index: index},
+			attribute(unix.IFLA_PROTINFO|unix.NLA_F_NESTED, attribute(unix.IFLA_BRPORT_LEARNING, []byte{0}))))
 	}
 	if err := configure(append(append(batch, quiet(bridgeIndex)...), deviceUp(bridgeIndex))); err != nil {
 		return fmt.Errorf("making a bridge: %w", err)

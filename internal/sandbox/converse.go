@@ -12,6 +12,14 @@ import (
 // converse opens a channel and lends it to talk. When ctx ends, closing the channel
 // stops that, unless the guest has stopped reading: then the sandbox is ended.
 func (s *Sandbox) converse(ctx context.Context, op wire.Op, request wire.Message, talk func(*wire.Channel) error) error {
+	switch op {
+	case wire.OpWatch: // nothing changes in an idle sandbox
+	case wire.OpMeasure: // which shouldn't keep it awake
+		s.rest.working.Add(1)
+		defer s.rest.working.Add(-1)
+	default:
+		defer s.rest.work()()
+	}
 	var open atomic.Pointer[wire.Channel]
 	returned := make(chan struct{})
 	defer close(returned)
@@ -21,11 +29,17 @@ func (s *Sandbox) converse(ctx context.Context, op wire.Op, request wire.Message
 			closed = make(chan struct{})
 			go func() { ch.Close(); close(closed) }()
 		}
-		select {
-		case <-closed:
-		case <-time.After(grace):
-			s.end(errDeaf)
+		for waited := time.Duration(0); waited < grace; {
+			select {
+			case <-closed:
+				return
+			case <-time.After(time.Second):
+			}
+			if !s.Resting() {
+				waited += time.Second
+			}
 		}
+		s.end(errDeaf)
 	})()
 	ch, err := s.machine.conn.Open(op, request)
 	if err == nil {
@@ -61,7 +75,11 @@ type Load struct {
 
 // Load measures the sandbox.
 func (s *Sandbox) Load(ctx context.Context) (Load, error) {
-	var m wire.Measure
-	err := s.converse(ctx, wire.OpMeasure, &m, func(ch *wire.Channel) error { return ch.RecvMessage(&m) })
+	m, err := s.measure(ctx)
 	return Load{max(m.Memory, 0), max(m.Disk, 0), cmp.Or(s.machine.Usage().CPU, max(m.CPU, 0))}, err
+}
+
+func (s *Sandbox) measure(ctx context.Context) (m wire.Measure, err error) {
+	err = s.converse(ctx, wire.OpMeasure, &m, func(ch *wire.Channel) error { return ch.RecvMessage(&m) })
+	return m, err
 }

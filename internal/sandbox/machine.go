@@ -16,6 +16,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/snapshot"
 	"github.com/berm-sandbox/berm/internal/tier"
 	"github.com/berm-sandbox/berm/internal/wire"
 )
@@ -27,13 +28,25 @@ const startTimeout = time.Minute
 // has run no command, so it could wait in a pool.
 type machine struct {
 	tier.Instance
-	conn  *wire.Conn
-	image *image.Image
+	conn    *wire.Conn
+	image   *image.Image
+	edition string // of the image, as it was then
+	// One from a pool or a snapshot has been claimed before, and may have commands. lastID is the guest's for the last of a parent's.
+	claimed bool
+	carried []Carried
+	lastID  int
+	plain   bool // it has only its image's files
+	booted  time.Time
+	env     []string // of the last claim
 }
 
 // openImage returns the plan's image, which it pulls if need be.
-func (t *task) openImage(ctx context.Context, p *plan.Plan) (*image.Image, error) {
-	im, err := image.Open(ctx, t.Home, p.Image, t.Progress)
+func (t *task) openImage(ctx context.Context, p *plan.Plan) (im *image.Image, err error) {
+	if t.From != nil {
+		im, err = t.openSaved(p)
+	} else {
+		im, err = image.Open(ctx, t.Home, p.Image, t.Progress)
+	}
 	if err == nil && p.Tier == plan.WASM && im.Name == image.HostName {
 		return image.Empty(), nil
 	}
@@ -44,6 +57,9 @@ func (t *task) openImage(ctx context.Context, p *plan.Plan) (*image.Image, error
 	}
 	if err == nil && !im.Whole {
 		err = t.private.checkImage(im)
+	}
+	if err == nil && t.online() {
+		im.OwnRoots()
 	}
 	return im, err
 }
@@ -60,17 +76,49 @@ func (t *task) boot(ctx context.Context, on plan.Tier, spec tier.Spec) (*machine
 		return nil, err
 	}
 	m := &machine{Instance: instance, image: spec.Image}
+	if _, can := instance.(tier.Saver); can {
+		m.edition = spec.Image.Edition()
+	}
 	return m, m.step(ctx, startTimeout, func() (err error) {
 		m.conn, err = wire.Dial(instance.Stream())
 		return err
 	})
 }
 
+// obtain returns a machine for the task, which then has the spec's image to close.
+func (t *task) obtain(ctx context.Context, p *plan.Plan, spec tier.Spec) (*machine, error) {
+	if m := t.Pool.take(t, p, spec.Image); m != nil {
+		spec.Image.Close()
+		return m, nil
+	}
+	disk := t.Disk
+	if t.warmly() {
+		spec.From = t.From.Snapshot
+	} else if t.From != nil {
+		disk = t.From.Path(snapshot.Disk)
+	}
+	m, err := t.boot(ctx, p.Tier, spec)
+	if err == nil && t.warmly() {
+		m.claimed, m.carried, m.lastID = true, t.From.Memory.Commands, t.From.Memory.LastID
+	} else if err == nil && disk != "" {
+		err = m.loadDiskFile(ctx, disk)
+	}
+	return m, err
+}
+
 // claim gives the machine to a task, with fresh entropy for its kernel.
 func (m *machine) claim(ctx context.Context, id, entropy string, l policy.Limits, f *egress.Furnishing) error {
+	op, keep := wire.OpClaim, []int(nil)
+	if m.claimed {
+		op = wire.OpRenew
+	}
+	for _, c := range m.carried {
+		keep = append(keep, c.ID)
+	}
+	m.claimed, m.env = true, slices.Concat(f.Env, []string{"BERM_SANDBOX_ID=" + id})
 	return m.step(ctx, startTimeout, func() error {
-		return m.conn.Call(wire.OpClaim, &wire.Claim{
-			Env: slices.Concat(m.image.Env, f.Env, []string{"BERM_SANDBOX_ID=" + id}), Files: f.Files,
+		return m.conn.Call(op, &wire.Claim{Keep: keep,
+			Env: slices.Concat(m.image.Env, m.env), Files: f.Files,
 			Memory: int64(l.Memory), Pids: l.Pids,
 			Time: time.Now().UnixNano(), Entropy: entropy,
 		})

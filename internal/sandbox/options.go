@@ -10,6 +10,7 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/berm-sandbox/berm/internal/action"
 	"github.com/berm-sandbox/berm/internal/audit"
@@ -33,6 +34,14 @@ type Options struct {
 	Mounts []tier.Mount
 	// Disk is the path of what [Sandbox.SaveDisk] wrote, to start from. The file must never change.
 	Disk string
+	// From is a snapshot to start from. With Cold, only its disk is used.
+	From *Saved
+	Cold bool
+	// Pool, if not nil, may have a sandbox that has booted, and in which Warm may be running.
+	Pool *Pool
+	Warm *Warm
+	// Standby, if not zero, is how long the sandbox must be idle to be frozen, until its next use.
+	Standby time.Duration
 	// Module is the program, if that is WebAssembly.
 	Module *Module
 	// Progress, if not nil, hears of what is slow the first time: a pull, or a compile.
@@ -93,6 +102,8 @@ func prepare(o Options) (t *task, err error) {
 	}
 	return t, nil
 }
+
+func (t *task) online() bool { return len(t.Policy.Network.Allow) > 0 }
 
 // provenPlan makes the plan, having had the tier that it would choose make sure of its offer.
 func (t *task) provenPlan(ctx context.Context) *plan.Plan {

@@ -89,8 +89,12 @@ type Running interface {
 
 // A Process is a command that was started.
 type Process struct {
-	s       *Sandbox
-	id, pid int
+	s        *Sandbox
+	id, pid  int
+	about    Carried
+	channel  *wire.Channel
+	deadline time.Time
+	rested   func() // it no longer keeps the sandbox awake
 	// interpreter is the command's field.
 	interpreter bool
 	timeout     time.Duration
@@ -119,47 +123,57 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 	if err := cmp.Or(c.Check(), context.Cause(ctx)); err != nil {
 		return nil, err
 	}
+	about := Carried{Args: c.Args, User: cmp.Or(c.User, s.user), Dir: path.Clean(guestPath(c.Dir)), TTY: c.TTY, OneOutput: c.OneOutput, Interpreter: c.Interpreter}
+	return s.launch(ctx, c, about, func(p *Process) (_ *wire.Channel, err error) {
+		request := &wire.Exec{ID: p.about.ID, Env: c.Env, Dir: about.Dir, User: about.User, TTY: c.TTY, Rows: cmp.Or(c.Rows, 24), Cols: cmp.Or(c.Cols, 80),
+			Timeout: p.timeout + time.Second, OneOutput: c.OneOutput, NoLeftovers: c.NoLeftovers}
+		if c.TTY {
+			request.Env = append([]string{"TERM=xterm-256color"}, c.Env...)
+		}
+		if request.Argv, err = s.launcher.command(c.Args); err != nil {
+			return nil, err
+		}
+		return s.machine.conn.Open(wire.OpExec, request)
+	})
+}
+
+// launch records a command, has open start it or take it up, and carries its streams.
+func (s *Sandbox) launch(ctx context.Context, c Command, about Carried, open func(*Process) (*wire.Channel, error)) (*Process, error) {
 	if err := s.begin(); err != nil {
 		return nil, err
 	}
-	p := &Process{s: s, id: int(s.commands.Add(1)), timeout: time.Duration(s.limits.Timeout),
+	p := &Process{s: s, id: int(s.commands.Add(1)), about: about, timeout: time.Duration(s.limits.Timeout),
 		opened: make(chan struct{}), finished: make(chan struct{})}
-	if p.interpreter = c.Interpreter; c.Interpreter {
+	p.about.ID = cmp.Or(about.ID, s.machine.lastID+p.id)
+	if p.interpreter = about.Interpreter; p.interpreter {
 		p.timeout = time.Duration(s.limits.Lifetime)
 	} else if c.Timeout > 0 {
 		p.timeout = min(p.timeout, c.Timeout)
 	}
-	request := &wire.Exec{ID: p.id, Argv: c.Args, Env: c.Env, Dir: path.Clean(guestPath(c.Dir)), User: cmp.Or(c.User, s.user),
-		TTY: c.TTY, Rows: cmp.Or(c.Rows, 24), Cols: cmp.Or(c.Cols, 80), Timeout: p.timeout + time.Second,
-		OneOutput: c.OneOutput, NoLeftovers: c.NoLeftovers}
-	event := audit.Command{N: p.id, Argv: c.Args, User: request.User, Dir: request.Dir, TTY: c.TTY, TimeoutMS: p.timeout.Milliseconds()}
-	event.EnvNames = envNames(c.Env)
-	if c.TTY {
-		request.Env = append([]string{"TERM=xterm-256color"}, c.Env...)
-	}
-	if err := s.log.Record(event); err != nil {
+	if err := s.log.Record(about.event(p.id, c.Env, p.timeout)); err != nil {
 		s.busy.Done()
 		return nil, err
 	}
+	if p.rested = s.rest.work(); p.interpreter { // it keeps the sandbox awake only while it starts, or has a snippet
+		defer p.rested()
+		s.rest.interpreters.Add(1)
+		p.rested = func() { s.rest.interpreters.Add(-1) }
+	}
 	p.names = [3]string{"stdin", "stdout", "stderr"}
-	if c.OneOutput || c.TTY {
+	if about.OneOutput || about.TTY {
 		p.names[1] = "output"
 	}
 	for i := range p.streams {
 		p.streams[i] = s.log.Capture()
 	}
-	if p.id > 1 { // the first is charged with the boot
+	if p.id > 1 || s.inherited { // the first is charged with the boot
 		p.before = s.machine.Usage()
 	}
-	p.mark, p.began = s.mark(), time.Now()
+	p.mark, p.began, p.deadline = s.mark(), time.Now(), s.now().Add(p.timeout)
 	p.ctx, p.stop = context.WithCancelCause(ctx)
 	go p.supervise(ctx)
 
-	var ch *wire.Channel
-	var err error
-	if request.Argv, err = s.launcher.command(c.Args); err == nil {
-		ch, err = s.machine.conn.Open(wire.OpExec, request)
-	}
+	ch, err := open(p)
 	close(p.opened)
 	if err != nil {
 		p.finish(nil, err)
@@ -168,9 +182,11 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 		}
 		return p, nil
 	}
-	p.pid = ch.Pid
+	p.pid, p.channel = ch.Pid, ch
+	s.running.Store(p, nil)
 	go p.feed(ch, c.Stdin)
 	go func() {
+		defer s.running.Delete(p)
 		defer ch.Close()
 		p.finish(p.collect(ch, c.Stdout, c.Stderr))
 	}()
@@ -228,7 +244,7 @@ func (p *Process) Resize(rows, cols uint16) error {
 }
 
 func (p *Process) control(c wire.Control) error {
-	c.ID = p.id
+	c.ID = p.about.ID
 	if err := p.s.machine.conn.Call(wire.OpControl, &c); err != nil && !p.done() {
 		return p.s.cause(err)
 	}

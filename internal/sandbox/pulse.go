@@ -28,8 +28,11 @@ func (s *Sandbox) takePulse() {
 		case <-answered:
 			waited = 0
 		case <-ticks.C:
+			if s.Resting() {
+				continue
+			}
 			if waited++; waited == 1 {
-				go func() { answered <- s.machine.conn.Call(wire.OpMeasure, &wire.Measure{}) }()
+				go func() { _, err := s.measure(s.life); answered <- err }()
 			} else if waited > pulseTicks {
 				s.end(errHung)
 			}

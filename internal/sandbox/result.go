@@ -99,6 +99,7 @@ func (p *Process) finish(exit *wire.Exit, err error) {
 		p.result, p.err = v.Result, v.err
 		close(p.finished)
 		p.stop(nil)
+		p.rested()
 		p.s.busy.Done()
 	})
 }

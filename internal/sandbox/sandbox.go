@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -45,6 +46,14 @@ type Sandbox struct {
 	user     string
 	began    time.Time
 	commands atomic.Int64
+	running  sync.Map // its processes
+	rest     rest
+	// These are for its snapshots.
+	mounts  []string
+	online  bool
+	runtime func() string
+	// inherited says that its machine has used the CPU for others than it.
+	inherited bool
 
 	// life ends with the sandbox, and its cause says why.
 	life context.Context
@@ -74,6 +83,10 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	}
 	s := &Sandbox{plan: t.provenPlan(ctx), limits: t.Policy.Limits, user: cmp.Or(t.User, image.User),
 		gone: make(chan struct{}), offline: make(chan struct{}), fileOps: make(chan struct{}, maxFileOps), ports: make(chan struct{}, maxPorts)}
+	s.mounts, s.online, s.rest.woken = t.request.Mounts, t.online(), make(chan struct{}, 1)
+	if r, ok := t.tiers[s.plan.Tier].(tier.Restorer); ok {
+		s.runtime = r.Runtime
+	}
 	s.Copier = Copier{s, t.private, s.limits.Disk}
 	if err := s.plan.Refusal(); err != nil {
 		return nil, err
@@ -83,7 +96,11 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 			return nil, err
 		}
 	}
-	network, err := egress.Prepare(ctx, egress.Options{Home: t.Home, Policy: t.Policy, Approve: t.Approve, Stderr: t.Progress, Purse: t.Purse})
+	var legacy *egress.Legacy
+	if t.From != nil {
+		legacy = t.From.Network
+	}
+	network, err := egress.Prepare(ctx, egress.Options{Home: t.Home, Policy: t.Policy, Approve: t.Approve, Stderr: t.Progress, Purse: t.Purse, Legacy: legacy})
 	if err != nil {
 		return nil, err
 	}
@@ -91,17 +108,15 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	online := len(t.Policy.Network.Allow) > 0
-	if online {
-		im.OwnRoots()
-	}
 	defer func() {
 		if s.life == nil {
-			im.Close()
+			if im.Close(); s.machine != nil {
+				s.machine.image.Close()
+			}
 			s.launcher.close()
 		}
 	}()
-	spec := tier.Spec{Image: im, Limits: s.limits, Mounts: t.Mounts}
+	spec := tier.Spec{Image: im, Limits: s.limits, Mounts: t.Mounts, Savable: t.Pool != nil}
 	if s.launcher, err = t.newLauncher(ctx, s.plan.Tier); err != nil {
 		return nil, err
 	} else if s.launcher != nil {
@@ -117,19 +132,17 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 		entropy = rand.Text()
 		opened <- s.openRecord(t, im)
 	}()
-	s.machine, err = t.boot(ctx, s.plan.Tier, spec)
+	s.machine, err = t.obtain(ctx, s.plan, spec)
 	if recordErr := <-opened; recordErr != nil {
 		if err == nil {
 			recordErr = errors.Join(recordErr, s.machine.Destroy())
 		}
 		return nil, recordErr
 	}
-	if err == nil && t.Disk != "" {
-		err = s.machine.loadDiskFile(ctx, t.Disk)
-	}
 	if err == nil {
+		s.inherited = s.machine.claimed
 		var furnishing *egress.Furnishing
-		if furnishing, err = s.connect(ctx, network, online); err == nil {
+		if furnishing, err = s.connect(ctx, network, s.online); err == nil {
 			err = s.machine.claim(ctx, s.ID(), entropy, s.limits, furnishing)
 		} else {
 			err = errors.Join(err, s.machine.Destroy())
@@ -144,6 +157,9 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	go s.live()
 	if _, ok := s.machine.Instance.(tier.Hanger); ok {
 		go s.takePulse()
+	}
+	if t.Standby > 0 {
+		go s.doze(t.Standby)
 	}
 	return s, nil
 }
@@ -161,7 +177,10 @@ func (s *Sandbox) openRecord(t *task, im *image.Image) error {
 	if err != nil {
 		return err
 	}
-	if err := s.launcher.record(s.log); err != nil {
+	if err = s.launcher.record(s.log); err == nil && t.From != nil {
+		err = s.log.Record(audit.Origin{Parent: t.From.Parent, Snapshot: filepath.Base(t.From.Dir), Memory: t.warmly()})
+	}
+	if err != nil {
 		return errors.Join(s.fail(err), s.log.Seal())
 	}
 	return nil
@@ -169,6 +188,9 @@ func (s *Sandbox) openRecord(t *task, im *image.Image) error {
 
 // ID names the sandbox and its record.
 func (s *Sandbox) ID() string { return s.log.ID() }
+
+// Env returns the variables that berm gives each command, beside the image's.
+func (s *Sandbox) Env() []string { return s.machine.env }
 
 // Plan is the plan that the sandbox was started on.
 func (s *Sandbox) Plan() *plan.Plan { return s.plan }
@@ -193,12 +215,9 @@ func (s *Sandbox) Record(e audit.Event) error {
 
 // live waits for the first reason to end the sandbox, and destroys it.
 func (s *Sandbox) live() {
-	lifetime := time.NewTimer(time.Duration(s.limits.Lifetime))
-	defer lifetime.Stop()
+	defer s.at(s.now().Add(time.Duration(s.limits.Lifetime)), func() { s.end(errLifetime) })()
 	select {
 	case <-s.life.Done():
-	case <-lifetime.C:
-		s.end(errLifetime)
 	case <-s.machine.conn.Done():
 		s.end(s.whyLost())
 	}
@@ -254,6 +273,13 @@ func (s *Sandbox) Close() error { return s.CloseBecause("") }
 
 // CloseBecause is like Close, with a reason for the record and for those who still use the sandbox.
 func (s *Sandbox) CloseBecause(why string) error {
+	err := s.Seal(why)
+	<-s.gone
+	return errors.Join(err, s.destroyErr)
+}
+
+// Seal is like CloseBecause, but doesn't wait for the last of the sandbox to go.
+func (s *Sandbox) Seal(why string) error {
 	s.closeOnce.Do(func() {
 		cause := ErrClosed
 		if why != "" {
@@ -275,9 +301,7 @@ func (s *Sandbox) CloseBecause(why string) error {
 			CPUMS:           cmp.Or(u.CPU.Milliseconds(), s.peak.CPUMS),
 			PeakMemoryBytes: max(u.PeakMemory, s.peak.PeakMemoryBytes),
 		}})
-		err = cmp.Or(err, s.log.Seal())
-		<-s.gone
-		s.closeErr = errors.Join(err, s.destroyErr)
+		s.closeErr = cmp.Or(err, s.log.Seal())
 	})
 	return s.closeErr
 }

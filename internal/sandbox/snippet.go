@@ -31,7 +31,7 @@ type Snippet struct {
 	// Context ends when the snippet must be stopped.
 	context.Context
 	stop   context.CancelCauseFunc
-	cancel context.CancelFunc
+	cancel func()
 
 	p       *Process
 	n       int
@@ -68,8 +68,9 @@ func (p *Process) Snippet(ctx context.Context, language, text string, env []stri
 		return nil, err
 	}
 	n.mark, n.began = s.mark(), time.Now()
-	ctx, n.stop = context.WithCancelCause(ctx)
-	n.Context, n.cancel = context.WithTimeoutCause(ctx, n.timeout, errTimeout)
+	n.Context, n.stop = context.WithCancelCause(ctx)
+	stopClock, rested := s.at(s.now().Add(n.timeout), func() { n.stop(errTimeout) }), s.rest.work()
+	n.cancel = func() { stopClock(); n.stop(nil); rested() }
 	return n, nil
 }
 

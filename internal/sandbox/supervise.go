@@ -11,8 +11,7 @@ import (
 // supervise stops the command when its time is up or it is asked to, and ends
 // the whole sandbox if the guest doesn't comply.
 func (p *Process) supervise(caller context.Context) {
-	timer := time.AfterFunc(p.timeout, func() { p.stop(errTimeout) })
-	defer timer.Stop()
+	defer p.s.at(p.deadline, func() { p.stop(errTimeout) })()
 	select {
 	case <-p.ctx.Done():
 	case <-p.s.life.Done():
@@ -53,7 +52,7 @@ func (p *Process) supervise(caller context.Context) {
 			p.finish(&wire.Exit{Signal: int(syscall.SIGKILL), Killed: true}, nil)
 		case abandon && p.s.life.Err() != nil:
 			p.finish(nil, wire.ErrLost)
-		case !writing || !dead:
+		case (!writing || !dead) && !p.s.Resting():
 			if waited += tick; waited >= grace {
 				p.s.end(errDeaf)
 			}

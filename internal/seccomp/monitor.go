@@ -28,5 +28,7 @@ func InstallForMonitor() error {
 	rules := only(slices.Concat(forMonitors, forMonitorsOnThisArch))
 	rules[unix.SYS_SOCKET] = new(oneOf(0, fail(unix.EAFNOSUPPORT), unix.AF_UNIX))
 	rules[unix.SYS_SOCKETPAIR] = rules[unix.SYS_SOCKET]
+	// It would otherwise be able to outlive berm.
+	rules[unix.SYS_PRCTL] = new(slices.Concat(program{arg(0), jump(unix.BPF_JEQ, unix.PR_SET_PDEATHSIG, 0, 1)}, deny, allow))
 	return install(compile(rules[:]), false)
 }

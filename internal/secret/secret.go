@@ -5,6 +5,7 @@
 package secret
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -65,11 +66,30 @@ func Open(ctx context.Context, p *policy.Policy, o Options) (*Vault, error) {
 
 // Begin starts each ttl, and returns the sandbox's variables.
 func (v *Vault) Begin(task string) (env []string) {
-	v.task, v.began = task, v.now().Round(0) // by the wall clock, which runs on through a suspend
+	if v.task = task; v.began.IsZero() {
+		v.began = v.now().Round(0) // by the wall clock, which runs on through a suspend
+	}
 	for _, s := range v.secrets {
 		env = append(env, s.name+"="+s.placeholder)
 	}
 	return env
+}
+
+// Placeholders returns each secret's, by its name, and when the ttls began.
+func (v *Vault) Placeholders() (map[string]string, time.Time) {
+	all := map[string]string{}
+	for _, s := range v.secrets {
+		all[s.name] = s.placeholder
+	}
+	return all, v.began
+}
+
+// Inherit takes up another vault's, before Begin.
+func (v *Vault) Inherit(placeholders map[string]string, began time.Time) {
+	v.began = began
+	for _, s := range v.secrets {
+		s.placeholder = cmp.Or(placeholders[s.name], s.placeholder)
+	}
 }
 
 // A Use is what a request to one host may have.

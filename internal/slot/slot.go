@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,6 +31,18 @@ type Slot struct {
 	// Number is the lowest that was free.
 	Number int
 	file   *os.File
+	taken  *atomic.Bool
+}
+
+var held sync.Map
+
+// ours returns which of a folder's slots this process holds.
+func ours(dir string) *[Max]atomic.Bool {
+	taken, ok := held.Load(dir)
+	if !ok {
+		taken, _ = held.LoadOrStore(dir, new([Max]atomic.Bool))
+	}
+	return taken.(*[Max]atomic.Bool)
 }
 
 // Take holds a free slot in dir. One that has remains isn't free until [Sweep]
@@ -37,7 +51,11 @@ func Take(dir string) (*Slot, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
+	taken := ours(dir)
 	for n := range Max {
+		if taken[n].Load() { // so that a server's thousandth costs no more than its first
+			continue
+		}
 		f, err := lock(filepath.Join(dir, strconv.Itoa(n)))
 		if errors.Is(err, unix.EWOULDBLOCK) {
 			continue
@@ -45,7 +63,8 @@ func Take(dir string) (*Slot, error) {
 			return nil, err
 		}
 		if size, err := f.Seek(0, io.SeekEnd); err == nil && size == 0 {
-			return &Slot{n, f}, nil
+			taken[n].Store(true)
+			return &Slot{n, f, &taken[n]}, nil
 		}
 		f.Close()
 	}
@@ -84,6 +103,7 @@ func (s *Slot) Release(cleared bool) {
 		_ = os.Remove(s.file.Name())
 	}
 	s.file.Close()
+	s.taken.Store(false)
 }
 
 // Sweep calls remove on the remains of every sandbox whose berm has died. What
@@ -105,6 +125,6 @@ func Sweep(dir string, remove func(remain string) error) {
 			}
 		}
 		n, _ := strconv.Atoi(entry.Name())
-		(&Slot{n, f}).Release(err == nil)
+		(&Slot{n, f, new(atomic.Bool)}).Release(err == nil)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/snapshot"
 )
 
 // A Tier is one rung of the ladder. It is safe for concurrent use.
@@ -36,11 +37,33 @@ type Prover interface {
 // A Hanger is an instance that can stop without its stream's ending, and so must be watched.
 type Hanger interface{ MayHang() }
 
+// A Freezer is an instance that can be kept from using any CPU. Destroy works on a frozen one.
+type Freezer interface {
+	Freeze() error
+	Thaw() error
+}
+
+// A Restorer is a tier whose instances are each a [Saver], and that boots from [Spec.From].
+type Restorer interface {
+	// Runtime names what a snapshot that was made now would need, to be restored.
+	Runtime() string
+}
+
+// A Saver is an instance whose memory can be saved, while nothing is on its way in its stream. It then goes on.
+type Saver interface {
+	// Save adds files below [snapshot.Memory].
+	Save(context.Context, *snapshot.Writer) error
+}
+
 // A Spec is all that a sandbox is booted from, so a pool can be keyed by it.
 type Spec struct {
 	Image  *image.Image
 	Limits policy.Limits
 	Mounts []Mount
+	// From, if not nil, is the memory to go on from. It was saved under the same spec and runtime.
+	From *snapshot.Snapshot
+	// Savable says that its memory is likely to be saved, and is worth keeping ready for that.
+	Savable bool
 }
 
 // A Mount shows a host file or folder read-only. Both paths are absolute and

@@ -48,6 +48,7 @@ type Channel struct {
 	closed   bool // by either side
 	released bool // by this side
 	err      error
+	waiting  bool // the receiver is
 
 	// The receiver's own.
 	held []byte // the payload that Recv last returned
@@ -173,7 +174,11 @@ func (ch *Channel) next() (frame, error) {
 	if ch.used >= ch.window/4 {
 		ch.update(func() { ch.allowed += ch.used })
 		// If this fails, the queue is still worth reading, and then says why.
-		_ = ch.conn.write(ch, frame{kindCredit, ch.id, binary.BigEndian.AppendUint32(nil, uint32(ch.used))})
+		if credit := (frame{kindCredit, ch.id, binary.BigEndian.AppendUint32(nil, uint32(ch.used))}); ch.conn.holding.Load() {
+			go ch.conn.write(ch, credit) //nolint:errcheck // see above
+		} else {
+			_ = ch.conn.write(ch, credit)
+		}
 		ch.used = 0
 	}
 	ch.mu.Lock()
@@ -182,7 +187,9 @@ func (ch *Channel) next() (frame, error) {
 		if err := ch.ended(); err != nil {
 			return frame{}, err
 		}
+		ch.waiting = true
 		ch.changed.Wait()
+		ch.waiting = false
 	}
 	f := ch.queue[0]
 	ch.queue[0] = frame{}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 )
 
 // ErrLost is what every use of a broken connection wraps.
@@ -30,8 +31,13 @@ type Conn struct {
 	reader     *bufio.Reader
 	maxMessage int
 
-	writeMu sync.Mutex
-	buffer  []byte
+	writeMu  sync.Mutex
+	buffer   []byte
+	held     chan struct{} // if not nil, it is closed when writing may go on
+	wake     func()
+	drained  bool        // the guest's end is held too
+	holding  atomic.Bool // held is not nil
+	peerHeld chan struct{}
 
 	mu       sync.Mutex
 	channels map[uint32]*Channel
@@ -46,6 +52,7 @@ func newConn(stream io.ReadWriteCloser, maxMessage int) *Conn {
 		reader:     bufio.NewReader(stream),
 		maxMessage: maxMessage,
 		channels:   map[uint32]*Channel{},
+		peerHeld:   make(chan struct{}, 1),
 		done:       make(chan struct{}),
 	}
 }
@@ -71,7 +78,12 @@ func dial(stream io.ReadWriteCloser, padding int) (*Conn, error) {
 	go func() {
 		for {
 			f, err := readFrame(c.reader)
-			if err == nil {
+			if err == nil && f.kind == kindHold {
+				select {
+				case c.peerHeld <- struct{}{}:
+				default:
+				}
+			} else if err == nil {
 				err = c.deliver(f)
 			}
 			if err != nil {
@@ -114,7 +126,12 @@ func Serve(stream io.ReadWriteCloser, handle func(Op, *Channel)) error {
 		case err != nil:
 		case f.kind == kindHello && len(f.payload) >= nonceSize:
 			c.dropChannels(ErrLost)
+			c.Release()
 			err = c.write(nil, frame{kind: kindHello, payload: append(f.payload[:nonceSize], Version)})
+		case f.kind == kindHold:
+			err = c.answerHold()
+		case f.kind == kindRelease:
+			c.Release()
 		case f.kind == kindOpen && len(f.payload) == 1:
 			c.mu.Lock()
 			ch := c.newChannel(f.channel, Op(f.payload[0]))
@@ -186,13 +203,20 @@ func (c *Conn) deliver(f frame) error {
 
 // write sends f, unless from belongs to a session that has ended.
 func (c *Conn) write(from *Channel, f frame) error {
-	c.writeMu.Lock()
+	if err := c.awaitTurn(); err != nil {
+		return err
+	}
 	defer c.writeMu.Unlock()
 	if from != nil {
 		if err := from.lost(); err != nil {
 			return err
 		}
 	}
+	return c.put(f)
+}
+
+// put must be called with writeMu held.
+func (c *Conn) put(f frame) error {
 	c.buffer = appendFrame(c.buffer[:0], f)
 	if _, err := c.stream.Write(c.buffer); err != nil {
 		return c.fail(err)

@@ -82,7 +82,16 @@ func (m *Port) Fields(c *Coder) { Int(c, &m.Number); c.Bool(&m.Outward) }
 type Measure struct {
 	Memory, Disk int64
 	CPU          time.Duration
+	// Ticks is the processor time of the Processes that there are now.
+	Processes int
+	Ticks     int64
 }
 
 // Fields implements [Message].
-func (m *Measure) Fields(c *Coder) { Int(c, &m.Memory); Int(c, &m.Disk); Int(c, &m.CPU) }
+func (m *Measure) Fields(c *Coder) {
+	Int(c, &m.Memory)
+	Int(c, &m.Disk)
+	Int(c, &m.CPU)
+	Int(c, &m.Processes)
+	Int(c, &m.Ticks)
+}

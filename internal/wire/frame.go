@@ -26,11 +26,13 @@ type Kind byte
 
 // Kinds that the connection handles itself. Zero is padding.
 const (
-	kindHello  Kind = 1 // a nonce and a version; drops every channel
-	kindOpen   Kind = 2 // one byte: the Op
-	kindCredit Kind = 3 // four bytes: how much more the peer may send
-	kindClose  Kind = 4
-	kindPart   Kind = 5 // the leading part of a long message
+	kindHello   Kind = 1 // a nonce and a version; drops every channel
+	kindOpen    Kind = 2 // one byte: the Op
+	kindCredit  Kind = 3 // four bytes: how much more the peer may send
+	kindClose   Kind = 4
+	kindPart    Kind = 5 // the leading part of a long message
+	kindHold    Kind = 6 // its sender writes no more until a release, or a hello
+	kindRelease Kind = 7
 )
 
 // Kinds that a channel carries.

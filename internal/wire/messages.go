@@ -51,6 +51,10 @@ const (
 	OpDial Op = 15
 	// OpMeasure takes an empty [Measure]. The guest accepts it, and sends a full one.
 	OpMeasure Op = 16
+	// OpRenew takes a [Claim] for a guest that has had one, and ends an [OpStill]. Its limits stay.
+	OpRenew Op = 17
+	// OpStill takes a [Still].
+	OpStill Op = 18
 )
 
 // A Code classifies a [Status].
@@ -116,6 +120,8 @@ type Claim struct {
 	Time    int64  // Unix nanoseconds, for a guest with a clock of its own
 	Entropy string // mixed into the kernel's generator
 	Files   []Addition
+	// Keep are the commands that outlive an OpRenew.
+	Keep []int
 }
 
 // An Addition is text for the end of a file, which is left alone if it is absent, unless Create is set.
@@ -132,7 +138,14 @@ func (m *Claim) Fields(c *Coder) {
 	Int(c, &m.Time)
 	c.Text(&m.Entropy)
 	List(c, &m.Files, func(c *Coder, a *Addition) { c.Text(&a.Path); c.Text(&a.Text); c.Bool(&a.Create) })
+	List(c, &m.Keep, Int)
 }
+
+// A Still stops the workload's processes, or lets them go on.
+type Still struct{ On bool }
+
+// Fields implements [Message].
+func (m *Still) Fields(c *Coder) { c.Bool(&m.On) }
 
 // An Exec starts a command.
 type Exec struct {
@@ -167,7 +180,7 @@ func (m *Exec) Fields(c *Coder) {
 // An Attach picks up a command whose channel was lost with its stream.
 type Attach struct {
 	ID             int
-	Stdout, Stderr int64 // how many bytes of each the host already has
+	Stdout, Stderr int64 // how many bytes of each the host already has; -1 is all that was sent
 }
 
 // Fields implements [Message].

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -122,8 +123,10 @@ func (b *bench) bareMonitors(ctx context.Context, pid int) ([]peer, error) {
 			return found
 		}
 		common := append([]string{"qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio", "-kernel", kernel, "-initrd", initramfs}, setting("-accel", "-smp", "-m")...)
+		// Without this, one emulated boot in a few hangs while it times its clock.
+		clock := regexp.MustCompile(` tsc_early_khz=\d+`).FindString(string(line))
 		same.prefix = slices.Concat(common, setting("-M", "-bios", "-cpu", "-append"))
-		stock.prefix = slices.Concat(common, []string{"-M", "microvm", "-cpu", "max", "-append", plainly})
+		stock.prefix = slices.Concat(common, []string{"-M", "microvm", "-cpu", "max", "-append", plainly + clock})
 		return []peer{same, stock}, nil
 	}
 	var config map[string]any

@@ -56,11 +56,12 @@ func write(to *os.File, label string, fill func(*packer) error) error {
 		w.CloseWithError(cmp.Or(fill(p), p.Close(), buffered.Flush()))
 	}()
 	defer r.Close()
-	if err := tar2ext4.ConvertTarToExt4(r, to, tar2ext4.MaximumDiskSize(largest)); err != nil {
+	out := &sparse{File: to}
+	if err := tar2ext4.ConvertTarToExt4(r, out, tar2ext4.MaximumDiskSize(largest)); err != nil {
 		return err
 	}
 	_, err := to.WriteAt([]byte(label), image.LabelOffset)
-	return err
+	return cmp.Or(err, to.Truncate(out.end))
 }
 
 type packer struct {
@@ -98,6 +99,9 @@ func (p *packer) add(dir int, base, name string) error {
 	} else if err != nil {
 		return &fs.PathError{Op: "stat", Path: name, Err: err}
 	}
+	if len(name) > unix.PathMax {
+		return fmt.Errorf("it has a path of over %d bytes", unix.PathMax)
+	}
 	if p.left.Entries--; p.left.Entries < 0 {
 		return fmt.Errorf("it has over %d files", image.DefaultLimits.Entries)
 	}
@@ -121,7 +125,7 @@ func (p *packer) add(dir int, base, name string) error {
 }
 
 func (p *packer) header(name string, info *unix.Stat_t) *tar.Header {
-	h := &tar.Header{Name: name, Mode: int64(info.Mode & 0o7777), Uid: int(info.Uid), Gid: int(info.Gid), ModTime: time.Unix(info.Mtim.Unix()), Format: tar.FormatPAX}
+	h := &tar.Header{Name: name, Mode: int64(info.Mode & 0o7777), Uid: int(info.Uid), Gid: int(info.Gid), ModTime: time.Unix(max(info.Mtim.Sec, 0), info.Mtim.Nsec), Format: tar.FormatPAX}
 	if p.shift {
 		if h.Uid, h.Gid = nobody, nobody; info.Uid == p.owner {
 			h.Uid, h.Gid = image.UserID, image.UserID

@@ -57,6 +57,19 @@ func TestACopyHasTheTreeAndNothingBeyondIt(t *testing.T) {
 	testenv.Refused(t, Copies(f, [][]byte{[]byte(dir + "/out/canary")}), "symbolic links")
 }
 
+func TestHolesStayHoles(t *testing.T) {
+	dir := t.TempDir()
+	testenv.Write(t, dir+"/sparse", "start")
+	testenv.Check(t, os.Truncate(dir+"/sparse", 256<<20))
+	f, err := os.Create(t.TempDir() + "/disk")
+	testenv.Check(t, err)
+	defer f.Close()
+	var info syscall.Stat_t
+	if testenv.Check(t, errors.Join(Copies(f, [][]byte{[]byte(dir)}), syscall.Stat(f.Name(), &info))); info.Size < 256<<20 || info.Blocks*512 > 8<<20 {
+		t.Errorf("the disk has %d bytes, in %d blocks", info.Size, info.Blocks)
+	}
+}
+
 func TestWhatTheUserCouldNotReadIsLeftOff(t *testing.T) {
 	dir := t.TempDir()
 	testenv.Write(t, dir+"/theirs", "canary")

@@ -103,7 +103,7 @@ func (c *change) collect(ctx context.Context, id string) (fate, error) {
 	switch {
 	case err != nil || slices.ContainsFunc(records, func(r image.Record) bool { return r.Tree == id }):
 		return named, err
-	case errors.Is(lockErr, unix.EWOULDBLOCK):
+	case errors.Is(lockErr, unix.EWOULDBLOCK) || c.store.Pinned(id):
 		return inUse, nil
 	case errors.Is(lockErr, fs.ErrNotExist):
 		return gone, nil

@@ -37,6 +37,7 @@ func Do(ctx context.Context, r image.Request, progress io.Writer) (report string
 	defer release()
 	c := &change{Request: r, progress: progress}
 	if r.Verb == image.Copy {
+		defer context.AfterFunc(ctx, func() { os.Exit(1) })() // its file has no name, so nothing is left
 		return "", disk.Copies(os.Stdin, r.Copies)
 	}
 	if r.Verb != image.Prune && r.Verb != image.PrepareKernel {

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/cell"
@@ -19,6 +20,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/jail"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/snapshot"
 	"github.com/berm-sandbox/berm/internal/tier"
 )
 
@@ -27,6 +29,9 @@ const (
 	ownMemory, memoryEach = 96 << 20, 512 << 10
 	ownTasks, tasksEach   = 256, 4
 )
+
+// Where runsc keeps its state, in its jail, and what it calls the sandbox.
+const stateDir, name = "/tmp/state", "sandbox"
 
 // config is the OCI configuration.
 var config = fmt.Sprintf(`{"ociVersion": "1.1.0", "hostname": %q, "root": {"path": %q},
@@ -79,6 +84,11 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) 
 	if _, err := os.Stat(parts); !errors.Is(err, os.ErrNotExist) {
 		k.Runsc.Programs = append(k.Runsc.Programs, tier.Own(parts, "/gvisor-bin"))
 	}
+	verb := []string{"run"}
+	if spec.From != nil {
+		verb, k.Runsc.Guest = []string{"restore", "--image-path=/snapshot"}, spec.From.Path(savedGuest)
+		k.Runsc.Programs = append(k.Runsc.Programs, tier.Own(spec.From.Path(snapshot.Memory), "/snapshot"))
+	}
 	k.Runsc.Command = func(diskDir string, linked bool) []string {
 		medium, network := "memory", "none"
 		if linked {
@@ -87,11 +97,14 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) 
 		if diskDir != "" {
 			medium = "dir=" + diskDir
 		}
-		return []string{
-			"/runsc", "--root=/tmp/state", "--platform=systrap", "--network=" + network, "--ignore-cgroups", "--host-settings=ignore",
+		return slices.Concat([]string{
+			"/runsc", "--root=" + stateDir, "--platform=systrap", "--network=" + network, "--ignore-cgroups", "--host-settings=ignore",
 			"--host-uds=none", "--host-fifo=none", "--allow-suid", fmt.Sprintf("--overlay2=root:%s,size=%d", medium, int64(spec.Limits.Disk)),
-			"run", "--bundle=/", "sandbox",
-		}
+		}, verb, []string{"--bundle=/", name})
 	}
-	return k.Boot(ctx, t.home, spec)
+	in, err := k.Boot(ctx, t.home, spec)
+	if err != nil {
+		return nil, err
+	}
+	return instance{in.(*cell.Instance)}, nil
 }

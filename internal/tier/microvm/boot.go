@@ -6,12 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
-	"sync"
 
 	"github.com/berm-sandbox/berm/internal/cell"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/jail"
+	"github.com/berm-sandbox/berm/internal/snapshot"
 	"github.com/berm-sandbox/berm/internal/tier"
 )
 
@@ -45,13 +46,65 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) 
 type launch struct {
 	*cell.Monitor
 	machine
-	home string
+	home        string
+	from        *snapshot.Snapshot
+	savable     bool
+	savedMemory string // its path in the jail
+	kept
+}
+
+// kept are the files that a VM keeps, to save it by.
+type kept struct {
+	own []*os.File // its disks, but for the image
+	// QEMU may have its memory in a file, and Firecracker writes it and its state to two.
+	memory, state *os.File
+	paths         [2]string // of state and memory, in the jail
+	control       *os.File  // QEMU's socket
+}
+
+func (k kept) all() []*os.File { return append([]*os.File{k.memory, k.state, k.control}, k.own...) }
+
+func closeAll(files []*os.File) {
+	for _, f := range files {
+		f.Close()
+	}
 }
 
 // share gives the monitor a file that has no name, and returns the path by which it opens it.
 func (l *launch) share(f *os.File, mode os.FileMode) (string, error) {
+	return "/proc/self/fd/" + l.give(f), f.Chmod(mode) // it has an account of its own
+}
+
+// give takes over a file, and returns its number in the monitor.
+func (l *launch) give(f *os.File) string {
 	l.Files = append(l.Files, f)
-	return "/proc/self/fd/" + strconv.Itoa(jail.MonitorFiles+len(l.Files)-1), f.Chmod(mode) // it has an account of its own
+	return strconv.Itoa(jail.MonitorFiles + len(l.Files) - 1)
+}
+
+// shareUnnamed makes a file for the monitor to write.
+func (l *launch) shareUnnamed() (f *os.File, path string, err error) {
+	if f, err = cell.Unnamed(l.home); err == nil {
+		path, err = l.share(f, 0o666)
+	}
+	return f, path, err
+}
+
+// shareSaved gives the monitor the snapshot's memory, which it can map and can't change.
+func (l *launch) shareSaved() (string, error) {
+	sealed, err := l.from.Sealed(savedMemory)
+	if err != nil {
+		return "", err
+	}
+	return l.shareReadOnly(sealed, 0o666) // QEMU opens it for writing all the same
+}
+
+// shareReadOnly leaves f the caller's.
+func (l *launch) shareReadOnly(f *os.File, mode os.FileMode) (string, error) {
+	own, err := os.Open(fmt.Sprint("/proc/self/fd/", f.Fd()))
+	if err != nil {
+		return "", err
+	}
+	return l.share(own, mode)
 }
 
 // show gives the monitor a file that others use too, where it can't change it.
@@ -63,49 +116,66 @@ func (l *launch) show(host, at string) string {
 // addDisk adds one of the sandbox's own, and returns its file.
 func (l *launch) addDisk(writable bool) (*os.File, error) {
 	f, err := cell.Unnamed(l.home)
-	if err != nil {
-		return nil, err
+	var path string
+	if err == nil && writable {
+		path, err = l.share(f, 0o666)
+	} else if err == nil {
+		path, err = l.shareReadOnly(f, 0o444)
 	}
-	path, err := l.share(f, 0o666)
-	l.disks = append(l.disks, drive{path, writable})
+	if err == nil && l.from != nil {
+		err = l.from.CopyTo(f, fmt.Sprint(savedDisk, len(l.own)))
+	}
+	l.disks, l.own = append(l.disks, drive{path, writable}), append(l.own, f)
 	return f, err
 }
 
-func (t *Tier) start(ctx context.Context, e engine, spec tier.Spec) (*vm, error) {
-	l := &launch{Monitor: e.cell(spec.Limits), home: t.home, machine: machine{size: sizeOf(spec.Limits), linked: cell.HasLink(), arguments: kernelArguments(e.emulated)}}
+func (t *Tier) start(ctx context.Context, e engine, spec tier.Spec) (_ *vm, err error) {
+	l := &launch{Monitor: e.cell(spec.Limits), home: t.home, from: spec.From, savable: spec.Savable,
+		machine: machine{size: sizeOf(spec.Limits), linked: cell.HasLink(), arguments: kernelArguments(e.emulated)}}
 	defer func() {
-		for _, f := range l.Files {
-			f.Close()
+		if err != nil {
+			closeAll(append(l.Files, l.all()...))
 		}
+		closeAll(slices.DeleteFunc(l.Files, func(f *os.File) bool { return slices.Contains(l.all(), f) }))
 	}()
-	inside := &jail.VM{Hostname: image.Machine, Vsock: e.driver() == image.VsockDriver, Link: l.linked, Pids: spec.Limits.Pids,
-		Scratch: image.ScratchLabel, Nodes: cell.Nodes(spec.Image.Files, false)}
-	l.kernel = l.show(e.kernel.Dir+"/"+image.KernelFile, "/kernel")
-	scratch, err := l.addDisk(true)
-	if err != nil {
-		return nil, fmt.Errorf("making a disk of %s: %w", spec.Limits.Disk, err)
-	}
-	formatted := sync.OnceValue(func() error {
-		return cell.Format(ctx, scratch, int64(spec.Limits.Disk), cell.Inodes(spec.Limits.Disk), 0, image.ScratchLabel)
-	})
-	go formatted() //nolint:errcheck // the second call gets it
-	err = cmp.Or(l.addImage(ctx, spec.Image, inside), l.addCopies(ctx, spec.Mounts, inside), l.addInitramfs(e, inside), e.describe(l.Monitor, e, l.machine))
-	if err = errors.Join(err, formatted()); err != nil {
+	if err := l.prepare(ctx, e, spec); err != nil {
 		return nil, err
 	}
-
 	console, theirs, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	defer theirs.Close()
 	l.Console = theirs
 	in, err := l.Boot(ctx, t.home, spec.Limits)
-	if err != nil {
+	if theirs.Close(); err != nil {
 		console.Close()
 		return nil, err
 	}
-	return newVM(in, e, console), nil
+	v := newVM(in, e, console, l.kept)
+	if l.from != nil {
+		closeAll(slices.DeleteFunc(slices.Clone(l.Files), func(f *os.File) bool { return slices.Contains(l.all(), f) })) // so that the monitor's end shows
+		if err := e.restore(ctx, v, l); err != nil {
+			return nil, errors.Join(cmp.Or(v.Explain(), err), v.Destroy())
+		}
+	}
+	return v, nil
+}
+
+func (l *launch) prepare(ctx context.Context, e engine, spec tier.Spec) error {
+	inside := &jail.VM{Hostname: image.Machine, Vsock: e.driver() == image.VsockDriver, Link: l.linked, Pids: spec.Limits.Pids,
+		Scratch: image.ScratchLabel, Nodes: cell.Nodes(spec.Image.Files, false)}
+	scratch, err := l.addDisk(true)
+	if err != nil {
+		return fmt.Errorf("making a disk of %s: %w", spec.Limits.Disk, err)
+	} else if l.from != nil {
+		return cmp.Or(l.addImage(ctx, spec.Image, inside), l.addCopies(ctx, spec.Mounts, inside), e.describe(e, l))
+	}
+	formatted := make(chan error)
+	go func() {
+		formatted <- cell.Format(ctx, scratch, int64(spec.Limits.Disk), cell.Inodes(spec.Limits.Disk), 0, image.ScratchLabel)
+	}()
+	l.kernel = l.show(e.kernel.Dir+"/"+image.KernelFile, "/kernel")
+	return cmp.Or(l.addImage(ctx, spec.Image, inside), l.addCopies(ctx, spec.Mounts, inside), l.addInitramfs(e, inside), e.describe(e, l), <-formatted)
 }
 
 func (l *launch) addImage(ctx context.Context, im *image.Image, inside *jail.VM) error {
@@ -131,7 +201,7 @@ func (l *launch) addCopies(ctx context.Context, mounts []tier.Mount, inside *jai
 	}
 	inside.Copies = image.CopiesLabel
 	f, err := l.addDisk(false)
-	if err == nil {
+	if err == nil && l.from == nil {
 		_, err = image.Do(ctx, request, f, nil)
 	}
 	return err

@@ -1,7 +1,6 @@
 package microvm
 
 import (
-	"bufio"
 	"cmp"
 	"fmt"
 	"io"
@@ -34,17 +33,8 @@ func kernelArguments(emulated bool) string {
 }
 
 var hostClock = sync.OnceValue(func() string {
-	f, err := os.Open("/proc/cpuinfo")
-	if err != nil {
-		return ""
-	}
-	defer f.Close()
-	for lines := bufio.NewScanner(f); lines.Scan(); {
-		if name, value, _ := strings.Cut(lines.Text(), ": "); strings.HasPrefix(name, "bogomips") {
-			if n, err := strconv.ParseFloat(value, 64); err == nil {
-				return fmt.Sprintf(" tsc_early_khz=%.0f", n*500) // it is twice the counter's rate, in MHz
-			}
-		}
+	if n, err := strconv.ParseFloat(processor("bogomips"), 64); err == nil {
+		return fmt.Sprintf(" tsc_early_khz=%.0f", n*500) // it is twice the counter's rate, in MHz
 	}
 	return ""
 })
@@ -55,12 +45,12 @@ func (l *launch) addInitramfs(e engine, inside *jail.VM) error {
 	if err != nil {
 		return err
 	}
-	fd, err := unix.MemfdCreate("initramfs", unix.MFD_CLOEXEC)
+	f, err := inMemory("initramfs", 0)
 	if err != nil {
 		return err
 	}
-	a := archive{os.NewFile(uintptr(fd), "initramfs")}
-	l.initramfs, err = l.share(a.File, 0o444)
+	a := archive{f}
+	l.initramfs, err = l.share(f, 0o444)
 	for _, driver := range image.Drivers {
 		unused := driver != e.driver() && (driver == image.SerialDriver || driver == image.VsockDriver) || driver == "virtio_net" && !l.linked
 		for _, module := range e.kernel.Modules[driver] {
@@ -102,4 +92,9 @@ func (a archive) add(name string, content io.Reader, size int64) error {
 	_, copyErr := io.CopyN(a.File, content, size)
 	_, padErr := a.Write(make([]byte, -size&3))
 	return cmp.Or(err, copyErr, padErr)
+}
+
+func inMemory(name string, size int64) (*os.File, error) {
+	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
+	return os.NewFile(uintptr(fd), name), cmp.Or(err, unix.Ftruncate(fd, size))
 }

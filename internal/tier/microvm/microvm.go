@@ -7,6 +7,7 @@ package microvm
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -22,6 +23,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/snapshot"
 )
 
 // The variables that choose how VMs are run.
@@ -56,8 +58,12 @@ type monitor interface {
 	program() companion.Program
 	// driver is the guest's, for the stream.
 	driver() string
-	// describe completes the cell of one that runs m.
-	describe(c *cell.Monitor, e engine, m machine) error
+	// describe completes a launch.
+	describe(e engine, l *launch) error
+	// restore has a monitor that was launched from a snapshot go on from there.
+	restore(ctx context.Context, v *vm, l *launch) error
+	// save calls saveDisks while the machine is stopped.
+	save(ctx context.Context, v *vm, w *snapshot.Writer, saveDisks func() error) error
 }
 
 func (e engine) String() string {

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/image"
@@ -24,13 +23,14 @@ const probeLimit = 40 * time.Second
 
 const boots = "boots"
 
+// failureLasts is short, as the host may only have been busy.
+const failureLasts = time.Hour
+
 // note is the link whose target says whether an engine boots. It holds until the host restarts, or the engine changes.
 func (t *Tier) note(e engine) string {
-	var info syscall.Stat_t
-	_ = syscall.Stat(e.path, &info) // if it has gone, it won't boot
 	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	key := fnv.New64a()
-	fmt.Fprintln(key, string(bootID), e.path, info.Ino, info.Ctim, e.kernel.Dir)
+	fmt.Fprintln(key, string(bootID), e.identity(), e.kernel.Dir)
 	return filepath.Join(t.home, "cache", fmt.Sprintf("kvm-%x", key.Sum64()))
 }
 
@@ -40,6 +40,9 @@ func (t *Tier) verdict(e engine) (failure string, known bool) {
 		return "", true
 	}
 	said, err := os.Readlink(t.note(e))
+	if info, statErr := os.Lstat(t.note(e)); statErr == nil && said != boots && time.Since(info.ModTime()) > failureLasts {
+		return "", os.Remove(t.note(e)) != nil
+	}
 	return strings.TrimPrefix(said, boots), err == nil
 }
 
@@ -57,7 +60,7 @@ func (t *Tier) Prove(ctx context.Context) {
 	for _, e := range engines {
 		all.Go(func() {
 			verdict := boots
-			if err := t.try(ctx, e); ctx.Err() != nil {
+			if tried, err := t.try(ctx, e); ctx.Err() != nil || !tried { // Boot then says what is wrong
 				return
 			} else if err != nil {
 				line, _, _ := strings.Cut(err.Error(), "\n")
@@ -82,14 +85,15 @@ func (t *Tier) Forget() error {
 	return err
 }
 
-func (t *Tier) try(ctx context.Context, e engine) error {
+// try reports whether it got as far as starting the monitor.
+func (t *Tier) try(ctx context.Context, e engine) (bool, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, probeLimit, fmt.Errorf("the guest did not start in %s", policy.Duration(probeLimit)))
 	defer cancel()
 	l := policy.Default().Limits
 	l.Memory = 16 * policy.MiB
 	vm, err := t.start(ctx, e, tier.Spec{Image: image.Empty(), Limits: l})
 	if err != nil {
-		return err
+		return false, err
 	}
 	stop := context.AfterFunc(ctx, func() { vm.Stream().Close() })
 	conn, err := wire.Dial(vm.Stream())
@@ -101,5 +105,5 @@ func (t *Tier) try(ctx context.Context, e engine) error {
 	} else if err != nil {
 		err = errors.Join(vm.Explain(), err)
 	}
-	return errors.Join(err, vm.Destroy())
+	return true, errors.Join(err, vm.Destroy())
 }

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 
 	"github.com/berm-sandbox/berm/internal/cell"
 	"github.com/berm-sandbox/berm/internal/plain"
@@ -18,7 +17,7 @@ import (
 
 // addProgram puts the monitor and its shared libraries in its jail, and starts its command.
 func (e engine) addProgram(c *cell.Monitor) error {
-	libraries, err := librariesOf(e.path)
+	libraries, err := e.libraries()
 	if err != nil {
 		return err
 	}
@@ -34,11 +33,9 @@ func (e engine) addProgram(c *cell.Monitor) error {
 
 var traced sync.Map // libraries, by the program's path and time of change
 
-// librariesOf asks the program's own loader, as ldd does.
-func librariesOf(program string) ([]string, error) {
-	var info syscall.Stat_t
-	_ = syscall.Stat(program, &info) // opening it says what is wrong
-	key := fmt.Sprint(program, info.Ctim)
+// libraries asks the program's own loader, as ldd does.
+func (e engine) libraries() ([]string, error) {
+	program, key := e.path, e.identity()
 	if known, ok := traced.Load(key); ok {
 		return known.([]string), nil
 	}

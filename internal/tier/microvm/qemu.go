@@ -1,11 +1,14 @@
 package microvm
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/cell"
 	"github.com/berm-sandbox/berm/internal/companion"
@@ -23,8 +26,9 @@ func (qemu) String() string             { return "QEMU" }
 func (qemu) program() companion.Program { return companion.QEMU }
 func (qemu) driver() string             { return image.SerialDriver }
 
-func (q qemu) describe(c *cell.Monitor, e engine, m machine) error {
-	if err := e.addProgram(c); err != nil {
+func (q qemu) describe(e engine, l *launch) error {
+	c, m := l.Monitor, l.machine
+	if err := cmp.Or(e.addProgram(c), q.addMemory(l), q.addControl(l)); err != nil {
 		return err
 	}
 	accel, cpu := "kvm", "host"
@@ -41,10 +45,15 @@ func (q qemu) describe(c *cell.Monitor, e engine, m machine) error {
 	c.Env = append(c.Env, "QEMU_MODULE_DIR=/qemu")
 	c.Command = append(c.Command, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-L", "/qemu", "-bios", "qboot.rom",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny",
-		"-M", "microvm,acpi=on,pic=off,pit=off,rtc=on,ioapic2=off,x-option-roms=on,dump-guest-core=off,mem-merge=off", "-global", "virtio-mmio.force-legacy=false",
-		"-accel", accel, "-cpu", cpu, "-smp", strconv.Itoa(m.cpus), "-m", fmt.Sprint(int64(m.memory/policy.MiB), "M"),
-		"-kernel", m.kernel, "-initrd", m.initramfs, "-append", m.arguments, "-serial", "stdio",
+		"-M", "microvm,acpi=on,pic=off,pit=off,rtc=on,ioapic2=off,x-option-roms=on,dump-guest-core=off,mem-merge=off,memory-backend=ram", "-global", "virtio-mmio.force-legacy=false",
+		"-accel", accel, "-cpu", cpu, "-smp", strconv.Itoa(m.cpus), "-m", fmt.Sprint(int64(m.size.memory/policy.MiB), "M"),
+		"-serial", "stdio",
 		"-chardev", fmt.Sprint("socket,id=stream,fd=", jail.MonitorStream), "-device", "virtio-serial-device,max_ports=2", "-device", "virtserialport,chardev=stream")
+	if l.from != nil {
+		c.Command = append(c.Command, "-incoming", "defer")
+	} else {
+		c.Command = append(c.Command, "-kernel", m.kernel, "-initrd", m.initramfs, "-append", m.arguments)
+	}
 	for i, d := range m.disks {
 		c.Command = append(c.Command, "-device", fmt.Sprintf("virtio-blk-device,drive=d%d,num-queues=1", i),
 			"-drive", fmt.Sprintf("id=d%d,if=none,format=raw,cache=unsafe,werror=report,file.locking=off,read-only=%s,file=%s", i, map[bool]string{true: "off", false: "on"}[d.writable], d.path))
@@ -53,6 +62,32 @@ func (q qemu) describe(c *cell.Monitor, e engine, m machine) error {
 		c.Command = append(c.Command, "-netdev", "tap,id=link,script=no,downscript=no,ifname="+jail.MonitorTap,
 			"-device", "virtio-net-device,netdev=link,mac="+mac())
 	}
+	return nil
+}
+
+// addMemory leaves it anonymous where it can, as only then does a host give it huge pages.
+func (qemu) addMemory(l *launch) (err error) {
+	backend, path := "memory-backend-ram", ""
+	if l.from != nil && l.from.Has(savedMemory) {
+		path, err = l.shareSaved()
+		backend = "memory-backend-file,share=off,mem-path=" + path
+	} else if l.from == nil && l.savable {
+		if l.kept.memory, err = inMemory("ram", int64(l.size.memory)); err == nil {
+			path, err = l.share(l.kept.memory, 0o666)
+		}
+		backend = "memory-backend-file,share=on,mem-path=" + path
+	}
+	l.Command = append(l.Command, "-object", fmt.Sprintf("%s,id=ram,size=%d", backend, int64(l.size.memory)))
+	return err
+}
+
+func (qemu) addControl(l *launch) error {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	l.control = os.NewFile(uintptr(ends[0]), "qmp")
+	l.Command = append(l.Command, "-chardev", "socket,id=control,fd="+l.give(os.NewFile(uintptr(ends[1]), "qmp")), "-mon", "chardev=control,mode=control")
 	return nil
 }
 

@@ -3,7 +3,6 @@ package microvm
 import (
 	"bufio"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -23,6 +22,8 @@ const maxConsole = 256 * policy.KiB
 // A vm is a [tier.Instance].
 type vm struct {
 	*cell.Instance
+	kept
+	greet   sync.Once
 	monitor monitor
 	stream  *stream
 
@@ -32,8 +33,8 @@ type vm struct {
 	first, last string // of the console's lines
 }
 
-func newVM(in *cell.Instance, e engine, console *os.File) *vm {
-	v := &vm{Instance: in, monitor: e.monitor, ended: make(chan struct{})}
+func newVM(in *cell.Instance, e engine, console *os.File, k kept) *vm {
+	v := &vm{kept: k, Instance: in, monitor: e.monitor, ended: make(chan struct{})}
 	v.stream = &stream{closed: make(chan struct{}), limitCPU: sync.OnceValue(in.LimitCPU)}
 	v.stream.open = sync.OnceValues(func() (io.ReadWriteCloser, error) {
 		if e.driver() == image.VsockDriver {
@@ -93,45 +94,6 @@ func (v *vm) Explain() error {
 func (v *vm) Destroy() error {
 	err := v.Instance.Destroy()
 	v.stream.Close()
+	closeAll(v.all())
 	return err
-}
-
-// A stream is opened by its first use. It sets the CPU quota when the guest first speaks,
-// which is before that can be given a command.
-type stream struct {
-	open     func() (io.ReadWriteCloser, error)
-	limitCPU func() error
-	once     sync.Once
-	closed   chan struct{}
-}
-
-func (s *stream) Read(p []byte) (int, error) {
-	inner, err := s.open()
-	if err != nil {
-		return 0, err
-	}
-	n, err := inner.Read(p)
-	if err == nil {
-		if err := s.limitCPU(); err != nil {
-			return 0, err
-		}
-	}
-	return n, err
-}
-
-func (s *stream) Write(p []byte) (int, error) {
-	inner, err := s.open()
-	if err != nil {
-		return 0, err
-	}
-	return inner.Write(p)
-}
-
-func (s *stream) Close() error {
-	s.once.Do(func() { close(s.closed) })
-	inner, err := s.open()
-	if errors.Is(err, os.ErrClosed) {
-		return nil
-	}
-	return inner.Close()
 }

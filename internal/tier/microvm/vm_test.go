@@ -123,6 +123,9 @@ func checkJail(t *testing.T, proc, home string) {
 			t.Errorf("it has %s", name)
 		}
 	}
+	if ports, err := exec.CommandContext(t.Context(), "nsenter", "--net="+proc+"/ns/net", "bridge", "-d", "link").Output(); os.Geteuid() == 0 && strings.Count(string(ports), "learning off") != 2 {
+		t.Errorf("the bridge's ports are %s, %v", ports, err)
+	}
 	if routes := testenv.Read(t, proc+"/net/route"); strings.Count(routes, "\n") > 1 || !strings.Contains(testenv.Read(t, proc+"/net/dev"), "vm0:") {
 		t.Errorf("it has the routes %s, or no tap", routes)
 	}

@@ -1,0 +1,74 @@
+package egress
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/ask"
+)
+
+// A Legacy is what a sandbox's clone needs, for its network to go on as before. It holds no credential:
+// the placeholders are worthless off a link, and only these sandboxes trust the authority.
+type Legacy struct {
+	// Family names the budgets that they all share.
+	Family       string            `json:"family"`
+	Placeholders map[string]string `json:"placeholders,omitempty"`
+	// Began is when the secrets' ttls did.
+	Began     time.Time      `json:"began"`
+	Authority *ask.Authority `json:"authority,omitempty"`
+	Names     []string       `json:"names,omitempty"`
+	Uploaded  int64          `json:"uploaded,omitempty"`
+	// Flows were open, and are reset.
+	Flows []ask.Flow `json:"flows,omitempty"`
+}
+
+// Bequeath returns the legacy. From now on, the sandbox's budgets are its family's.
+func (n *Network) Bequeath() (*Legacy, error) {
+	n.Settle()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	l := n.legacy
+	l.Family = cmp.Or(l.Family, n.journal.log.ID())
+	l.Placeholders, l.Began = n.vault.Placeholders()
+	l.Names, l.Flows = slices.Clone(l.Names), slices.Collect(maps.Keys(n.flows))
+	return &l, n.books.Share(l.Family)
+}
+
+// inherit is called by Prepare.
+func (n *Network) inherit(l Legacy) {
+	n.legacy = l
+	n.legacy.Names = nil
+	for _, name := range l.Names {
+		n.number(name)
+	}
+	n.vault.Inherit(l.Placeholders, l.Began)
+	n.books.Join(l.Family)
+}
+
+// number gives each allowed name one of its own, for good, from which its address is made. It is 0 if there are no more.
+func (n *Network) number(name string) uint16 {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.numbers[name] == 0 && len(n.legacy.Names) < math.MaxUint16 {
+		n.legacy.Names = append(n.legacy.Names, name)
+		n.numbers[name] = uint16(len(n.legacy.Names))
+	}
+	return n.numbers[name]
+}
+
+// noteUpload takes the gateway's word for what is left, but never gives any back.
+func (n *Network) noteUpload(left int64) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.legacy.Uploaded = max(n.legacy.Uploaded, int64(n.Policy.Limits.Upload)-max(left, 0))
+}
+
+// Busy reports whether the sandbox has a connection open.
+func (n *Network) Busy() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return len(n.flows) > 0
+}

@@ -1,0 +1,166 @@
+package sandbox
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"path/filepath"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/egress"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/snapshot"
+	"github.com/berm-sandbox/berm/internal/tier"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// A Warm is an interpreter of berm's own, which is started while a sandbox waits in a pool.
+type Warm struct {
+	// Name tells it from others.
+	Name      string
+	Args, Env []string
+	// Ready comes on both of its outputs, and is the last that they have.
+	Ready string
+}
+
+// The guest's ids for the commands that run before a task has any.
+const (
+	// WarmHandle is for [Sandbox.Adopt].
+	WarmHandle  = 1 << 30
+	primeHandle = WarmHandle + 1
+)
+
+// slowBoot is longer than a restore takes.
+const slowBoot = 700 * time.Millisecond
+
+var errStale = errors.New("the image has changed")
+
+// make returns a frozen machine for the shelf. It may put a snapshot in dir.
+func (s *shelf) make(ctx context.Context, dir string) (m *machine, err error) {
+	im, err := s.openImage(ctx, s.plan)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil && m != nil {
+			m.discard()
+		}
+		if err != nil {
+			im.Close()
+		}
+	}()
+	if _, edition := s.kind(s.plan, im); edition != s.edition {
+		return nil, errStale
+	}
+	began := time.Now()
+	if m, err = s.boot(ctx, s.plan.Tier, tier.Spec{Image: im, Limits: s.Policy.Limits, Mounts: s.Mounts, From: s.golden, Savable: true}); err != nil {
+		return nil, err
+	}
+	if s.golden != nil {
+		m.claimed, m.carried, m.plain = true, s.carried, s.Disk == ""
+	} else if err := s.furnish(ctx, m); err != nil {
+		return m, err
+	} else if _, can := m.Instance.(tier.Saver); can && time.Since(began) > slowBoot {
+		if err := s.gild(ctx, m, filepath.Join(dir, rand.Text())); err != nil {
+			return m, err
+		}
+	}
+	if err := m.step(ctx, startTimeout, func() error { return m.prime(s.Policy.Limits) }); err != nil {
+		return m, err
+	}
+	m.booted = time.Now()
+	return m, m.freeze()
+}
+
+// furnish claims a machine for nobody, and starts its interpreter, if the image can run that.
+func (s *shelf) furnish(ctx context.Context, m *machine) error {
+	if s.Disk != "" {
+		if err := m.loadDiskFile(ctx, s.Disk); err != nil {
+			return err
+		}
+	}
+	// A template's disk has a user's programs, which mustn't run for nobody.
+	m.plain = s.Disk == ""
+	if err := m.claim(ctx, "berm", rand.Text(), s.Policy.Limits, egress.Unclaimed()); err != nil || s.Warm == nil || !m.plain {
+		return err
+	}
+	about := Carried{ID: WarmHandle, Args: s.Warm.Args, User: cmp.Or(s.User, image.User), Dir: image.Home, Interpreter: true}
+	return m.step(ctx, 5*startTimeout, func() error {
+		// Its channel stays open, as closing it would kill the command. The task's takes over from it.
+		ch, err := m.conn.Open(wire.OpExec, &wire.Exec{ID: about.ID, Argv: about.Args, Env: s.Warm.Env, User: about.User, Dir: about.Dir, NoLeftovers: true})
+		var tails [2][]byte
+		for ready := []byte(s.Warm.Ready); err == nil; {
+			var kind wire.Kind
+			var data []byte
+			if kind, data, err = ch.Recv(); kind != wire.KindStdout && kind != wire.KindStderr {
+				ch.Close()
+				break
+			}
+			tail := append(tails[kind-wire.KindStdout], data...) //nolint:gocritic // it is put back
+			if tails[kind-wire.KindStdout] = tail[max(0, len(tail)-len(ready)):]; bytes.Equal(tails[0], ready) && bytes.Equal(tails[1], ready) {
+				m.carried = []Carried{about}
+				break
+			}
+		}
+		return unlessRefused(err)
+	})
+}
+
+func unlessRefused(err error) error {
+	if errors.As(err, new(*wire.Status)) {
+		return nil
+	}
+	return err
+}
+
+// gild saves a machine, for the rest of its shelf to be restored from.
+func (s *shelf) gild(ctx context.Context, m *machine, dir string) error {
+	w, err := snapshot.Create(dir)
+	defer w.Close()
+	if w.Fleeting = true; err != nil {
+		return err
+	}
+	defer m.conn.Release()
+	if err = m.save(ctx, w, func(error) { m.conn.Close() }); err == nil {
+		err = w.Commit(nil)
+	}
+	if err == nil {
+		s.carried = m.carried
+		s.golden, err = snapshot.Open(dir, new(any))
+	}
+	return err
+}
+
+// prime runs what a task is likely to, so that the kernel has found and read those files.
+func (m *machine) prime(l policy.Limits) error {
+	if !m.plain || l.Pids < 4 {
+		return nil
+	}
+	ch, err := m.conn.Open(wire.OpExec, &wire.Exec{ID: primeHandle, Argv: []string{"/bin/sh", "-c", "/bin/bash --norc -c /bin/true"}, User: image.User, Dir: image.Home, NoLeftovers: true})
+	if err != nil {
+		return unlessRefused(err)
+	}
+	defer ch.Close()
+	for kind := wire.KindStdout; err == nil && kind != wire.KindMessage; {
+		kind, _, err = ch.Recv()
+	}
+	return err
+}
+
+func (m *machine) alive() bool {
+	select {
+	case <-m.conn.Done():
+		return false
+	default:
+		return true
+	}
+}
+
+func (m *machine) discard() {
+	m.conn.Close()
+	_ = m.Destroy() // what stays is swept by the next berm
+	m.image.Close()
+}
