@@ -21,7 +21,7 @@ var layers = [][]string{
 	{"image/base"},
 	{"image/stock", "image/imagetest"},
 	{"plan", "tree", "wasi", "rules", "gateway"},
-	{"secret", "action", "learn"},
+	{"secret", "action", "learn", "volume"},
 	{"egress"},
 	{"tier", "guest"},
 	{"jail"},

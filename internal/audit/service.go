@@ -29,7 +29,7 @@ type Code struct {
 	TimeoutMS int64    `json:"timeout_ms,omitempty"`
 }
 
-// Change is a "mkdir", "move" or "remove" that a client is about to make.
+// Change is a "mkdir", "move" or "remove" that a client is about to make, or the "clear" of a volume's folder.
 type Change struct {
 	Verb string `json:"verb"`
 	Path string `json:"path"`

@@ -32,10 +32,13 @@ type Box struct {
 	Env              []string // for every command
 	Ports            Ports
 	Began            time.Time
+	Volumes          []VolumeMount
 
 	fleet *Fleet
 	timer *time.Timer
 	gone  chan struct{}
+
+	attached attachments
 
 	narrowMu  sync.Mutex // held through an update
 	narrowing rules.Narrowing
@@ -53,7 +56,8 @@ type Box struct {
 
 // Kill ends the sandbox, and returns when its record is sealed and its place is free.
 func (b *Box) Kill(why string) {
-	_ = b.CloseBecause(why) // the fleet logs it
+	_ = b.saveVolumes(context.Background()) // it logs and records a failure
+	_ = b.CloseBecause(why)                 // the fleet logs it
 	<-b.gone
 }
 

@@ -39,6 +39,7 @@ type Config struct {
 	Overcommit float64
 	// PublicPorts lets a sandbox's ports be reached with no token, unless it says otherwise.
 	PublicPorts bool
+	Volumes     VolumeConfig
 }
 
 // A Fleet is safe for concurrent use.
@@ -49,6 +50,7 @@ type Fleet struct {
 
 	starting chan struct{} // a place for each start under way
 	alive    sync.WaitGroup
+	volumes  lazyStore
 
 	mu        sync.Mutex
 	boxes     map[string]*Box
@@ -145,6 +147,9 @@ func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (_ *Box, 
 	if err = errors.Join(f.DB.Own(b.ID(), t.Name), b.Record(audit.Owner{Tenant: t.Name, Key: key.ID, Template: r.Template})); err == nil && filter != nil {
 		err = b.Restrict(filter)
 	}
+	if b.Volumes = r.Volumes; err == nil {
+		err = b.attachVolumes(ctx, true)
+	}
 
 	f.mu.Lock()
 	if f.boxes[b.ID()] = b; f.stopping {
@@ -173,6 +178,7 @@ func (f *Fleet) retire(b *Box, held *claim) {
 	delete(f.boxes, b.ID())
 	f.mu.Unlock()
 	f.Log.Info("sandbox ended", "sandbox", b.ID(), "tenant", b.Tenant, "reason", context.Cause(b.Life()))
+	b.releaseVolumes()
 	f.release(held)
 	close(b.gone)
 }

@@ -38,6 +38,7 @@ type Request struct {
 	Ports         Ports
 	Metadata, Env map[string]string
 	User          string
+	Volumes       []VolumeMount
 	// Idempotency makes a second request with the same text return the first's sandbox.
 	Idempotency string
 }
@@ -86,7 +87,7 @@ func (f *Fleet) narrow(key tenant.Key, r Request) (o sandbox.Options, t tenant.T
 	if p.Limits, err = within(ceiling.Limits, r.Limits); err != nil {
 		return o, t, nil, err
 	}
-	if err := errors.Join(p.Validate(), r.check()); err != nil {
+	if err := errors.Join(p.Validate(), r.check(), f.checkMounts(r.Volumes)); err != nil {
 		return o, t, nil, Invalid("%v", err)
 	}
 	if r.Ports.Public != nil && *r.Ports.Public && !f.PublicPorts {

@@ -53,6 +53,8 @@ func (g *guest) onFile(op wire.Op, ch *wire.Channel, req *wire.File) error {
 		err = f.as(f.move)
 	case wire.OpRemove:
 		err = f.as(func() error { return root.RemoveAll(itself(f.Path)) })
+	case wire.OpEmpty:
+		err = tree.Cause(f.empty())
 	case wire.OpRead:
 		err = f.read()
 	case wire.OpWrite:

@@ -101,7 +101,7 @@ func (g *guest) handle(op wire.Op, ch *wire.Channel) {
 		err = serve(ch, g.put)
 	case op == wire.OpGet:
 		err = serve(ch, g.get)
-	case op >= wire.OpStat && op <= wire.OpWatch:
+	case op >= wire.OpStat && op <= wire.OpWatch || op == wire.OpEmpty:
 		err = serve(ch, func(ch *wire.Channel, req *wire.File) error { return g.onFile(op, ch, req) })
 	case op == wire.OpDial:
 		err = serve(ch, dial)

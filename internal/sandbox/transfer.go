@@ -30,6 +30,7 @@ type transfer struct {
 	s *Sandbox
 	audit.Copy
 	guest   string
+	user    string // if not the sandbox's own
 	skipped []Skip
 }
 
@@ -65,7 +66,10 @@ func (s *Sandbox) GetTree(ctx context.Context, from, to string, keepLink func(tr
 
 // Outgoing is like GetTree, for a client that makes the tree itself. It is also given what was skipped.
 func (s *Sandbox) Outgoing(ctx context.Context, from string, sink tree.Sink) error {
-	t := s.outward(from, "(client)")
+	return s.outward(from, "(client)").getAll(ctx, sink)
+}
+
+func (t *transfer) getAll(ctx context.Context, sink tree.Sink) error {
 	record := t.recording(sink)
 	return t.get(ctx, func(tree.Entry) bool { return true }, func(e tree.Entry, content io.Reader) error {
 		if err := record(e, content); err != nil || e.Kind != tree.Skipped {
@@ -115,7 +119,7 @@ func (t *transfer) run(ctx context.Context, op wire.Op, name string, move func(*
 	if err := s.log.Record(t.Copy); err != nil {
 		return err
 	}
-	if err := s.converse(ctx, op, &wire.Path{Path: t.guest, User: s.user, Name: name, MaxSize: int64(s.limits.Disk)}, move); err != nil {
+	if err := s.converse(ctx, op, &wire.Path{Path: t.guest, User: cmp.Or(t.user, s.user), Name: name, MaxSize: int64(s.limits.Disk)}, move); err != nil {
 		return s.fail(t.failure(err))
 	}
 	return nil

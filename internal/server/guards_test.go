@@ -33,7 +33,7 @@ func everyRouteIsGuarded(t *testing.T) {
 	slices.Reverse(patterns)
 	for _, pattern := range patterns {
 		route := fill.Replace(pattern)
-		if pattern == "GET /health" {
+		if pattern == "GET /health" || strings.Contains(pattern, "{volume}") { // see volumesAreGuarded
 			continue
 		} else if route[0] == '/' {
 			route = "POST " + route

@@ -120,7 +120,7 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 	}
 	host = strings.TrimSuffix(strings.Trim(host, "[]"), ".")
 	target, inside := s.e2b.Target(r, host)
-	if streamed := inside && (target.Own() || r.URL.Path == "/files") || !inside && strings.HasSuffix(r.URL.Path, "/tree"); !streamed {
+	if streamed := inside && (target.Own() || r.URL.Path == "/files") || !inside && (strings.HasSuffix(r.URL.Path, "/tree") || e2b.VolumeUpload(r)); !streamed {
 		defer s.Weigh(r)()
 	}
 	if err := s.checkBrowser(r, host, target, inside); err != nil {

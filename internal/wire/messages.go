@@ -45,6 +45,8 @@ const (
 	OpWrite Op = 13
 	// OpWatch gives an Info for each change, until the host closes the channel.
 	OpWatch Op = 14
+	// OpEmpty leaves an empty folder at the path, which is the account's whatever its rights are.
+	OpEmpty Op = 32
 
 	// OpDial takes a [Port], and is accepted at once. After a second Status, bytes flow
 	// both ways, each up to a KindEnd.

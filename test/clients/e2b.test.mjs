@@ -238,7 +238,6 @@ test("what berm doesn't do says so", async () => {
     ['snapshots', () => box.listSnapshots().nextItems()],
     ['templates', () => Sandbox.deleteSnapshot('one')],
     ['templates', () => e2b.Template.build(e2b.Template().fromBaseImage(), 'one')],
-    ['volumes', () => e2b.Volume.create('one')],
   ]) {
     await assert.rejects(call, new RegExp("berm doesn't support " + what));
   }

@@ -22,8 +22,6 @@ async def test_each_says_so(sdk, sync, box):
         ("snapshots", snapshots),
         ("templates", lambda: sdk.delete_snapshot("one")),
         ("templates", lambda: pick("Template").build(e2b.Template().from_base_image(), "one")),
-        ("volumes", lambda: pick("Volume").create("one")),
-        ("volumes", lambda: sdk.create(volume_mounts={"/data": "one"})),
         ("E2B's stored secrets", lambda: pick("Secret").create("one", "value")),
         ("E2B's gateway", lambda: sdk.create(mcp={"duckduckgo": {}})),
     ]:

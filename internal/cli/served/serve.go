@@ -71,6 +71,7 @@ ends and has its record sealed. A second signal ends the wait.`,
 	fl.BoolVar(&s.PublicPorts, "public-ports", false, "let sandboxes' ports be reached with no token (the default on loopback, with one tenant and no --domain)")
 	fl.IntVar(&s.MaxSandboxes, "max-sandboxes", 1000, "refuse more than `N` sandboxes at once")
 	fl.Float64Var(&s.Overcommit, "overcommit", 0, "let their memory caps add up to `N` times the host's memory (default 8, or 1 with several tenants)")
+	s.volumeFlags(cmd)
 	fl.String("grace", "", "on stopping, give requests this `TIME` to finish (default 10s)")
 	fl.TextVar(&s.level, "log-level", slog.LevelInfo, "the `LEVEL`: debug, which has every request, info, warn or error")
 	return cmd
@@ -95,7 +96,7 @@ func (s *serve) configure(cmd *cobra.Command) (err error) {
 	} else {
 		s.Progress = slog.NewLogLogger(s.Log.Handler(), slog.LevelInfo).Writer()
 	}
-	return cmp.Or(filled(cmd, "tls-cert", "tls-key", "domain"), parsed(cmd, "grace", &s.grace, policy.ParseDuration), checkDomain(&s.Domain))
+	return cmp.Or(filled(cmd, "tls-cert", "tls-key", "domain"), parsed(cmd, "grace", &s.grace, policy.ParseDuration), checkDomain(&s.Domain), s.configureVolumes(cmd))
 }
 
 // check refuses to start a server that could start no sandbox.

@@ -65,10 +65,11 @@ func (a *API) Routes() map[string]http.Handler {
 		routes[route] = a.Boxed(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Box) error { return notYet(what) })
 	}
 	for top, what := range map[string]string{"/snapshots": "snapshots", "/templates": "templates", "/v2/templates": "templates", "/v3/templates": "templates",
-		"/default-templates": "templates", "/volumes": "volumes", "/volumecontent": "volumes", "/secrets": storedSecrets} {
+		"/default-templates": "templates", "/secrets": storedSecrets} {
 		h := a.Keyed(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key) error { return notYet(what) })
 		routes[top], routes[top+"/"] = h, h
 	}
+	a.routeVolumes(routes)
 	return routes
 }
 
@@ -106,7 +107,7 @@ type createRequest struct {
 	AutoResume   struct{ Enabled bool }     `json:"autoResume"`
 	MCP          map[string]json.RawMessage `json:"mcp"`
 	IAM          map[string]json.RawMessage `json:"iam"`
-	VolumeMounts []json.RawMessage          `json:"volumeMounts"`
+	VolumeMounts []fleet.VolumeMount        `json:"volumeMounts"`
 }
 
 func (a *API) create(w http.ResponseWriter, r *http.Request, key tenant.Key) (err error) {
@@ -117,8 +118,6 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, key tenant.Key) (er
 	switch {
 	case c.AutoPause || c.AutoResume.Enabled:
 		return notYet("pausing, so a sandbox can't be paused at its timeout")
-	case len(c.VolumeMounts) > 0:
-		return notYet("volumes")
 	case len(c.IAM) > 0:
 		return notYet(storedSecrets)
 	case c.MCP != nil:
@@ -133,7 +132,7 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, key tenant.Key) (er
 	if request.Network, err = c.Network.narrowing(); err != nil {
 		return err
 	}
-	request.Ports = c.Network.ports()
+	request.Ports, request.Volumes = c.Network.ports(), c.VolumeMounts
 	b, err := a.Create(r.Context(), key, request)
 	if err != nil {
 		return err
@@ -164,6 +163,8 @@ type description struct {
 	// Python's SDK needs these, which are for a paused sandbox.
 	PausedRetention *int       `json:"pausedRetentionSeconds"`
 	ExpiresAt       *time.Time `json:"expiresAt"`
+
+	VolumeMounts []fleet.VolumeMount `json:"volumeMounts,omitempty"`
 	// Tier is berm's own.
 	Tier string `json:"bermTier"`
 }
@@ -176,6 +177,7 @@ func (a *API) describe(b *fleet.Box, key tenant.Key) description {
 		State: "running", StartedAt: b.Began.UTC(), EndAt: b.Ends().UTC(), CPUCount: cpuCount(b), MemoryMB: int64(l.Memory >> 20), DiskSizeMB: int64(l.Disk >> 20),
 		Metadata: b.Metadata, Internet: !n.Offline && len(b.Policy.Network.Allow) > 0, Network: describeNetwork(n, b.Ports),
 		Lifecycle: map[string]any{"onTimeout": "kill", "autoResume": false}, Tier: string(b.Plan().Tier)}
+	d.VolumeMounts = b.Volumes
 	if key.Role == tenant.Agent {
 		tokens := b.Grant(key)
 		d.AccessToken, d.TrafficToken = tokens.Access, tokens.Traffic

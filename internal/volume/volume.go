@@ -1,0 +1,159 @@
+package volume
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/tree"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// maxDepth bounds a path's parts, as a copy holds a descriptor or two for each.
+const maxDepth = 128
+
+// A Volume is safe for concurrent use. Its exported fields never change.
+type Volume struct {
+	ID, Name, Tenant string
+
+	dir   string
+	quota Quota
+
+	mu         sync.Mutex
+	broken     error // why it can't be used
+	generation int
+	used       *Usage // nil until it is counted
+	arriving   int64  // bytes of the uploads under way
+	lease      *Lease
+}
+
+// A Usage is what counts against a quota.
+type Usage struct{ Bytes, Files int64 }
+
+// recover finds the newest content, and removes what a crash left.
+func (v *Volume) recover(root *os.Root) error {
+	entries, err := fs.ReadDir(root.FS(), ".")
+	v.generation = 0
+	for _, e := range entries {
+		if n, err := strconv.Atoi(e.Name()); err == nil && e.IsDir() {
+			v.generation = max(v.generation, n)
+		}
+	}
+	if err != nil || v.generation == 0 {
+		return cmp.Or(err, fmt.Errorf("the volume %s has lost its content: restore its folder, or delete it", v.Name))
+	}
+	for _, e := range entries {
+		if n, notNumber := strconv.Atoi(e.Name()); notNumber == nil && n < v.generation || strings.HasPrefix(e.Name(), scratch) {
+			err = cmp.Or(err, root.RemoveAll(e.Name()))
+		}
+	}
+	return err
+}
+
+// content must be called with v.mu held, or by the lease's holder.
+func (v *Volume) content() string { return filepath.Join(v.dir, strconv.Itoa(v.generation)) }
+
+// with lends use the content, which nothing else changes meanwhile.
+func (v *Volume) with(use func(*os.Root) error) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.broken != nil {
+		return v.broken
+	}
+	return inside(v.content(), use)
+}
+
+// change is like with, for a volume that no sandbox has. v.used is set.
+func (v *Volume) change(use func(*os.Root) error) error {
+	return v.with(func(root *os.Root) error {
+		if err := cmp.Or(v.free(), v.count(root)); err != nil {
+			return err
+		}
+		return use(root)
+	})
+}
+
+func (v *Volume) free() error {
+	if v.lease != nil {
+		return refuse(wire.Exists, "the volume %s is in use by the sandbox %s: work on it there, or kill that first", v.Name, v.lease.sandbox)
+	}
+	return nil
+}
+
+func (v *Volume) count(root *os.Root) error {
+	if v.used != nil {
+		return nil
+	}
+	u, err := measure(root, ".")
+	if u.Files--; err == nil { // the top is free
+		v.used = &u
+	}
+	return err
+}
+
+// measure counts a file or a tree, and follows no link.
+func measure(root *os.Root, name string) (u Usage, err error) {
+	err = walk(root, name, maxDepth+1, func(_ string, info fs.FileInfo) error {
+		if u.Files++; info.Mode().IsRegular() {
+			u.Bytes += info.Size()
+		}
+		return nil
+	})
+	return u, err
+}
+
+// walk is not fs.WalkDir, which follows a link at the top and refuses names that aren't UTF-8.
+func walk(root *os.Root, name string, depth int, each func(string, fs.FileInfo) error) error {
+	info, err := root.Lstat(name)
+	if err != nil {
+		return err
+	}
+	if err := each(name, info); err != nil || !info.IsDir() || depth == 0 {
+		return err
+	}
+	f, err := root.Open(name)
+	if err != nil {
+		return err
+	}
+	names, err := f.Readdirnames(-1)
+	f.Close()
+	slices.Sort(names)
+	for i := 0; i < len(names) && err == nil; i++ {
+		err = walk(root, filepath.Join(name, names[i]), depth-1, each)
+	}
+	return err
+}
+
+// fits refuses a usage that is over the quota.
+func (v *Volume) fits(u Usage) error {
+	switch {
+	case policy.Size(u.Bytes) > v.quota.Bytes:
+		return refuse(wire.NoSpace, "the volume %s would be over its quota of %s: remove something, or raise the server's --volume-size", v.Name, v.quota.Bytes)
+	case u.Files > v.quota.Files:
+		return refuse(wire.NoSpace, "the volume %s would be over its quota of %d files: remove some, or raise the server's --volume-files", v.Name, v.quota.Files)
+	}
+	return nil
+}
+
+// checkPath refuses what could not be copied into a sandbox.
+func checkPath(name string) error {
+	if len(name) >= tree.MaxPath || strings.Count(name, "/") >= maxDepth || strings.ContainsRune(name, 0) {
+		return refuse(wire.Invalid, "the path %.100q is over %d bytes or %d folders deep, or holds a NUL byte", name, tree.MaxPath-1, maxDepth)
+	}
+	return nil
+}
+
+// tame returns the mode that is stored: the one that a copy into a sandbox would give.
+func tame(mode fs.FileMode, dir bool) fs.FileMode {
+	if dir {
+		mode |= 0o100
+	}
+	return mode&0o755 | 0o600
+}
