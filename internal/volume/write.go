@@ -105,10 +105,17 @@ func (v *Volume) Write(name string, content io.Reader, mode *fs.FileMode, replac
 	charge := func(n int64) error {
 		v.mu.Lock()
 		defer v.mu.Unlock()
-		size, v.arriving = size+n, v.arriving+n
-		return cmp.Or(v.broken, v.fits(Usage{Bytes: v.used.Bytes + growth.Bytes + v.arriving}))
+		err := cmp.Or(v.broken, v.fits(Usage{Bytes: v.used.Bytes + growth.Bytes + v.arriving + n}))
+		if err == nil {
+			size, v.arriving = size+n, v.arriving+n
+		}
+		return err
 	}
-	defer func() { _ = charge(-size) }()
+	defer func() {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		v.arriving -= size
+	}()
 	err = inside(v.dir, func(top *os.Root) error {
 		tmp := scratchName()
 		f, err := top.OpenFile(tmp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
