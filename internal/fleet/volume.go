@@ -216,7 +216,7 @@ func (b *Box) save(ctx context.Context, a *attachment, last bool) error {
 // stamp sums up a folder's names, sizes, modes and times. It is empty if it might miss a change.
 func (b *Box) stamp(ctx context.Context, dir string) string {
 	sum, recent := sha256.New(), time.Now().Add(-settled).UnixNano()
-	list, err := b.Files("root").List(ctx, dir, tree.MaxPath, 32<<20)
+	list, err := b.Files(wire.Overseer).List(ctx, dir, tree.MaxPath, 32<<20)
 	for _, info := range list {
 		if info.ModTime > recent && info.Target == "" {
 			return ""

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/wire"
 )
 
 type account struct {
@@ -35,6 +37,9 @@ func readAccounts() ([]account, error) {
 
 // account finds an account by name or number.
 func (g *guest) account(name string) (account, error) {
+	if name == wire.Overseer {
+		name = map[bool]string{false: "0", true: strconv.Itoa(os.Getuid())}[g.OneUser]
+	}
 	var names []string
 	for _, a := range g.accounts {
 		if a.name != name && strconv.Itoa(a.uid) != name {

@@ -36,6 +36,14 @@ func (f fileOp) empty() error {
 		}
 		defer dir.Close()
 	}
+	if f.g.OneUser { // with no root, a folder's mode keeps even the guest out
+		_ = fs.WalkDir(dir.FS(), ".", func(name string, e fs.DirEntry, err error) error {
+			if err == nil && e.IsDir() && name != "." {
+				_ = dir.Chmod(name, 0o700) // the removal says what matters
+			}
+			return nil
+		})
+	}
 	entries, err := fs.ReadDir(dir.FS(), ".")
 	for i := 0; i < len(entries) && err == nil; i++ {
 		err = dir.RemoveAll(entries[i].Name())

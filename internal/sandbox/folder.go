@@ -19,9 +19,9 @@ func (s *Sandbox) ReplaceTree(ctx context.Context, from, to string, produce func
 	return s.PutTree(ctx, from, to, ".", produce)
 }
 
-// WholeTree is like [Sandbox.Outgoing], but reads as root, so that no file is left out for its owner or mode.
+// WholeTree is like [Sandbox.Outgoing], but reads as root where there is one, so that no file is left out for its owner or mode.
 func (s *Sandbox) WholeTree(ctx context.Context, from, to string, sink tree.Sink) error {
 	t := s.outward(from, to)
-	t.user = "root"
+	t.user = wire.Overseer
 	return t.getAll(ctx, sink)
 }

@@ -122,7 +122,7 @@ func volumesAreGuarded(t *testing.T) {
 	}
 
 	kept := r.logged()
-	r.check(filepath.WalkDir(r.Home, func(name string, e fs.DirEntry, err error) error {
+	r.check(filepath.WalkDir(r.Home, func(name string, _ fs.DirEntry, err error) error {
 		text, _ := os.ReadFile(name)
 		kept += string(text)
 		return err

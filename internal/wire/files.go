@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// Overseer, as a request's user, is root, or the only account where there is no root. No account can have this name.
+const Overseer = ":overseer"
+
 // A File names one file or folder, and what else an operation on it needs.
 type File struct {
 	Path, User string
