@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Overseer, as a request's user, is root, or the only account where there is no root. No account can have this name.
+// Overseer is a request's user that stands for root, or the only account where there is no root. No account can have this name.
 const Overseer = ":overseer"
 
 // A File names one file or folder, and what else an operation on it needs.
