@@ -14,11 +14,12 @@ var ErrClosed = sandbox.ErrClosed
 // A Sandbox belongs to one task. It is safe for concurrent use. Paths in it are
 // relative to /home/user.
 type Sandbox struct {
-	id    string
-	plan  *Plan
-	files sandbox.Copier
-	start func(context.Context, sandbox.Command) (sandbox.Running, error)
-	close func() error
+	id        string
+	plan      *Plan
+	files     sandbox.Copier
+	start     func(context.Context, sandbox.Command) (sandbox.Running, error)
+	close     func() error
+	lifecycle lifecycle
 }
 
 // Start plans a task and starts its sandbox, or says why it can't. ctx bounds the
@@ -31,11 +32,15 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := sandbox.Start(ctx, resolved)
+	return startHere(ctx, resolved)
+}
+
+func startHere(ctx context.Context, o sandbox.Options) (*Sandbox, error) {
+	s, err := sandbox.Start(ctx, o)
 	if err != nil {
 		return nil, err
 	}
-	return &Sandbox{id: s.ID(), plan: newPlan(s.Plan()), files: s.Copier, close: s.Close,
+	return &Sandbox{id: s.ID(), plan: newPlan(s.Plan()), files: s.Copier, close: s.Close, lifecycle: here{s, o},
 		start: func(ctx context.Context, c sandbox.Command) (sandbox.Running, error) { return s.Start(ctx, c) }}, nil
 }
 

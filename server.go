@@ -43,12 +43,17 @@ func startOnServer(ctx context.Context, o Options) (_ *Sandbox, err error) {
 	if err != nil {
 		return nil, err
 	}
+	return there{s, c, o.Home}.adopt(ctx)
+}
+
+func (t there) adopt(ctx context.Context) (*Sandbox, error) {
+	s := t.Sandbox
 	p, err := serversPlan(s.Plan(ctx))
 	if err != nil {
 		return nil, cmp.Or(err, s.Close())
 	}
 	go s.KeepAlive()
-	return &Sandbox{id: s.ID, plan: p, files: s.Copier, close: s.Close,
+	return &Sandbox{id: s.ID, plan: p, files: s.Copier, close: s.Close, lifecycle: t,
 		start: func(ctx context.Context, c sandbox.Command) (sandbox.Running, error) { return s.Start(ctx, c) }}, nil
 }
 
@@ -63,6 +68,7 @@ func explainOnServer(ctx context.Context, o Options) (*Plan, error) {
 func serversPlan(sent api.Plan, err error) (*Plan, error) {
 	var p struct {
 		Floor, Tier               string
+		Emulated                  bool
 		Reasons, Weaker, Refusals []string
 		NotCovered                []string `json:"not_covered"`
 	}
@@ -74,5 +80,5 @@ func serversPlan(sent api.Plan, err error) (*Plan, error) {
 	for _, why := range p.Refusals {
 		err = errors.Join(err, errors.New(plain.Text(why)))
 	}
-	return &Plan{Floor: p.Floor, Tier: p.Tier, Reasons: p.Reasons, Weaker: p.Weaker, NotCovered: p.NotCovered, Refusal: err, text: plain.Text(sent.Text)}, nil
+	return &Plan{Floor: p.Floor, Tier: p.Tier, Emulated: p.Emulated, Reasons: p.Reasons, Weaker: p.Weaker, NotCovered: p.NotCovered, Refusal: err, text: plain.Text(sent.Text)}, nil
 }

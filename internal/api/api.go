@@ -31,14 +31,17 @@ type Error struct {
 
 // Create asks for a sandbox, or for its plan.
 type Create struct {
-	Template string            `json:"template,omitempty"`
-	Timeout  policy.Duration   `json:"timeout,omitzero"`
-	Limits   policy.Limits     `json:"limits,omitzero"`
-	Allow    []string          `json:"allow,omitempty"`
-	Offline  bool              `json:"offline,omitempty"`
-	Env      map[string]string `json:"env,omitempty"`
-	Metadata map[string]string `json:"metadata,omitempty"`
-	User     string            `json:"user,omitempty"`
+	Template   string            `json:"template,omitempty"`
+	Timeout    policy.Duration   `json:"timeout,omitzero"`
+	Limits     policy.Limits     `json:"limits,omitzero"`
+	Allow      []string          `json:"allow,omitempty"`
+	Offline    bool              `json:"offline,omitempty"`
+	Env        map[string]string `json:"env,omitempty"`
+	Metadata   map[string]string `json:"metadata,omitempty"`
+	User       string            `json:"user,omitempty"`
+	AutoPause  bool              `json:"auto_pause,omitempty"`
+	AutoResume bool              `json:"auto_resume,omitempty"`
+	DiskOnly   bool              `json:"disk_only,omitempty"`
 }
 
 // A Sandbox is a live one.
@@ -52,6 +55,19 @@ type Sandbox struct {
 	Ends     time.Time         `json:"ends"`
 	Limits   policy.Limits     `json:"limits"`
 	Metadata map[string]string `json:"metadata"`
+	Paused   bool              `json:"paused"`
+	// Record is its newest.
+	Record string `json:"record"`
+}
+
+// A Snapshot is E2B's description of one, and some more.
+type Snapshot struct {
+	ID      string    `json:"snapshotID"`
+	Names   []string  `json:"names"`
+	Sandbox string    `json:"sandboxID"`
+	Time    time.Time `json:"createdAt,omitzero"`
+	Memory  bool      `json:"memory"`
+	Damage  string    `json:"damage,omitempty"`
 }
 
 // A Plan is what `berm plan` prints, with and without --json.

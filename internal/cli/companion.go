@@ -23,6 +23,10 @@ var served = map[string]string{
 	"ls":        "List the server's sandboxes",
 	"exec":      "Run a command in a sandbox on the server",
 	"cp":        "Copy a file or tree to or from a sandbox on the server",
+	"pause":     "Pause a sandbox on the server",
+	"resume":    "Resume a paused sandbox",
+	"fork":      "Start copies of a sandbox on the server",
+	"snapshot":  "Make, list and delete snapshots of sandboxes",
 	"kill":      "End sandboxes on the server",
 }
 

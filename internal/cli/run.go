@@ -41,17 +41,27 @@ by signal N (137 at the memory or output limit).`,
   berm run prog.wasm
   berm run -t -- bash`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
+			url, served, args, err := Server(cmd, args)
+			if err != nil {
+				return err
+			} else if served && StartOnServer == nil {
+				return becomeService()
+			} else if len(args) == 0 {
 				return hint.With(errors.New("no command was given"), "Try: berm run -- echo hello")
 			}
 			o, err := f.Options(cmd, args)
 			if err != nil {
 				return err
 			}
-			return newRun(&f, sandbox.Command{Args: args, NoLeftovers: true}).main(o)
+			r := newRun(&f, sandbox.Command{Args: args, NoLeftovers: true})
+			if served {
+				return r.onServer(cmd, url, o)
+			}
+			return r.main(o)
 		},
 	}
 	f.Register(cmd, "capture the streams, and print one result")
+	RegisterServer(cmd, "use a sandbox from the pool of a server")
 	return cmd
 }
 
@@ -108,7 +118,9 @@ func (r *run) main(o sandbox.Options) error {
 		for _, notice := range s.Plan().Notices() {
 			Say("%s", notice)
 		}
-		err = cmp.Or(r.work(s), s.Close()) // after a failure, Close would only repeat its cause
+		place := &Place{Copier: s.Copier, HostImage: s.Plan().Image == policy.HostImage,
+			Start: func(ctx context.Context, c sandbox.Command) (sandbox.Running, error) { return s.Start(ctx, c) }}
+		err = cmp.Or(r.work(place), s.Close()) // after a failure, Close would only repeat its cause
 	}
 	return r.report(err)
 }
@@ -138,11 +150,11 @@ func (r *run) report(err error) error {
 	return exitWith(code, err)
 }
 
-func (r *run) work(s *sandbox.Sandbox) error {
+func (r *run) work(s *Place) error {
 	if err := r.flags.CopyIn(r.signals.ctx, s.Copier); err != nil {
 		return err
 	}
-	err := r.execute(func(ctx context.Context, c sandbox.Command) (sandbox.Running, error) { return s.Start(ctx, c) }, s.Plan().Image == policy.HostImage)
+	err := r.execute(s.Start, s.HostImage)
 	if r.result == nil || !r.result.Started {
 		return err
 	}

@@ -56,6 +56,9 @@ func (f *Fleet) Fits(p *plan.Plan) error {
 func (f *Fleet) admit(t tenant.Tenant, p *plan.Plan) (*claim, error) {
 	c := claimFor(t.Name, p)
 	budget, free, usable := f.room()
+	if free < min(c.cap, usable/4) && f.Pool != nil && f.Pool.Shed() {
+		_, free, _ = f.room()
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	caps, memory, own := c.cap, c.memory, 1
@@ -83,17 +86,6 @@ func (f *Fleet) admit(t tenant.Tenant, p *plan.Plan) (*claim, error) {
 	f.claims[c] = true
 	f.alive.Add(1)
 	return c, nil
-}
-
-// release takes nil too.
-func (f *Fleet) release(c *claim) {
-	if c == nil {
-		return
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	delete(f.claims, c)
-	f.alive.Done()
 }
 
 // Promised returns the sum of the sandboxes' memory caps, and the most that it may be.

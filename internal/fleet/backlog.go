@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"bytes"
+	"slices"
 	"sync"
 )
 
@@ -14,8 +15,8 @@ const (
 
 // A Chunk is some of a job's output.
 type Chunk struct {
-	Data   []byte
-	Stderr bool
+	Data   []byte `json:"data"`
+	Stderr bool   `json:"stderr,omitempty"`
 }
 
 type backlog struct {
@@ -81,6 +82,12 @@ func (b backlogWriter) Write(p []byte) (int, error) {
 	b.trim()
 	b.wake()
 	return len(p), nil
+}
+
+func (b *backlog) unheard() []Chunk {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.chunks[max(b.furthest-b.first, 0):])
 }
 
 func (b *backlog) end() {

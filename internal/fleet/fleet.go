@@ -8,6 +8,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"crypto/cipher"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -23,6 +24,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/egress"
 	"github.com/berm-sandbox/berm/internal/interp"
 	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/rules"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/tenant"
 )
@@ -40,6 +42,9 @@ type Config struct {
 	// PublicPorts lets a sandbox's ports be reached with no token, unless it says otherwise.
 	PublicPorts bool
 	Volumes     VolumeConfig
+	// PoolSize is how many of each kind wait. PauseToDisk is how long a paused one keeps its memory in use.
+	PoolSize    int
+	PauseToDisk time.Duration
 }
 
 // A Fleet is safe for concurrent use.
@@ -51,6 +56,7 @@ type Fleet struct {
 	starting chan struct{} // a place for each start under way
 	alive    sync.WaitGroup
 	volumes  lazyStore
+	sealer   func() (cipher.AEAD, error)
 
 	mu        sync.Mutex
 	boxes     map[string]*Box
@@ -62,7 +68,7 @@ type Fleet struct {
 
 // New returns an empty fleet.
 func New(c Config) *Fleet {
-	return &Fleet{Config: c, starting: make(chan struct{}, 2*runtime.NumCPU()),
+	return &Fleet{Config: c, sealer: sync.OnceValues(func() (cipher.AEAD, error) { return c.DB.Sealer() }), starting: make(chan struct{}, 2*runtime.NumCPU()),
 		boxes: map[string]*Box{}, claims: map[*claim]bool{}, repeats: map[[2]string]*repeat{}}
 }
 
@@ -105,19 +111,58 @@ func (f *Fleet) Create(ctx context.Context, key tenant.Key, r Request) (*Box, er
 	return own.box, nil
 }
 
-func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (_ *Box, err error) {
+func (f *Fleet) ports(r Request) Ports {
+	r.Ports.Public = new(f.PublicPorts && *cmp.Or(r.Ports.Public, new(true)))
+	return r.Ports
+}
+
+func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (*Box, error) {
+	r, done, err := f.fromSnapshot(key.Tenant, r)
+	defer done()
+	if err != nil {
+		return nil, err
+	}
 	o, t, filter, err := f.narrow(key, r)
 	if err != nil {
 		return nil, err
 	}
-	b := &Box{fleet: f, Tenant: t.Name, Template: r.Template, Metadata: r.Metadata, Ports: r.Ports, Policy: o.Policy,
-		Began: time.Now(), narrowing: r.Network, grants: map[string]Tokens{}, jobs: map[int]*Job{}, watchers: map[string]*Watcher{}, gone: make(chan struct{})}
-	b.Ports.Public = new(f.PublicPorts && *cmp.Or(r.Ports.Public, new(true)))
+	b := &Box{fleet: f, key: key.ID, turn: new(sync.Mutex), request: r, Tenant: t.Name, Template: r.Template, Metadata: r.Metadata, Ports: f.ports(r),
+		Policy: o.Policy, Volumes: r.Volumes, Lifecycle: r.Lifecycle, Began: time.Now(), since: time.Now(), narrowing: r.Network,
+		grants: map[string]Tokens{}, jobs: map[int]*Job{}, watchers: map[string]*Watcher{}}
+	if b.request.from = nil; r.from != nil && r.from.of != nil {
+		old := r.from.of
+		old.mu.Lock()
+		b.id, b.turn, b.Began, b.grants = old.id, old.turn, old.Began, maps.Clone(old.grants)
+		old.mu.Unlock()
+	}
+	if err := b.start(ctx, o, t); err != nil {
+		return nil, err
+	}
+	err = b.furnish(ctx, r, filter)
+	f.mu.Lock()
+	if f.stopping {
+		err = errStopping
+	} else if err == nil {
+		f.boxes[b.id] = b
+	}
+	f.mu.Unlock()
+	context.AfterFunc(b.Life(), func() { f.retire(b) })
+	if err != nil {
+		b.close("it could not be set up")
+		return nil, err
+	}
+	b.SetTimeout(r.Timeout)
+	f.Started.Add(1)
+	f.Log.Info("sandbox started", "sandbox", b.id, "tenant", t.Name, "key", key.ID, "tier", b.Tier, "ms", time.Since(b.since).Milliseconds())
+	return b, nil
+}
+
+// start admits the box, and gives it its sandbox.
+func (b *Box) start(ctx context.Context, o sandbox.Options, t tenant.Tenant) (err error) {
+	f, placed := b.fleet, false
 	o.Approve = func(ctx context.Context, a egress.Approval) error { return f.ask(ctx, b, a) }
-	var held *claim
-	placed := false
 	o.Admit = func(p *plan.Plan) (err error) {
-		if held, err = f.admit(t, p); err != nil {
+		if b.claim, err = f.admit(t, p); err != nil {
 			f.Refused.Add(1)
 			return err
 		}
@@ -129,76 +174,89 @@ func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (_ *Box, 
 			return context.Cause(ctx)
 		}
 	}
-	b.Sandbox, err = sandbox.Start(ctx, o)
-	if placed {
+	if b.Sandbox, err = sandbox.Start(ctx, o); placed {
 		<-f.starting
 	}
-	if err != nil {
-		f.release(held)
-		return nil, err
+	if err != nil && b.claim != nil {
+		f.forget(b)
+		f.alive.Done()
+	} else if err == nil {
+		b.record, b.Tier = b.Sandbox.ID(), b.Plan().Tier
+		b.id = cmp.Or(b.id, b.record)
 	}
+	return err
+}
+
+func (b *Box) furnish(ctx context.Context, r Request, filter *rules.Filter) error {
 	for _, name := range slices.Sorted(maps.Keys(r.Env)) {
 		b.Env = append(b.Env, name+"="+r.Env[name])
 	}
-	b.Env = append(b.Env, "E2B_SANDBOX=true", "E2B_SANDBOX_ID="+b.ID(), "E2B_TEMPLATE_ID="+b.Template)
+	b.Env = append(b.Env, "E2B_SANDBOX=true", "E2B_SANDBOX_ID="+b.id, "E2B_TEMPLATE_ID="+b.Template)
 	b.Interpreter = interp.New(b.Sandbox, b.Env)
+	b.session, b.endSession = context.WithCancel(b.Life())
 	b.timer = time.AfterFunc(time.Hour, b.expire)
-	b.SetTimeout(r.Timeout)
-	if err = errors.Join(f.DB.Own(b.ID(), t.Name), b.Record(audit.Owner{Tenant: t.Name, Key: key.ID, Template: r.Template})); err == nil && filter != nil {
+	b.timer.Stop()
+	owner := audit.Owner{Tenant: b.Tenant, Key: b.key, Template: r.Template}
+	if b.id != b.record {
+		owner.Sandbox = b.id
+	}
+	err := errors.Join(b.fleet.DB.Own(b.record, b.Tenant), b.Record(owner))
+	if err == nil && filter != nil {
 		err = b.Restrict(filter)
 	}
-	if b.Volumes = r.Volumes; err == nil {
-		err = b.attachVolumes(ctx, true)
-	}
-
-	f.mu.Lock()
-	if f.boxes[b.ID()] = b; f.stopping {
-		err = errStopping
-	}
-	f.mu.Unlock()
-	context.AfterFunc(b.Life(), func() { f.retire(b, held) })
-	if err != nil {
-		b.Kill("it could not be set up")
-		return nil, err
-	}
-	f.Started.Add(1)
-	f.Log.Info("sandbox started", "sandbox", b.ID(), "tenant", t.Name, "key", key.ID, "tier", b.Plan().Tier, "ms", time.Since(b.Began).Milliseconds())
-	if r.Template == InterpreterTemplate {
+	if err == nil && r.from != nil {
+		err = b.takeOver(r.from)
+	} else if err == nil && r.Template == InterpreterTemplate {
+		_, warm := interp.Warm(b.Policy.Limits, r.Env)
+		err = b.Interpreter.Adopt(warm)
 		go b.Interpreter.List()[0].Warm(b.Life()) //nolint:errcheck // the first snippet meets the same error
 	}
-	return b, nil
+	if err != nil {
+		return err
+	}
+	return b.attachVolumes(ctx, true)
 }
 
-func (f *Fleet) retire(b *Box, held *claim) {
-	b.timer.Stop()
-	if err := b.Close(); err != nil {
-		f.Log.Error("a sandbox did not end cleanly", "sandbox", b.ID(), "error", err)
+// forget frees a box's place. It may be called again.
+func (f *Fleet) forget(b *Box) {
+	if b.timer != nil {
+		b.timer.Stop()
+		b.releaseVolumes()
 	}
 	f.mu.Lock()
-	delete(f.boxes, b.ID())
-	f.mu.Unlock()
-	f.Log.Info("sandbox ended", "sandbox", b.ID(), "tenant", b.Tenant, "reason", context.Cause(b.Life()))
-	b.releaseVolumes()
-	f.release(held)
-	close(b.gone)
+	defer f.mu.Unlock()
+	if delete(f.claims, b.claim); f.boxes[b.id] == b {
+		delete(f.boxes, b.id)
+	}
+}
+
+func (f *Fleet) retire(b *Box) {
+	defer f.alive.Done()
+	if err := b.Close(); err != nil {
+		f.Log.Error("a sandbox did not end cleanly", "sandbox", b.id, "error", err)
+	}
+	f.forget(b)
+	f.Log.Info("sandbox ended", "sandbox", b.id, "tenant", b.Tenant, "reason", context.Cause(b.Life()))
 }
 
 // ErrNoSandbox is matched by the error for one that has ended, or isn't the caller's to know of.
 var ErrNoSandbox = errors.New("was not found") // E2B's SDKs look for these words
 
-// Lookup returns a live sandbox, whoever's it is. The caller must check who asks.
+// Lookup returns a sandbox, which may be paused, whoever's it is. The caller must check who asks.
 func (f *Fleet) Lookup(id string) (*Box, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if b := f.boxes[id]; b != nil && b.Life().Err() == nil {
+	if b := f.boxes[id]; b != nil && !b.ended() {
 		return b, nil
 	}
 	return nil, noSandbox(id)
 }
 
+func (b *Box) ended() bool { return !b.OnDisk() && b.Life().Err() != nil }
+
 func noSandbox(id string) error { return fmt.Errorf("the sandbox %.64q %w", id, ErrNoSandbox) }
 
-// Get returns a live sandbox that a key may see.
+// Get returns a sandbox that a key may see. It may be paused.
 func (f *Fleet) Get(key tenant.Key, id string) (*Box, error) {
 	b, err := f.Lookup(id)
 	if err == nil && !key.Sees(b.Tenant) {
@@ -210,12 +268,12 @@ func (f *Fleet) Get(key tenant.Key, id string) (*Box, error) {
 // Everyone is a key that sees all.
 var Everyone = tenant.Key{Role: tenant.Operator}
 
-// List returns the live sandboxes that a key may see, oldest first.
+// List returns the sandboxes, paused or not, that a key may see, oldest first.
 func (f *Fleet) List(key tenant.Key) []*Box {
 	f.mu.Lock()
 	all := slices.Collect(maps.Values(f.boxes))
 	f.mu.Unlock()
-	all = slices.DeleteFunc(all, func(b *Box) bool { return !key.Sees(b.Tenant) || b.Life().Err() != nil })
+	all = slices.DeleteFunc(all, func(b *Box) bool { return !key.Sees(b.Tenant) || b.ended() })
 	slices.SortFunc(all, func(a, b *Box) int { return strings.Compare(a.ID(), b.ID()) })
 	return all
 }
@@ -227,11 +285,20 @@ func (f *Fleet) Drain() {
 	f.stopping = true
 }
 
-// Stop ends every sandbox, and returns when their records are sealed.
+// Stop pauses to the disk the sandboxes that it can, and ends the rest. It returns when their records are sealed.
 func (f *Fleet) Stop() {
-	f.Drain()
-	for _, b := range f.List(Everyone) {
-		go b.Kill("the server stopped")
+	if f.Drain(); f.Pool != nil {
+		f.Pool.Close()
 	}
+	var all sync.WaitGroup
+	saving := make(chan struct{}, 4*runtime.NumCPU())
+	for _, b := range f.List(Everyone) {
+		all.Go(func() {
+			saving <- struct{}{}
+			defer func() { <-saving }()
+			b.outlast()
+		})
+	}
+	all.Wait()
 	f.alive.Wait()
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/berm-sandbox/berm/internal/api"
 	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 )
@@ -22,8 +23,8 @@ const (
 // A Job is a command that outlives the request that started it.
 type Job struct {
 	*sandbox.Process
-	// About is whatever its starter wants to know it by.
-	About  any
+	// About is the request that started it.
+	About  *api.Start
 	output backlog
 
 	box        *Box
@@ -36,16 +37,29 @@ type Job struct {
 
 // StartJob starts a command, with a listener that misses nothing. If input is true, its
 // stdin stays open for [Job.Send].
-func (b *Box) StartJob(c sandbox.Command, input bool, about any) (_ *Job, _ *Listener, err error) {
+func (b *Box) StartJob(c sandbox.Command, input bool, about *api.Start) (*Job, *Listener, error) {
+	c.Env = slices.Concat(b.Env, c.Env)
+	if err := c.Check(); err != nil {
+		return nil, nil, Invalid("%v", err)
+	}
+	j := b.newJob(input, about)
+	l := j.Listen()
+	return j, l, j.start(func(streams sandbox.Command) (*sandbox.Process, error) {
+		c.Stdin, c.Stdout, c.Stderr = streams.Stdin, streams.Stdout, streams.Stderr
+		return b.Start(context.Background(), c)
+	})
+}
+
+func (b *Box) newJob(input bool, about *api.Start) *Job {
 	j := &Job{About: about, box: b, input: make(chan []byte), noInput: make(chan struct{}), ended: make(chan struct{})}
 	if j.closeInput = sync.OnceFunc(func() { close(j.noInput) }); !input {
 		j.closeInput()
 	}
-	c.Env, c.Stdin = slices.Concat(b.Env, c.Env), jobInput{j}
-	c.Stdout, c.Stderr = backlogWriter{&j.output, false}, backlogWriter{&j.output, true}
-	if err := c.Check(); err != nil {
-		return nil, nil, Invalid("%v", err)
-	}
+	return j
+}
+
+func (j *Job) start(begin func(streams sandbox.Command) (*sandbox.Process, error)) (err error) {
+	b := j.box
 	b.mu.Lock()
 	full := b.running >= maxJobs
 	if !full {
@@ -53,19 +67,18 @@ func (b *Box) StartJob(c sandbox.Command, input bool, about any) (_ *Job, _ *Lis
 	}
 	b.mu.Unlock()
 	if full {
-		return nil, nil, Busy{fmt.Sprintf("the sandbox is running %d commands already", maxJobs), true}
+		return Busy{fmt.Sprintf("the sandbox is running %d commands already", maxJobs), true}
 	}
-	l := j.Listen()
-	j.Process, err = b.Start(context.Background(), c)
+	j.Process, err = begin(sandbox.Command{Stdin: jobInput{j}, Stdout: backlogWriter{&j.output, false}, Stderr: backlogWriter{&j.output, true}})
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if err != nil {
+	if j.Process == nil {
 		b.running--
-		return nil, nil, err
+		return err
 	}
 	b.jobs[j.Pid()] = j
 	go j.finish()
-	return j, l, nil
+	return nil
 }
 
 func (j *Job) finish() {
@@ -154,4 +167,37 @@ func (j jobInput) Read(p []byte) (int, error) {
 	n := copy(p, j.rest)
 	j.rest = j.rest[n:]
 	return n, nil
+}
+
+// A savedJob is one in a snapshot.
+type savedJob struct {
+	Handle  int        `json:"handle"`
+	About   *api.Start `json:"about"`
+	Input   bool       `json:"input,omitempty"`
+	Unheard []Chunk    `json:"unheard,omitempty"`
+}
+
+// describeJobs describes those that run, perhaps with the output that nobody has had.
+func (b *Box) describeJobs(withOutput bool) (saved []savedJob, processes []*sandbox.Process) {
+	for _, j := range b.Jobs() {
+		s := savedJob{Handle: j.Handle(), About: j.About, Input: true}
+		select {
+		case <-j.noInput:
+			s.Input = j.About.PTY != nil // where the end of the input is a key, which mustn't be pressed again
+		default:
+		}
+		if withOutput {
+			s.Unheard = j.output.unheard()
+		}
+		saved, processes = append(saved, s), append(processes, j.Process)
+	}
+	return saved, processes
+}
+
+func (b *Box) adoptJob(s savedJob) error {
+	j := b.newJob(s.Input, s.About)
+	for _, c := range s.Unheard {
+		_, _ = backlogWriter{&j.output, c.Stderr}.Write(c.Data) // it never fails
+	}
+	return j.start(func(streams sandbox.Command) (*sandbox.Process, error) { return b.Adopt(s.Handle, streams) })
 }

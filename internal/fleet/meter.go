@@ -37,7 +37,7 @@ func (b *Box) wakeMeter() {
 		_, err := b.Samples(b.Life())
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if b.meter.awake = false; err == nil && b.visits+b.running > 0 {
+		if b.meter.awake = false; err == nil && b.visits+b.running > 0 && !b.Paused() {
 			b.wakeMeter()
 		}
 	})
@@ -54,7 +54,7 @@ func (b *Box) Samples(ctx context.Context) ([]Sample, error) {
 	due := func() bool { return b.meter.samples == nil || time.Since(newest().Time) >= time.Second }
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if due() {
+	if due() && !b.Paused() && (!b.Resting() || b.meter.samples == nil) {
 		b.mu.Unlock()
 		load, err := b.Load(ctx)
 		if b.mu.Lock(); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/action"
 	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/interp"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/rules"
@@ -26,7 +27,7 @@ const (
 // maxLabels bounds a sandbox's metadata, and apart from it its variables, in bytes.
 const maxLabels = 256 << 10
 
-// A Request asks for a sandbox. The zero value gets all of the ceiling.
+// A Request asks for a sandbox. The zero value gets all of the ceiling. Snapshots hold it as JSON, so its fields keep their names.
 type Request struct {
 	// Template is one of E2B's two, or the name of the ceiling's image, or empty for that.
 	Template string
@@ -40,7 +41,14 @@ type Request struct {
 	User          string
 	Volumes       []VolumeMount
 	// Idempotency makes a second request with the same text return the first's sandbox.
-	Idempotency string
+	Idempotency string `json:"-"`
+	Lifecycle   Lifecycle
+	// Cold uses only the disk of a template that is a snapshot.
+	Cold bool `json:"-"`
+	// Fleeting says that it is of no use once the server has stopped.
+	Fleeting bool `json:"-"`
+
+	from *origin
 }
 
 // Ports say how a sandbox's own servers are reached.
@@ -81,11 +89,19 @@ func (f *Fleet) narrow(key tenant.Key, r Request) (o sandbox.Options, t tenant.T
 	p := *ceiling
 	o.Policy, o.User = &p, r.User
 	o.Purse = action.Purse{Tenant: t.Name, Apart: f.Policy.Risk.Tenants == policy.MultiTenant, Budget: t.Budget, Per: t.Per}
-	if p.Image, err = f.imageFor(r.Template, p.Image); err != nil {
+	if from := r.from; from != nil {
+		// The host's own files are shown only while the operator still shows them.
+		if o.From, o.Cold = from.Saved, from.cold; from.Image != policy.HostImage {
+			p.Image = from.Image
+		}
+	} else if p.Image, err = f.imageFor(r.Template, p.Image); err != nil {
 		return o, t, nil, err
 	}
 	if p.Limits, err = within(ceiling.Limits, r.Limits); err != nil {
 		return o, t, nil, err
+	}
+	if r.Template == InterpreterTemplate {
+		o.Warm, _ = interp.Warm(p.Limits, r.Env)
 	}
 	if err := errors.Join(p.Validate(), r.check(), f.checkMounts(r.Volumes)); err != nil {
 		return o, t, nil, Invalid("%v", err)
@@ -118,6 +134,9 @@ func within(ceiling, asked policy.Limits) (policy.Limits, error) {
 }
 
 func (r Request) check() error {
+	if l := r.Lifecycle; l.AutoResume && l.DiskOnly {
+		return errors.New("a sandbox that drops its memory can't be resumed by a call, which would find its processes gone")
+	}
 	for what, pairs := range map[string]map[string]string{"metadata": r.Metadata, "variables": r.Env} {
 		size := 0
 		for name, value := range pairs {
@@ -163,6 +182,11 @@ func (f *Fleet) imageFor(template, own string) (string, error) {
 
 // Plan returns the plan that a request would get, and starts nothing.
 func (f *Fleet) Plan(key tenant.Key, r Request) (*plan.Plan, error) {
+	r, done, err := f.fromSnapshot(key.Tenant, r)
+	defer done()
+	if err != nil {
+		return nil, err
+	}
 	o, _, _, err := f.narrow(key, r)
 	if err != nil {
 		return nil, err

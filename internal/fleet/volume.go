@@ -233,7 +233,7 @@ func (b *Box) stamp(ctx context.Context, dir string) string {
 func (b *Box) keepSaving(ctx context.Context) {
 	every := cmp.Or(time.Duration(b.fleet.Volumes.SaveEvery), DefaultSaveEvery)
 	lifetime := time.Duration(b.Policy.Limits.Lifetime)
-	final := time.After(time.Until(b.Began.Add(lifetime - min(lastSave, lifetime/4))))
+	final := time.After(time.Until(b.since.Add(lifetime - min(lastSave, lifetime/4))))
 	for since := time.Now(); ; {
 		select {
 		case <-ctx.Done():

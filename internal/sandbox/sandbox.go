@@ -49,6 +49,7 @@ type Sandbox struct {
 	running  sync.Map // its processes
 	rest     rest
 	// These are for its snapshots.
+	home    string
 	mounts  []string
 	online  bool
 	runtime func() string
@@ -83,7 +84,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	}
 	s := &Sandbox{plan: t.provenPlan(ctx), limits: t.Policy.Limits, user: cmp.Or(t.User, image.User),
 		gone: make(chan struct{}), offline: make(chan struct{}), fileOps: make(chan struct{}, maxFileOps), ports: make(chan struct{}, maxPorts)}
-	s.mounts, s.online, s.rest.woken = t.request.Mounts, t.online(), make(chan struct{}, 1)
+	s.home, s.mounts, s.online, s.rest.woken = t.Home, t.request.Mounts, t.online(), make(chan struct{}, 1)
 	if r, ok := t.tiers[s.plan.Tier].(tier.Restorer); ok {
 		s.runtime = r.Runtime
 	}
@@ -188,6 +189,9 @@ func (s *Sandbox) openRecord(t *task, im *image.Image) error {
 
 // ID names the sandbox and its record.
 func (s *Sandbox) ID() string { return s.log.ID() }
+
+// Home is the state folder that has its record.
+func (s *Sandbox) Home() string { return s.home }
 
 // Env returns the variables that berm gives each command, beside the image's.
 func (s *Sandbox) Env() []string { return s.machine.env }

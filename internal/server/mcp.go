@@ -117,7 +117,7 @@ func (h *mcpHost) countSessions(next sdk.MethodHandler) sdk.MethodHandler {
 	}
 }
 
-var mcpRequest = fleet.Request{Template: fleet.BaseTemplate, Metadata: map[string]string{"berm.mcp": "true"}, Ports: fleet.Ports{Public: new(false)}}
+var mcpRequest = fleet.Request{Template: fleet.InterpreterTemplate, Fleeting: true, Metadata: map[string]string{"berm.mcp": "true"}, Ports: fleet.Ports{Public: new(false)}}
 
 // Open implements [mcp.Source].
 func (h *mcpHost) Open(ctx context.Context, first *sdk.CallToolRequest) (*mcp.Workplace, error) {

@@ -40,6 +40,9 @@ func newMetrics(f *fleet.Fleet) *metrics {
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		counter("berm_sandboxes_started_total", "Sandboxes started.", f.Started.Load),
 		counter("berm_sandboxes_refused_total", "Sandboxes refused for a quota, or for want of room.", f.Refused.Load),
+		gauge("berm_pool_waiting", "Sandboxes that wait in the pool.", func() int64 { n, _, _ := f.Pooled(); return int64(n) }),
+		counter("berm_pool_hits_total", "Sandboxes taken from the pool.", func() int64 { _, n, _ := f.Pooled(); return n }),
+		counter("berm_pool_misses_total", "Sandboxes that the pool didn't have.", func() int64 { _, _, n := f.Pooled(); return n }),
 		gauge("berm_approvals_waiting", "Calls that wait for an operator.", func() int64 { return int64(len(f.Approvals(fleet.Everyone))) }),
 		gauge("berm_memory_promised_bytes", "The sum of the sandboxes' memory caps.", func() int64 { caps, _ := f.Promised(); return int64(caps) }),
 		gauge("berm_memory_budget_bytes", "The most that the caps may add up to.", func() int64 { _, budget := f.Promised(); return int64(budget) }))
@@ -49,14 +52,14 @@ func newMetrics(f *fleet.Fleet) *metrics {
 
 type liveSandboxes struct{ *fleet.Fleet }
 
-var liveDescription = prometheus.NewDesc("berm_sandboxes", "Live sandboxes.", []string{"tenant", "tier"}, nil)
+var liveDescription = prometheus.NewDesc("berm_sandboxes", "Sandboxes, paused or not.", []string{"tenant", "tier"}, nil)
 
 func (liveSandboxes) Describe(out chan<- *prometheus.Desc) { out <- liveDescription }
 
 func (l liveSandboxes) Collect(out chan<- prometheus.Metric) {
 	counts := map[[2]string]float64{}
 	for _, b := range l.List(fleet.Everyone) {
-		counts[[2]string{b.Tenant, string(b.Plan().Tier)}]++
+		counts[[2]string{b.Tenant, string(b.Tier)}]++
 	}
 	for labels, n := range counts {
 		out <- prometheus.MustNewConstMetric(liveDescription, prometheus.GaugeValue, n, labels[:]...)

@@ -32,8 +32,8 @@ func (s *Server) ownRoutes() map[string]http.Handler {
 		"POST /plan":                        s.Keyed(gate.Any, s.plan),
 		"POST /sandboxes":                   s.Keyed(tenant.Agent, s.create),
 		"GET /sandboxes":                    s.Keyed(gate.Any, s.list),
-		"GET /sandboxes/{id}":               s.Boxed(gate.Any, info),
-		"DELETE /sandboxes/{id}":            s.Boxed(gate.Any, e2b.Kill),
+		"GET /sandboxes/{id}":               s.Found(gate.Any, info),
+		"DELETE /sandboxes/{id}":            s.Found(gate.Any, e2b.Kill),
 		"GET /sandboxes/{id}/plan":          s.Boxed(gate.Any, boxPlan),
 		"GET /sandboxes/{id}/tree":          s.Boxed(tenant.Agent, s.getTree),
 		"PUT /sandboxes/{id}/tree":          s.Boxed(tenant.Agent, s.putTree),
@@ -56,7 +56,8 @@ func readRequest(w http.ResponseWriter, r *http.Request) (fleet.Request, error) 
 	// A list of hosts that came out empty must not stand for all of them.
 	c.Offline = c.Offline || c.Allow != nil && len(c.Allow) == 0
 	return fleet.Request{Template: c.Template, Timeout: cmp.Or(time.Duration(c.Timeout), 5*time.Minute), Limits: c.Limits,
-		Network: rules.Narrowing{Allow: c.Allow, Offline: c.Offline}, Env: c.Env, Metadata: c.Metadata, User: c.User}, err
+		Network: rules.Narrowing{Allow: c.Allow, Offline: c.Offline}, Env: c.Env, Metadata: c.Metadata, User: c.User,
+		Lifecycle: fleet.Lifecycle{AutoPause: c.AutoPause, AutoResume: c.AutoResume}, Cold: c.DiskOnly}, err
 }
 
 func (s *Server) plan(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
@@ -85,7 +86,7 @@ func replyPlan(w http.ResponseWriter, p *plan.Plan) error {
 }
 
 func describe(b *fleet.Box) api.Sandbox {
-	d := api.Sandbox{ID: b.ID(), Tenant: b.Tenant, Template: b.Template, Tier: b.Plan().Tier, Image: b.Policy.Image,
+	d := api.Sandbox{ID: b.ID(), Tenant: b.Tenant, Template: b.Template, Tier: b.Tier, Image: b.Policy.Image, Paused: b.Paused(), Record: b.LastRecord(),
 		Started: b.Began.UTC(), Ends: b.Ends().UTC(), Limits: b.Policy.Limits, Metadata: b.Metadata}
 	if d.Metadata == nil {
 		d.Metadata = map[string]string{}

@@ -17,6 +17,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/mcp"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/tenant"
 )
 
 func mcpCommand() *cobra.Command {
@@ -30,8 +31,13 @@ One sandbox lasts the conversation. It starts at the first call, with what --in
 names; when the client leaves, what --out names is copied out, and it ends.`,
 		Example: `  claude mcp add berm -- berm mcp --allow @pypi
   berm mcp -p berm.yaml --in data --out results`,
-		Args: cli.Takes(cobra.NoArgs),
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			url, served, args, err := cli.Server(cmd, args)
+			if err = cmp.Or(err, cli.Takes(cobra.NoArgs)(cmd, args)); err != nil {
+				return err
+			} else if served {
+				return mcpOnServer(cmd, url)
+			}
 			if l.options, err = l.flags.Options(cmd, nil); err != nil {
 				return err
 			}
@@ -53,8 +59,21 @@ names; when the client leaves, what --out names is copied out, and it ends.`,
 			return l.serve(cmd.Context())
 		},
 	}
-	l.flags.Register(cmd, "", append([]string{"in", "out", "env", "user"}, ceilingFlags...)...)
+	l.flags.Register(cmd, "", mcpFlags...)
+	cli.RegisterServer(cmd, "pass the conversation to a server, which has a pool")
 	return cmd
+}
+
+var mcpFlags = append([]string{"in", "out", "env", "user"}, ceilingFlags...)
+
+func mcpOnServer(cmd *cobra.Command, url string) error {
+	c, err := (&remote{url: url}).dial(cmd, tenant.Agent)
+	if err = cmp.Or(cli.NotWithServer(cmd, mcpFlags...), err); err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	return relayMCP(ctx, c)
 }
 
 // A localSource is the [mcp.Source] of one conversation, with no server.

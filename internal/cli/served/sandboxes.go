@@ -76,6 +76,9 @@ policy allows, unless the flags ask for less.`,
 	fl.IntVar(&request.Limits.Pids, "pids", 0, "limit processes and threads to `N`")
 	fl.String("timeout", "", "limit each command's wall clock to `TIME`")
 	fl.String("max-output", "", "limit each command's output to `SIZE`")
+	fl.BoolVar(&request.AutoPause, "auto-pause", false, "pause it at its ttl, in place of ending it")
+	fl.BoolVar(&request.AutoResume, "auto-resume", false, "resume it when it is used while paused")
+	fl.BoolVar(&request.DiskOnly, "disk-only", false, "use only the files of a template that is a snapshot")
 	fl.BoolVar(&asJSON, "json", false, "print all about it, as JSON")
 	r.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("allow", "offline")
@@ -132,7 +135,11 @@ func sandboxRow(s api.Sandbox) []string {
 	for _, name := range slices.Sorted(maps.Keys(s.Metadata)) {
 		labels = append(labels, name+"="+s.Metadata[name])
 	}
-	return []string{s.ID, s.Tenant, string(s.Tier), s.Image, time.Since(s.Started).Round(time.Second).String(), time.Until(s.Ends).Round(time.Second).String(),
+	left := time.Until(s.Ends).Round(time.Second).String()
+	if s.Paused {
+		left = "paused"
+	}
+	return []string{s.ID, s.Tenant, string(s.Tier), s.Image, time.Since(s.Started).Round(time.Second).String(), left,
 		fmt.Sprintf("%.100s", strings.Join(labels, " "))}
 }
 

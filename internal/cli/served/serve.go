@@ -49,7 +49,7 @@ The policy and the flags are the ceiling. A request can ask for less, and never
 for more. With none, every sandbox is offline.
 
 SIGTERM or Ctrl-C stops it: requests have a while to finish, and then each sandbox
-ends and has its record sealed. A second signal ends the wait.`,
+is paused to the disk, if its tier can, or ends. A second signal ends the wait.`,
 		Example: `  berm serve &
   eval "$(berm env)"
   berm serve --allow @pypi --memory 2GiB
@@ -72,6 +72,9 @@ ends and has its record sealed. A second signal ends the wait.`,
 	fl.IntVar(&s.MaxSandboxes, "max-sandboxes", 1000, "refuse more than `N` sandboxes at once")
 	fl.Float64Var(&s.Overcommit, "overcommit", 0, "let their memory caps add up to `N` times the host's memory (default 8, or 1 with several tenants)")
 	s.volumeFlags(cmd)
+	fl.IntVar(&s.PoolSize, "pool", 2, "keep `N` sandboxes of each kind booted, and more as demand grows; 0 keeps none")
+	fl.String("standby", "", "freeze a sandbox that has been idle for this `TIME`, until its next use; 0 never does (default 5s)")
+	fl.String("pause-to-disk", "", "move a sandbox to the disk when it has been paused for this `TIME` (default 1m)")
 	fl.String("grace", "", "on stopping, give requests this `TIME` to finish (default 10s)")
 	fl.TextVar(&s.level, "log-level", slog.LevelInfo, "the `LEVEL`: debug, which has every request, info, warn or error")
 	return cmd
@@ -89,6 +92,14 @@ func (s *serve) configure(cmd *cobra.Command) (err error) {
 	}
 	if !(s.Overcommit > 0 && s.Overcommit <= 1e6) || s.MaxSandboxes < 1 {
 		return errors.New("--overcommit and --max-sandboxes must be above 0")
+	}
+	if s.PoolSize < 0 || s.PoolSize > 1000 {
+		return errors.New("--pool must be from 0 to 1000")
+	}
+	s.Standby, s.PauseToDisk = 5*time.Second, time.Minute
+	if err := cmp.Or(parsed(cmd, "standby", (*policy.Duration)(&s.Standby), policy.ParseDuration),
+		parsed(cmd, "pause-to-disk", (*policy.Duration)(&s.PauseToDisk), policy.ParseDuration)); err != nil {
+		return err
 	}
 	options := &slog.HandlerOptions{Level: s.level}
 	if s.Log = slog.New(slog.NewJSONHandler(os.Stderr, options)); term.IsTerminal(syscall.Stderr) {
@@ -150,7 +161,7 @@ func (s *serve) run(cmd *cobra.Command) error {
 	}
 	running, served := server.New(s.Config, listener), make(chan error, 1)
 	ceiling, err := json.Marshal(s.Policy)
-	if err = cmp.Or(err, post.Announce(tenant.Server{URL: url, Tenant: s.Tenant, Policy: ceiling})); err != nil {
+	if err = cmp.Or(err, running.Recover(), running.Warm(cmd.Context(), s.Tenant), post.Announce(tenant.Server{URL: url, Tenant: s.Tenant, Policy: ceiling})); err != nil {
 		return err
 	}
 	go func() { served <- running.Serve() }()

@@ -23,8 +23,9 @@ import (
 
 // Commands returns them all.
 func Commands() []*cobra.Command {
+	cli.StartOnServer = startOnServer
 	return []*cobra.Command{serveCommand(), envCommand(), keyCommand(), tenantCommand(), approvalsCommand(), mcpCommand(),
-		createCommand(), listCommand(), execCommand(), copyCommand(), killCommand()}
+		createCommand(), listCommand(), execCommand(), copyCommand(), pauseCommand(), resumeCommand(), forkCommand(), snapshotCommand(), killCommand()}
 }
 
 // group makes a command that only has others.
@@ -61,10 +62,14 @@ var keyVariables = map[tenant.Role]string{tenant.Agent: "BERM_API_KEY", tenant.O
 
 // connect uses the first of the roles' keys that the environment has. Failing that it uses
 // the state folder's own for the last role, which goes to no server but that folder's.
-func (r *remote) connect(cmd *cobra.Command, roles ...tenant.Role) (_ *client.Client, err error) {
+func (r *remote) connect(cmd *cobra.Command, roles ...tenant.Role) (*client.Client, error) {
 	if err := filled(cmd, "server"); err != nil {
 		return nil, err
 	}
+	return r.dial(cmd, roles...)
+}
+
+func (r *remote) dial(cmd *cobra.Command, roles ...tenant.Role) (_ *client.Client, err error) {
 	if r.home, err = audit.DefaultHome(); err != nil {
 		return nil, err
 	}

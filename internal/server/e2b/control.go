@@ -44,27 +44,25 @@ func New(g *gate.Gate) *API {
 // Routes returns the control plane's handlers, by their patterns.
 func (a *API) Routes() map[string]http.Handler {
 	routes := map[string]http.Handler{
-		"POST /sandboxes":                 a.Keyed(tenant.Agent, a.create),
-		"POST /v2/sandboxes":              a.Keyed(tenant.Agent, a.create),
-		"GET /sandboxes":                  a.Keyed(gate.Any, a.list),
-		"GET /v2/sandboxes":               a.Keyed(gate.Any, a.list),
-		"GET /sandboxes/metrics":          a.Keyed(gate.Any, a.latestMetrics),
-		"GET /sandboxes/{id}":             a.Boxed(gate.Any, a.info),
-		"DELETE /sandboxes/{id}":          a.Boxed(gate.Any, Kill),
-		"POST /sandboxes/{id}/connect":    a.Boxed(tenant.Agent, a.connect),
-		"POST /v2/sandboxes/{id}/connect": a.Boxed(tenant.Agent, a.connect),
-		"POST /sandboxes/{id}/timeout":    a.Boxed(tenant.Agent, setTimeout),
-		"POST /sandboxes/{id}/refreshes":  a.Boxed(tenant.Agent, refresh),
-		"PUT /sandboxes/{id}/network":     a.Boxed(tenant.Agent, updateNetwork),
-		"GET /sandboxes/{id}/metrics":     a.Boxed(gate.Any, metrics),
-		"GET /sandboxes/{id}/logs":        a.Keyed(gate.Any, a.logs),
-		"GET /v2/sandboxes/{id}/logs":     a.Keyed(gate.Any, a.logs),
+		"POST /sandboxes":                a.Keyed(tenant.Agent, a.create),
+		"POST /v2/sandboxes":             a.Keyed(tenant.Agent, a.create),
+		"GET /sandboxes":                 a.Keyed(gate.Any, a.list),
+		"GET /v2/sandboxes":              a.Keyed(gate.Any, a.list),
+		"GET /sandboxes/metrics":         a.Keyed(gate.Any, a.latestMetrics),
+		"GET /sandboxes/{id}":            a.Found(gate.Any, a.info),
+		"DELETE /sandboxes/{id}":         a.Found(gate.Any, Kill),
+		"POST /sandboxes/{id}/timeout":   a.Boxed(tenant.Agent, setTimeout),
+		"POST /sandboxes/{id}/refreshes": a.Found(tenant.Agent, refresh),
+		"PUT /sandboxes/{id}/network":    a.Boxed(tenant.Agent, updateNetwork),
+		"GET /sandboxes/{id}/metrics":    a.Found(gate.Any, metrics),
+		"GET /sandboxes/{id}/logs":       a.Keyed(gate.Any, a.logs),
+		"GET /v2/sandboxes/{id}/logs":    a.Keyed(gate.Any, a.logs),
 	}
-	for route, what := range map[string]string{"POST /sandboxes/{id}/pause": "pausing", "POST /sandboxes/{id}/resume": "pausing",
-		"PUT /sandboxes/{id}/paused-retention": "pausing", "POST /sandboxes/{id}/fork": "forking", "POST /sandboxes/{id}/snapshots": "snapshots"} {
-		routes[route] = a.Boxed(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Box) error { return notYet(what) })
-	}
-	for top, what := range map[string]string{"/snapshots": "snapshots", "/templates": "templates", "/v2/templates": "templates", "/v3/templates": "templates",
+	routes["PUT /sandboxes/{id}/paused-retention"] = a.Found(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Box) error {
+		return notYet("a limit on how long a paused sandbox is kept")
+	})
+	a.routeLifecycle(routes)
+	for top, what := range map[string]string{"/templates": "templates", "/v2/templates": "templates", "/v3/templates": "templates",
 		"/default-templates": "templates", "/secrets": storedSecrets} {
 		h := a.Keyed(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key) error { return notYet(what) })
 		routes[top], routes[top+"/"] = h, h
@@ -103,11 +101,12 @@ type createRequest struct {
 	Internet   *bool             `json:"allow_internet_access"`
 	Network    network           `json:"network"`
 
-	AutoPause    bool                       `json:"autoPause"`
-	AutoResume   struct{ Enabled bool }     `json:"autoResume"`
-	MCP          map[string]json.RawMessage `json:"mcp"`
-	IAM          map[string]json.RawMessage `json:"iam"`
-	VolumeMounts []fleet.VolumeMount        `json:"volumeMounts"`
+	AutoPause       bool                       `json:"autoPause"`
+	AutoPauseMemory *bool                      `json:"autoPauseMemory"`
+	AutoResume      struct{ Enabled bool }     `json:"autoResume"`
+	MCP             map[string]json.RawMessage `json:"mcp"`
+	IAM             map[string]json.RawMessage `json:"iam"`
+	VolumeMounts    []fleet.VolumeMount        `json:"volumeMounts"`
 }
 
 func (a *API) create(w http.ResponseWriter, r *http.Request, key tenant.Key) (err error) {
@@ -116,8 +115,6 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, key tenant.Key) (er
 		return err
 	}
 	switch {
-	case c.AutoPause || c.AutoResume.Enabled:
-		return notYet("pausing, so a sandbox can't be paused at its timeout")
 	case len(c.IAM) > 0:
 		return notYet(storedSecrets)
 	case c.MCP != nil:
@@ -125,6 +122,7 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, key tenant.Key) (er
 	}
 	request := fleet.Request{Template: cmp.Or(c.TemplateID, fleet.BaseTemplate), Metadata: c.Metadata, Env: c.EnvVars,
 		Limits: policy.Limits{CPUs: c.CPUCount, Memory: policy.Size(c.MemoryMB) * policy.MiB}, Idempotency: r.Header.Get("Idempotency-Key")}
+	request.Lifecycle = fleet.Lifecycle{AutoPause: c.AutoPause, DiskOnly: c.AutoPause && isFalse(c.AutoPauseMemory), AutoResume: c.AutoResume.Enabled}
 	if request.Timeout, err = c.Timeout.or(defaultTimeout); err != nil {
 		return err
 	}
@@ -174,9 +172,9 @@ func (a *API) describe(b *fleet.Box, key tenant.Key) description {
 	l, n := b.Policy.Limits, b.Narrowing()
 	template := cmp.Or(b.Template, b.Policy.Image)
 	d := description{SandboxID: b.ID(), TemplateID: template, Alias: template, ClientID: "berm", EnvdVersion: envdVersion, Domain: a.Domain,
-		State: "running", StartedAt: b.Began.UTC(), EndAt: b.Ends().UTC(), CPUCount: cpuCount(b), MemoryMB: int64(l.Memory >> 20), DiskSizeMB: int64(l.Disk >> 20),
+		State: state(b), StartedAt: b.Began.UTC(), EndAt: b.Ends().UTC(), CPUCount: cpuCount(b), MemoryMB: int64(l.Memory >> 20), DiskSizeMB: int64(l.Disk >> 20),
 		Metadata: b.Metadata, Internet: !n.Offline && len(b.Policy.Network.Allow) > 0, Network: describeNetwork(n, b.Ports),
-		Lifecycle: map[string]any{"onTimeout": "kill", "autoResume": false}, Tier: string(b.Plan().Tier)}
+		Lifecycle: map[string]any{"onTimeout": map[bool]string{false: "kill", true: "pause"}[b.Lifecycle.AutoPause], "autoResume": b.Lifecycle.AutoResume}, Tier: string(b.Tier)}
 	d.VolumeMounts = b.Volumes
 	if key.Role == tenant.Agent {
 		tokens := b.Grant(key)
@@ -184,6 +182,8 @@ func (a *API) describe(b *fleet.Box, key tenant.Key) description {
 	}
 	return d
 }
+
+func state(b *fleet.Box) string { return map[bool]string{false: "running", true: "paused"}[b.Paused()] }
 
 func cpuCount(b *fleet.Box) int { return int(math.Ceil(b.Policy.Limits.CPUs)) }
 
@@ -208,15 +208,6 @@ func readTimeout(w http.ResponseWriter, r *http.Request, otherwise time.Duration
 		err = fleet.Invalid("the body needs a timeout, in seconds")
 	}
 	return d, err
-}
-
-func (a *API) connect(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) error {
-	d, err := readTimeout(w, r, defaultTimeout)
-	if err != nil {
-		return err
-	}
-	b.Extend(d)
-	return a.info(w, r, key, b)
 }
 
 func setTimeout(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {

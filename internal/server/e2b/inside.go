@@ -68,6 +68,9 @@ func (a *API) Inside(w http.ResponseWriter, r *http.Request, t Target) {
 		}
 	}
 	b, keyID, err := a.authorize(r, t)
+	if err == nil {
+		b, err = b.Awake(r.Context())
+	}
 	if err != nil {
 		a.failInside(w, r, err)
 		return

@@ -20,6 +20,8 @@ func (a *API) list(w http.ResponseWriter, r *http.Request, key tenant.Key) error
 	perPage := int64(math.MaxInt32)
 	if strings.HasPrefix(r.URL.Path, "/v2/") {
 		perPage = 100
+	} else if !q.Has("state") {
+		q.Set("state", "running")
 	}
 	limit, err := gate.Number(r, "limit", perPage, 1, math.MaxInt32)
 	if err != nil {
@@ -59,9 +61,9 @@ func parseFilter(q url.Values) (match func(*fleet.Box) bool, err error) {
 			return nil, fleet.Invalid("startedAfter must be a time such as 2026-01-31T12:00:00Z, not %.60q", text)
 		}
 	}
-	running := !q.Has("state")
-	for state := range strings.SplitSeq(strings.Join(q["state"], ","), ",") {
-		if running = running || state == "running"; state != "running" && state != "paused" && state != "" {
+	states := strings.FieldsFunc(strings.Join(q["state"], ","), func(r rune) bool { return r == ',' })
+	for _, state := range states {
+		if state != "running" && state != "paused" {
 			return nil, fleet.Invalid("a state is running or paused, not %.40q", state)
 		}
 	}
@@ -83,6 +85,6 @@ func parseFilter(q url.Values) (match func(*fleet.Box) bool, err error) {
 				return false
 			}
 		}
-		return running && !b.Began.Before(after) && (template == "" || template == cmp.Or(b.Template, b.Policy.Image))
+		return (len(states) == 0 || slices.Contains(states, state(b))) && !b.Began.Before(after) && (template == "" || template == cmp.Or(b.Template, b.Policy.Image))
 	}, nil
 }

@@ -30,7 +30,11 @@ type logEntry struct {
 // logs are the sandbox's record in brief, so they outlast it.
 func (a *API) logs(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
 	q, v2 := r.URL.Query(), strings.HasPrefix(r.URL.Path, "/v2/")
-	store, err := a.Record(key, r.PathValue("id"))
+	id := r.PathValue("id")
+	if b, err := a.Get(key, id); err == nil {
+		id = b.LastRecord()
+	}
+	store, err := a.Record(key, id)
 	if err != nil {
 		return err
 	}
@@ -46,7 +50,7 @@ func (a *API) logs(w http.ResponseWriter, r *http.Request, key tenant.Key) error
 		return fleet.Invalid("level is one of %s", strings.Join(levels, ", "))
 	}
 	entries, enough := []logEntry{}, errors.New("enough")
-	err = store.Entries(r.PathValue("id"), func(e audit.Entry) error {
+	err = store.Entries(id, func(e audit.Entry) error {
 		level, message := summarize(e)
 		switch ms := e.Time.UnixMilli(); {
 		case backward && cursor > 0 && ms > cursor || !backward && len(entries) == int(limit):

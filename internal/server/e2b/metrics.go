@@ -58,7 +58,7 @@ func (a *API) latestMetrics(w http.ResponseWriter, r *http.Request, key tenant.K
 	found := map[string]metric{}
 	for _, id := range ids {
 		if b, err := a.Get(key, id); err == nil {
-			if samples, err := b.Samples(r.Context()); err == nil {
+			if samples, err := b.Samples(r.Context()); err == nil && len(samples) > 0 {
 				found[id] = newMetric(b, samples[len(samples)-1])
 			}
 		}

@@ -38,11 +38,9 @@ func (a *API) routeProcesses() {
 	a.handleRPC(streamed, connect.NewClientStreamHandler(streamed, streamInput, rpcOptions))
 }
 
-func about(j *fleet.Job) *api.Start { return j.About.(*api.Start) }
-
 func find(jobs []*fleet.Job, s api.Selector) (*fleet.Job, error) {
 	for _, j := range jobs {
-		if s.Pid != 0 && j.Pid() == s.Pid || s.Tag != "" && about(j).Tag == s.Tag {
+		if s.Pid != 0 && j.Pid() == s.Pid || s.Tag != "" && j.About.Tag == s.Tag {
 			return j, nil
 		}
 	}
@@ -119,7 +117,7 @@ func follow(c call, j *fleet.Job, l *fleet.Listener, send func(*api.Update) erro
 			return err
 		}
 		switch chunk, more := l.Next(); {
-		case chunk != nil && about(j).PTY != nil:
+		case chunk != nil && j.About.PTY != nil:
 			event = api.Event{Data: &api.Data{PTY: chunk.Data}}
 		case chunk != nil && chunk.Stderr:
 			event = api.Event{Data: &api.Data{Stderr: chunk.Data}}
@@ -149,7 +147,7 @@ func sendEnd(j *fleet.Job, send func(*api.Update) error) error {
 		end.Error = cmp.Or(result.Message, end.Status)
 	}
 	switch {
-	case about(j).Berm != nil:
+	case j.About.Berm != nil:
 		if end.Result = &result; err != nil {
 			end.Failure = err.Error()
 		}
@@ -170,13 +168,13 @@ type processInfo struct {
 func listProcesses(c call, _ *api.Empty) (map[string][]processInfo, error) {
 	list := []processInfo{}
 	for _, j := range c.box.Jobs() {
-		list = append(list, processInfo{about(j).Process, api.Selector{Pid: j.Pid(), Tag: about(j).Tag}})
+		list = append(list, processInfo{j.About.Process, api.Selector{Pid: j.Pid(), Tag: j.About.Tag}})
 	}
 	return map[string][]processInfo{"processes": list}, nil
 }
 
 func resize(_ call, j *fleet.Job, r *api.Control) error {
-	if r.PTY == nil || about(j).PTY == nil {
+	if r.PTY == nil || j.About.PTY == nil {
 		return fleet.Invalid("only a terminal has a size to update")
 	}
 	return j.Resize(r.PTY.Size.Rows, r.PTY.Size.Cols)

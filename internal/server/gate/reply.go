@@ -20,6 +20,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/rules"
 	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/snapshot"
 	"github.com/berm-sandbox/berm/internal/tenant"
 	"github.com/berm-sandbox/berm/internal/wire"
 )
@@ -60,7 +61,7 @@ func Status(err error) int {
 		return http.StatusNotFound
 	case errors.Is(err, fs.ErrInvalid) || errors.Is(err, sandbox.ErrTooMany):
 		return http.StatusBadRequest
-	case theirs && errors.Is(err, fs.ErrExist):
+	case theirs && errors.Is(err, fs.ErrExist) || errors.As(err, new(snapshot.Unusable)):
 		return http.StatusConflict
 	case theirs && errors.Is(err, syscall.ENOSPC):
 		return http.StatusInsufficientStorage

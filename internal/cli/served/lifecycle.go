@@ -1,0 +1,117 @@
+package served
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/client"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/tenant"
+)
+
+// A change is what a command does to the sandbox that it names. ttl is 0 if it has no such flag.
+type change func(s *client.Sandbox, ttl time.Duration, memory bool) error
+
+func changing(cmd *cobra.Command, diskUsage string, hasTTL bool, do change) *cobra.Command {
+	var r remote
+	diskOnly := cmd.Flags().Bool("disk-only", false, diskUsage)
+	if hasTTL {
+		cmd.Flags().String("ttl", "", "end it after this `TIME` (default 1h)")
+	}
+	r.register(cmd)
+	cmd.Args = cli.Takes(cobra.ExactArgs(1))
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ttl := policy.Duration(time.Hour)
+		if hasTTL {
+			if err := parsed(cmd, "ttl", &ttl, positive(policy.ParseDuration)); err != nil {
+				return err
+			}
+		}
+		s, err := r.open(cmd, args[0], tenant.Agent)
+		if err != nil {
+			return err
+		}
+		return do(s, time.Duration(ttl), !*diskOnly)
+	}
+	return cmd
+}
+
+func pauseCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "pause ID", Long: `Stop a sandbox where it is, until berm resume. Its time limits stand still. After a
+while it moves to the disk and holds no memory, unless it is a container.`}
+	return changing(cmd, "keep only its files, and end its processes", false, func(s *client.Sandbox, _ time.Duration, memory bool) error {
+		return s.Pause(cmd.Context(), memory)
+	})
+}
+
+func resumeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "resume ID", Long: "Have a paused sandbox go on."}
+	return changing(cmd, "start afresh with its files, as when its memory can't be restored", true, func(s *client.Sandbox, ttl time.Duration, memory bool) error {
+		return s.Resume(cmd.Context(), ttl, memory)
+	})
+}
+
+func forkCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "fork ID", Long: `Start copies of a sandbox, with its files, memory and processes, and print their ids.
+They share its budgets. A container's memory can't be copied.`}
+	count := cmd.Flags().IntP("count", "n", 1, "make `N` copies")
+	return changing(cmd, "copy only its files", true, func(s *client.Sandbox, ttl time.Duration, memory bool) error {
+		ids, err := s.Fork(cmd.Context(), *count, ttl, memory)
+		for _, id := range ids {
+			fmt.Fprintln(cmd.OutOrStdout(), id)
+		}
+		return err
+	})
+}
+
+func snapshotCommand() *cobra.Command {
+	create := &cobra.Command{Use: "create ID", Short: "Save a sandbox, which goes on, and print the snapshot's id",
+		Example: "  berm snapshot create $id --name ready\n  berm create --template ready"}
+	name := create.Flags().String("name", "", "give it this `NAME`, in place of any other snapshot that has it")
+	changing(create, "save only its files", false, func(s *client.Sandbox, _ time.Duration, memory bool) error {
+		id, err := s.Snapshot(create.Context(), *name, memory)
+		if err == nil {
+			_, err = fmt.Fprintln(create.OutOrStdout(), id)
+		}
+		return err
+	})
+
+	var r remote
+	var l listing
+	list := &cobra.Command{Use: "ls", Short: "List snapshots", Args: cli.Takes(cobra.NoArgs), RunE: func(cmd *cobra.Command, _ []string) error {
+		c, err := r.connect(cmd, tenant.Agent)
+		if err != nil {
+			return err
+		}
+		all, err := c.Snapshots(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return printList(l, cmd.OutOrStdout(), all, "there are no snapshots", "ID NAME AGE HAS", func(s api.Snapshot) []string {
+			if s.Damage != "" {
+				return []string{s.ID, "-", "-", s.Damage}
+			}
+			return []string{s.ID, strings.Join(s.Names, " "), time.Since(s.Time).Round(time.Second).String(), map[bool]string{false: "disk", true: "disk and memory"}[s.Memory]}
+		})
+	}}
+	remove := &cobra.Command{Use: "rm NAME...", Short: "Delete snapshots, by their ids or names", Args: cli.Takes(cobra.MinimumNArgs(1)), RunE: func(cmd *cobra.Command, names []string) (all error) {
+		c, err := r.connect(cmd, tenant.Agent)
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
+			all = errors.Join(all, c.DeleteSnapshot(cmd.Context(), name))
+		}
+		return all
+	}}
+	r.register(list)
+	r.register(remove)
+	l.register(list)
+	return group("snapshot", "A snapshot is a sandbox's files, and its memory where the tier can save that. It serves as a template.", create, list, remove)
+}

@@ -1,0 +1,44 @@
+package fleet
+
+import (
+	"context"
+
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/tenant"
+)
+
+// Warm starts the pool, unless its size is 0, and has it keep the standard templates for a tenant, if one is named.
+// It must be called before any sandbox is made.
+func (f *Fleet) Warm(ctx context.Context, name string) error {
+	if f.PoolSize == 0 {
+		return nil
+	}
+	f.Pool = sandbox.NewPool(sandbox.PoolOptions{Home: f.Home, Size: f.PoolSize,
+		Room: func(size policy.Size) bool {
+			_, free, usable := f.room()
+			return free > usable/4+size
+		},
+		Failed: func(err error) { f.Log.Warn("a sandbox for the pool could not be started", "error", err) }})
+	if name == "" {
+		return nil
+	}
+	for _, template := range []string{BaseTemplate, "", InterpreterTemplate} {
+		o, _, _, err := f.narrow(tenant.Key{Tenant: name}, Request{Template: template})
+		if err == nil {
+			err = f.Pool.Keep(ctx, o)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Pooled returns how many sandboxes wait in the pool, and how many requests have found one there and have not.
+func (f *Fleet) Pooled() (waiting int, hits, misses int64) {
+	if f.Pool == nil {
+		return 0, 0, 0
+	}
+	return f.Pool.Counts()
+}

@@ -1,0 +1,137 @@
+package e2b
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/tenant"
+)
+
+func (a *API) routeLifecycle(routes map[string]http.Handler) {
+	for pattern, h := range map[string]gate.BoxHandler{
+		"POST /sandboxes/{id}/connect": a.connect, "POST /v2/sandboxes/{id}/connect": a.connect, "POST /sandboxes/{id}/resume": a.connect,
+		"POST /sandboxes/{id}/pause": pause, "POST /sandboxes/{id}/fork": a.fork, "POST /sandboxes/{id}/snapshots": keep,
+	} {
+		routes[pattern] = a.Found(tenant.Agent, h)
+	}
+	routes["GET /snapshots"] = a.Keyed(tenant.Agent, a.listSnapshots)
+}
+
+// A change is the body of any of those requests.
+type change struct {
+	Timeout *seconds
+	Memory  *bool
+	Count   *int
+	Name    string
+}
+
+func readChange(w http.ResponseWriter, r *http.Request) (c change, err error) {
+	err = gate.Read(w, r, &c, gate.MaxBody, false)
+	return c, err
+}
+
+func (a *API) connect(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) error {
+	c, err := readChange(w, r)
+	if err != nil {
+		return err
+	}
+	timeout, err := c.Timeout.or(defaultTimeout)
+	if err != nil {
+		return err
+	}
+	b, resumed, err := b.Wake(r.Context(), timeout, isFalse(c.Memory))
+	if err != nil {
+		return err
+	}
+	return gate.Reply(w, map[bool]int{false: http.StatusOK, true: http.StatusCreated}[resumed], a.describe(b, key))
+}
+
+func pause(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {
+	c, err := readChange(w, r)
+	if err == nil {
+		err = b.Suspend(r.Context(), !isFalse(c.Memory))
+	}
+	return gate.NoContent(w, err)
+}
+
+type forked struct {
+	Sandbox *description `json:"sandbox,omitempty"`
+	Error   *api.Error   `json:"error,omitempty"`
+}
+
+func (a *API) fork(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) error {
+	c, err := readChange(w, r)
+	if err != nil {
+		return err
+	}
+	timeout, err := c.Timeout.or(defaultTimeout)
+	if c.Count == nil {
+		c.Count = new(1)
+	}
+	var clones []fleet.Clone
+	if err == nil {
+		clones, err = b.Fork(r.Context(), key, *c.Count, timeout, !isFalse(c.Memory))
+	}
+	if err != nil {
+		return err
+	}
+	list := make([]forked, len(clones))
+	for i, clone := range clones {
+		if clone.Err != nil {
+			list[i].Error = &api.Error{Code: gate.Status(clone.Err), Message: clone.Err.Error()}
+		} else {
+			list[i].Sandbox = new(a.describe(clone.Box, key))
+		}
+	}
+	return gate.Reply(w, http.StatusCreated, list)
+}
+
+func describeSnapshot(s fleet.Snapshot) api.Snapshot {
+	d := api.Snapshot{ID: s.ID, Names: []string{}, Sandbox: s.Sandbox, Time: s.Time, Memory: s.Memory}
+	if s.Name != "" {
+		d.Names = append(d.Names, s.Name)
+	}
+	if s.Damage != nil {
+		d.Damage = s.Damage.Error()
+	}
+	return d
+}
+
+func keep(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {
+	c, err := readChange(w, r)
+	if err != nil {
+		return err
+	}
+	made, err := b.Keep(r.Context(), c.Name, !isFalse(c.Memory))
+	if err != nil {
+		return err
+	}
+	return gate.Reply(w, http.StatusCreated, describeSnapshot(made))
+}
+
+func (a *API) listSnapshots(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	limit, err := gate.Number(r, "limit", 100, 1, 1000)
+	if err != nil {
+		return err
+	}
+	all, err := a.Snapshots(key.Tenant)
+	if err != nil {
+		return err
+	}
+	q, page := r.URL.Query(), []api.Snapshot{}
+	after := slices.IndexFunc(all, func(s fleet.Snapshot) bool { return s.ID == q.Get("nextToken") })
+	for _, s := range all[after+1:] {
+		if q.Get("sandboxID") != "" && q.Get("sandboxID") != s.Sandbox || q.Get("name") != "" && !s.Called(q.Get("name")) {
+			continue
+		}
+		if len(page) == int(limit) {
+			w.Header().Set("X-Next-Token", page[limit-1].ID)
+			break
+		}
+		page = append(page, describeSnapshot(s))
+	}
+	return gate.Reply(w, http.StatusOK, page)
+}
