@@ -28,7 +28,8 @@ var layers = [][]string{
 	{"cell"},
 	{"tier/container", "tier/gvisor", "tier/microvm", "tier/wasm"},
 	{"sandbox"},
-	{"interp", "tenant", "api"},
+	{"interp", "tenant", "api", "build"},
+	{"build/dockerfile"},
 	{"fleet", "mcp", "client"},
 	{"server/gate"},
 	{"server/e2b"},
@@ -72,7 +73,7 @@ func TestTheGuestStaysThin(t *testing.T) {
 // Every task pays for what berm links, so what images need is in berm-image, and what servers do in berm-service.
 func TestBermLeavesMuchToItsCompanions(t *testing.T) {
 	for _, name := range goList(t, "-deps", "./cmd/berm") {
-		if name == "net/http" || strings.Contains(name, "compress/") || strings.Contains(name, "go-containerregistry") {
+		if name == "net/http" || strings.Contains(name, "compress/") || strings.Contains(name, "go-containerregistry") || strings.Contains(name, "buildkit") {
 			t.Errorf("berm links %s", name)
 		}
 	}

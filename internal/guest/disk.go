@@ -62,8 +62,19 @@ func (h *history) changed(stat *unix.Stat_t) bool {
 	return latest >= h.claimed || latest >= began.UnixNano() && earliest <= h.bootEnd
 }
 
-// foreign returns the paths that are no part of the disk: the kernel's, and what is mounted from outside.
-func foreign() (map[string]bool, error) {
+// foreign has the paths that are no part of the disk: the kernel's, and what is mounted from outside.
+type foreign map[string]bool
+
+func (f foreign) check(full string) error {
+	for name := full; name != "/"; name = path.Dir(name) {
+		if f[name] {
+			return fmt.Errorf("%s is not on the sandbox's disk", full)
+		}
+	}
+	return nil
+}
+
+func findForeign() (foreign, error) {
 	fd, err := unix.Openat(proc, "self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("listing the mounts: %w", err)
@@ -71,7 +82,7 @@ func foreign() (map[string]bool, error) {
 	f := os.NewFile(uintptr(fd), "mountinfo")
 	defer f.Close()
 	text, err := io.ReadAll(f)
-	paths := map[string]bool{"/proc": true, "/sys": true, "/dev": true}
+	paths := foreign{"/proc": true, "/sys": true, "/dev": true}
 	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 	for line := range strings.Lines(string(text)) {
 		// The host image's /usr is an overlay of its own.
@@ -86,7 +97,8 @@ func foreign() (map[string]bool, error) {
 type saver struct {
 	history
 	whole   bool
-	foreign map[string]bool
+	oneUser bool
+	foreign foreign
 	put     func(*wire.Item) error
 	linked  map[inode]string
 	buf     []byte
@@ -101,19 +113,43 @@ type inode struct {
 
 func (g *guest) saveDisk(ch *wire.Channel, req *wire.Disk) (err error) {
 	g.mu.Lock()
-	s := &saver{history: g.history, whole: req.Whole, linked: map[inode]string{}, buf: make([]byte, wire.MaxExtent)}
+	s := &saver{history: g.history, whole: req.Whole, oneUser: g.OneUser, buf: make([]byte, wire.MaxExtent)}
 	g.mu.Unlock()
-	if s.foreign, err = foreign(); err != nil {
+	if s.foreign, err = findForeign(); err != nil {
 		return err
 	}
 	if err := ch.SendStatus(nil); err != nil {
 		return err
 	}
 	err = wire.WriteDisk(ch, func(put func(*wire.Item) error) error {
-		s.put = put
+		if s.put = put; req.Path != "" {
+			return s.matches(req.Path)
+		}
+		s.linked = map[inode]string{}
 		return s.visit(unix.AT_FDCWD, "/", "/", 0)
 	})
 	return cmp.Or(err, ch.Send(wire.KindEnd, nil))
+}
+
+// matches saves what a pattern names. The host takes that apart, so it has no hard links.
+func (s *saver) matches(pattern string) error {
+	names, err := filepath.Glob(pattern)
+	put := s.put
+	err = cmp.Or(err, put(&wire.Item{Kind: wire.ItemFolder}))
+	for i := 0; i < len(names) && err == nil; i++ {
+		s.put = func(item *wire.Item) error {
+			renamed := *item
+			if item.Depth == 1 {
+				renamed.Name = path.Base("/top" + names[i]) // the root has no name
+			}
+			return put(&renamed)
+		}
+		full := path.Join("/", followed(names[i]))
+		if err = s.foreign.check(full); err == nil {
+			err = s.visit(unix.AT_FDCWD, full, full, 1)
+		}
+	}
+	return err
 }
 
 func (s *saver) visit(dir int, name, full string, depth int) error {
@@ -140,7 +176,13 @@ func (s *saver) entry(dir int, name, full string, depth int) error {
 		return s.put(item)
 	}
 	item.Mode, item.UID, item.GID, item.ModTime = stat.Mode&0o7777, stat.Uid, stat.Gid, stat.Mtim.Nano()
-	switch stat.Mode & unix.S_IFMT {
+	kind := stat.Mode & unix.S_IFMT
+	// With one uid the guest has only an owner's rights, which a mode can withhold.
+	if need := map[uint32]uint32{unix.S_IFDIR: 0o500, unix.S_IFREG: 0o400}[kind]; s.oneUser && item.Mode&need != need &&
+		unix.Fchmodat(dir, name, item.Mode|need, 0) == nil {
+		defer unix.Fchmodat(dir, name, item.Mode, 0) //nolint:errcheck // it may have gone
+	}
+	switch kind {
 	case unix.S_IFDIR:
 		return s.folder(dir, full, item)
 	case unix.S_IFREG:
@@ -204,7 +246,7 @@ func (s *saver) file(dir int, full string, item *wire.Item, stat *unix.Stat_t) e
 	} else if ok {
 		content, item.Size = strings.NewReader(text), int64(len(text))
 	}
-	if stat.Nlink > 1 {
+	if stat.Nlink > 1 && s.linked != nil {
 		s.linked[id] = full
 	}
 	if err := s.put(item); err != nil {

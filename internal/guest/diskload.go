@@ -18,7 +18,9 @@ import (
 // written the stream, so it follows no link, and stays out of what is foreign.
 type loader struct {
 	oneUser bool
-	foreign map[string]bool
+	foreign foreign
+	// into is the folder to add to, for an installation, and only is the name for its one file.
+	into, only string
 	// open are the folders above the next item, and perhaps a file after them.
 	open []*loading
 }
@@ -30,23 +32,55 @@ type loading struct {
 	file *os.File // nil if it is foreign
 	fd   int
 	kept map[string]bool
+	// found says that an installation adds to a folder that was there, and so leaves its mode alone.
+	found bool
 }
 
-func (g *guest) loadDisk(ch *wire.Channel, _ *wire.Disk) (err error) {
+func (g *guest) loadDisk(ch *wire.Channel, _ *wire.Disk) error {
 	g.mu.Lock() // keeps a claim out
 	defer g.mu.Unlock()
 	if g.claim != nil {
 		return errors.New("the sandbox is already claimed")
 	}
-	l := &loader{oneUser: g.OneUser}
-	if l.foreign, err = foreign(); err != nil {
+	return (&loader{oneUser: g.OneUser}).load(ch)
+}
+
+func (g *guest) install(ch *wire.Channel, req *wire.Disk) error {
+	l := &loader{oneUser: g.OneUser, into: path.Join("/", req.Path)}
+	if req.Rename && !isFolder(l.into) {
+		l.into, l.only = path.Dir(l.into), path.Base(l.into)
+	}
+	root, err := os.OpenRoot("/")
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if err := root.MkdirAll(followed(path.Dir(l.into)), 0o755); err != nil {
+		return err
+	}
+	l.into = path.Join("/", itself(l.into))
+	return l.load(ch)
+}
+
+func isFolder(name string) bool {
+	info, err := os.Lstat("/" + followed(name))
+	return err == nil && info.IsDir()
+}
+
+func (l *loader) load(ch *wire.Channel) (err error) {
+	defer func() {
+		for _, e := range l.open {
+			e.file.Close()
+		}
+	}()
+	if l.foreign, err = findForeign(); err != nil {
 		return err
 	}
 	if err := ch.SendStatus(nil); err != nil {
 		return err
 	}
 	if err := wire.ReadDisk(ch.Data(), l.take); err != nil {
-		return err // the host destroys the sandbox, and what is open with it
+		return err
 	}
 	return l.finish(0)
 }
@@ -63,15 +97,27 @@ func (l *loader) take(item *wire.Item) error {
 	if err := l.finish(item.Depth); err != nil {
 		return err
 	}
-	e, parent := &loading{Item: item, full: "/", kept: map[string]bool{}}, &loading{fd: unix.AT_FDCWD}
+	e, parent := &loading{Item: item, full: cmp.Or(l.into, "/"), kept: map[string]bool{}}, &loading{fd: unix.AT_FDCWD}
 	if item.Depth == 0 {
-		item.Name = "/"
+		item.Name = e.full
 	} else {
+		item.Name = cmp.Or(l.only, item.Name)
 		parent = l.open[item.Depth-1]
 		e.full, parent.kept[item.Name] = path.Join(parent.full, item.Name), true
 	}
 	if item.Kind == wire.ItemFolder || item.Kind == wire.ItemFile {
 		l.open = append(l.open, e)
+	}
+	if l.into != "" {
+		if e.found = item.Kind == wire.ItemFolder && isFolder(e.full); e.found { // as where /bin is a link
+			e.full = path.Join("/", followed(e.full))
+			item.Name = e.full
+		} else if info, err := os.Lstat(e.full); err == nil && (info.IsDir() || item.Depth == 0) {
+			return e.failure(unix.EEXIST)
+		}
+		if err := l.foreign.check(e.full); err != nil {
+			return err
+		}
 	}
 	if item.Kind == wire.ItemKept || l.foreign[e.full] || item.Depth > 0 && parent.file == nil {
 		return nil
@@ -105,7 +151,7 @@ func (l *loader) create(dir int, e *loading) (err error) {
 		e.file, e.fd, err = openIn(dir, e.Name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL)
 		return err
 	case wire.ItemHardLink:
-		return unix.Linkat(unix.AT_FDCWD, e.Data, dir, e.Name, 0)
+		return unix.Linkat(unix.AT_FDCWD, l.into+e.Data, dir, e.Name, 0)
 	case wire.ItemSymlink:
 		err = unix.Symlinkat(e.Data, dir, e.Name)
 	default:
@@ -132,13 +178,14 @@ func (l *loader) finish(depth int) error {
 	for len(l.open) > depth {
 		e := l.open[len(l.open)-1]
 		l.open = l.open[:len(l.open)-1]
-		if e.file == nil {
+		if e.file == nil || e.found {
+			e.file.Close()
 			continue
 		}
 		var err error
 		if e.Kind == wire.ItemFile {
 			err = e.file.Truncate(e.Size)
-		} else {
+		} else if l.into == "" {
 			err = l.prune(e)
 		}
 		for _, label := range e.Labels {

@@ -110,6 +110,8 @@ func (g *guest) handle(op wire.Op, ch *wire.Channel) {
 		err = serve(ch, dial)
 	case op == wire.OpMeasure:
 		err = serve(ch, g.measure)
+	case op == wire.OpInstall:
+		err = serve(ch, g.install)
 	case op == wire.OpSaveDisk:
 		err = serve(ch, g.saveDisk)
 	default:

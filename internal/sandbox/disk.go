@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,20 +20,54 @@ const diskTimeout = 30 * time.Minute
 
 // SaveDisk writes how the sandbox's files differ from its image's, for [Options.Disk]. Commands
 // go on running meanwhile. What it wrote is of no use if it fails.
-func (s *Sandbox) SaveDisk(ctx context.Context, w io.Writer) error { return s.save(ctx, w, 0) }
-
-// SaveRoot is like SaveDisk, but writes the image's files too, which may take up to imageSize bytes.
-// [wire.ReadDisk] reads the result.
-func (s *Sandbox) SaveRoot(ctx context.Context, w io.Writer, imageSize int64) error {
-	return s.save(ctx, w, max(imageSize, 1))
+func (s *Sandbox) SaveDisk(ctx context.Context, w io.Writer) error {
+	return s.save(ctx, w, &wire.Disk{}, 0)
 }
 
-func (s *Sandbox) save(ctx context.Context, w io.Writer, imageSize int64) error {
+// Export is like SaveDisk, but writes the image's files too, which may take up to imageSize bytes. With
+// a pattern it writes only what that matches. [wire.ReadDisk] reads the result.
+func (s *Sandbox) Export(ctx context.Context, w io.Writer, pattern string, imageSize int64) error {
+	return s.save(ctx, w, &wire.Disk{Whole: true, Path: pattern}, imageSize)
+}
+
+func (s *Sandbox) save(ctx context.Context, w io.Writer, req *wire.Disk, imageSize int64) error {
 	// A changed folder names the image's files in it too.
 	const imageNames = 32 << 20
 	bounded := &budget{left: int64(s.limits.Disk) + s.plan.Ceilings.Inodes*namesPerFile + imageNames + imageSize,
 		over: fmt.Errorf("the sandbox sent more than its %s disk can hold", s.limits.Disk)}
-	ctx, cancel := context.WithTimeoutCause(ctx, diskTimeout, errors.New("the sandbox was too slow in sending it"))
+	return s.onDisk(ctx, wire.OpSaveDisk, req, audit.Copy{Direction: "out", From: cmp.Or(req.Path, "/"), To: "(saved disk)"}, func(ch *wire.Channel) error {
+		bounded.Reader = ch.Data()
+		if err := s.writeDetached(ctx, w, bounded); err != nil {
+			return err
+		}
+		return ch.RecvStatus()
+	})
+}
+
+// Install adds what produce gives to a folder, as root, with its owners and modes. With rename it is
+// one file, and dest is its name unless that is a folder. from is for the record.
+func (s *Sandbox) Install(ctx context.Context, from, dest string, rename bool, produce func(func(*wire.Item) error) error) error {
+	return s.onDisk(ctx, wire.OpInstall, &wire.Disk{Path: dest, Rename: rename}, audit.Copy{Direction: "in", From: from, To: dest}, func(ch *wire.Channel) error {
+		return s.explainFull(endDisk(ch, wire.WriteDisk(ch, produce)))
+	})
+}
+
+// endDisk follows the sending of one, which gave err.
+func endDisk(ch *wire.Channel, err error) error {
+	if err == nil {
+		err = ch.Send(wire.KindEnd, nil)
+	}
+	if err == nil || errors.Is(err, wire.ErrClosed) { // a guest that gives up says why
+		err = ch.RecvStatus()
+	}
+	return err
+}
+
+// CheckHostFile returns what refuses the host's files that must not enter a sandbox with these options.
+func CheckHostFile(o Options) func(*os.File) error { return findPrivate(o.Home, o.Policy).checkFile }
+
+func (s *Sandbox) onDisk(ctx context.Context, op wire.Op, req *wire.Disk, event audit.Copy, talk func(*wire.Channel) error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, diskTimeout, errors.New("the sandbox was too slow"))
 	defer cancel()
 	if err := s.take(ctx, s.fileOps); err != nil {
 		return err
@@ -42,17 +77,13 @@ func (s *Sandbox) save(ctx context.Context, w io.Writer, imageSize int64) error 
 		return err
 	}
 	defer s.busy.Done()
-	if err := s.log.Record(audit.Copy{Direction: "out", From: "/", To: "(saved disk)"}); err != nil {
+	if err := s.log.Record(event); err != nil {
 		return err
 	}
-	if err := s.converse(ctx, wire.OpSaveDisk, &wire.Disk{Whole: imageSize > 0}, func(ch *wire.Channel) error {
-		bounded.Reader = ch.Data()
-		if err := s.writeDetached(ctx, w, bounded); err != nil {
-			return err
-		}
-		return ch.RecvStatus()
-	}); err != nil {
-		return s.fail(fmt.Errorf("can't save the sandbox's disk: %w", err))
+	if err := s.converse(ctx, op, req, talk); err != nil && op == wire.OpSaveDisk {
+		return s.fail(fmt.Errorf("can't save the sandbox's files: %w", err))
+	} else if err != nil {
+		return s.fail(err)
 	}
 	return nil
 }
@@ -65,13 +96,7 @@ func (m *machine) loadDisk(ctx context.Context, r io.Reader) error {
 			return err
 		}
 		defer ch.Close()
-		if err = copyAll(ch, r); err == nil {
-			err = ch.Send(wire.KindEnd, nil)
-		}
-		if err == nil || errors.Is(err, wire.ErrClosed) { // a guest that gives up says why
-			err = ch.RecvStatus()
-		}
-		if err != nil && !errors.Is(err, wire.ErrLost) {
+		if err = endDisk(ch, copyAll(ch, r)); err != nil && !errors.Is(err, wire.ErrLost) {
 			return unfit{untrusted{err}}
 		}
 		return err

@@ -15,15 +15,21 @@ const (
 	OpSaveDisk Op = 20
 	// OpLoadDisk takes a [Disk], before the claim. The host sends a saved disk and [KindEnd], and the guest a last Status.
 	OpLoadDisk Op = 21
+	// OpInstall is like OpLoadDisk, but comes after the claim, adds to the folder at Path, and deletes nothing.
+	OpInstall Op = 30
 )
 
 // A Disk asks for a disk to be saved or loaded.
 type Disk struct {
 	Whole bool // saves the image's files too, and not only what has changed
+	// Path is where to install. For a save it is a pattern: only what matches is saved, each at depth 1.
+	Path string
+	// Rename says that one file is installed, which takes Path as its name unless that is a folder.
+	Rename bool
 }
 
 // Fields implements [Message].
-func (m *Disk) Fields(c *Coder) { c.Bool(&m.Whole) }
+func (m *Disk) Fields(c *Coder) { c.Bool(&m.Whole); c.Text(&m.Path); c.Bool(&m.Rename) }
 
 // A saved disk is diskMagic, and then items, each after its length. They are in the order of a
 // walk from the root, whose depth is 0. What a folder has no item for was deleted.
@@ -43,7 +49,7 @@ const (
 	ItemFile
 	ItemExtent // Data, at Offset of the last file; the rest of that is zeros
 	ItemSymlink
-	ItemHardLink // Data is the path of an earlier file
+	ItemHardLink // Data is the path of an earlier file, from the top of the walk
 	ItemFIFO
 	ItemKept // is as the image has it
 	itemEnd  // Offset is the checksum of the items before
