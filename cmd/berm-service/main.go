@@ -9,4 +9,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/cli/served"
 )
 
-func main() { os.Exit(cli.Main(os.Args[1:], served.Commands()...)) }
+func main() {
+	cli.BuildDockerfile = served.BuildDockerfile
+	os.Exit(cli.Main(os.Args[1:], served.Commands()...))
+}

@@ -36,7 +36,7 @@ func runScripts(t *testing.T, dir string, variables ...string) {
 		},
 		Condition: func(name string) (bool, error) {
 			offer := container.New(t.TempDir()).Offer(policy.Default().Limits)
-			return map[string]bool{"cgroup": offer.MemoryCap > 0, "tap": offer.NoNetwork == ""}[name], nil
+			return map[string]bool{"cgroup": offer.MemoryCap > 0, "tap": offer.NoNetwork == "", "root": os.Geteuid() == 0}[name], nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"status": status},
 	})

@@ -48,36 +48,47 @@ folder or a tarball: plain, gzip, zstd or bzip2. The PATH - is the standard inpu
 func imageBuildCommand() *cobra.Command {
 	r := image.Request{Verb: image.Build}
 	cmd := imageGetCommand(&r, &cobra.Command{
-		Use:   "build base",
-		Short: "Build the standard image from Debian's packages",
+		Use:   "build (base | [-f DOCKERFILE] [-t NAME] [CONTEXT])",
+		Short: "Build the standard image, or one from a Dockerfile",
 		Long: `Build the image "base" with mmdebstrap: bash, git, curl, sudo, gcc, Node.js, and
 Python with pip, IPython, numpy, pandas and matplotlib. It takes a few minutes, and
-needs root or a range in /etc/subuid.`,
+needs root or a range in /etc/subuid.
+
+Or build from a Dockerfile. Each RUN has a sandbox of its own, which is offline but
+for the hosts that you allow. --disk bounds what all the steps add together.`,
 		Example: `  berm image build base
-  berm image build base --suite trixie --output base.tar`,
-		Args:      Takes(cobra.ExactArgs(1)),
+  berm image build base --suite trixie --output base.tar
+  berm image build -t tool --allow @pypi --disk 2GiB .`,
+		Args:      Takes(cobra.MaximumNArgs(1)),
 		ValidArgs: []string{image.BaseName},
 	})
 	cmd.Flags().StringVar(&r.Suite, "suite", "", "the `NAME` of a Debian release (default: the host's, or else trixie)")
 	cmd.Flags().StringVar(&r.Mirror, "mirror", "", "get the packages from this `URL` alone")
 	cmd.Flags().StringVarP(&r.Path, "output", "o", "", "also keep the root filesystem as a tarball in `FILE`, for import")
+	takeDockerfiles(cmd, &r)
 	return cmd
 }
 
 // imageGetCommand completes a command that stores an image under its last argument.
 func imageGetCommand(r *image.Request, cmd *cobra.Command) *cobra.Command {
-	size := cmd.Flags().String("max-size", fmt.Sprint(image.DefaultLimits.Bytes>>30, "GiB"), "refuse an image that unpacks to more than `SIZE`")
+	cmd.Flags().String("max-size", fmt.Sprint(image.DefaultLimits.Bytes>>30, "GiB"), "refuse an image that unpacks to more than `SIZE`")
 	cmd.Flags().Int64Var(&r.Limits.Entries, "max-entries", image.DefaultLimits.Entries, "refuse an image with more than `N` files and folders")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		bytes, err := policy.ParseSize(*size)
-		if err != nil {
-			return fmt.Errorf("--max-size: %w", err)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if r.Limits, err = imageLimits(cmd, r.Limits.Entries); err != nil {
+			return err
 		}
-		if bytes <= 0 || r.Limits.Entries <= 0 {
-			return errors.New("--max-size and --max-entries must be above zero")
-		}
-		r.Name, r.Limits.Bytes = args[len(args)-1], int64(bytes)
+		r.Name = args[len(args)-1]
 		return imageDo(cmd, *r)
 	}
 	return cmd
+}
+
+func imageLimits(cmd *cobra.Command, entries int64) (image.Limits, error) {
+	bytes, err := policy.ParseSize(cmd.Flag("max-size").Value.String())
+	if err != nil {
+		err = fmt.Errorf("--max-size: %w", err)
+	} else if bytes <= 0 || entries <= 0 {
+		err = errors.New("--max-size and --max-entries must be above zero")
+	}
+	return image.Limits{Bytes: int64(bytes), Entries: entries}, err
 }

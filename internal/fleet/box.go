@@ -33,6 +33,8 @@ type Box struct {
 	Ports            Ports
 	Began            time.Time
 
+	recipe *Recipe // of its template, or nil
+
 	fleet *Fleet
 	timer *time.Timer
 	gone  chan struct{}

@@ -50,6 +50,8 @@ type Fleet struct {
 	starting chan struct{} // a place for each start under way
 	alive    sync.WaitGroup
 
+	templates shelf
+
 	mu        sync.Mutex
 	boxes     map[string]*Box
 	claims    map[*claim]bool
@@ -104,12 +106,15 @@ func (f *Fleet) Create(ctx context.Context, key tenant.Key, r Request) (*Box, er
 }
 
 func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (_ *Box, err error) {
+	r, release := f.withTemplate(key, r)
+	defer release()
 	o, t, filter, err := f.narrow(key, r)
 	if err != nil {
 		return nil, err
 	}
 	b := &Box{fleet: f, Tenant: t.Name, Template: r.Template, Metadata: r.Metadata, Ports: r.Ports, Policy: o.Policy,
 		Began: time.Now(), narrowing: r.Network, grants: map[string]Tokens{}, jobs: map[int]*Job{}, watchers: map[string]*Watcher{}, gone: make(chan struct{})}
+	b.recipe = r.recipe
 	b.Ports.Public = new(f.PublicPorts && *cmp.Or(r.Ports.Public, new(true)))
 	o.Approve = func(ctx context.Context, a egress.Approval) error { return f.ask(ctx, b, a) }
 	var held *claim
@@ -152,6 +157,9 @@ func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (_ *Box, 
 	}
 	f.mu.Unlock()
 	context.AfterFunc(b.Life(), func() { f.retire(b, held) })
+	if err == nil {
+		err = b.startUp(ctx)
+	}
 	if err != nil {
 		b.Kill("it could not be set up")
 		return nil, err

@@ -28,7 +28,7 @@ const maxLabels = 256 << 10
 
 // A Request asks for a sandbox. The zero value gets all of the ceiling.
 type Request struct {
-	// Template is one of E2B's two, or the name of the ceiling's image, or empty for that.
+	// Template is one of E2B's two, one of the tenant's, the name of the ceiling's image, or empty for that.
 	Template string
 	// Timeout is how long it lives unless that is extended. Zero is its whole lifetime.
 	Timeout time.Duration
@@ -40,6 +40,8 @@ type Request struct {
 	User          string
 	// Idempotency makes a second request with the same text return the first's sandbox.
 	Idempotency string
+
+	recipe *Recipe // what Template stands for, if that was built
 }
 
 // Ports say how a sandbox's own servers are reached.
@@ -80,7 +82,7 @@ func (f *Fleet) narrow(key tenant.Key, r Request) (o sandbox.Options, t tenant.T
 	p := *ceiling
 	o.Policy, o.User = &p, r.User
 	o.Purse = action.Purse{Tenant: t.Name, Apart: f.Policy.Risk.Tenants == policy.MultiTenant, Budget: t.Budget, Per: t.Per}
-	if p.Image, err = f.imageFor(r.Template, p.Image); err != nil {
+	if p.Image, o.Disk, err = f.rootFor(r, p.Image); err != nil {
 		return o, t, nil, err
 	}
 	if p.Limits, err = within(ceiling.Limits, r.Limits); err != nil {
@@ -154,7 +156,7 @@ func (f *Fleet) imageFor(template, own string) (string, error) {
 		}
 	case "", own:
 	default:
-		return "", Missing("there is no template %.100q: this server has %s, %s and its policy's image, %s, and can't build others yet",
+		return "", Missing("there is no template %.100q: this server has %s, %s, its policy's image, %s, and those that the tenant has built",
 			template, BaseTemplate, InterpreterTemplate, own)
 	}
 	return own, nil
@@ -162,6 +164,8 @@ func (f *Fleet) imageFor(template, own string) (string, error) {
 
 // Plan returns the plan that a request would get, and starts nothing.
 func (f *Fleet) Plan(key tenant.Key, r Request) (*plan.Plan, error) {
+	r, release := f.withTemplate(key, r)
+	defer release()
 	o, _, _, err := f.narrow(key, r)
 	if err != nil {
 		return nil, err

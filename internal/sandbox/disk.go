@@ -64,7 +64,10 @@ func endDisk(ch *wire.Channel, err error) error {
 }
 
 // CheckHostFile returns what refuses the host's files that must not enter a sandbox with these options.
-func CheckHostFile(o Options) func(*os.File) error { return findPrivate(o.Home, o.Policy).checkFile }
+func CheckHostFile(o Options) func(*os.File) error {
+	list := findPrivate(o.Home, o.Policy)
+	return func(f *os.File) error { return cmp.Or(list.checkFile(f), list.checkOutside(resolve(f.Name()), within)) }
+}
 
 func (s *Sandbox) onDisk(ctx context.Context, op wire.Op, req *wire.Disk, event audit.Copy, talk func(*wire.Channel) error) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, diskTimeout, errors.New("the sandbox was too slow"))

@@ -60,10 +60,11 @@ func everyRouteIsGuarded(t *testing.T) {
 			got.is(http.StatusForbidden, "operator")
 		case strings.HasPrefix(route, "GET") && strings.Contains(route, "/tree"):
 			got.is(http.StatusNotFound, ".bashrc")
+		case strings.Contains(pattern, "{template}"): // templatesAreGuarded has one to name
 		case slices.Contains([]int{401, 403, 404, 500}, got.StatusCode):
 			t.Errorf("%s refuses its owner: %d %s", route, got.StatusCode, got.text)
 		}
-		if strings.HasPrefix(route, "DELETE") { // there are two
+		if strings.HasPrefix(route, "DELETE") && named { // there are two
 			b = r.create(own, "")
 			fill = strings.NewReplacer("{id}", b.ID)
 		}

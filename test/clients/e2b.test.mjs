@@ -236,8 +236,7 @@ test("what berm doesn't do says so", async () => {
     ['forking', () => box.fork()],
     ['snapshots', () => box.createSnapshot()],
     ['snapshots', () => box.listSnapshots().nextItems()],
-    ['templates', () => Sandbox.deleteSnapshot('one')],
-    ['templates', () => e2b.Template.build(e2b.Template().fromBaseImage(), 'one')],
+    ["templates' tags", () => e2b.Template.getTags('one')],
     ['volumes', () => e2b.Volume.create('one')],
   ]) {
     await assert.rejects(call, new RegExp("berm doesn't support " + what));

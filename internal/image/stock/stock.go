@@ -88,8 +88,8 @@ func checkName(r image.Request) (string, error) {
 	case r.Verb == image.Pull && name == image.BaseName:
 		return "", hint.With(errors.New("the image base is built, and never pulled"), "Build it: berm image build base")
 	case r.Verb == image.Build && name != image.BaseName:
-		return "", hint.With(fmt.Errorf("berm builds only the image base, and not %s", name),
-			"Build others with Docker or the like, then: docker save NAME | berm image import - NAME")
+		return "", hint.With(fmt.Errorf("%s is neither the image base nor a folder to build from", name),
+			"Build others from a Dockerfile: berm image build -f Dockerfile -t NAME")
 	case r.Verb == image.Import && strings.Contains(name, "@"):
 		return "", hint.With(errors.New("only a pull can vouch for a name with a digest"), "Import it under a name with a tag, or with neither.")
 	}

@@ -7,6 +7,7 @@ package e2b
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"math"
 	"net/http"
 	"sync"
@@ -64,11 +65,12 @@ func (a *API) Routes() map[string]http.Handler {
 		"PUT /sandboxes/{id}/paused-retention": "pausing", "POST /sandboxes/{id}/fork": "forking", "POST /sandboxes/{id}/snapshots": "snapshots"} {
 		routes[route] = a.Boxed(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Box) error { return notYet(what) })
 	}
-	for top, what := range map[string]string{"/snapshots": "snapshots", "/templates": "templates", "/v2/templates": "templates", "/v3/templates": "templates",
-		"/default-templates": "templates", "/volumes": "volumes", "/volumecontent": "volumes", "/secrets": storedSecrets} {
+	for top, what := range map[string]string{"/snapshots": "snapshots", "/templates": templateExtras, "/v2/templates": templateExtras,
+		"/default-templates": templateExtras, "/volumes": "volumes", "/volumecontent": "volumes", "/secrets": storedSecrets} {
 		h := a.Keyed(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key) error { return notYet(what) })
 		routes[top], routes[top+"/"] = h, h
 	}
+	maps.Copy(routes, a.templateRoutes())
 	return routes
 }
 

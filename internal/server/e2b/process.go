@@ -57,7 +57,7 @@ func start(c call, r *api.Start, send func(*api.Update) error) error {
 		return err
 	}
 	files := c.box.Files(c.user())
-	command := sandbox.Command{Args: append([]string{r.Process.Cmd}, r.Process.Args...), User: c.user(), Dir: files.Path(r.Process.Cwd), TTY: r.PTY != nil}
+	command := sandbox.Command{Args: append([]string{r.Process.Cmd}, r.Process.Args...), User: c.user(), Dir: files.Path(cmp.Or(r.Process.Cwd, c.box.Dir())), TTY: r.PTY != nil}
 	for _, name := range slices.Sorted(maps.Keys(r.Process.Envs)) {
 		command.Env = append(command.Env, name+"="+r.Process.Envs[name])
 	}

@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/sandbox"
+)
+
+// A Dockerfile is what `berm image build` was asked to build.
+type Dockerfile struct {
+	sandbox.Options
+	File, Context string
+	Name, Target  string
+	Args          map[string]string
+	NoCache       bool
+	Limits        image.Limits
+}
+
+// BuildDockerfile is set in berm-service, which has the parser.
+var BuildDockerfile func(context.Context, Dockerfile) (report string, err error)
+
+type dockerfileFlags struct {
+	Dockerfile
+	task TaskFlags
+	args []string
+}
+
+// takeDockerfiles lets the command that builds base build other images too.
+func takeDockerfiles(cmd *cobra.Command, r *image.Request) {
+	var f dockerfileFlags
+	fl, buildBase := cmd.Flags(), cmd.RunE
+	fl.StringVarP(&f.File, "file", "f", "", "the Dockerfile's `PATH`, or - (default: the context's)")
+	fl.StringVarP(&f.Name, "tag", "t", "", "the image's `NAME` (default: the context's)")
+	fl.StringArrayVar(&f.args, "build-arg", nil, "set an ARG: `NAME=VALUE`")
+	fl.StringVar(&f.Target, "target", "", "stop after the stage with this `NAME`")
+	fl.BoolVar(&f.NoCache, "no-cache", false, "run every step again")
+	f.task.Register(cmd, "", "policy", "tier", "accept-risk", "allow", "secret", "cpus", "memory", "disk", "pids", "timeout", "max-output")
+	fl.SetInterspersed(true)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		ofBase := fl.Changed("suite") || fl.Changed("mirror") || fl.Changed("output")
+		if f.File == "" && f.Name == "" && (len(args) == 0 || args[0] == image.BaseName || !isFolder(args[0])) {
+			if len(args) == 0 {
+				return errors.New("usage: " + cmd.UseLine())
+			}
+			return buildBase(cmd, args)
+		} else if ofBase {
+			return errors.New("--suite, --mirror and --output are for base alone")
+		} else if BuildDockerfile == nil {
+			return becomeService()
+		}
+		if f.Limits, err = imageLimits(cmd, r.Limits.Entries); err != nil {
+			return err
+		}
+		f.Context = cmp.Or(strings.Join(args, ""), ".")
+		return f.build(cmd)
+	}
+}
+
+func isFolder(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.IsDir()
+}
+
+func (f *dockerfileFlags) build(cmd *cobra.Command) (err error) {
+	if f.Options, err = f.task.Options(cmd, nil); err != nil {
+		return err
+	}
+	if f.Home, err = audit.DefaultHome(); err != nil {
+		return err
+	}
+	full, err := filepath.Abs(f.Context)
+	if err != nil {
+		return err
+	}
+	f.Name, f.File = cmp.Or(f.Name, strings.ToLower(filepath.Base(full))), cmp.Or(f.File, filepath.Join(f.Context, "Dockerfile"))
+	f.Args = map[string]string{}
+	for _, arg := range f.args {
+		name, value, ok := strings.Cut(arg, "=")
+		if f.Args[name] = value; !ok || name == "" {
+			return fmt.Errorf("--build-arg %q must be NAME=VALUE: nothing is inherited", arg)
+		}
+	}
+	signals := watchSignals()
+	signals.ready()
+	report, err := BuildDockerfile(signals.ctx, f.Dockerfile)
+	if err != nil {
+		return exitWith(signals.status(1), err)
+	}
+	_, err = fmt.Fprintln(cmd.OutOrStdout(), report)
+	return err
+}

@@ -1,0 +1,15 @@
+package served
+
+import (
+	"context"
+	"os"
+
+	"github.com/berm-sandbox/berm/internal/build/dockerfile"
+	"github.com/berm-sandbox/berm/internal/cli"
+)
+
+// BuildDockerfile is for [cli.BuildDockerfile]. The steps' output passes through, as a command's does.
+func BuildDockerfile(ctx context.Context, d cli.Dockerfile) (string, error) {
+	return dockerfile.Build(ctx, dockerfile.Request{Options: d.Options, File: d.File, Context: d.Context, Name: d.Name, Target: d.Target,
+		Args: d.Args, NoCache: d.NoCache, Limits: d.Limits, Log: os.Stderr})
+}

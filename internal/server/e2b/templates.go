@@ -1,0 +1,228 @@
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/tenant"
+)
+
+func (a *API) templateRoutes() map[string]http.Handler {
+	return map[string]http.Handler{
+		"POST /v3/templates":                              a.Keyed(tenant.Agent, a.requestBuild),
+		"GET /templates/{template}/files/{hash}":          a.Keyed(tenant.Agent, a.uploadLink),
+		"PUT /templates/{template}/files/{hash}":          http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { a.Fail(w, r, a.upload(w, r)) }),
+		"POST /v2/templates/{template}/builds/{build}":    a.Keyed(tenant.Agent, a.startBuild),
+		"GET /templates/{template}/builds/{build}/status": a.Keyed(gate.Any, a.buildStatus),
+		"GET /templates/{template}/builds/{build}/logs":   a.Keyed(gate.Any, a.buildLogs),
+		"GET /templates/aliases/{template}":               a.Keyed(gate.Any, a.templateExists),
+		"GET /v2/templates/{template}":                    a.Keyed(gate.Any, a.templateInfo),
+		"GET /templates":                                  a.Keyed(gate.Any, a.listTemplates),
+		"GET /v2/templates":                               a.Keyed(gate.Any, a.listTemplates),
+		"DELETE /templates/{template}":                    a.Keyed(gate.Any, a.deleteTemplate),
+	}
+}
+
+const templateExtras = "templates' tags, histories and sharing"
+
+func (a *API) requestBuild(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	var c struct {
+		Name, Alias string
+		Tags        []string
+		CPUCount    float64
+		MemoryMB    int32
+	}
+	if err := gate.Read(w, r, &c, gate.MaxBody, false); err != nil {
+		return err
+	}
+	name, tag, _ := strings.Cut(cmp.Or(c.Name, c.Alias), ":")
+	if slices.ContainsFunc(append(c.Tags, tag), func(tag string) bool { return tag != "" && tag != "default" }) {
+		return notYet(templateExtras)
+	}
+	b, err := a.NewBuild(key, name, policy.Limits{CPUs: c.CPUCount, Memory: policy.Size(c.MemoryMB) * policy.MiB})
+	if err != nil {
+		return err
+	}
+	names := []string{strings.ToLower(name)}
+	return gate.Reply(w, http.StatusAccepted, object{"templateID": b.TemplateID, "buildID": b.ID, "public": false, "names": names, "aliases": names, "tags": []string{"default"}})
+}
+
+// The SDKs send no key with an upload, so its link is signed.
+var uploadSecret = sync.OnceValue(rand.Text)
+
+func signUpload(path, keyID, expiry string) string {
+	mac := hmac.New(sha256.New, []byte(uploadSecret()))
+	fmt.Fprintf(mac, "%q %q %q", path, keyID, expiry)
+	return fmt.Sprintf("%s.%s.%x", keyID, expiry, mac.Sum(nil))
+}
+
+func (a *API) uploadLink(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	if _, err := a.Template(key, r.PathValue("template")); err != nil {
+		return err
+	}
+	present, err := a.HasUpload(key, r.PathValue("hash"))
+	if err != nil {
+		return err
+	}
+	link := url.URL{Scheme: "http", Host: r.Host, Path: r.URL.Path,
+		RawQuery: "signature=" + signUpload(r.URL.Path, key.ID, fmt.Sprint(time.Now().Add(time.Hour).Unix()))}
+	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
+		link.Scheme = "https"
+	}
+	return gate.Reply(w, http.StatusCreated, object{"present": present, "url": link.String()})
+}
+
+func (a *API) upload(w http.ResponseWriter, r *http.Request) error {
+	given := r.URL.Query().Get("signature")
+	parts := append(strings.Split(given, "."), "")
+	if expiry, _ := strconv.ParseInt(parts[1], 10, 64); !hmac.Equal([]byte(given), []byte(signUpload(r.URL.Path, parts[0], parts[1]))) || time.Now().Unix() > expiry {
+		return gate.Refusal{Status: http.StatusUnauthorized, Message: "the link's signature is wrong or has expired; ask for another link"}
+	}
+	key, err := a.DB.Key(parts[0])
+	if err != nil {
+		return err
+	}
+	gate.Note(r, key)
+	ctx, cancel := context.WithTimeout(r.Context(), time.Hour)
+	defer cancel()
+	r, release := a.Hold(w, r.WithContext(ctx), key.ID)
+	defer release()
+	return a.Upload(r.Context(), key, r.PathValue("hash"), r.Body)
+}
+
+func (a *API) startBuild(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	b, err := a.Build(key, r.PathValue("template"), r.PathValue("build"))
+	if err != nil {
+		return err
+	}
+	var body struct {
+		fleet.Definition
+		FromImageRegistry map[string]json.RawMessage
+	}
+	if err := gate.Read(w, r, &body, gate.MaxBody, false); err != nil {
+		return err
+	} else if len(body.FromImageRegistry) > 0 {
+		return notYet("a registry's credentials in a template: the server pulls no image for a request")
+	}
+	run, err := a.StartBuild(key, b, body.Definition)
+	if err != nil {
+		return err
+	}
+	good, drop := a.WhileGood(key.ID)
+	go func() {
+		defer drop()
+		run(good)
+	}()
+	w.WriteHeader(http.StatusAccepted)
+	return nil
+}
+
+func logEntries(lines []fleet.LogLine) []object {
+	entries := []object{}
+	for _, l := range lines {
+		entries = append(entries, object{"timestamp": l.Time, "level": "info", "message": l.Text, "step": l.Step})
+	}
+	return entries
+}
+
+func (a *API) buildStatus(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	b, err := a.Build(key, r.PathValue("template"), r.PathValue("build"))
+	from, fromErr := gate.Number(r, "logsOffset", 0, 0, math.MaxInt32)
+	limit, limitErr := gate.Number(r, "limit", math.MaxInt32, 0, math.MaxInt32)
+	if err := cmp.Or(err, fromErr, limitErr); err != nil {
+		return err
+	}
+	p := b.Progress()
+	lines := p.Log[min(int(from), len(p.Log)):min(int(from+limit), len(p.Log))]
+	status := object{"templateID": b.TemplateID, "buildID": b.ID, "status": p.Status, "logs": []string{}, "logEntries": logEntries(lines)}
+	if p.Status == fleet.BuildFailed {
+		status["reason"] = object{"message": p.Failure, "step": p.Step}
+	}
+	return gate.Reply(w, http.StatusOK, status)
+}
+
+func (a *API) buildLogs(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	b, err := a.Build(key, r.PathValue("template"), r.PathValue("build"))
+	cursor, cursorErr := gate.Number(r, "cursor", 0, 0, math.MaxInt64)
+	if err := cmp.Or(err, cursorErr); err != nil {
+		return err
+	}
+	lines := slices.DeleteFunc(slices.Clone(b.Progress().Log), func(l fleet.LogLine) bool { return l.Time.UnixMilli() < cursor })
+	return gate.Reply(w, http.StatusOK, object{"logs": logEntries(lines)})
+}
+
+func (a *API) templateExists(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	name := r.PathValue("template")
+	if name != fleet.BaseTemplate && name != fleet.InterpreterTemplate {
+		t, err := a.Template(key, name)
+		if err != nil || t.Recipe == nil { // a caller asks so as to know whether to build
+			return cmp.Or(err, fleet.Missing("no build of the template %s has succeeded", t.Name))
+		}
+		name = t.ID
+	}
+	return gate.Reply(w, http.StatusOK, object{"templateID": name, "public": false})
+}
+
+// describeTemplate serves both the list and the details, as the SDKs ignore what they don't know.
+func (a *API) describeTemplate(t fleet.Template) object {
+	r, status := t.Recipe, fleet.BuildReady
+	if r == nil {
+		r, status = &fleet.Recipe{Build: t.Latest().ID, Built: t.Created}, t.Latest().Progress().Status
+	}
+	l := a.Policy.Limits
+	made := object{"buildID": r.Build, "status": status, "createdAt": r.Built, "updatedAt": r.Built, "envdVersion": envdVersion,
+		"cpuCount": math.Ceil(cmp.Or(r.CPUs, l.CPUs)), "memoryMB": int64(cmp.Or(r.Memory, l.Memory) >> 20), "diskSizeMB": int64(l.Disk >> 20)}
+	d := maps.Clone(made)
+	maps.Copy(d, object{"templateID": t.ID, "names": []string{t.Name}, "aliases": []string{t.Name}, "public": false, "isDefault": false, "createdAt": t.Created,
+		"createdBy": nil, "lastSpawnedAt": nil, "spawnCount": 0, "buildCount": t.Builds, "buildStatus": status})
+	if t.Recipe != nil {
+		d["defaultBuild"] = made
+	}
+	return d
+}
+
+func (a *API) templateInfo(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	t, err := a.Template(key, r.PathValue("template"))
+	if err != nil {
+		return err
+	}
+	return gate.Reply(w, http.StatusOK, a.describeTemplate(t))
+}
+
+func (a *API) listTemplates(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	limit, err := gate.Number(r, "limit", math.MaxInt32, 1, math.MaxInt32)
+	if err != nil {
+		return err
+	}
+	list := slices.DeleteFunc(a.Templates(key), func(t fleet.Template) bool { return t.ID <= r.URL.Query().Get("nextToken") })
+	if len(list) > int(limit) {
+		list = list[:limit]
+		w.Header().Set("X-Next-Token", list[limit-1].ID)
+	}
+	page := []object{}
+	for _, t := range list {
+		page = append(page, a.describeTemplate(t))
+	}
+	return gate.Reply(w, http.StatusOK, page)
+}
+
+func (a *API) deleteTemplate(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	return gate.NoContent(w, a.DeleteTemplate(key, r.PathValue("template")))
+}

@@ -1,0 +1,80 @@
+"""Template builds. template.test.mjs has the same for npm."""
+
+import e2b
+import pytest
+from conftest import Awaited, sh
+
+
+@pytest.fixture
+def templates(sync):
+    return Awaited(e2b.Template) if sync else e2b.AsyncTemplate
+
+
+@pytest.fixture
+def name(request, sync):
+    return f"{request.node.originalname}-{sync}".lower()
+
+
+async def test_template_is_built_used_and_deleted(templates, create, name, tmp_path):
+    (tmp_path / "site/deep").mkdir(parents=True)
+    (tmp_path / "site/deep/page").write_text("served\n")
+    (tmp_path / "site/link").symlink_to("/etc/hosts")
+    (tmp_path / "a.txt").write_text("a\n")
+    (tmp_path / "b.txt").write_text("b\n")
+
+    def define(word):
+        return (
+            e2b.Template(file_context_path=tmp_path)
+            .from_base_image()
+            .set_envs({"WORD": "hello", "PATH": "/srv/bin:$PATH"})
+            .set_workdir("/srv/app")
+            .copy("site", ".")
+            .copy("*.txt", "texts/")
+            .copy("a.txt", "/opt/renamed", user="root", mode=0o604)
+            .run_cmd("curl -sS https://a.test/built >fetched; echo $WORD from $PATH")
+            .run_cmd(f"echo {word} >/etc/word", user="root")
+            .set_start_cmd("python3 -m http.server 8123", e2b.wait_for_port(8123))
+        )
+
+    assert not await templates.exists(name)
+    log = []
+    built = await templates.build(define("one"), name, memory_mb=256, on_build_logs=log.append)
+    assert any(entry.message.startswith("hello from /srv/bin:/") for entry in log)
+    assert await templates.exists(name)
+    box = await create(name, envs={"MORE": "too"})
+    script = """echo $PWD $WORD $MORE; curl -sS localhost:8123/deep/page; cat texts/* /etc/word
+        readlink link; stat -c '%U %a' /opt/renamed .; cut -d' ' -f2 fetched"""
+    want = "/srv/app hello too\nserved\na\nb\none\n/etc/hosts\nroot 604\nuser 755\n/built\n"
+    assert await sh(box, script) == want
+    assert (await box.get_info()).memory_mb == 256
+
+    # The gateways of the build's steps have left nothing.
+    given = "cat /etc/resolv.conf; grep -c BEGIN /etc/ssl/berm.crt $SSL_CERT_FILE"
+    assert await sh(box, given) == await sh(await create(), given)
+
+    again = await templates.build(define("two"), name)
+    assert again.template_id == built.template_id
+    assert await sh(await create(built.template_id), "cat /etc/word") == "two\n"
+    assert (await templates.get_info(name)).default_build.build_id == again.build_id
+    assert [name] in [t.names for t in e2b.Template.list().next_items()]
+
+    assert await templates.delete(name)
+    assert not await templates.delete(name)
+    assert await sh(box, "cat /etc/word") == "one\n"
+    with pytest.raises(e2b.SandboxException, match="no template"):
+        await create(name)
+
+
+def test_template_failures_say_why():
+    def base():
+        return e2b.Template().from_base_image()
+
+    for template, why in [
+        (base().run_cmd("curl -sS https://c.test"), r"step 1, RUN.*\n.*denied c.test"),
+        (base().set_start_cmd("exit 3", e2b.wait_for_file("/no")), "start command.*status 3"),
+        (base().set_user("nobody-here"), "no account"),
+        (e2b.Template().from_python_image(), "pulls none"),
+    ]:
+        with pytest.raises(e2b.BuildException, match=why):
+            e2b.Template.build(template, "failing")
+    assert not e2b.Template.exists("failing")
