@@ -3,6 +3,7 @@ package server_test
 import (
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -101,20 +102,19 @@ func (p reply) isNot(statuses ...int) {
 	}
 }
 
-func tarFile(t *testing.T, entries ...imagetest.Entry) string {
+func tarFile(t *testing.T) string {
 	name := t.TempDir() + "/image.tar"
-	testenv.Write(t, name, string(imagetest.Tar(append(entries, imagetest.Dir("etc"))...)))
+	testenv.Write(t, name, string(imagetest.Tar(imagetest.Dir("etc"))))
 	return name
 }
 
 func templatesAreKept(t *testing.T) {
-	testenv.Need(t, "busybox")
 	r := start(t, "")
 	key := r.key("", tenant.Agent)
 	r.newBuild(key, "mine").start(`{"fromImage": "registry.test/absent:1"}`).is(http.StatusBadRequest, "pulls none")
-	sh := imagetest.File("bin/sh", testenv.Read(t, "/usr/bin/busybox"))
-	sh.Mode = 0o755
-	imagetest.Import(t, r.Home, tarFile(t, sh), "stored")
+	root := t.TempDir()
+	r.check(exec.CommandContext(t.Context(), "sh", "-c", `chmod 755 "$0"; cp --parents -L /bin/sh $(ldd /bin/sh | grep -o '/[^ ]* ') "$0"`, root).Run())
+	imagetest.Import(t, r.Home, root, "stored")
 	for _, c := range [][2]string{{"first", `"first"`}, {"first", "(cached)"}, {"second", `"second"`}} {
 		r.newBuild(key, "mine").run(`{"fromImage": "stored", "steps": [{"type": "RUN", "args": ["echo `+c[0]+` >f; echo `+c[0]+`"]}]}`, `"ready"`, c[1])
 	}

@@ -2,28 +2,20 @@
 
 import e2b
 import pytest
-from conftest import Awaited, sh
+from conftest import sh
 
 
-@pytest.fixture
-def templates(sync):
-    return Awaited(e2b.Template) if sync else e2b.AsyncTemplate
-
-
-@pytest.fixture
-def name(request, sync):
-    return f"{request.node.originalname}-{sync}".lower()
-
-
-async def test_template_is_built_used_and_deleted(templates, create, name, tmp_path):
+# One SDK is enough for so many steps, each of which is a sandbox.
+@pytest.mark.parametrize("sync", [False], ids=["async"], scope="session")
+async def test_template_is_built_used_and_deleted(create, tmp_path):
+    templates, name = e2b.AsyncTemplate, "site"
     (tmp_path / "site/deep").mkdir(parents=True)
     (tmp_path / "site/deep/page").write_text("served\n")
     (tmp_path / "site/link").symlink_to("/etc/hosts")
     (tmp_path / "a.txt").write_text("a\n")
     (tmp_path / "b.txt").write_text("b\n")
 
-    def define(word):
-        return (
+    site = (
             e2b.Template(file_context_path=tmp_path)
             .from_base_image()
             .set_envs({"WORD": "hello", "PATH": "/srv/bin:$PATH"})
@@ -32,13 +24,13 @@ async def test_template_is_built_used_and_deleted(templates, create, name, tmp_p
             .copy("*.txt", "texts/")
             .copy("a.txt", "/opt/renamed", user="root", mode=0o604)
             .run_cmd("curl -sS https://a.test/built >fetched; echo $WORD from $PATH")
-            .run_cmd(f"echo {word} >/etc/word", user="root")
+            .run_cmd("echo one >/etc/word", user="root")
             .set_start_cmd("python3 -m http.server 8123", e2b.wait_for_port(8123))
         )
 
     assert not await templates.exists(name)
     log = []
-    built = await templates.build(define("one"), name, memory_mb=256, on_build_logs=log.append)
+    built = await templates.build(site, name, memory_mb=256, on_build_logs=log.append)
     assert any(entry.message.startswith("hello from /srv/bin:/") for entry in log)
     assert await templates.exists(name)
     box = await create(name, envs={"MORE": "too"})
@@ -52,7 +44,9 @@ async def test_template_is_built_used_and_deleted(templates, create, name, tmp_p
     given = "cat /etc/resolv.conf; grep -c BEGIN /etc/ssl/berm.crt $SSL_CERT_FILE"
     assert await sh(box, given) == await sh(await create(), given)
 
-    again = await templates.build(define("two"), name)
+    again = await templates.build(
+        e2b.Template().from_template(name).run_cmd("echo two >/etc/word", user="root"), name
+    )
     assert again.template_id == built.template_id
     assert await sh(await create(built.template_id), "cat /etc/word") == "two\n"
     assert (await templates.get_info(name)).default_build.build_id == again.build_id
@@ -65,13 +59,16 @@ async def test_template_is_built_used_and_deleted(templates, create, name, tmp_p
         await create(name)
 
 
-def test_template_failures_say_why():
+def test_template_failures_say_why(tmp_path):
+    (tmp_path / "f").touch()
+
     def base():
-        return e2b.Template().from_base_image()
+        return e2b.Template(file_context_path=tmp_path).from_base_image()
 
     for template, why in [
         (base().run_cmd("curl -sS https://c.test"), r"step 1, RUN.*\n.*denied c.test"),
         (base().set_start_cmd("exit 3", e2b.wait_for_file("/no")), "start command.*status 3"),
+        (base().copy("f", "/proc/"), "not on the sandbox's disk"),
         (base().set_user("nobody-here"), "no account"),
         (e2b.Template().from_python_image(), "pulls none"),
     ]:
