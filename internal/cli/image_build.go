@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -35,6 +36,8 @@ type dockerfileFlags struct {
 	args []string
 }
 
+var stepFlags = []string{"policy", "tier", "accept-risk", "allow", "secret", "cpus", "memory", "disk", "pids", "timeout", "max-output"}
+
 // takeDockerfiles lets the command that builds base build other images too.
 func takeDockerfiles(cmd *cobra.Command, r *image.Request) {
 	var f dockerfileFlags
@@ -44,18 +47,22 @@ func takeDockerfiles(cmd *cobra.Command, r *image.Request) {
 	fl.StringArrayVar(&f.args, "build-arg", nil, "set an ARG: `NAME=VALUE`")
 	fl.StringVar(&f.Target, "target", "", "stop after the stage with this `NAME`")
 	fl.BoolVar(&f.NoCache, "no-cache", false, "run every step again")
-	f.task.Register(cmd, "", "policy", "tier", "accept-risk", "allow", "secret", "cpus", "memory", "disk", "pids", "timeout", "max-output")
+	f.task.Register(cmd, "", stepFlags...)
 	fl.SetInterspersed(true)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		ofBase := fl.Changed("suite") || fl.Changed("mirror") || fl.Changed("output")
-		if f.File == "" && f.Name == "" && (len(args) == 0 || args[0] == image.BaseName || !isFolder(args[0])) {
-			if len(args) == 0 {
-				return errors.New("usage: " + cmd.UseLine())
+		switch bare := f.File == "" && f.Name == ""; {
+		case bare && len(args) == 0:
+			return errors.New("usage: " + cmd.UseLine())
+		case bare && (args[0] == image.BaseName || !isFolder(args[0])):
+			// mmdebstrap runs on the host, where none of the policy would hold.
+			if i := slices.IndexFunc(stepFlags, fl.Changed); i >= 0 && args[0] == image.BaseName {
+				return fmt.Errorf("--%s is for a Dockerfile's steps, and base has none", stepFlags[i])
 			}
 			return buildBase(cmd, args)
-		} else if ofBase {
+		case ofBase:
 			return errors.New("--suite, --mirror and --output are for base alone")
-		} else if BuildDockerfile == nil {
+		case BuildDockerfile == nil:
 			return becomeService()
 		}
 		if f.Limits, err = imageLimits(cmd, r.Limits.Entries); err != nil {

@@ -74,7 +74,7 @@ type Progress struct {
 	Log           []LogLine
 }
 
-// A LogLine's text is safe to print.
+// A LogLine has text that is safe to print.
 type LogLine struct {
 	Time       time.Time
 	Step, Text string
