@@ -89,6 +89,9 @@ func (b *Box) Keep(ctx context.Context, name string, memory bool) (Snapshot, err
 		return Snapshot{}, Invalid("a snapshot can't be called %.140q: a name has letters, digits, '_', '.' and '-', is not one of berm's templates, and doesn't start with %s", name, snapshotPrefix)
 	}
 	f := b.fleet
+	if _, err := f.Template(tenant.Key{Tenant: b.Tenant}, name); err == nil {
+		return Snapshot{}, conflict("a template has the name %s: choose another, or delete the template", name)
+	}
 	o, err := b.saveAs(ctx, snapshotsDir, name, memory)
 	if err != nil {
 		return Snapshot{}, err
@@ -155,7 +158,7 @@ func (f *Fleet) DeleteSnapshot(tenant, name string) (bool, error) {
 
 // fromSnapshot completes a request whose template is one. done must be called.
 func (f *Fleet) fromSnapshot(tenant string, r Request) (_ Request, done func(), _ error) {
-	if r.from != nil {
+	if r.from != nil || r.recipe != nil {
 		return r, func() {}, nil
 	}
 	dir, err := f.findSnapshot(tenant, r.Template)

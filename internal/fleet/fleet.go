@@ -58,6 +58,8 @@ type Fleet struct {
 	volumes  lazyStore
 	sealer   func() (cipher.AEAD, error)
 
+	templates shelf
+
 	mu        sync.Mutex
 	boxes     map[string]*Box
 	claims    map[*claim]bool
@@ -117,7 +119,7 @@ func (f *Fleet) ports(r Request) Ports {
 }
 
 func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (*Box, error) {
-	r, done, err := f.fromSnapshot(key.Tenant, r)
+	r, done, err := f.complete(key, r)
 	defer done()
 	if err != nil {
 		return nil, err
@@ -147,11 +149,14 @@ func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (*Box, er
 	}
 	f.mu.Unlock()
 	context.AfterFunc(b.Life(), func() { f.retire(b) })
+	if err == nil {
+		b.SetTimeout(r.Timeout)
+		err = b.startUp(ctx, r.recipe)
+	}
 	if err != nil {
 		b.close("it could not be set up")
 		return nil, err
 	}
-	b.SetTimeout(r.Timeout)
 	f.Started.Add(1)
 	f.Log.Info("sandbox started", "sandbox", b.id, "tenant", t.Name, "key", key.ID, "tier", b.Tier, "ms", time.Since(b.since).Milliseconds())
 	return b, nil

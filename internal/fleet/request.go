@@ -29,7 +29,7 @@ const maxLabels = 256 << 10
 
 // A Request asks for a sandbox. The zero value gets all of the ceiling. Snapshots hold it as JSON, so its fields keep their names.
 type Request struct {
-	// Template is one of E2B's two, or the name of the ceiling's image, or empty for that.
+	// Template is one of E2B's two, one of the tenant's, the name of the ceiling's image, or empty for that.
 	Template string
 	// Timeout is how long it lives unless that is extended. Zero is its whole lifetime.
 	Timeout time.Duration
@@ -48,7 +48,11 @@ type Request struct {
 	// Fleeting says that it is of no use once the server has stopped.
 	Fleeting bool `json:"-"`
 
-	from *origin
+	// Dir is where commands start, if its template says so.
+	Dir string
+
+	from   *origin
+	recipe *Recipe // what Template stands for, if that was built
 }
 
 // Ports say how a sandbox's own servers are reached.
@@ -70,6 +74,14 @@ func Invalid(format string, args ...any) error {
 // Missing returns the error for something that isn't there. It matches [fs.ErrNotExist].
 func Missing(format string, args ...any) error {
 	return &wire.Status{Code: wire.NotFound, Message: fmt.Sprintf(format, args...)}
+}
+
+// complete fills in what a request leaves to its template, if that is a snapshot or was built. done must be called.
+func (f *Fleet) complete(key tenant.Key, r Request) (_ Request, done func(), err error) {
+	if r, done, err = f.fromSnapshot(key.Tenant, r); err == nil && r.from == nil {
+		r, done = f.withTemplate(key, r)
+	}
+	return r, done, err
 }
 
 // narrow works out what a request gets. The filter is nil if it asks for the whole network.
@@ -94,8 +106,11 @@ func (f *Fleet) narrow(key tenant.Key, r Request) (o sandbox.Options, t tenant.T
 		if o.From, o.Cold = from.Saved, from.cold; from.Image != policy.HostImage {
 			p.Image = from.Image
 		}
-	} else if p.Image, err = f.imageFor(r.Template, p.Image); err != nil {
+	} else if p.Image, o.Disk, err = f.rootFor(r, p.Image); err != nil {
 		return o, t, nil, err
+	}
+	if r.recipe != nil && r.recipe.Build == "" { // each step of a build has a disk of its own
+		o.Pool = nil
 	}
 	if p.Limits, err = within(ceiling.Limits, r.Limits); err != nil {
 		return o, t, nil, err
@@ -174,7 +189,7 @@ func (f *Fleet) imageFor(template, own string) (string, error) {
 		}
 	case "", own:
 	default:
-		return "", Missing("there is no template %.100q: this server has %s, %s and its policy's image, %s, and can't build others yet",
+		return "", Missing("there is no template %.100q: this server has %s, %s, its policy's image, %s, and those that the tenant has built",
 			template, BaseTemplate, InterpreterTemplate, own)
 	}
 	return own, nil
@@ -182,7 +197,7 @@ func (f *Fleet) imageFor(template, own string) (string, error) {
 
 // Plan returns the plan that a request would get, and starts nothing.
 func (f *Fleet) Plan(key tenant.Key, r Request) (*plan.Plan, error) {
-	r, done, err := f.fromSnapshot(key.Tenant, r)
+	r, done, err := f.complete(key, r)
 	defer done()
 	if err != nil {
 		return nil, err

@@ -155,7 +155,7 @@ func (r Request) inherit(o *origin) Request {
 		maps.Copy(env, r.Env)
 		r.Env = env
 	}
-	r.User, r.from = cmp.Or(r.User, o.Request.User), o
+	r.User, r.Dir, r.from = cmp.Or(r.User, o.Request.User), o.Request.Dir, o
 	return r
 }
 

@@ -231,13 +231,7 @@ test('contexts', async () => {
 
 test("what berm doesn't do says so", async () => {
   for (const [what, call] of [
-    ['pausing', () => box.pause()],
-    ['pausing', () => Sandbox.create({ lifecycle: { onTimeout: 'pause' } })],
-    ['forking', () => box.fork()],
-    ['snapshots', () => box.createSnapshot()],
-    ['snapshots', () => box.listSnapshots().nextItems()],
-    ['templates', () => Sandbox.deleteSnapshot('one')],
-    ['templates', () => e2b.Template.build(e2b.Template().fromBaseImage(), 'one')],
+    ["templates' tags", () => e2b.Template.getTags('one')],
   ]) {
     await assert.rejects(call, new RegExp("berm doesn't support " + what));
   }

@@ -9,19 +9,9 @@ async def test_each_says_so(sdk, sync, box):
     def pick(name):
         return Awaited(getattr(e2b, name)) if sync else getattr(e2b, "Async" + name)
 
-    async def snapshots():
-        paginator = (box.sync if sync else box).list_snapshots()
-        await (Awaited(paginator) if sync else paginator).next_items()
-
     for what, call in [
-        ("pausing", box.pause),
-        ("pausing", lambda: box.set_paused_retention(86400)),
-        ("pausing", lambda: sdk.create(lifecycle={"on_timeout": "pause"})),
-        ("forking", box.fork),
-        ("snapshots", box.create_snapshot),
-        ("snapshots", snapshots),
-        ("templates", lambda: sdk.delete_snapshot("one")),
-        ("templates", lambda: pick("Template").build(e2b.Template().from_base_image(), "one")),
+        ("a limit on how long", lambda: box.set_paused_retention(86400)),
+        ("templates' tags", lambda: pick("Template").build(e2b.Template().from_base_image(), "a:v1")),
         ("E2B's stored secrets", lambda: pick("Secret").create("one", "value")),
         ("E2B's gateway", lambda: sdk.create(mcp={"duckduckgo": {}})),
     ]:

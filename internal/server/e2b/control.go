@@ -7,6 +7,7 @@ package e2b
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"math"
 	"net/http"
 	"sync"
@@ -62,12 +63,13 @@ func (a *API) Routes() map[string]http.Handler {
 		return notYet("a limit on how long a paused sandbox is kept")
 	})
 	a.routeLifecycle(routes)
-	for top, what := range map[string]string{"/templates": "templates", "/v2/templates": "templates", "/v3/templates": "templates",
-		"/default-templates": "templates", "/secrets": storedSecrets} {
+	for top, what := range map[string]string{"/templates": templateExtras, "/v2/templates": templateExtras,
+		"/default-templates": templateExtras, "/secrets": storedSecrets} {
 		h := a.Keyed(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key) error { return notYet(what) })
 		routes[top], routes[top+"/"] = h, h
 	}
 	a.routeVolumes(routes)
+	maps.Copy(routes, a.templateRoutes())
 	return routes
 }
 
