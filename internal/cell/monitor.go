@@ -65,7 +65,8 @@ func (b *boot) describeMonitor(mapped ids.Map) error {
 		fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 		if err != nil {
 			return err
-		} else if i == 0 {
+		}
+		if i == 0 {
 			j.Monitor.Console = b.give(fd)
 		} else {
 			j.Monitor.Files = append(j.Monitor.Files, b.give(fd))

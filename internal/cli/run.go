@@ -42,11 +42,12 @@ by signal N (137 at the memory or output limit).`,
   berm run -t -- bash`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			url, served, args, err := Server(cmd, args)
-			if err != nil {
+			switch {
+			case err != nil:
 				return err
-			} else if served && StartOnServer == nil {
+			case served && StartOnServer == nil:
 				return becomeService()
-			} else if len(args) == 0 {
+			case len(args) == 0:
 				return hint.With(errors.New("no command was given"), "Try: berm run -- echo hello")
 			}
 			o, err := f.Options(cmd, args)

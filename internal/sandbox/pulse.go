@@ -20,7 +20,7 @@ var errHung = fmt.Errorf("%w: the VM did not answer for %s, so its monitor or it
 func (s *Sandbox) takePulse() {
 	ticks := time.NewTicker(pulseEvery)
 	defer ticks.Stop()
-	answered := make(chan error, 1)
+	answered := make(chan struct{}, 1)
 	for waited := 0; ; {
 		select {
 		case <-s.life.Done():
@@ -32,7 +32,7 @@ func (s *Sandbox) takePulse() {
 				continue
 			}
 			if waited++; waited == 1 {
-				go func() { _, err := s.measure(s.life); answered <- err }()
+				go func() { _, _ = s.measure(s.life); answered <- struct{}{} }()
 			} else if waited > pulseTicks {
 				s.end(errHung)
 			}

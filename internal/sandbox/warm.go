@@ -119,10 +119,11 @@ func unlessRefused(err error) error {
 // gild saves a machine, for the rest of its shelf to be restored from.
 func (s *shelf) gild(ctx context.Context, m *machine, dir string) error {
 	w, err := snapshot.Create(dir)
-	defer w.Close()
-	if w.Fleeting = true; err != nil {
+	if err != nil {
 		return err
 	}
+	defer w.Close()
+	w.Fleeting = true
 	defer m.conn.Release()
 	if err = m.save(ctx, w, func(error) { m.conn.Close() }); err == nil {
 		err = w.Commit(nil)

@@ -67,7 +67,7 @@ names; when the client leaves, what --out names is copied out, and it ends.`,
 var mcpFlags = append([]string{"in", "out", "env", "user"}, ceilingFlags...)
 
 func mcpOnServer(cmd *cobra.Command, url string) error {
-	c, err := (&remote{url: url}).dial(cmd, tenant.Agent)
+	c, err := (&remote{url: url}).dial(tenant.Agent)
 	if err = cmp.Or(cli.NotWithServer(cmd, mcpFlags...), err); err != nil {
 		return err
 	}

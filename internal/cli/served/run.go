@@ -20,7 +20,7 @@ import (
 // startOnServer is for `berm run --server`.
 func startOnServer(ctx context.Context, cmd *cobra.Command, url string, wish cli.Wish) (*cli.Place, error) {
 	r := remote{url: url}
-	c, err := r.dial(cmd, tenant.Agent)
+	c, err := r.dial(tenant.Agent)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +76,7 @@ func relayMCP(ctx context.Context, c *client.Client) error {
 	go pass(far, near)
 	go pass(near, far)
 	if err = <-ended; errors.Is(err, io.EOF) || ctx.Err() != nil {
-		return nil //nolint:nilerr // that is how a conversation ends
+		return nil // that is how a conversation ends
 	}
 	return err
 }

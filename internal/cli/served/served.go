@@ -66,10 +66,10 @@ func (r *remote) connect(cmd *cobra.Command, roles ...tenant.Role) (*client.Clie
 	if err := filled(cmd, "server"); err != nil {
 		return nil, err
 	}
-	return r.dial(cmd, roles...)
+	return r.dial(roles...)
 }
 
-func (r *remote) dial(cmd *cobra.Command, roles ...tenant.Role) (_ *client.Client, err error) {
+func (r *remote) dial(roles ...tenant.Role) (_ *client.Client, err error) {
 	if r.home, err = audit.DefaultHome(); err != nil {
 		return nil, err
 	}

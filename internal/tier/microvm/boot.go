@@ -57,12 +57,12 @@ type launch struct {
 type kept struct {
 	own []*os.File // its disks, but for the image
 	// QEMU may have its memory in a file, and Firecracker writes it and its state to two.
-	memory, state *os.File
-	paths         [2]string // of state and memory, in the jail
-	control       *os.File  // QEMU's socket
+	ram, state *os.File
+	paths      [2]string // of state and ram, in the jail
+	control    *os.File  // QEMU's socket
 }
 
-func (k kept) all() []*os.File { return append([]*os.File{k.memory, k.state, k.control}, k.own...) }
+func (k kept) all() []*os.File { return append([]*os.File{k.ram, k.state, k.control}, k.own...) }
 
 func closeAll(files []*os.File) {
 	for _, f := range files {

@@ -35,7 +35,7 @@ func (firecracker) describe(e engine, l *launch) (err error) {
 	c, m := l.Monitor, l.machine
 	var memoryErr error
 	l.state, l.paths[0], err = l.shareUnnamed()
-	l.kept.memory, l.paths[1], memoryErr = l.shareUnnamed()
+	l.ram, l.paths[1], memoryErr = l.shareUnnamed()
 	if err := cmp.Or(err, memoryErr, e.addProgram(c)); err != nil {
 		return err
 	}
@@ -75,11 +75,11 @@ func (firecracker) save(ctx context.Context, v *vm, w *snapshot.Writer, saveDisk
 		err = v.request(ctx, "PUT /snapshot/create", object{"snapshot_path": v.paths[0], "mem_file_path": v.paths[1]})
 	}
 	if err == nil {
-		err = cmp.Or(w.Copy(savedState, v.state), w.Copy(savedMemory, v.memory), saveDisks())
+		err = cmp.Or(w.Copy(savedState, v.state), w.Copy(savedMemory, v.ram), saveDisks())
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	return errors.Join(err, v.memory.Truncate(0), v.request(ctx, "PATCH /vm", object{"state": "Resumed"}))
+	return errors.Join(err, v.ram.Truncate(0), v.request(ctx, "PATCH /vm", object{"state": "Resumed"}))
 }
 
 // request makes one of Firecracker's API, all of whose successes are empty.

@@ -112,11 +112,12 @@ func (t *Tier) engines() (found []engine, _ *obstacle) {
 		return nil, &obstacle{fmt.Sprintf("berm can't open %s: %v", cell.KVMDevice, err), `Join its group, and log in again: sudo usermod -aG kvm "$USER"`}
 	}
 	kernel, err := image.LookupKernel(t.home)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, &obstacle{"no guest kernel has been prepared", setUp}
-	} else if err != nil {
+	case err != nil:
 		return nil, &obstacle{err.Error(), setUp}
-	} else if cell.FindMkfs() == "" {
+	case cell.FindMkfs() == "":
 		return nil, &obstacle{"mkfs.ext4 was not found", "sudo apt-get install e2fsprogs"}
 	}
 	var missing []string

@@ -33,11 +33,11 @@ func emulated(t *testing.T) tiertest.NewTier {
 	sharing.Lock()
 	defer sharing.Unlock()
 	if os.Getenv(storeVariable) == "" {
-		home := os.Getenv("BERM_HOME") // which goes when the tests end
-		testenv.Check(t, os.Setenv(imagetest.KernelVariable, imagetest.Kernel(t)))
+		home := os.Getenv("BERM_HOME")                                             // which goes when the tests end
+		testenv.Check(t, os.Setenv(imagetest.KernelVariable, imagetest.Kernel(t))) //nolint:usetesting // it is for all the tests
 		_, err := image.Do(t.Context(), image.Request{Verb: image.Import, Home: home, Name: image.BaseName, Path: imagetest.Base(t)}, nil, nil)
 		testenv.Check(t, err)
-		testenv.Check(t, os.Setenv(storeVariable, home+"/images"))
+		testenv.Check(t, os.Setenv(storeVariable, home+"/images")) //nolint:usetesting // likewise
 	}
 	return func(home string) tier.Tier {
 		_, _ = os.Symlink(os.Getenv(imagetest.KernelVariable), home+"/vm"), os.Symlink(os.Getenv(storeVariable), home+"/images") // a home may be used twice

@@ -46,7 +46,7 @@ func (q qemu) describe(e engine, l *launch) error {
 	c.Command = append(c.Command, "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-L", "/qemu", "-bios", "qboot.rom",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny",
 		"-M", "microvm,acpi=on,pic=off,pit=off,rtc=on,ioapic2=off,x-option-roms=on,dump-guest-core=off,mem-merge=off,memory-backend=ram", "-global", "virtio-mmio.force-legacy=false",
-		"-accel", accel, "-cpu", cpu, "-smp", strconv.Itoa(m.cpus), "-m", fmt.Sprint(int64(m.size.memory/policy.MiB), "M"),
+		"-accel", accel, "-cpu", cpu, "-smp", strconv.Itoa(m.cpus), "-m", fmt.Sprint(int64(m.memory/policy.MiB), "M"),
 		"-serial", "stdio",
 		"-chardev", fmt.Sprint("socket,id=stream,fd=", jail.MonitorStream), "-device", "virtio-serial-device,max_ports=2", "-device", "virtserialport,chardev=stream")
 	if l.from != nil {
@@ -56,7 +56,7 @@ func (q qemu) describe(e engine, l *launch) error {
 	}
 	for i, d := range m.disks {
 		c.Command = append(c.Command, "-device", fmt.Sprintf("virtio-blk-device,drive=d%d,num-queues=1", i),
-			"-drive", fmt.Sprintf("id=d%d,if=none,format=raw,cache=unsafe,werror=report,file.locking=off,read-only=%s,file=%s", i, map[bool]string{true: "off", false: "on"}[d.writable], d.path))
+			"-drive", fmt.Sprintf("id=d%d,if=none,format=raw,cache=unsafe,werror=report,file.locking=off,file.drop-cache=off,read-only=%s,file=%s", i, map[bool]string{true: "off", false: "on"}[d.writable], d.path))
 	}
 	if m.linked {
 		c.Command = append(c.Command, "-netdev", "tap,id=link,script=no,downscript=no,ifname="+jail.MonitorTap,
@@ -72,12 +72,12 @@ func (qemu) addMemory(l *launch) (err error) {
 		path, err = l.shareSaved()
 		backend = "memory-backend-file,share=off,mem-path=" + path
 	} else if l.from == nil && l.savable {
-		if l.kept.memory, err = inMemory("ram", int64(l.size.memory)); err == nil {
-			path, err = l.share(l.kept.memory, 0o666)
+		if l.ram, err = inMemory("ram", int64(l.memory)); err == nil {
+			path, err = l.share(l.ram, 0o666)
 		}
 		backend = "memory-backend-file,share=on,mem-path=" + path
 	}
-	l.Command = append(l.Command, "-object", fmt.Sprintf("%s,id=ram,size=%d", backend, int64(l.size.memory)))
+	l.Command = append(l.Command, "-object", fmt.Sprintf("%s,id=ram,size=%d", backend, int64(l.memory)))
 	return err
 }
 

@@ -80,10 +80,10 @@ func (qemu) save(ctx context.Context, v *vm, w *snapshot.Writer, saveDisks func(
 	}
 	err = v.talk(ctx, func(q *qmp) {
 		q.call("stop", object{})
-		q.migrate("migrate", state, v.memory != nil)
+		q.migrate("migrate", state, v.ram != nil)
 	})
-	if err == nil && v.memory != nil {
-		err = w.Copy(savedMemory, v.memory)
+	if err == nil && v.ram != nil {
+		err = w.Copy(savedMemory, v.ram)
 	}
 	if err == nil {
 		err = saveDisks()
