@@ -43,7 +43,7 @@ func (h here) resume(context.Context) error { return h.Resume() }
 
 func (h here) fork(ctx context.Context, memory bool) (*Sandbox, error) {
 	dir := filepath.Join(h.Home(), "cache", "forks", rand.Text())
-	if err := h.Snapshot(ctx, dir, sandbox.Saving{Memory: memory}); err != nil {
+	if err := h.Snapshot(ctx, dir, sandbox.Saving{Memory: memory, Fleeting: true}); err != nil {
 		return nil, err
 	}
 	defer snapshot.Remove(dir) //nolint:errcheck // it only takes room

@@ -114,7 +114,7 @@ func (b *Box) saveTo(ctx context.Context, kind, id, name string, memory bool, se
 		e.Contexts, kept, release = b.Interpreter.Hold(ctx)
 		defer release()
 	}
-	if err := b.Snapshot(ctx, dir, sandbox.Saving{Memory: memory, Last: self != nil, Keep: func() ([]*sandbox.Process, any) {
+	if err := b.Snapshot(ctx, dir, sandbox.Saving{Memory: memory, Last: self != nil, Fleeting: kind == forksDir, Keep: func() ([]*sandbox.Process, any) {
 		if memory {
 			jobs, processes := b.describeJobs(self != nil)
 			e.Jobs, kept = jobs, append(kept, processes...)

@@ -74,6 +74,8 @@ type Saving struct {
 	Memory bool
 	// Last leaves the sandbox paused, as it is about to be closed.
 	Last bool
+	// Fleeting says that it is about to be used and deleted, so it needn't reach the disk.
+	Fleeting bool
 	// Keep is called when nothing more can happen in the sandbox. It returns the commands that go on
 	// in a clone, all others being killed there, and the snapshot's note. It may be nil.
 	Keep func() ([]*Process, any)
@@ -94,6 +96,7 @@ func (s *Sandbox) Snapshot(ctx context.Context, dir string, how Saving) (err err
 		return err
 	}
 	defer w.Close()
+	w.Fleeting = how.Fleeting
 	wasPaused := s.rest.state.Load() == paused
 	s.rouse()
 	s.rest.stopClock(true)
@@ -125,7 +128,10 @@ func (s *Sandbox) Snapshot(ctx context.Context, dir string, how Saving) (err err
 	if err := s.describe(&about, how); err != nil {
 		return err
 	}
-	return cmp.Or(im.Pin(dir), w.Commit(about))
+	if err := im.Pin(dir); err != nil {
+		return err
+	}
+	return w.Commit(about)
 }
 
 // save leaves the machine's stream held. It calls abandon if the guest won't hold its own end.

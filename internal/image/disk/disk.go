@@ -53,7 +53,11 @@ func write(to *os.File, label string, fill func(*packer) error) error {
 	go func() {
 		buffered := bufio.NewWriterSize(w, 256<<10)
 		p := &packer{Writer: tar.NewWriter(buffered), linked: map[[2]uint64]string{}}
-		w.CloseWithError(cmp.Or(fill(p), p.Close(), buffered.Flush()))
+		err := fill(p)
+		if err == nil { // else the archive mustn't look whole
+			err = cmp.Or(p.Close(), buffered.Flush())
+		}
+		w.CloseWithError(err)
 	}()
 	defer r.Close()
 	out := &sparse{File: to}

@@ -22,7 +22,7 @@ func RunBrief(t *testing.T, newTier NewTier) {
 	}
 	tt := New(t, newTier)
 	entries := []imagetest.Entry{program("bin/busybox", testenv.Read(t, "/usr/bin/busybox")), program("bin/fetch", testenv.Read(t, fetch))}
-	for _, name := range strings.Fields("sh cat id uname wget sleep tr") {
+	for _, name := range strings.Fields("sh cat id uname wget sleep tr date") {
 		entries = append(entries, imagetest.Symlink("bin/"+name, "busybox"))
 	}
 	tt.useImage(entries...)
@@ -48,6 +48,12 @@ func RunBrief(t *testing.T, newTier NewTier) {
 	b.Sh(`fetch https://api.test/a`).Prints("HTTP/2.0 GET /a 0\n")
 	b.Sh(`fetch https://evil.test/a`).Denies("evil.test:0", "no rule")
 	tt.arrived("GET /a")
+	b.Sh(`(until [ -e go ]; do sleep 1; done; fetch https://api.test/b >said; echo >done) >/dev/null 2>&1 &`).Prints("")
+	clone := tt.startFrom(b.save(true))
+	clone.Sh(`echo >go; until [ -e done ]; do sleep 1; done; cat said /in/data`).Prints("HTTP/2.0 GET /b 0\nmounted\n")
+	clone.clockIsRight()
+	tt.check(clone.Close())
+	b.Sh(`cat go`).Fails("No such file")
 	b.Run(sandbox.Command{Args: []string{"sleep", "300"}, Timeout: 1e9}).Ends(sandbox.Timeout, 124)
 	b.IsLostTo(`echo c >/proc/sysrq-trigger`, "the guest's kernel panicked: sysrq triggered crash")
 }

@@ -36,8 +36,8 @@ var diskCases = []testCase{
 			t.Errorf("it has holes, or what the sandbox was given: %d bytes, of %.1000q", len(saved), names)
 		}
 
-		t.disk = filepath.Join(t.TempDir(), "disk")
-		testenv.Write(t.T, t.disk, string(saved))
+		t.start.Disk = filepath.Join(t.TempDir(), "disk")
+		testenv.Write(t.T, t.start.Disk, string(saved))
 		second := t.Start()
 		if got := second.Sh(list).Ends(sandbox.Exited, 0).Stdout; got != want {
 			t.Errorf("the second sandbox has\n%s\nand the first had\n%s", got, want)

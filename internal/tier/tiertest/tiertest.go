@@ -33,7 +33,7 @@ type group struct {
 	cases []testCase
 }
 
-var groups = []group{{"commands", commandCases}, {"files", fileCases}, {"disk", diskCases}, {"limits", limitCases}, {"guest", guestCases}, {"isolation", isolationCases}}
+var groups = []group{{"commands", commandCases}, {"files", fileCases}, {"disk", diskCases}, {"life", lifeCases}, {"limits", limitCases}, {"guest", guestCases}, {"isolation", isolationCases}}
 
 // Run runs the suite on the host image, or on base where that stands in for it. With -short, its largest inputs are smaller.
 func Run(t *testing.T, newTier NewTier) {
@@ -63,7 +63,8 @@ type T struct {
 	// Approve answers for a person.
 	Approve func(context.Context, egress.Approval) error
 
-	disk   string
+	// start has the rest of the next sandbox's options.
+	start  sandbox.Options
 	home   string
 	policy *policy.Policy
 	tier   *watchedTier
@@ -93,6 +94,14 @@ func (w *watchedTier) Boot(ctx context.Context, spec tier.Spec) (instance tier.I
 	return w.last, err
 }
 
+// Runtime passes on the tier's, if it has one.
+func (w *watchedTier) Runtime() string {
+	if r, ok := w.Tier.(tier.Restorer); ok {
+		return r.Runtime()
+	}
+	return ""
+}
+
 func (t *T) check(err error) {
 	t.Helper()
 	testenv.Check(t.T, err)
@@ -112,10 +121,14 @@ func (t *T) Home() string { return t.home }
 // Offer is the tier's, under the test's limits.
 func (t *T) Offer() plan.Offer { return t.tier.Offer(*t.Limits) }
 
-func (t *T) tryStart() (*sandbox.Sandbox, error) {
-	return sandbox.Start(t.Context(), sandbox.Options{Home: t.home, Policy: t.policy, Mounts: t.Mounts, Module: t.Module, Disk: t.disk,
-		Approve: t.Approve, AcceptRisk: "a test", Tier: t.Offer().Tier, Tiers: []tier.Tier{t.tier}})
+func (t *T) options() sandbox.Options {
+	o := t.start
+	o.Home, o.Policy, o.Mounts, o.Module, o.Approve = t.home, t.policy, t.Mounts, t.Module, t.Approve
+	o.AcceptRisk, o.Tier, o.Tiers = "a test", t.Offer().Tier, []tier.Tier{t.tier}
+	return o
 }
+
+func (t *T) tryStart() (*sandbox.Sandbox, error) { return sandbox.Start(t.Context(), t.options()) }
 
 // A Box is a sandbox that is closed, and has its record verified, after the test.
 type Box struct {

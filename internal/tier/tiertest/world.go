@@ -28,34 +28,48 @@ func RunNetwork(t *testing.T, newTier NewTier) {
 	if !testenv.Sealed(t) {
 		return
 	}
-	// The other cases run during its silence.
-	var quiet sync.WaitGroup
-	defer quiet.Wait()
-	open := make(chan struct{})
-	opened := sync.OnceFunc(func() { close(open) })
-	quiet.Go(func() {
-		defer opened()
-		t.Run("an event stream outlasts 45 silent seconds", func(t *testing.T) {
-			stream := New(t, newTier).openEventStream()
-			opened()
+	// The other cases run while these two wait.
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
+	for _, c := range []struct {
+		name string
+		run  func(t *T, begun func())
+	}{
+		{"an event stream outlasts 45 silent seconds", func(t *T, begun func()) {
+			stream := t.openEventStream()
+			begun()
 			stream.finish().Prints("data: second\n\n")
+		}},
+		{"after a minute's pause, the clock is right and TLS works", pauseForAMinute},
+	} {
+		started := make(chan struct{})
+		begun := sync.OnceFunc(func() { close(started) })
+		waiting.Go(func() {
+			defer begun()
+			t.Run(c.name, func(t *testing.T) { c.run(New(t, newTier), begun) })
 		})
-	})
-	<-open
-	all := []group{{"network", networkCases}, {"protocols", protocolCases}, {"secrets", secretCases}, {"spending", spendingCases}}
+		<-started
+	}
+	all := []group{{"network", networkCases}, {"protocols", protocolCases}, {"secrets", secretCases}, {"spending", spendingCases}, {"life", lifeNetworkCases}}
 	if New(t, newTier).Offer().NoHostImage {
 		all = append(all, group{"base", baseNetworkCases})
 	}
 	runGroups(t, all, func(t *testing.T) *T { return New(t, newTier) })
 }
 
-func (t *T) openEventStream() *job {
+// onlineApart lets a case run beside the others, as its mock has a port of its own.
+func (t *T) onlineApart() (port int) {
 	testenv.Need(t.T, "curl")
 	t.newWorld()
 	port, err := t.world.Listen(0, true)
 	t.check(err)
-	t.Limits.Timeout = 3600e9
 	t.setNetwork(fmt.Sprintf(`{allow: [{host: api.test, ports: [%d], address: 127.0.0.1}]}`, port), secretOnAPI)
+	return port
+}
+
+func (t *T) openEventStream() *job {
+	port := t.onlineApart()
+	t.Limits.Timeout = 3600e9
 	stream := t.Start().begin(shell(`curl -sSN "https://api.test:$1/events?gap=45s"`, fmt.Sprint(port)))
 	stream.await("data: first\n\n")
 	return stream
