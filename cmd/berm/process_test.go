@@ -42,16 +42,23 @@ func startSleepers(t *testing.T, prelude string, flags ...string) *running {
 		t.Fatalf("got %q, %v", line, err)
 	}
 	testenv.Eventually(t, "the sleepers", func() bool { return len(r.processes()) == 3 })
-	for line := range strings.Lines(testenv.Read(t, r.processes()[0]+"/cgroup")) {
-		f := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		if strings.Contains(f[2], "/berm-") {
-			r.cgroups = append(r.cgroups, filepath.Join("/sys/fs/cgroup", f[1], strings.TrimSuffix(f[2], "/work")))
-		}
-	}
+	r.cgroups = cgroupsOf(r.processes()[0])
 	if os.Geteuid() == 0 && r.cgroupsLeft() == 0 {
 		t.Fatalf("found none of the cgroups %q", r.cgroups)
 	}
 	return r
+}
+
+// cgroupsOf returns those of berm's making, given a process's folder in /proc.
+func cgroupsOf(process string) (dirs []string) {
+	text, _ := os.ReadFile(process + "/cgroup") // it may have ended
+	for line := range strings.Lines(string(text)) {
+		f := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if strings.Contains(f[2], "/berm-") {
+			dirs = append(dirs, filepath.Join("/sys/fs/cgroup", f[1], strings.TrimSuffix(f[2], "/work")))
+		}
+	}
+	return dirs
 }
 
 func (r *running) processes() (dirs []string) {
@@ -158,12 +165,12 @@ func TestProcessKilledTakesGVisorWithIt(t *testing.T) {
 	}
 	testenv.Check(t, cmd.Process.Kill())
 	_ = cmd.Wait()
-	testenv.Eventually(t, "the processes to go", func() bool {
-		return !slices.ContainsFunc(family, func(pid int) bool {
-			sizes, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/statm")) // all zero for a zombie
-			return len(sizes) > 0 && sizes[0] != '0'
-		})
-	})
+	testenv.Eventually(t, "the processes to go", func() bool { return !slices.ContainsFunc(family, alive) })
+}
+
+func alive(pid int) bool {
+	sizes, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/statm")) // all zero for a zombie
+	return len(sizes) > 0 && sizes[0] != '0'
 }
 
 func descendants(pid int) (all []int) {

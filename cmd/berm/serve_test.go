@@ -1,7 +1,14 @@
 package main
 
 import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/testenv"
 )
@@ -14,4 +21,41 @@ func TestServed(t *testing.T) {
 	}
 	_, policy := serve(t, "", `actions: [{name: pay, host: api.test, methods: [POST], cost: {field: usd, unit_usd: 1}, approve_above_usd: 20}]`)
 	runScripts(t, "testdata/served", "PAYMENTS="+policy)
+}
+
+func TestAKilledServerLeavesNothing(t *testing.T) {
+	if !testenv.Sealed(t) {
+		return
+	}
+	for _, tier := range []string{"container", "gvisor"} {
+		t.Run(tier, func(t *testing.T) {
+			home := t.TempDir()
+			t.Setenv("BERM_HOME", home)
+			flags, mounts := []string{"--tier", tier, "--memory", "128MiB", "--standby", "20ms"}, testenv.Read(t, "/proc/self/mountinfo")
+			server := testenv.Serve(t, home, flags...)
+			// One runs, one is in standby, one is paused, and the pool has more.
+			says(t, exec.CommandContext(t.Context(), "sh", "-ec", `PATH=$0:$PATH; berm exec $(berm create) sh -c 'sleep 300 >/dev/null 2>&1 &'
+				berm create; berm pause $(berm create); sleep 1; echo done`, testenv.Bin()), "done")
+			family, r := descendants(server.Process.Pid), new(running)
+			for _, pid := range family {
+				r.cgroups = append(r.cgroups, cgroupsOf(fmt.Sprint("/proc/", pid))...)
+			}
+			if len(family) < 4 || os.Geteuid() == 0 && r.cgroupsLeft() < 4 {
+				t.Fatalf("the server has the descendants %v, in %q", family, r.cgroups)
+			}
+			testenv.Check(t, server.Process.Kill())
+			testenv.Eventually(t, "the processes to go", func() bool { return !slices.ContainsFunc(family, alive) })
+
+			_ = server.Wait()
+			next := testenv.Serve(t, home, append(flags, "--pool", "0")...)
+			testenv.Eventually(t, "the cgroups to go", func() bool { return r.cgroupsLeft() == 0 })
+			says(t, berm(t, "ls"), "no sandboxes")
+			says(t, berm(t, "audit", "verify"), "3 interrupted")
+			testenv.Check(t, errors.Join(next.Process.Signal(unix.SIGTERM), next.Wait()))
+			says(t, exec.CommandContext(t.Context(), "find", home, "-type", "f", "!", "-path", "*/audit*", "!", "-name", "server.*", "-size", "+0"), `^$`)
+			if now := testenv.Read(t, "/proc/self/mountinfo"); now != mounts {
+				t.Errorf("the mounts are now\n%s", now)
+			}
+		})
+	}
 }

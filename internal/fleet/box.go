@@ -40,6 +40,7 @@ type Box struct {
 	Volumes          []VolumeMount
 
 	Tier      plan.Tier
+	Image     string
 	Lifecycle Lifecycle
 
 	fleet           *Fleet

@@ -186,7 +186,7 @@ func (b *Box) start(ctx context.Context, o sandbox.Options, t tenant.Tenant) (er
 		f.forget(b)
 		f.alive.Done()
 	} else if err == nil {
-		b.record, b.Tier = b.Sandbox.ID(), b.Plan().Tier
+		b.record, b.Tier, b.Image = b.Sandbox.ID(), b.Plan().Tier, b.Plan().Image
 		b.id = cmp.Or(b.id, b.record)
 	}
 	return err

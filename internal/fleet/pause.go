@@ -127,7 +127,7 @@ func (f *Fleet) shelve(tenant, id string, o *origin, damage error, turn *sync.Mu
 		b.from, b.request, b.Tier, b.record, b.key = o, r, o.Tier, o.Parent, s.Key
 		b.Template, b.Metadata, b.Volumes, b.Lifecycle, b.narrowing = r.Template, r.Metadata, r.Volumes, r.Lifecycle, r.Network
 		b.Ports, b.Began, b.ends, b.grants = f.ports(r), s.Began, s.Ends, s.Grants
-		b.Policy.Image, b.Policy.Limits = o.Image, o.Limits
+		b.Image, b.Policy.Limits = o.Image, o.Limits
 	}
 	f.mu.Lock()
 	f.boxes[id] = b

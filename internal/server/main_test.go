@@ -52,6 +52,9 @@ func TestServer(t *testing.T) {
 		"bad clients hurt nobody else":                      badClients,
 		"a template is its tenant's":                        templatesAreGuarded,
 		"a template outlives its server, and pulls nothing": templatesAreKept,
+		"a snapshot is its tenant's":                        snapshotsAreGuarded,
+		"forks and resumes count against quotas":            forksCountAgainstQuotas,
+		"a pool never has a stale template":                 poolsAreNeverStale,
 		"the document describes the routes":                 documentIsRight,
 	} {
 		all.Go(func() { t.Run(name, run) })

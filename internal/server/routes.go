@@ -86,7 +86,7 @@ func replyPlan(w http.ResponseWriter, p *plan.Plan) error {
 }
 
 func describe(b *fleet.Box) api.Sandbox {
-	d := api.Sandbox{ID: b.ID(), Tenant: b.Tenant, Template: b.Template, Tier: b.Tier, Image: b.Policy.Image, Paused: b.Paused(), Record: b.LastRecord(),
+	d := api.Sandbox{ID: b.ID(), Tenant: b.Tenant, Template: b.Template, Tier: b.Tier, Image: b.Image, Paused: b.Paused(), Record: b.LastRecord(),
 		Started: b.Began.UTC(), Ends: b.Ends().UTC(), Limits: b.Policy.Limits, Metadata: b.Metadata}
 	if d.Metadata == nil {
 		d.Metadata = map[string]string{}

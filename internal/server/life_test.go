@@ -1,0 +1,77 @@
+package server_test
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/server"
+	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/testenv"
+)
+
+const diskOnly = `{"memory": false}`
+
+func snapshotsAreGuarded(t *testing.T) {
+	r := start(t, multi)
+	own, other := r.key("a", tenant.Agent), r.key("b", tenant.Agent)
+	b := r.create(own, `{"envVars": {"WORD": "a canary"}}`)
+	b.prints(`echo "a's" >f`, "")
+	keep := "POST /sandboxes/" + b.ID + "/snapshots"
+	r.call(own, keep, "").is(http.StatusBadRequest, "saves only its disk")
+	for _, name := range []string{"../b/x", "base", "snap-1"} {
+		r.call(own, keep, fmt.Sprintf(`{"memory": false, "name": %q}`, name)).is(http.StatusBadRequest, "can't be called")
+	}
+	var made api.Snapshot
+	r.call(own, keep, `{"memory": false, "name": "mine"}`).is(http.StatusCreated).into(&made)
+	r.call(own, "POST /v3/templates", `{"name": "mine"}`).is(http.StatusConflict, "snapshot")
+	for _, name := range []string{made.ID, "mine", "../a/" + made.ID} {
+		r.call(other, "POST /sandboxes", `{"templateID": "`+name+`"}`).is(http.StatusNotFound)
+	}
+	r.call(other, "DELETE /templates/"+made.ID, "").is(http.StatusNotFound)
+	r.call(other, "GET /snapshots", "").is(http.StatusOK, "[]")
+	r.create(own, `{"templateID": "mine"}`).prints("cat f; echo $WORD", "a's\na canary")
+
+	// Not even if its folder strays.
+	dir := filepath.Join(r.Home, "snapshots")
+	r.check(os.Rename(dir+"/a", dir+"/b"))
+	r.call(other, "POST /sandboxes", `{"templateID": "`+made.ID+`"}`).is(http.StatusConflict, "another tenant")
+}
+
+func forksCountAgainstQuotas(t *testing.T) {
+	r := start(t, "")
+	key := r.key("", tenant.Agent)
+	r.check(r.DB.Update("default", func(t *tenant.Tenant) error { t.MaxSandboxes = 2; return nil }))
+	b := r.create(key, "")
+	fork := "POST /sandboxes/" + b.ID + "/fork"
+	r.call(key, fork, `{"memory": false, "count": 101}`).is(http.StatusBadRequest, "from 1 to 100")
+	r.call(key, fork, `{"memory": false, "count": 2}`).is(http.StatusCreated, `"sandboxID"`, "quota")
+	// One on the disk holds no place, and needs one to come back.
+	r.call(key, "POST /sandboxes/"+b.ID+"/pause", diskOnly).is(http.StatusNoContent)
+	third := r.create(key, "")
+	r.call(key, "POST /sandboxes/"+b.ID+"/connect", "").is(http.StatusTooManyRequests)
+	r.call(key, "DELETE /sandboxes/"+third.ID, "").is(http.StatusNoContent)
+	r.call(key, "POST /sandboxes/"+b.ID+"/connect", "").is(http.StatusCreated, b.Access)
+}
+
+func poolsAreNeverStale(t *testing.T) {
+	r := start(t, "", func(c *server.Config) { c.PoolSize, c.Standby = 1, 10*time.Millisecond })
+	r.check(r.Warm(t.Context(), ""))
+	key := r.key("", tenant.Agent)
+	for _, word := range []string{"old", "new"} {
+		r.newBuild(key, "app").run(`{"steps": [{"type": "RUN", "args": ["echo `+word+` >/tmp/f"]}]}`, `"ready"`)
+		_, before, _ := r.Pooled()
+		testenv.Eventually(t, "a sandbox from the pool", func() bool {
+			b := r.create(key, `{"templateID": "app"}`)
+			b.prints("cat /tmp/f; echo used >/tmp/f", word)
+			r.call(key, "DELETE /sandboxes/"+b.ID, "").is(http.StatusNoContent)
+			_, hits, _ := r.Pooled()
+			return hits > before
+		})
+		testenv.Eventually(t, "another to wait", func() bool { waiting, _, _ := r.Pooled(); return waiting > 0 })
+	}
+}
