@@ -34,11 +34,3 @@ func (f *Fleet) Warm(ctx context.Context, name string) error {
 	}
 	return nil
 }
-
-// Pooled returns how many sandboxes wait in the pool, and how many requests have found one there and have not.
-func (f *Fleet) Pooled() (waiting int, hits, misses int64) {
-	if f.Pool == nil {
-		return 0, 0, 0
-	}
-	return f.Pool.Counts()
-}

@@ -300,14 +300,21 @@ func (p *Pool) Shed() bool {
 	return all != nil
 }
 
-// Counts returns how many sandboxes wait, and how many tasks have found one and have not.
-func (p *Pool) Counts() (waiting int, hits, misses int64) {
+// PoolCounts are the sandboxes that wait and that are still to be made, and the tasks that have found one and have not.
+type PoolCounts struct{ Waiting, Lacking, Hits, Misses int64 }
+
+// Counts returns zeros for a nil pool.
+func (p *Pool) Counts() (c PoolCounts) {
+	if p == nil {
+		return c
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, s := range p.shelves {
-		waiting += len(s.ready)
+		c.Waiting, c.Lacking = c.Waiting+int64(len(s.ready)), c.Lacking+int64(max(0, s.want-len(s.ready)))
 	}
-	return waiting, p.hits, p.misses
+	c.Hits, c.Misses = p.hits, p.misses
+	return c
 }
 
 // Close returns when all that waited have gone.

@@ -64,14 +64,13 @@ func poolsAreNeverStale(t *testing.T) {
 	key := r.key("", tenant.Agent)
 	for _, word := range []string{"old", "new"} {
 		r.newBuild(key, "app").run(`{"steps": [{"type": "RUN", "args": ["echo `+word+` >/tmp/f"]}]}`, `"ready"`)
-		_, before, _ := r.Pooled()
+		before := r.Pool.Counts().Hits
 		testenv.Eventually(t, "a sandbox from the pool", func() bool {
 			b := r.create(key, `{"templateID": "app"}`)
 			b.prints("cat /tmp/f; echo used >/tmp/f", word)
 			r.call(key, "DELETE /sandboxes/"+b.ID, "").is(http.StatusNoContent)
-			_, hits, _ := r.Pooled()
-			return hits > before
+			return r.Pool.Counts().Hits > before
 		})
-		testenv.Eventually(t, "another to wait", func() bool { waiting, _, _ := r.Pooled(); return waiting > 0 })
+		testenv.Eventually(t, "another to wait", func() bool { return r.Pool.Counts().Waiting > 0 })
 	}
 }

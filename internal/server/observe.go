@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -40,9 +41,13 @@ func newMetrics(f *fleet.Fleet) *metrics {
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		counter("berm_sandboxes_started_total", "Sandboxes started.", f.Started.Load),
 		counter("berm_sandboxes_refused_total", "Sandboxes refused for a quota, or for want of room.", f.Refused.Load),
-		gauge("berm_pool_waiting", "Sandboxes that wait in the pool.", func() int64 { n, _, _ := f.Pooled(); return int64(n) }),
-		counter("berm_pool_hits_total", "Sandboxes taken from the pool.", func() int64 { _, n, _ := f.Pooled(); return n }),
-		counter("berm_pool_misses_total", "Sandboxes that the pool didn't have.", func() int64 { _, _, n := f.Pooled(); return n }),
+		gauge("berm_sandboxes_resting", "Sandboxes in standby, or paused.", func() int64 {
+			return int64(len(slices.DeleteFunc(f.List(fleet.Everyone), func(b *fleet.Box) bool { return !b.Paused() && !b.Resting() })))
+		}),
+		gauge("berm_pool_waiting", "Sandboxes that wait in the pool.", func() int64 { return f.Pool.Counts().Waiting }),
+		gauge("berm_pool_lacking", "Sandboxes that the pool is still to make.", func() int64 { return f.Pool.Counts().Lacking }),
+		counter("berm_pool_hits_total", "Sandboxes taken from the pool.", func() int64 { return f.Pool.Counts().Hits }),
+		counter("berm_pool_misses_total", "Sandboxes that the pool didn't have.", func() int64 { return f.Pool.Counts().Misses }),
 		gauge("berm_approvals_waiting", "Calls that wait for an operator.", func() int64 { return int64(len(f.Approvals(fleet.Everyone))) }),
 		gauge("berm_memory_promised_bytes", "The sum of the sandboxes' memory caps.", func() int64 { caps, _ := f.Promised(); return int64(caps) }),
 		gauge("berm_memory_budget_bytes", "The most that the caps may add up to.", func() int64 { _, budget := f.Promised(); return int64(budget) }))

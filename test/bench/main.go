@@ -31,12 +31,14 @@ type bench struct {
 	dir       string // Scratch space, on a real disk.
 	runs      int
 	sandboxes int
+	crowd     int
+	vmHome    string // A state folder that is set up for VMs, or empty.
 	before    string // The path of an earlier berm, or empty.
 	problems  string // The path of HumanEval's problems, or empty.
 }
 
 // allParts is the order of a whole run.
-const allParts = "start,ladder,tiers,idle,stream,network,serve,vm,humaneval"
+const allParts = "start,ladder,tiers,idle,stream,network,serve,instant,density,vm,humaneval"
 
 var parts = map[string]func(*bench, context.Context) error{
 	"start":     (*bench).start,
@@ -46,6 +48,8 @@ var parts = map[string]func(*bench, context.Context) error{
 	"stream":    (*bench).stream,
 	"network":   (*bench).network,
 	"serve":     (*bench).serve,
+	"instant":   (*bench).instant,
+	"density":   (*bench).density,
 	"vm":        (*bench).vm,
 	"humaneval": (*bench).humanEval,
 }
@@ -63,6 +67,8 @@ func main() {
 	flag.StringVar(&b.before, "before", "", "an earlier berm `program`, to set beside this one's offline starts")
 	flag.IntVar(&b.runs, "runs", 200, "the number of starts to time, for each peer and pace")
 	flag.IntVar(&b.sandboxes, "sandboxes", 50, "the number of idle sandboxes")
+	flag.IntVar(&b.crowd, "crowd", 1000, "the number of idle containers on one server; gVisor gets a tenth")
+	flag.StringVar(&b.vmHome, "vm-home", "", "a state `folder` that is set up for VMs, to save making one")
 	flag.Parse()
 
 	if err := b.run(*berm, strings.Split(*only, ",")); err != nil {
@@ -74,8 +80,8 @@ func (b *bench) run(berm string, names []string) (err error) {
 	if flag.NArg() > 0 {
 		return fmt.Errorf("unexpected argument %q", flag.Arg(0))
 	}
-	if b.runs < 1 || b.sandboxes < 1 {
-		return errors.New("-runs and -sandboxes must be at least 1")
+	if b.runs < 1 || b.sandboxes < 1 || b.crowd < 110 {
+		return errors.New("-runs and -sandboxes must be at least 1, and -crowd 110")
 	}
 	if i := slices.IndexFunc(names, func(name string) bool { return parts[name] == nil }); i >= 0 {
 		return fmt.Errorf("-only: the parts are %s, not %q", allParts, names[i])

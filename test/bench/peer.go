@@ -86,8 +86,12 @@ type run struct {
 }
 
 func (p peer) command(ctx context.Context, args ...string) *run {
+	return p.commandFor(ctx, runLimit, args...)
+}
+
+func (p peer) commandFor(ctx context.Context, limit time.Duration, args ...string) *run {
 	args = slices.Concat(p.prefix, args)
-	ctx, cancel := context.WithTimeout(ctx, runLimit)
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	r := &run{Cmd: exec.CommandContext(ctx, args[0], args[1:]...), peer: p.name, cancel: cancel}
 	r.Env = p.env
 	r.Stderr = &r.stderr

@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -50,7 +49,7 @@ func ociPeer(p peer, dir string, runtime, command []string) (peer, error) {
 	if out, err := exec.Command(runtime[0], "spec", "--bundle", bundle).CombinedOutput(); err != nil {
 		return peer{}, fmt.Errorf("%s spec: %w\n%s", p.name, err, out)
 	}
-	id := "berm-bench-" + strconv.Itoa(os.Getpid())
+	id := "berm-bench-" + filepath.Base(bundle)
 	p.env, p.prefix = []string{sandboxPath}, slices.Concat(runtime, []string{"--root", filepath.Join(bundle, "state"), "run", "--bundle", bundle, id})
 	return p, editSpec(filepath.Join(bundle, "config.json"), id, command, !slices.Contains(runtime, "--network=none") && p.name == "runsc")
 }
@@ -104,6 +103,9 @@ func makeRoomForCgroups() error {
 	own, err := memoryCgroup(os.Getpid())
 	if err != nil {
 		return err
+	}
+	if filepath.Base(own) == "bench" { // it has moved already
+		return nil
 	}
 	members, err := os.ReadFile(filepath.Join(own, "cgroup.procs"))
 	if err != nil {

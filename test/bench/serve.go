@@ -21,36 +21,21 @@ const fileSize = 256 << 20
 
 var servedTiers = []peer{{name: "container"}, {name: "gvisor"}}
 
-func (b *bench) serve(ctx context.Context) (err error) {
+func (b *bench) serve(ctx context.Context) error {
 	heading("A live sandbox, over HTTP")
 	if os.Geteuid() != 0 {
 		paragraph("Left out: it takes root to make a network with no route out.")
 		return nil
 	}
-	boxes := map[string]*box{}
-	for _, tier := range servedTiers {
-		leave, sealErr := seal(ctx)
-		if sealErr != nil {
-			return sealErr
+	return b.onServers(ctx, func(servers map[string]*server) (err error) {
+		boxes := map[string]*box{}
+		for name, s := range servers {
+			if boxes[name], err = s.create(ctx, "base"); err != nil {
+				return err
+			}
 		}
-		defer leave()
-		own := *b
-		own.berm.env = append(slices.Clone(b.berm.env), "BERM_HOME="+b.dir+"/"+tier.name)
-		s, startErr := own.startServer(ctx, "--tier", tier.name)
-		if startErr != nil {
-			return startErr
-		}
-		defer func() { err = errors.Join(err, s.stop()) }()
-		if boxes[tier.name], err = s.create(ctx, "base"); err != nil {
-			return err
-		}
-	}
-	for _, part := range []func(context.Context, map[string]*box) error{b.liveCommands, b.liveCode, liveFiles} {
-		if err := part(ctx, boxes); err != nil {
-			return err
-		}
-	}
-	return nil
+		return errors.Join(b.liveCommands(ctx, boxes), b.liveCode(ctx, boxes), liveFiles(ctx, boxes))
+	}, "--pool", "0")
 }
 
 // beside measures each tier and a peer, and says whether the container took at most 1/divisor of the peer's time.

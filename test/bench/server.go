@@ -11,51 +11,97 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const benchKey = "a-key-for-the-benchmark-alone"
 
-// A server is a `berm serve` in this thread's network, and one connection to it. It is
-// spoken to as E2B's SDKs would.
+// A server is a `berm serve` in a network of its own, with no route out. It is spoken to as E2B's SDKs would.
 type server struct {
 	*run
 	http http.Client
+	live sync.Map // its boxes
 }
 
-func (b *bench) startServer(ctx context.Context, flags ...string) (*server, error) {
+func (b *bench) startServer(ctx context.Context, home string, flags ...string) (*server, error) {
 	const address = "127.0.0.1:7376"
+	leave, err := seal(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
 	p := b.berm
-	p.prefix, p.env = []string{p.prefix[0], "serve", "--listen", address, "--log-level", "warn"}, append(slices.Clone(p.env), "BERM_API_KEY="+benchKey)
-	s := &server{run: p.command(ctx, flags...)}
+	p.prefix, p.env = []string{p.prefix[0], "serve", "--listen", address, "--log-level", "error"}, append(slices.Clone(p.env), "BERM_API_KEY="+benchKey, "BERM_HOME="+home)
+	s := &server{run: p.commandFor(ctx, time.Hour, flags...)}
 	if err := s.Start(); err != nil {
 		return nil, err
 	}
-	// The transport would dial from another thread, and so in another network.
-	conn, err := net.Dial("tcp", address)
-	for began := time.Now(); err != nil && time.Since(began) < time.Minute; conn, err = net.Dial("tcp", address) {
-		time.Sleep(20 * time.Millisecond)
-	}
-	if err != nil {
-		return nil, errors.Join(err, s.stop())
-	}
-	only := make(chan net.Conn, 1)
-	only <- conn
-	close(only)
-	s.http.Transport = &http.Transport{DisableCompression: true, MaxConnsPerHost: 1, DialContext: func(context.Context, string, string) (net.Conn, error) {
-		if conn, ok := <-only; ok {
-			return conn, nil
-		}
-		return nil, errors.New("the server closed the connection")
+	s.http.Transport = &http.Transport{DisableCompression: true, MaxIdleConnsPerHost: 1000, DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return dialBeside(s.Process.Pid, address)
 	}}
-	return s, nil
+	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		if err := s.send(ctx, "GET /health", nil, io.Discard); err == nil {
+			return s, nil
+		} else if time.Since(began) > time.Minute {
+			return nil, errors.Join(err, s.stop())
+		}
+	}
 }
 
-func (s *server) stop() error {
+// dialBeside dials in a process's network.
+func dialBeside(pid int, address string) (conn net.Conn, err error) {
+	network, err := os.Open(procPath(pid, "ns/net"))
+	if err != nil {
+		return nil, err
+	}
+	defer network.Close()
+	var dialing sync.WaitGroup
+	dialing.Go(func() {
+		runtime.LockOSThread() // so that the thread ends with this
+		if err = unix.Setns(int(network.Fd()), unix.CLONE_NEWNET); err == nil {
+			conn, err = net.Dial("tcp", address)
+		}
+	})
+	dialing.Wait()
+	return conn, err
+}
+
+// stop first kills its sandboxes, which it would otherwise save.
+func (s *server) stop() (err error) {
+	s.live.Range(func(b, _ any) bool {
+		err = errors.Join(err, b.(*box).kill(context.Background()))
+		return true
+	})
 	s.http.CloseIdleConnections()
-	return errors.Join(s.Process.Signal(os.Interrupt), s.wait())
+	return errors.Join(err, s.Process.Signal(os.Interrupt), s.wait())
+}
+
+func (s *server) metric(ctx context.Context, name string) (int, error) {
+	var reply bytes.Buffer
+	if err := s.send(ctx, "GET /metrics", nil, &reply, "X-API-Key", benchKey); err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(reply.String(), "\n"+name+" ")
+	value, _, _ := strings.Cut(rest, "\n")
+	return strconv.Atoi(value)
+}
+
+// settle waits until its pool is full.
+func (s *server) settle(ctx context.Context) error {
+	for began := time.Now(); time.Since(began) < runLimit; {
+		time.Sleep(200 * time.Millisecond)
+		if lacks, err := s.metric(ctx, "berm_pool_lacking"); err != nil || lacks == 0 {
+			return err
+		}
+	}
+	return errors.New("the pool does not fill")
 }
 
 // send copies the reply to w. route is METHOD PATH, and headers are names and values in turn.
@@ -91,10 +137,28 @@ type box struct {
 func (s *server) create(ctx context.Context, template string) (*box, error) {
 	var reply bytes.Buffer
 	b := &box{s: s}
-	if err := s.send(ctx, "POST /sandboxes", strings.NewReader(`{"templateID": "`+template+`"}`), &reply, "X-API-Key", benchKey); err != nil {
+	if err := s.send(ctx, "POST /sandboxes", strings.NewReader(`{"timeout": 3600, "templateID": "`+template+`"}`), &reply, "X-API-Key", benchKey); err != nil {
 		return nil, err
 	}
+	s.live.Store(b, true)
 	return b, json.Unmarshal(reply.Bytes(), b)
+}
+
+func (b *box) kill(ctx context.Context) error {
+	b.s.live.Delete(b)
+	return b.s.send(ctx, "DELETE /sandboxes/"+b.ID, nil, io.Discard, "X-API-Key", benchKey)
+}
+
+// once times a create and a use, and then kills the sandbox.
+func (s *server) once(ctx context.Context, template string, use func(*box) (time.Duration, error)) (time.Duration, error) {
+	start := time.Now()
+	b, err := s.create(ctx, template)
+	if err != nil {
+		return 0, err
+	}
+	_, err = use(b)
+	took := time.Since(start)
+	return took, errors.Join(err, b.kill(ctx))
 }
 
 func (b *box) send(ctx context.Context, port, route, kind string, body io.Reader, w io.Writer) error {

@@ -2,10 +2,13 @@ package main
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"regexp"
@@ -22,6 +25,10 @@ int main() { write(1, "up\n", 3); for (;;) pause(); }`
 // vm uses KVM where that boots, and else the emulator, and says which.
 func (b *bench) vm(ctx context.Context) error {
 	heading("A microVM's start")
+	own := *b
+	own.vmHome = cmp.Or(b.vmHome, b.dir+"/berm")
+	own.berm.env = append(slices.Clone(b.berm.env), "BERM_HOME="+own.vmHome)
+	b = &own
 	berm, setUp := b.berm.with("--tier", "microvm", "--image", "base"), b.berm
 	setUp.prefix = setUp.prefix[:1]
 	if _, err := setUp.slowly(ctx, "setup", "microvm"); err != nil {
@@ -46,7 +53,7 @@ func (b *bench) vm(ctx context.Context) error {
 		return errors.Join(errors.New("the monitor was not found"), err)
 	}
 	peers, peersErr := b.bareMonitors(ctx, inside[0].pid)
-	own, guest, memoryErr := monitorMemory(inside[0].pid)
+	monitor, guest, memoryErr := monitorMemory(inside[0].pid)
 	live.stop()
 	if err := errors.Join(peersErr, memoryErr); err != nil {
 		return err
@@ -73,8 +80,61 @@ func (b *bench) vm(ctx context.Context) error {
 	for _, p := range peers {
 		target("at most 1.3 times the "+p.name, times[berm.name].percentile(50) <= times[p.name].percentile(50)*13/10)
 	}
-	paragraph("An idle VM's monitor holds %s MiB of its own, and %s MiB of the guest's.", mib(own), mib(guest))
+	paragraph("An idle VM's monitor holds %s MiB of its own, and %s MiB of the guest's.", mib(monitor), mib(guest))
+	if os.Geteuid() != 0 {
+		paragraph("Restores are left out: it takes root to make a network with no route out.")
+		return nil
+	}
+	b.berm.env = berm.env
+	return b.restores(ctx, runs)
+}
+
+// restores sets a sandbox from a snapshot beside one that boots, each on a server of its own.
+func (b *bench) restores(ctx context.Context, runs int) error {
+	var times [2][2]samples // cold and restored; created and with a command run
+	for i, flags := range [][]string{{"--pool", "0"}, {"--pool", "1"}} {
+		s, err := b.startServer(ctx, b.vmHome, append(flags, "--tier", "microvm", "--image", "base")...)
+		if err != nil {
+			return err
+		}
+		template := "base"
+		if i == 1 {
+			template, err = "bench", s.snapshot(ctx, "bench")
+		}
+		for ; err == nil && len(times[i][0]) < runs; time.Sleep(think["gvisor"]) {
+			var whole, command time.Duration
+			whole, err = s.once(ctx, template, func(b *box) (_ time.Duration, err error) {
+				command, err = b.command(ctx, "/usr/bin/true")
+				return 0, err
+			})
+			times[i][0], times[i][1] = append(times[i][0], whole-command), append(times[i][1], whole)
+		}
+		if i == 1 {
+			err = errors.Join(err, s.send(ctx, "DELETE /templates/bench", nil, io.Discard, "X-API-Key", benchKey))
+		}
+		if err := errors.Join(err, s.stop()); err != nil {
+			return err
+		}
+	}
+	header("Over HTTP, p50 and p99 (ms)", "Boot", "Restore", "Times quicker")
+	for j, name := range []string{"create", "create, and run `true`"} {
+		cold, warm := times[0][j], times[1][j]
+		row(name, ms(cold.percentile(50))+", "+ms(cold.percentile(99)), ms(warm.percentile(50))+", "+ms(warm.percentile(99)), ratio(cold.percentile(50), warm.percentile(50)))
+	}
+	target("a restore 10 times quicker than a boot", times[1][0].percentile(50) <= times[0][0].percentile(50)/10)
 	return nil
+}
+
+// snapshot saves a sandbox that has booted, as one with limits that the pool doesn't keep has.
+func (s *server) snapshot(ctx context.Context, name string) error {
+	var made struct{ ID string }
+	var reply bytes.Buffer
+	err := s.send(ctx, "POST /berm/v1/sandboxes", strings.NewReader(`{"limits": {"pids": 255}}`), &reply, "X-API-Key", benchKey, "Content-Type", "application/json")
+	if err = cmp.Or(err, json.Unmarshal(reply.Bytes(), &made)); err != nil {
+		return err
+	}
+	err = s.send(ctx, "POST /sandboxes/"+made.ID+"/snapshots", strings.NewReader(`{"name": "`+name+`"}`), io.Discard, "X-API-Key", benchKey)
+	return errors.Join(err, (&box{ID: made.ID, s: s}).kill(ctx), s.settle(ctx))
 }
 
 // slowly runs what may take longer than any measurement, and returns its output.
@@ -113,7 +173,7 @@ func (b *bench) bareMonitors(ctx context.Context, pid int) ([]peer, error) {
 		return nil, err
 	}
 	const plainly = "console=ttyS0 quiet"
-	args, kernel, initramfs := strings.Split(string(line), "\x00"), b.dir+"/berm/vm/kernel/vmlinux", b.dir+"/initramfs"
+	args, kernel, initramfs := strings.Split(string(line), "\x00"), b.vmHome+"/vm/kernel/vmlinux", b.dir+"/initramfs"
 	same, stock := peer{name: "bare monitor with berm's settings"}, peer{name: "bare monitor with its defaults"}
 	if args[0] != "/firecracker" {
 		setting := func(names ...string) (found []string) {
@@ -125,7 +185,7 @@ func (b *bench) bareMonitors(ctx context.Context, pid int) ([]peer, error) {
 		common := append([]string{"qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio", "-kernel", kernel, "-initrd", initramfs}, setting("-accel", "-smp", "-m")...)
 		// Without this, one emulated boot in a few hangs while it times its clock.
 		clock := regexp.MustCompile(` tsc_early_khz=\d+`).FindString(string(line))
-		same.prefix = slices.Concat(common, setting("-M", "-bios", "-cpu", "-append"))
+		same.prefix = slices.Concat(common, []string{"-object", "memory-backend-ram,id=ram,size=" + setting("-m")[1]}, setting("-M", "-bios", "-cpu", "-append"))
 		stock.prefix = slices.Concat(common, []string{"-M", "microvm", "-cpu", "max", "-append", plainly + clock})
 		return []peer{same, stock}, nil
 	}

@@ -242,9 +242,9 @@ func (t *T) pooled() (next func() *Box) {
 	t.start.Pool = pool
 	return func() *Box {
 		t.Helper()
-		testenv.Eventually(t.T, "the pool", func() bool { waiting, _, _ := pool.Counts(); return waiting > 0 })
+		testenv.Eventually(t.T, "the pool", func() bool { return pool.Counts().Waiting > 0 })
 		b := t.Start()
-		if _, _, misses := pool.Counts(); misses > 0 {
+		if pool.Counts().Misses > 0 {
 			t.Fatal("it didn't come from the pool")
 		}
 		return b
