@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/rules"
 )
 
 // A Legacy is what a sandbox's clone needs, for its network to go on as before. It holds no credential:
@@ -23,6 +24,8 @@ type Legacy struct {
 	Uploaded  int64          `json:"uploaded,omitempty"`
 	// Flows were open, and are reset.
 	Flows []ask.Flow `json:"flows,omitempty"`
+	// Filter, if not nil, holds from the clone's first frame. It is for whoever starts the clone to set.
+	Filter *rules.Filter `json:"-"`
 }
 
 // Bequeath returns the legacy. From now on, the sandbox's budgets are its family's.
@@ -40,7 +43,8 @@ func (n *Network) Bequeath() (*Legacy, error) {
 // inherit is called by Prepare.
 func (n *Network) inherit(l Legacy) {
 	n.legacy = l
-	n.legacy.Names = nil
+	n.legacy.Names, n.legacy.Filter = nil, nil
+	n.filter.Store(l.Filter)
 	for _, name := range l.Names {
 		n.number(name)
 	}

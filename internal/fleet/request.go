@@ -127,6 +127,12 @@ func (f *Fleet) narrow(key tenant.Key, r Request) (o sandbox.Options, t tenant.T
 	if n := r.Network; n.Offline || len(n.Allow)+len(n.Deny)+len(n.Headers) > 0 {
 		filter, err = newFilter(&p, n)
 	}
+	// A snapshot's processes go on before the start has returned, and must not have the whole ceiling meanwhile.
+	if o.From != nil && o.From.Network != nil {
+		o.From = new(*o.From) // its other clones share it
+		o.From.Network = new(*o.From.Network)
+		o.From.Network.Filter = filter
+	}
 	return o, t, filter, err
 }
 
