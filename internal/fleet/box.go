@@ -152,6 +152,9 @@ func (b *Box) Narrow(n rules.Narrowing) error {
 	}
 	b.narrowMu.Lock()
 	defer b.narrowMu.Unlock()
+	if b.Paused() { // its snapshot may have the last narrowing already, and it would come back with that
+		return b.Gone()
+	}
 	if err = b.Restrict(filter); err == nil {
 		b.narrowing = n
 	}
