@@ -131,7 +131,7 @@ func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (*Box, er
 	b := &Box{fleet: f, key: key.ID, turn: new(sync.Mutex), request: r, Tenant: t.Name, Template: r.Template, Metadata: r.Metadata, Ports: f.ports(r),
 		Policy: o.Policy, Volumes: r.Volumes, Lifecycle: r.Lifecycle, Began: time.Now(), since: time.Now(), narrowing: r.Network,
 		grants: map[string]Tokens{}, jobs: map[int]*Job{}, watchers: map[string]*Watcher{}}
-	if b.request.from = nil; r.from != nil && r.from.of != nil {
+	if b.request.from = nil; r.resumes() {
 		old := r.from.of
 		old.mu.Lock()
 		b.id, b.turn, b.Began, b.grants = old.id, old.turn, old.Began, maps.Clone(old.grants)
@@ -219,7 +219,10 @@ func (b *Box) furnish(ctx context.Context, r Request, filter *rules.Filter) erro
 	if err != nil {
 		return err
 	}
-	return b.attachVolumes(ctx, true)
+	if r.resumes() {
+		return b.attachVolumes(ctx, r.from.Self.Volumes)
+	}
+	return b.attachVolumes(ctx, nil)
 }
 
 // forget frees a box's place. It may be called again.

@@ -105,6 +105,7 @@ func (b *Box) unpause(timeout time.Duration) error {
 
 // moveToDisk ends a paused sandbox, and leaves its snapshot in its place.
 func (b *Box) moveToDisk(ctx context.Context, memory bool, s self) error {
+	s.Volumes = b.volumeStamps()
 	b.mu.Lock()
 	s.Key, s.Grants, s.Began, s.Ends = b.key, maps.Clone(b.grants), b.Began, b.ends
 	b.mu.Unlock()

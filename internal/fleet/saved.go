@@ -50,6 +50,8 @@ type self struct {
 	Grants map[string]Tokens `json:"grants"`
 	Began  time.Time         `json:"began"`
 	Ends   time.Time         `json:"ends"`
+	// Volumes has the stamp of each, by its name, as the sandbox left it.
+	Volumes map[string]string `json:"volumes,omitempty"`
 	// Stopped says that it was running when the server stopped, so any call resumes it, until it ends.
 	Stopped bool `json:"stopped,omitempty"`
 	// Forgot says that it was paused with its memory, which could not be saved.
@@ -145,6 +147,9 @@ func (f *Fleet) checkRoom(kind string, b *Box, memory bool) error {
 	}
 	return err
 }
+
+// resumes reports whether the request brings a sandbox back from the disk.
+func (r Request) resumes() bool { return r.from != nil && r.from.of != nil }
 
 // inherit fills in what a request leaves to its snapshot.
 func (r Request) inherit(o *origin) Request {

@@ -107,9 +107,9 @@ type attachment struct {
 	stamp string
 }
 
-// attachVolumes takes the sandbox's volumes, unless it has them. With copyIn, each replaces what is at its path.
+// attachVolumes takes the sandbox's volumes. Each replaces what is at its path, unless it still has its stamp in had.
 // After a failure too, [Box.releaseVolumes] must be called.
-func (b *Box) attachVolumes(ctx context.Context, copyIn bool) error {
+func (b *Box) attachVolumes(ctx context.Context, had map[string]string) error {
 	if len(b.Volumes) == 0 {
 		return nil
 	}
@@ -120,28 +120,51 @@ func (b *Box) attachVolumes(ctx context.Context, copyIn bool) error {
 	held := &b.attached
 	held.Lock()
 	defer held.Unlock()
-	for _, m := range b.Volumes[len(held.list):] {
+	for _, m := range b.Volumes {
 		v, err := store.Named(b.Tenant, m.Name)
 		if err != nil {
 			return err
 		}
-		a := &attachment{path: path.Clean(m.Path), whole: !copyIn}
+		a := &attachment{path: path.Clean(m.Path)}
 		if a.Lease, err = v.Lease(b.ID(), func(ctx context.Context) error { return b.save(ctx, a, false) }); err != nil {
 			return err
 		}
 		held.list = append(held.list, a)
 	}
-	for i := 0; copyIn && i < len(held.list); i++ {
-		if err := b.fill(ctx, held.list[i]); err != nil {
+	for _, a := range held.list {
+		// A new copy would leave the processes that go on with files that have been deleted.
+		if had[a.Name] != "" && had[a.Name] == a.stored() {
+			a.whole = true
+		} else if err := b.fill(ctx, a); err != nil {
 			return err
 		}
 	}
-	if held.stopSaving == nil {
-		var saving context.Context
-		saving, held.stopSaving = context.WithCancel(context.Background())
-		go b.keepSaving(saving)
-	}
+	var saving context.Context
+	saving, held.stopSaving = context.WithCancel(context.Background())
+	go b.keepSaving(saving)
 	return nil
+}
+
+// stored returns the stamp of what the volume has, or "" if that can't be read.
+func (a *attachment) stored() string {
+	stamp, err := a.Stamp()
+	if err != nil {
+		return ""
+	}
+	return stamp
+}
+
+// volumeStamps is for [Box.attachVolumes], when the sandbox comes back from the disk.
+func (b *Box) volumeStamps() map[string]string {
+	b.attached.Lock()
+	defer b.attached.Unlock()
+	stamps := map[string]string{}
+	for _, a := range b.attached.list {
+		if a.whole {
+			stamps[a.Name] = a.stored()
+		}
+	}
+	return stamps
 }
 
 func (b *Box) fill(ctx context.Context, a *attachment) error {

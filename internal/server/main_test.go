@@ -54,6 +54,7 @@ func TestServer(t *testing.T) {
 		"a template outlives its server, and pulls nothing": templatesAreKept,
 		"a snapshot is its tenant's":                        snapshotsAreGuarded,
 		"forks and resumes count against quotas":            forksCountAgainstQuotas,
+		"a resume replaces only a volume that has changed":  resumesKeepVolumes,
 		"a pool never has a stale template":                 poolsAreNeverStale,
 		"the document describes the routes":                 documentIsRight,
 	} {

@@ -3,7 +3,9 @@ package volume
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path"
@@ -62,6 +64,16 @@ func (l *Lease) Usage() Usage { return *l.used }
 // Send gives sink what is stored.
 func (l *Lease) Send(sink tree.Sink) error {
 	return inside(l.content(), func(root *os.Root) error { return tree.Walk(root, ".", nil, sink) })
+}
+
+// Stamp sums up what is stored. Any save changes it, and so does any write through the API.
+func (l *Lease) Stamp() (string, error) {
+	sum := sha256.New()
+	err := l.Send(func(e tree.Entry, _ io.Reader) error {
+		_, err := sum.Write(wire.Encode(&e))
+		return err
+	})
+	return fmt.Sprintf("%s %d %x", l.ID, l.generation, sum.Sum(nil)), err
 }
 
 // Save replaces the content with the tree that produce makes, or else changes nothing.
