@@ -256,12 +256,19 @@ func (b *Box) stamp(ctx context.Context, dir string) string {
 func (b *Box) keepSaving(ctx context.Context) {
 	every := cmp.Or(time.Duration(b.fleet.Volumes.SaveEvery), DefaultSaveEvery)
 	lifetime := time.Duration(b.Policy.Limits.Lifetime)
-	final := time.After(time.Until(b.since.Add(lifetime - min(lastSave, lifetime/4))))
+	untilFinal := func() time.Duration {
+		return time.Until(b.since.Add(lifetime - min(lastSave, lifetime/4) + b.PausedFor()))
+	}
+	final := time.NewTimer(untilFinal())
+	defer final.Stop()
 	for since := time.Now(); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-final:
+		case <-final.C:
+			if left := untilFinal(); left > 0 || b.Paused() { // a pause puts off the end
+				final.Reset(max(left, time.Second))
+			}
 		case <-time.After(every):
 			if !b.usedSince(since) {
 				continue
