@@ -132,6 +132,7 @@ func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (*Box, er
 		Policy: o.Policy, Volumes: r.Volumes, Lifecycle: r.Lifecycle, Began: time.Now(), since: time.Now(), narrowing: r.Network,
 		grants: map[string]Tokens{}, jobs: map[int]*Job{}, watchers: map[string]*Watcher{}}
 	if b.request.from = nil; r.resumes() {
+		b.request.Limits, b.request.Ports = r.Limits.Lower(b.Policy.Limits), b.Ports // for its forks
 		old := r.from.of
 		old.mu.Lock()
 		b.id, b.turn, b.Began, b.grants = old.id, old.turn, old.Began, maps.Clone(old.grants)

@@ -112,6 +112,9 @@ func (f *Fleet) narrow(key tenant.Key, r Request) (o sandbox.Options, t tenant.T
 	if r.recipe != nil && r.recipe.Build == "" { // each step of a build has a disk of its own
 		o.Pool = nil
 	}
+	if r.resumes() { // nobody can change its request, so a ceiling that has come down would shut it out for good
+		r.Limits, r.Ports = r.Limits.Lower(ceiling.Limits), f.ports(r)
+	}
 	if p.Limits, err = within(ceiling.Limits, r.Limits); err != nil {
 		return o, t, nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/server"
 	"github.com/berm-sandbox/berm/internal/tenant"
 	"github.com/berm-sandbox/berm/internal/testenv"
@@ -90,4 +91,18 @@ func resumesKeepVolumes(t *testing.T) {
 	v.call("PUT file?path=kept", "STORED").is(http.StatusCreated)
 	r.call(key, "POST /sandboxes/"+b.ID+"/connect", "").is(http.StatusCreated)
 	b.prints("cat /mnt/work/kept /mnt/work/new", "STOREDsince")
+}
+
+func resumesFitTheCeiling(t *testing.T) {
+	r := start(t, "")
+	key := r.key("", tenant.Agent)
+	b := r.create(key, "")
+	b.prints("echo kept >f", "")
+	r.call(key, "POST /sandboxes/"+b.ID+"/pause", diskOnly).is(http.StatusNoContent)
+	lower, err := policy.Parse("test", []byte("limits: {memory: 96MiB, disk: 64MiB}"))
+	r.check(err)
+	r.check(r.DB.Update("default", func(t *tenant.Tenant) error { t.Policy = lower; return nil }))
+	r.call(key, "POST /sandboxes/"+b.ID+"/connect", "").is(http.StatusCreated, `"memoryMB":96`)
+	b.prints("cat f", "kept")
+	r.call(key, "POST /sandboxes/"+b.ID+"/fork", diskOnly).is(http.StatusCreated, `"memoryMB":96`)
 }

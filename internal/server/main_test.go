@@ -55,6 +55,7 @@ func TestServer(t *testing.T) {
 		"a snapshot is its tenant's":                        snapshotsAreGuarded,
 		"forks and resumes count against quotas":            forksCountAgainstQuotas,
 		"a resume replaces only a volume that has changed":  resumesKeepVolumes,
+		"a resume comes down to a lower ceiling":            resumesFitTheCeiling,
 		"a pool never has a stale template":                 poolsAreNeverStale,
 		"the document describes the routes":                 documentIsRight,
 	} {
