@@ -5,7 +5,9 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -97,7 +99,7 @@ func (b *Box) kill(why string) {
 	if !b.OnDisk() {
 		_ = b.saveVolumes(context.Background()) // it logs and records a failure
 		b.close(why)
-	} else if err := snapshot.Remove(f.path(pausedDir, b.Tenant, b.id)); err != nil {
+	} else if err := snapshot.Remove(f.path(pausedDir, b.Tenant, b.id)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		f.Log.Error("a paused sandbox could not be deleted", "sandbox", b.id, "error", err)
 	} else {
 		f.forget(b)

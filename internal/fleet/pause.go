@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -142,9 +143,15 @@ func (f *Fleet) shelve(tenant, id string, o *origin, damage error, turn *sync.Mu
 func (f *Fleet) Recover() error {
 	err := os.RemoveAll(filepath.Join(f.Home, forksDir))
 	for _, kind := range []string{snapshotsDir, pausedDir} {
-		tenants, listErr := snapshot.List(filepath.Join(f.Home, kind))
-		err = errors.Join(err, listErr)
-		for _, name := range tenants {
+		tenants, listErr := os.ReadDir(filepath.Join(f.Home, kind)) // a tenant's name may end as an unfinished snapshot's does
+		if !errors.Is(listErr, fs.ErrNotExist) {
+			err = errors.Join(err, listErr)
+		}
+		for _, entry := range tenants {
+			name := entry.Name()
+			if entry.Type().IsRegular() {
+				continue
+			}
 			if snapshot.Sweep(f.path(kind, name)); kind != pausedDir {
 				continue
 			}

@@ -106,3 +106,15 @@ func resumesFitTheCeiling(t *testing.T) {
 	b.prints("cat f", "kept")
 	r.call(key, "POST /sandboxes/"+b.ID+"/fork", diskOnly).is(http.StatusCreated, `"memoryMB":96`)
 }
+
+func pausedAreRecovered(t *testing.T) {
+	r := start(t, multi)
+	key, dir := r.key("a.partial", tenant.Agent), filepath.Join(r.Home, "paused")
+	r.check(os.MkdirAll(dir+"/a.partial/damaged", 0o700))
+	r.check(os.WriteFile(dir+"/stray", nil, 0o600))
+	r.check(r.Recover())
+	r.call(key, "POST /sandboxes/damaged/connect", "").is(http.StatusConflict, "damaged")
+	r.check(os.RemoveAll(dir + "/a.partial/damaged"))
+	r.call(key, "DELETE /sandboxes/damaged", "").is(http.StatusNoContent)
+	r.call(key, "GET /sandboxes/damaged", "").is(http.StatusNotFound)
+}

@@ -56,6 +56,7 @@ func TestServer(t *testing.T) {
 		"forks and resumes count against quotas":            forksCountAgainstQuotas,
 		"a resume replaces only a volume that has changed":  resumesKeepVolumes,
 		"a resume comes down to a lower ceiling":            resumesFitTheCeiling,
+		"what is on the disk is found, and can be killed":   pausedAreRecovered,
 		"a pool never has a stale template":                 poolsAreNeverStale,
 		"the document describes the routes":                 documentIsRight,
 	} {
