@@ -51,10 +51,13 @@ func (b *Box) takeTurn() (now *Box, done func(), err error) {
 func (b *Box) Suspend(ctx context.Context, memory bool) error {
 	b, done, err := b.takeTurn()
 	defer done()
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if b.Paused() {
+	case b.Paused():
 		return conflict("the sandbox %s is already paused", b.id)
+	case b.request.Fleeting: // its user holds the Sandbox itself, and would wait for ever
+		return conflict("the sandbox %s belongs to an MCP conversation or a build, and can't be paused", b.id)
 	}
 	if err := b.pause(ctx); err != nil {
 		return err

@@ -45,7 +45,7 @@ type Request struct {
 	Lifecycle   Lifecycle
 	// Cold uses only the disk of a template that is a snapshot.
 	Cold bool `json:"-"`
-	// Fleeting says that it is of no use once the server has stopped.
+	// Fleeting says that it is of no use once the server has stopped. It can't be paused.
 	Fleeting bool `json:"-"`
 
 	// Dir is where commands start, if its template says so.
