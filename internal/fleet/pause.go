@@ -63,7 +63,7 @@ func (b *Box) Suspend(ctx context.Context, memory bool) error {
 		return err
 	} else if !memory {
 		if err = b.moveToDisk(ctx, false, self{}); err != nil {
-			return errors.Join(err, b.unpause(time.Until(b.Ends())))
+			return errors.Join(err, b.unpause(max(time.Until(b.Ends()), time.Nanosecond)))
 		}
 	} else if b.SavesMemory() {
 		b.timer.Reset(b.fleet.PauseToDisk)
@@ -225,7 +225,7 @@ func (b *Box) Awake(ctx context.Context) (*Box, error) {
 	switch {
 	case !b.Paused():
 		return b, nil
-	case b.from != nil && b.OnDisk() && b.from.Self.Stopped && !b.Lifecycle.AutoResume:
+	case b.from != nil && b.OnDisk() && b.from.Self.Stopped && !b.Lifecycle.AutoResume && time.Now().Before(b.Ends()):
 		b, _, err := b.Wake(ctx, time.Second, false)
 		return b, err
 	case b.Lifecycle.AutoResume && (!b.OnDisk() || b.from.Memory != nil):
