@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io/fs"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -96,7 +97,7 @@ func (b *Box) Keep(ctx context.Context, name string, memory bool) (Snapshot, err
 	if err != nil {
 		return Snapshot{}, err
 	}
-	made := summarize(o.Dir[strings.LastIndex(o.Dir, "/")+1:], o, nil)
+	made := summarize(filepath.Base(o.Dir), o, nil)
 	if name != "" {
 		others, _ := f.Snapshots(b.Tenant) // the newest of a name is the one that is used
 		for _, other := range others {
@@ -153,6 +154,7 @@ func (f *Fleet) DeleteSnapshot(tenant, name string) (bool, error) {
 	if dir == "" {
 		return false, err
 	}
+	f.Log.Info("deleting a snapshot", "snapshot", filepath.Base(dir), "tenant", tenant)
 	return true, snapshot.Remove(dir)
 }
 
