@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -50,16 +51,19 @@ func (b *Box) takeTurn() (now *Box, done func(), err error) {
 func (b *Box) Suspend(ctx context.Context, memory bool) error {
 	b, done, err := b.takeTurn()
 	defer done()
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	} else if b.Paused() {
+	case b.Paused():
 		return conflict("the sandbox %s is already paused", b.id)
+	case b.request.Fleeting: // its user holds the Sandbox itself, and would wait for ever
+		return conflict("the sandbox %s belongs to an MCP conversation or a build, and can't be paused", b.id)
 	}
 	if err := b.pause(ctx); err != nil {
 		return err
 	} else if !memory {
 		if err = b.moveToDisk(ctx, false, self{}); err != nil {
-			return errors.Join(err, b.unpause(time.Until(b.Ends())))
+			return errors.Join(err, b.unpause(max(time.Until(b.Ends()), time.Nanosecond)))
 		}
 	} else if b.SavesMemory() {
 		b.timer.Reset(b.fleet.PauseToDisk)
@@ -105,6 +109,7 @@ func (b *Box) unpause(timeout time.Duration) error {
 
 // moveToDisk ends a paused sandbox, and leaves its snapshot in its place.
 func (b *Box) moveToDisk(ctx context.Context, memory bool, s self) error {
+	s.Volumes = b.volumeStamps()
 	b.mu.Lock()
 	s.Key, s.Grants, s.Began, s.Ends = b.key, maps.Clone(b.grants), b.Began, b.ends
 	b.mu.Unlock()
@@ -141,9 +146,15 @@ func (f *Fleet) shelve(tenant, id string, o *origin, damage error, turn *sync.Mu
 func (f *Fleet) Recover() error {
 	err := os.RemoveAll(filepath.Join(f.Home, forksDir))
 	for _, kind := range []string{snapshotsDir, pausedDir} {
-		tenants, listErr := snapshot.List(filepath.Join(f.Home, kind))
-		err = errors.Join(err, listErr)
-		for _, name := range tenants {
+		tenants, listErr := os.ReadDir(filepath.Join(f.Home, kind)) // a tenant's name may end as an unfinished snapshot's does
+		if !errors.Is(listErr, fs.ErrNotExist) {
+			err = errors.Join(err, listErr)
+		}
+		for _, entry := range tenants {
+			name := entry.Name()
+			if entry.Type().IsRegular() {
+				continue
+			}
 			if snapshot.Sweep(f.path(kind, name)); kind != pausedDir {
 				continue
 			}
@@ -214,7 +225,7 @@ func (b *Box) Awake(ctx context.Context) (*Box, error) {
 	switch {
 	case !b.Paused():
 		return b, nil
-	case b.from != nil && b.OnDisk() && b.from.Self.Stopped && !b.Lifecycle.AutoResume:
+	case b.from != nil && b.OnDisk() && b.from.Self.Stopped && !b.Lifecycle.AutoResume && time.Now().Before(b.Ends()):
 		b, _, err := b.Wake(ctx, time.Second, false)
 		return b, err
 	case b.Lifecycle.AutoResume && (!b.OnDisk() || b.from.Memory != nil):

@@ -45,7 +45,7 @@ type Request struct {
 	Lifecycle   Lifecycle
 	// Cold uses only the disk of a template that is a snapshot.
 	Cold bool `json:"-"`
-	// Fleeting says that it is of no use once the server has stopped.
+	// Fleeting says that it is of no use once the server has stopped. It can't be paused.
 	Fleeting bool `json:"-"`
 
 	// Dir is where commands start, if its template says so.
@@ -112,6 +112,9 @@ func (f *Fleet) narrow(key tenant.Key, r Request) (o sandbox.Options, t tenant.T
 	if r.recipe != nil && r.recipe.Build == "" { // each step of a build has a disk of its own
 		o.Pool = nil
 	}
+	if r.resumes() { // nobody can change its request, so a ceiling that has come down would shut it out for good
+		r.Limits, r.Ports = r.Limits.Lower(ceiling.Limits), f.ports(r)
+	}
 	if p.Limits, err = within(ceiling.Limits, r.Limits); err != nil {
 		return o, t, nil, err
 	}
@@ -126,6 +129,12 @@ func (f *Fleet) narrow(key tenant.Key, r Request) (o sandbox.Options, t tenant.T
 	}
 	if n := r.Network; n.Offline || len(n.Allow)+len(n.Deny)+len(n.Headers) > 0 {
 		filter, err = newFilter(&p, n)
+	}
+	// A snapshot's processes go on before the start has returned, and must not have the whole ceiling meanwhile.
+	if o.From != nil && o.From.Network != nil {
+		o.From = new(*o.From) // its other clones share it
+		o.From.Network = new(*o.From.Network)
+		o.From.Network.Filter = filter
 	}
 	return o, t, filter, err
 }

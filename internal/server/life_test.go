@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/server"
 	"github.com/berm-sandbox/berm/internal/tenant"
 	"github.com/berm-sandbox/berm/internal/testenv"
@@ -73,4 +74,46 @@ func poolsAreNeverStale(t *testing.T) {
 		})
 		testenv.Eventually(t, "another to wait", func() bool { return r.Pool.Counts().Waiting > 0 })
 	}
+}
+
+func resumesKeepVolumes(t *testing.T) {
+	r := start(t, "")
+	key := r.key("", tenant.Agent)
+	v := r.volume(key)
+	b := r.create(key, "{"+mountWork+"}")
+	// No save stores such a link, so only the sandbox's own copy has it.
+	b.prints("ln -s /usr /mnt/work/link", "")
+	r.call(key, "POST /sandboxes/"+b.ID+"/pause", diskOnly).is(http.StatusNoContent)
+	r.call(key, "POST /sandboxes/"+b.ID+"/connect", "").is(http.StatusCreated)
+	b.prints("readlink /mnt/work/link; echo since >/mnt/work/new", "/usr")
+	r.call(key, "POST /sandboxes/"+b.ID+"/pause", diskOnly).is(http.StatusNoContent)
+	v.call("PUT file?path=kept", "STORED").is(http.StatusCreated)
+	r.call(key, "POST /sandboxes/"+b.ID+"/connect", "").is(http.StatusCreated)
+	b.prints("cat /mnt/work/kept /mnt/work/new", "STOREDsince")
+}
+
+func resumesFitTheCeiling(t *testing.T) {
+	r := start(t, "")
+	key := r.key("", tenant.Agent)
+	b := r.create(key, "")
+	b.prints("echo kept >f", "")
+	r.call(key, "POST /sandboxes/"+b.ID+"/pause", diskOnly).is(http.StatusNoContent)
+	lower, err := policy.Parse("test", []byte("limits: {memory: 96MiB, disk: 64MiB}"))
+	r.check(err)
+	r.check(r.DB.Update("default", func(t *tenant.Tenant) error { t.Policy = lower; return nil }))
+	r.call(key, "POST /sandboxes/"+b.ID+"/connect", "").is(http.StatusCreated, `"memoryMB":96`)
+	b.prints("cat f", "kept")
+	r.call(key, "POST /sandboxes/"+b.ID+"/fork", diskOnly).is(http.StatusCreated, `"memoryMB":96`)
+}
+
+func pausedAreRecovered(t *testing.T) {
+	r := start(t, multi)
+	key, dir := r.key("a.partial", tenant.Agent), filepath.Join(r.Home, "paused")
+	r.check(os.MkdirAll(dir+"/a.partial/damaged", 0o700))
+	r.check(os.WriteFile(dir+"/stray", nil, 0o600))
+	r.check(r.Recover())
+	r.call(key, "POST /sandboxes/damaged/connect", "").is(http.StatusConflict, "damaged")
+	r.check(os.RemoveAll(dir + "/a.partial/damaged"))
+	r.call(key, "DELETE /sandboxes/damaged", "").is(http.StatusNoContent)
+	r.call(key, "GET /sandboxes/damaged", "").is(http.StatusNotFound)
 }
