@@ -24,6 +24,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/egress"
 	"github.com/berm-sandbox/berm/internal/interp"
 	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/rules"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/tenant"
@@ -45,6 +46,8 @@ type Config struct {
 	// PoolSize is how many of each kind wait. PauseToDisk is how long a paused one keeps its memory in use.
 	PoolSize    int
 	PauseToDisk time.Duration
+	// MaxSaved bounds the disk that one tenant's snapshots and paused sandboxes take. Zero is no bound.
+	MaxSaved policy.Size
 }
 
 // A Fleet is safe for concurrent use.
@@ -53,6 +56,7 @@ type Fleet struct {
 	// Started and Refused count since the start.
 	Started, Refused atomic.Int64
 
+	saving   atomic.Int64  // the most that the snapshots under way may take
 	starting chan struct{} // a place for each start under way
 	alive    sync.WaitGroup
 	volumes  lazyStore
@@ -133,6 +137,7 @@ func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (*Box, er
 		grants: map[string]Tokens{}, jobs: map[int]*Job{}, watchers: map[string]*Watcher{}}
 	if b.request.from = nil; r.resumes() {
 		b.request.Limits, b.request.Ports = r.Limits.Lower(b.Policy.Limits), b.Ports // for its forks
+		b.narrowing = r.Network.Within(b.Policy)
 		old := r.from.of
 		old.mu.Lock()
 		b.id, b.turn, b.Began, b.grants = old.id, old.turn, old.Began, maps.Clone(old.grants)

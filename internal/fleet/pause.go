@@ -59,6 +59,9 @@ func (b *Box) Suspend(ctx context.Context, memory bool) error {
 	case b.request.Fleeting: // its user holds the Sandbox itself, and would wait for ever
 		return conflict("the sandbox %s belongs to an MCP conversation or a build, and can't be paused", b.id)
 	}
+	if err := b.saveVolumes(ctx); err != nil {
+		return err
+	}
 	if err := b.pause(ctx); err != nil {
 		return err
 	} else if !memory {
@@ -72,9 +75,6 @@ func (b *Box) Suspend(ctx context.Context, memory bool) error {
 }
 
 func (b *Box) pause(ctx context.Context) error {
-	if err := b.saveVolumes(ctx); err != nil {
-		return err
-	}
 	b.timer.Stop()
 	b.attached.Lock()
 	b.mu.Lock()
@@ -93,6 +93,12 @@ func (b *Box) pause(ctx context.Context) error {
 	}
 	b.fleet.Log.Info("sandbox paused", "sandbox", b.id, "tenant", b.Tenant)
 	return nil
+}
+
+// pauseUnasked goes on though a volume can't be saved, as the sandbox then has the only copy.
+func (b *Box) pauseUnasked(ctx context.Context) error {
+	_ = b.saveVolumes(ctx) // it logs and records a failure
+	return b.pause(ctx)
 }
 
 func (b *Box) unpause(timeout time.Duration) error {
@@ -251,7 +257,7 @@ func (b *Box) expire() {
 	case b.OnDisk() || !b.Lifecycle.AutoPause:
 		b.kill("it timed out")
 	default:
-		if err = b.pause(ctx); err != nil {
+		if err = b.pauseUnasked(ctx); err != nil {
 			b.kill("it timed out, and could not be paused")
 		} else if b.Lifecycle.DiskOnly {
 			err = b.moveToDisk(ctx, false, self{})
@@ -277,7 +283,7 @@ func (b *Box) outlast() {
 	ctx, memory, paused := context.Background(), b.SavesMemory(), b.Paused()
 	if !b.request.Fleeting && (memory || paused) {
 		if !paused {
-			err = b.pause(ctx)
+			err = b.pauseUnasked(ctx)
 		}
 		if err == nil {
 			err = b.moveToDisk(ctx, memory, self{Stopped: !paused, Forgot: !memory})

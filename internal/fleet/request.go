@@ -114,6 +114,7 @@ func (f *Fleet) narrow(key tenant.Key, r Request) (o sandbox.Options, t tenant.T
 	}
 	if r.resumes() { // nobody can change its request, so a ceiling that has come down would shut it out for good
 		r.Limits, r.Ports = r.Limits.Lower(ceiling.Limits), f.ports(r)
+		r.Network = r.Network.Within(&p)
 	}
 	if p.Limits, err = within(ceiling.Limits, r.Limits); err != nil {
 		return o, t, nil, err

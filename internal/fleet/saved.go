@@ -5,18 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/berm-sandbox/berm/internal/interp"
-	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/snapshot"
-	"github.com/berm-sandbox/berm/internal/wire"
 )
 
 // The state folder has these, and in each a folder for each tenant.
@@ -25,9 +20,6 @@ const (
 	snapshotsDir = "snapshots"
 	forksDir     = "forks" // which last only while their clones start
 )
-
-// maxSaved bounds a tenant's snapshots, and apart from those its sandboxes on the disk.
-const maxSaved = 1000
 
 // A note is the fleet's part of a snapshot.
 type note struct {
@@ -98,7 +90,9 @@ func (f *Fleet) open(dir string) (*origin, error) {
 func (b *Box) saveTo(ctx context.Context, kind, id, name string, memory bool, self *self) (*origin, error) {
 	f, dir := b.fleet, b.fleet.path(kind, b.Tenant, id)
 	sealer, err := f.sealer()
-	if err = cmp.Or(err, f.checkRoom(kind, b, memory)); err != nil {
+	release, roomErr := f.reserveRoom(kind, b, memory)
+	defer release()
+	if err = cmp.Or(err, roomErr); err != nil {
 		return nil, err
 	}
 	e := estate{Request: b.request, Self: self}
@@ -129,23 +123,6 @@ func (b *Box) saveTo(ctx context.Context, kind, id, name string, memory bool, se
 		return nil, err
 	}
 	return f.open(dir)
-}
-
-// checkRoom keeps snapshots from filling the disk, which would stop every sandbox's record.
-func (f *Fleet) checkRoom(kind string, b *Box, memory bool) error {
-	names, err := snapshot.List(f.path(kind, b.Tenant))
-	if len(names) >= maxSaved {
-		return &wire.Status{Code: wire.NoSpace, Message: fmt.Sprintf("the tenant %s has %d in %s already: delete some", b.Tenant, maxSaved, kind)}
-	}
-	need := 256*policy.MiB + b.Policy.Limits.Disk
-	if memory {
-		need += b.Policy.Limits.Memory + b.Policy.Limits.Disk
-	}
-	var fs unix.Statfs_t
-	if unix.Statfs(f.Home, &fs) == nil && policy.Size(fs.Bavail)*policy.Size(fs.Bsize) < need {
-		return &wire.Status{Code: wire.NoSpace, Message: fmt.Sprintf("the server's disk has less than the %s free that a snapshot may take", need)}
-	}
-	return err
 }
 
 // resumes reports whether the request brings a sandbox back from the disk.

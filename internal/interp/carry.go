@@ -112,6 +112,7 @@ func Warm(limits policy.Limits, env map[string]string) (*sandbox.Warm, []Saved) 
 		return nil, nil
 	}
 	l := languages[0]
-	return &sandbox.Warm{Name: l.name, Args: l.args(), Env: append(l.variables(warmMark), "BERM_IMPORT=pandas matplotlib.pyplot"), Ready: "\x00" + warmMark + string(frameDone) + "\n"},
+	return &sandbox.Warm{Name: l.name, Args: l.args(), Env: append(l.variables(warmMark), "BERM_IMPORT=pandas matplotlib.pyplot"),
+			Ready: "\x00" + warmMark + string(frameDone) + "\n", Rehearsal: `{"renew": {}, "rehearse": true}` + "\n"},
 		[]Saved{{ID: l.name, Language: l.name, Handle: sandbox.WarmHandle, Mark: warmMark}}
 }

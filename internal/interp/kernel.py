@@ -42,6 +42,7 @@ FIELDS = {
     "berm/chart": "chart",
 }
 MAX_CELLS = 1_000_000  # of a table that is also sent as data
+REHEARSAL = "import os as _rehearsal; del _rehearsal\n'done'"
 sending = threading.RLock()
 running = False
 
@@ -127,8 +128,8 @@ class Plain:
                     bundle[kind] = form
         publish({**bundle, **extras(value)}, main)
 
-    def run(self, code: str) -> None:
-        self.count += 1
+    def run(self, code: str, counted: bool = True) -> None:
+        self.count += counted
         name = f"<cell {self.count}>"
         linecache.cache[name] = (len(code), None, code.splitlines(True), name)
         try:
@@ -183,9 +184,9 @@ class Rich:
         shell._showtraceback = lambda _, __, lines: setattr(self, "trace", "\n".join(lines))
         self.display = importlib.import_module("IPython.display").display
 
-    def run(self, code: str) -> None:
+    def run(self, code: str, counted: bool = True) -> None:
         self.trace = ""
-        outcome = self.shell.run_cell(code, store_history=True)
+        outcome = self.shell.run_cell(code, store_history=counted)
         for error in (outcome.error_before_exec, outcome.error_in_exec):
             if error is not None:
                 return report(error, self.trace)
@@ -292,6 +293,9 @@ def main() -> None:
                     running = True
                     if "renew" in request:
                         renew(request["renew"])
+                        if "rehearse" in request:
+                            shell.run(REHEARSAL, counted=False)
+                            figures.show()
                     else:
                         shell.run(request["code"])
                         figures.show()

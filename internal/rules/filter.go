@@ -89,6 +89,20 @@ func NewFilter(ceiling *policy.Policy, n Narrowing) (*Filter, error) {
 	return f, nil
 }
 
+// Within leaves out the hosts that a ceiling no longer has. It never allows more.
+func (n Narrowing) Within(ceiling *policy.Policy) Narrowing {
+	refused := func(part Narrowing) bool {
+		_, err := NewFilter(ceiling, part)
+		return err != nil
+	}
+	allow := slices.DeleteFunc(slices.Clone(n.Allow), func(entry string) bool { return refused(Narrowing{Allow: []string{entry}}) })
+	n.Allow, n.Offline, n.Headers = allow, n.Offline || len(allow) < len(n.Allow), maps.Clone(n.Headers)
+	maps.DeleteFunc(n.Headers, func(host string, headers map[string]string) bool {
+		return refused(Narrowing{Headers: map[string]map[string]string{host: headers}})
+	})
+	return n
+}
+
 func parseRange(s string) (netip.Prefix, bool) {
 	if a, err := netip.ParseAddr(strings.TrimSpace(s)); err == nil {
 		return netip.PrefixFrom(a.Unmap(), a.Unmap().BitLen()), true

@@ -82,3 +82,24 @@ func TestAHeaderCannotUndoWhatWasChecked(t *testing.T) {
 	testenv.Refused(t, set("b.test", "A", "v"), "doesn't allow b.test")
 	testenv.Refused(t, set("pinned.test", "A", "v"), "doesn't inspect")
 }
+
+func TestANarrowingComesDownToALowerCeiling(t *testing.T) {
+	ceiling, err := policy.Default().With(policy.Overrides{Allow: []string{"a.test", "b.test"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for asked, want := range map[string]string{"": "a.test b.test", "a.test gone.test": "a.test", "gone.test": ""} {
+		n := Narrowing{Allow: strings.Fields(asked), Headers: map[string]map[string]string{"gone.test": {"A": "b"}}}
+		f, err := NewFilter(ceiling, n.Within(ceiling))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, name := range []string{"a.test", "b.test"} {
+			host, _ := policy.ParseHost(name)
+			route, _ := Connect(ceiling, host, 443)
+			if d := f.Connect(route); (d == nil) != strings.Contains(want, name) {
+				t.Errorf("having asked for %q, %s gives %v", asked, name, d)
+			}
+		}
+	}
+}

@@ -24,8 +24,8 @@ const (
 	// Each tidying halves a shelf that hasn't run out, and drops what has waited, or gone unwanted, for too long.
 	tidyEvery = time.Minute
 	maxWait   = 15 * time.Minute
-	// headStart is what a task that has just taken a sandbox gets, before its place is filled.
-	headStart = 25 * time.Millisecond
+	// A task that has just taken a sandbox gets a head start before its place is filled: half of what that takes, within these.
+	minHeadStart, maxHeadStart = 25 * time.Millisecond, 250 * time.Millisecond
 )
 
 // A Pool keeps sandboxes that have booted, frozen, for [Options.Pool]. None has run anything but berm's own
@@ -70,6 +70,7 @@ type shelf struct {
 	ranOut     bool
 	used       time.Time
 	fillsAfter time.Time
+	fillTook   time.Duration
 	dropped    bool
 }
 
@@ -133,7 +134,7 @@ func (p *Pool) Keep(ctx context.Context, o Options) error {
 func (p *Pool) shelf(t *task, planned *plan.Plan, im *image.Image) *shelf {
 	kind, edition := t.kind(planned, im)
 	s := p.shelves[kind]
-	if kind == "" || p.life.Err() != nil || s == nil && len(p.shelves) >= maxShelves {
+	if kind == "" || p.life.Err() != nil || s == nil && !p.makeRoom() {
 		return nil
 	}
 	if s == nil || s.edition != edition {
@@ -152,6 +153,15 @@ func (p *Pool) shelf(t *task, planned *plan.Plan, im *image.Image) *shelf {
 	return s
 }
 
+// makeRoom drops the shelf that has gone unused the longest, if there must be one fewer, and reports whether there is room.
+func (p *Pool) makeRoom() bool {
+	others := slices.DeleteFunc(slices.Collect(maps.Values(p.shelves)), func(s *shelf) bool { return s.kept })
+	if len(p.shelves) >= maxShelves && len(others) > 0 {
+		p.drop(slices.MinFunc(others, func(a, b *shelf) int { return a.used.Compare(b.used) }))
+	}
+	return len(p.shelves) < maxShelves
+}
+
 // take returns a machine that is awake, or nil. A nil pool is an empty one.
 func (p *Pool) take(t *task, planned *plan.Plan, im *image.Image) *machine {
 	if p == nil {
@@ -162,7 +172,7 @@ func (p *Pool) take(t *task, planned *plan.Plan, im *image.Image) *machine {
 	s := p.shelf(t, planned, im)
 	for s != nil && len(s.ready) > 0 {
 		m := s.ready[0]
-		s.ready, s.fillsAfter = s.ready[1:], time.Now().Add(headStart)
+		s.ready, s.fillsAfter = s.ready[1:], time.Now().Add(min(max(s.fillTook/2, minHeadStart), maxHeadStart))
 		if m.alive() && m.thaw() == nil {
 			p.hits++
 			return m
@@ -249,7 +259,7 @@ func (p *Pool) next() (next *shelf, wait time.Duration) {
 func (p *Pool) fill(s *shelf) {
 	var m *machine
 	var err error
-	c := s.plan.Ceilings
+	c, began := s.plan.Ceilings, time.Now()
 	if p.Room(max(c.MemoryCap, c.Memory)) {
 		m, err = s.make(p.life, p.dir())
 	}
@@ -265,7 +275,7 @@ func (p *Pool) fill(s *shelf) {
 	case s.dropped:
 		p.discard(m)
 	default:
-		s.ready = append(s.ready, m)
+		s.ready, s.fillTook = append(s.ready, m), time.Since(began)
 	}
 }
 

@@ -251,7 +251,10 @@ func (s *Sandbox) cause(err error) error {
 	if !errors.Is(err, wire.ErrLost) {
 		return untrusted{err}
 	}
-	<-s.gone
+	// Whoever closed it chooses whether to wait for its processes.
+	if <-s.life.Done(); !errors.Is(context.Cause(s.life), ErrClosed) {
+		<-s.gone
+	}
 	return context.Cause(s.life)
 }
 

@@ -24,6 +24,8 @@ type Warm struct {
 	Args, Env []string
 	// Ready comes on both of its outputs, and is the last that they have.
 	Ready string
+	// Rehearsal is input that leaves no trace, and is answered with Ready. It touches the pages that a task's first will.
+	Rehearsal string
 }
 
 // The guest's ids for the commands that run before a task has any.
@@ -68,7 +70,7 @@ func (s *shelf) make(ctx context.Context, dir string) (m *machine, err error) {
 			return m, err
 		}
 	}
-	if err := m.step(ctx, startTimeout, func() error { return m.prime(s.Policy.Limits) }); err != nil {
+	if err := m.step(ctx, startTimeout, func() error { return errors.Join(m.prime(s.Policy.Limits), s.Warm.rehearse(m)) }); err != nil {
 		return m, err
 	}
 	m.booted = time.Now()
@@ -91,22 +93,43 @@ func (s *shelf) furnish(ctx context.Context, m *machine) error {
 	return m.step(ctx, 5*startTimeout, func() error {
 		// Its channel stays open, as closing it would kill the command. The task's takes over from it.
 		ch, err := m.conn.Open(wire.OpExec, &wire.Exec{ID: about.ID, Argv: about.Args, Env: s.Warm.Env, User: about.User, Dir: about.Dir, NoLeftovers: true})
-		var tails [2][]byte
-		for ready := []byte(s.Warm.Ready); err == nil; {
-			var kind wire.Kind
-			var data []byte
-			if kind, data, err = ch.Recv(); kind != wire.KindStdout && kind != wire.KindStderr {
-				ch.Close()
-				break
-			}
-			tail := append(tails[kind-wire.KindStdout], data...) //nolint:gocritic // it is put back
-			if tails[kind-wire.KindStdout] = tail[max(0, len(tail)-len(ready)):]; bytes.Equal(tails[0], ready) && bytes.Equal(tails[1], ready) {
-				m.carried = []Carried{about}
-				break
-			}
+		if err == nil {
+			err = s.Warm.await(ch)
+		}
+		if err == nil {
+			m.carried = []Carried{about}
 		}
 		return unlessRefused(err)
 	})
+}
+
+// await reads up to Ready. If the interpreter ends first, that is a refusal.
+func (w *Warm) await(ch *wire.Channel) error {
+	var tails [2][]byte
+	for ready := []byte(w.Ready); !bytes.Equal(tails[0], ready) || !bytes.Equal(tails[1], ready); {
+		kind, data, err := ch.Recv()
+		if kind != wire.KindStdout && kind != wire.KindStderr {
+			ch.Close()
+			return cmp.Or[error](err, &wire.Status{Code: wire.NotFound})
+		}
+		tail := append(tails[kind-wire.KindStdout], data...) //nolint:gocritic // it is put back
+		tails[kind-wire.KindStdout] = tail[max(0, len(tail)-len(ready)):]
+	}
+	return nil
+}
+
+func (w *Warm) rehearse(m *machine) error {
+	if len(m.carried) == 0 {
+		return nil
+	}
+	ch, err := m.conn.Open(wire.OpAttach, &wire.Attach{ID: WarmHandle, Stdout: -1, Stderr: -1})
+	if err == nil {
+		_, err = ch.Write([]byte(w.Rehearsal))
+	}
+	if err != nil {
+		return err
+	}
+	return w.await(ch)
 }
 
 func unlessRefused(err error) error {

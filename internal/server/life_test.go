@@ -18,7 +18,7 @@ import (
 const diskOnly = `{"memory": false}`
 
 func snapshotsAreGuarded(t *testing.T) {
-	r := start(t, multi)
+	r := start(t, multi, func(c *server.Config) { c.MaxSaved = 1 })
 	own, other := r.key("a", tenant.Agent), r.key("b", tenant.Agent)
 	b := r.create(own, `{"envVars": {"WORD": "a canary"}}`)
 	b.prints(`echo "a's" >f`, "")
@@ -29,6 +29,7 @@ func snapshotsAreGuarded(t *testing.T) {
 	}
 	var made api.Snapshot
 	r.call(own, keep, `{"memory": false, "name": "mine"}`).is(http.StatusCreated).into(&made)
+	r.call(own, keep, diskOnly).is(http.StatusInsufficientStorage, "--max-saved")
 	r.call(own, "POST /v3/templates", `{"name": "mine"}`).is(http.StatusConflict, "snapshot")
 	for _, name := range []string{made.ID, "mine", "../a/" + made.ID} {
 		r.call(other, "POST /sandboxes", `{"templateID": "`+name+`"}`).is(http.StatusNotFound)

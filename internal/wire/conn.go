@@ -158,8 +158,14 @@ func (c *Conn) Open(op Op, request Message) (*Channel, error) {
 	ch := c.newChannel(c.last, op)
 	c.mu.Unlock()
 
-	err := c.write(ch, frame{kindOpen, ch.id, []byte{byte(op)}})
-	if err == nil {
+	var err error
+	open := frame{kindOpen, ch.id, []byte{byte(op)}}
+	if message := Encode(request); len(message) <= SmallPayload { // in one write, which wakes the guest once
+		ch.mu.Lock()
+		ch.credit -= len(message) + frameCost
+		ch.mu.Unlock()
+		err = c.write(ch, open, frame{KindMessage, ch.id, message})
+	} else if err = c.write(ch, open); err == nil {
 		err = ch.SendMessage(request)
 	}
 	if err == nil || errors.Is(err, ErrClosed) { // a guest may refuse without reading
@@ -202,7 +208,7 @@ func (c *Conn) deliver(f frame) error {
 }
 
 // write sends f, unless from belongs to a session that has ended.
-func (c *Conn) write(from *Channel, f frame) error {
+func (c *Conn) write(from *Channel, frames ...frame) error {
 	if err := c.awaitTurn(); err != nil {
 		return err
 	}
@@ -212,12 +218,15 @@ func (c *Conn) write(from *Channel, f frame) error {
 			return err
 		}
 	}
-	return c.put(f)
+	return c.put(frames...)
 }
 
 // put must be called with writeMu held.
-func (c *Conn) put(f frame) error {
-	c.buffer = appendFrame(c.buffer[:0], f)
+func (c *Conn) put(frames ...frame) error {
+	c.buffer = c.buffer[:0]
+	for _, f := range frames {
+		c.buffer = appendFrame(c.buffer, f)
+	}
 	if _, err := c.stream.Write(c.buffer); err != nil {
 		return c.fail(err)
 	}

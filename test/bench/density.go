@@ -59,10 +59,8 @@ func (b *bench) gather(ctx context.Context, tier string, n int) (c crowd, err er
 			}
 		}
 	}
-	for resting, began := 0, time.Now(); err == nil && resting < n; time.Sleep(time.Second) {
-		if resting, err = s.metric(ctx, "berm_sandboxes_resting"); time.Since(began) > runLimit {
-			err = fmt.Errorf("only %d went to standby", resting)
-		}
+	if err == nil {
+		err = s.await(ctx, "berm_sandboxes_resting", n)
 	}
 	if err != nil {
 		return c, err

@@ -60,17 +60,29 @@ func against(title string, peers []peer, times map[string]samples, divisor time.
 	}
 }
 
+// spawnScript prints the nanoseconds that the last of a few starts of true took.
+const spawnScript = `import os, time
+for _ in range(4):
+    time.sleep(0.02)
+    start = time.monotonic_ns()
+    os.waitpid(os.posix_spawn("/usr/bin/true", ["true"], {}), 0)
+print(time.monotonic_ns() - start)`
+
 func (b *bench) fromPool(ctx context.Context, servers map[string]*server) error {
 	runc, runcErr := runcPeer(b.dir, "/usr/bin/true")
 	runsc, runscErr := runscPeer(b.dir, b.runsc(), "none", "/usr/bin/true")
-	if err := errors.Join(runcErr, runscErr); err != nil {
+	floor, floorErr := runscPeer(b.dir, b.runsc(), "none", "/usr/bin/python3", "-Sc", spawnScript)
+	if err := errors.Join(runcErr, runscErr, floorErr); err != nil {
 		return err
 	}
-	peers := append([]peer{b.bubblewrap.running(b.bubblewrap.name, "/usr/bin/true"), runc, runsc}, servedTiers...)
+	floor.name = "a bare posix_spawn in a running runsc"
+	peers := append([]peer{b.bubblewrap.running(b.bubblewrap.name, "/usr/bin/true"), runc, runsc, floor}, servedTiers...)
 	times, err := rounds(peers, b.runs/2+1, 1, func(p peer) (time.Duration, error) {
 		defer time.Sleep(max(think[p.name], think["container"]))
 		if s := servers[p.name]; s != nil {
 			return s.once(ctx, "base", func(box *box) (time.Duration, error) { return box.command(ctx, "/usr/bin/true") })
+		} else if p.name == floor.name {
+			return p.command(ctx).ownTime()
 		}
 		return p.command(ctx).timed()
 	})
@@ -106,13 +118,13 @@ func (b *bench) fromStandby(ctx context.Context, servers map[string]*server) (er
 	}
 	peers := append([]peer{b.bubblewrap}, servedTiers...)
 	times, err := rounds(peers, b.runs/2+1, 1, func(p peer) (time.Duration, error) {
-		time.Sleep(think["container"])
 		if s := servers[p.name]; s != nil {
-			if resting, err := s.metric(ctx, "berm_sandboxes_resting"); resting != 1 {
-				return 0, errors.Join(errors.New("the sandbox is not in standby"), err)
+			if err := s.await(ctx, "berm_sandboxes_resting", 1); err != nil {
+				return 0, err
 			}
 			return boxes[p.name].command(ctx, "/usr/bin/true")
 		}
+		time.Sleep(think["container"])
 		return p.command(ctx, "/usr/bin/true").timed()
 	})
 	if err == nil {

@@ -93,16 +93,19 @@ func (s *server) metric(ctx context.Context, name string) (int, error) {
 	return strconv.Atoi(value)
 }
 
-// settle waits until its pool is full.
-func (s *server) settle(ctx context.Context) error {
+// await waits until a metric has a value.
+func (s *server) await(ctx context.Context, name string, want int) error {
 	for began := time.Now(); time.Since(began) < runLimit; {
 		time.Sleep(200 * time.Millisecond)
-		if lacks, err := s.metric(ctx, "berm_pool_lacking"); err != nil || lacks == 0 {
+		if got, err := s.metric(ctx, name); err != nil || got == want {
 			return err
 		}
 	}
-	return errors.New("the pool does not fill")
+	return fmt.Errorf("%s never came to %d", name, want)
 }
+
+// settle waits until its pool is full.
+func (s *server) settle(ctx context.Context) error { return s.await(ctx, "berm_pool_lacking", 0) }
 
 // send copies the reply to w. route is METHOD PATH, and headers are names and values in turn.
 func (s *server) send(ctx context.Context, route string, body io.Reader, w io.Writer, headers ...string) error {

@@ -75,6 +75,7 @@ is paused to the disk, if its tier can, or ends. A second signal ends the wait.`
 	fl.IntVar(&s.PoolSize, "pool", 2, "keep `N` sandboxes of each kind booted, and more as demand grows; 0 keeps none")
 	fl.String("standby", "", "freeze a sandbox that has been idle for this `TIME`, until its next use; 0 never does (default 5s)")
 	fl.String("pause-to-disk", "", "move a sandbox to the disk when it has been paused for this `TIME` (default 1m)")
+	fl.String("max-saved", "", "let one tenant's snapshots and paused sandboxes take this `SIZE` of the disk (default 100GiB)")
 	fl.String("grace", "", "on stopping, give requests this `TIME` to finish (default 10s)")
 	fl.TextVar(&s.level, "log-level", slog.LevelInfo, "the `LEVEL`: debug, which has every request, info, warn or error")
 	return cmd
@@ -96,8 +97,8 @@ func (s *serve) configure(cmd *cobra.Command) (err error) {
 	if s.PoolSize < 0 || s.PoolSize > 1000 {
 		return errors.New("--pool must be from 0 to 1000")
 	}
-	s.Standby, s.PauseToDisk = 5*time.Second, time.Minute
-	if err := cmp.Or(parsed(cmd, "standby", (*policy.Duration)(&s.Standby), policy.ParseDuration),
+	s.Standby, s.PauseToDisk, s.MaxSaved = 5*time.Second, time.Minute, 100*policy.GiB
+	if err := cmp.Or(parsed(cmd, "standby", (*policy.Duration)(&s.Standby), policy.ParseDuration), parsed(cmd, "max-saved", &s.MaxSaved, positive(policy.ParseSize)),
 		parsed(cmd, "pause-to-disk", (*policy.Duration)(&s.PauseToDisk), policy.ParseDuration)); err != nil {
 		return err
 	}
@@ -161,7 +162,13 @@ func (s *serve) run(cmd *cobra.Command) error {
 	}
 	running, served := server.New(s.Config, listener), make(chan error, 1)
 	ceiling, err := json.Marshal(s.Policy)
-	if err = cmp.Or(err, running.Recover(), running.Warm(cmd.Context(), s.Tenant), post.Announce(tenant.Server{URL: url, Tenant: s.Tenant, Policy: ceiling})); err != nil {
+	if err = cmp.Or(err, running.Recover()); err == nil {
+		err = running.Warm(cmd.Context(), s.Tenant)
+	}
+	if err == nil {
+		err = post.Announce(tenant.Server{URL: url, Tenant: s.Tenant, Policy: ceiling})
+	}
+	if err != nil {
 		return err
 	}
 	go func() { served <- running.Serve() }()
