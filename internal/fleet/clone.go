@@ -172,5 +172,6 @@ func (f *Fleet) fromSnapshot(tenant string, r Request) (_ Request, done func(), 
 		return r, func() {}, err
 	}
 	o.cold = r.Cold
-	return r.inherit(o), o.Close, nil
+	o.Snapshot, done = f.recent.Share(o.Snapshot)
+	return r.inherit(o), done, nil
 }

@@ -27,6 +27,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/rules"
 	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/snapshot"
 	"github.com/berm-sandbox/berm/internal/tenant"
 )
 
@@ -63,6 +64,7 @@ type Fleet struct {
 	sealer   func() (cipher.AEAD, error)
 
 	templates shelf
+	recent    snapshot.Recent
 
 	mu        sync.Mutex
 	boxes     map[string]*Box

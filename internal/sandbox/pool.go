@@ -64,14 +64,14 @@ type shelf struct {
 	golden  *snapshot.Snapshot
 	carried []Carried // in it
 
-	ready      []*machine // oldest first
-	want       int
-	kept       bool // however little it is used
-	ranOut     bool
-	used       time.Time
-	fillsAfter time.Time
-	fillTook   time.Duration
-	dropped    bool
+	ready        []*machine // oldest first
+	want         int
+	kept         bool // however little it is used
+	ranOut       bool
+	used, missed time.Time
+	fillsAfter   time.Time
+	fillTook     time.Duration
+	dropped      bool
 }
 
 // NewPool starts an empty one, which must be closed.
@@ -184,7 +184,7 @@ func (p *Pool) take(t *task, planned *plan.Plan, im *image.Image) *machine {
 		if s.ranOut || s.want > 0 {
 			s.want = min(max(2*s.want, p.Size), maxGrowth*p.Size)
 		}
-		s.ranOut = true
+		s.ranOut, s.missed = true, time.Now()
 	}
 	return nil
 }
@@ -259,9 +259,11 @@ func (p *Pool) next() (next *shelf, wait time.Duration) {
 func (p *Pool) fill(s *shelf) {
 	var m *machine
 	var err error
-	c, began := s.plan.Ceilings, time.Now()
+	p.mu.Lock()
+	c, began, hurried := s.plan.Ceilings, time.Now(), time.Since(s.missed) < maxHeadStart
+	p.mu.Unlock()
 	if p.Room(max(c.MemoryCap, c.Memory)) {
-		m, err = s.make(p.life, p.dir())
+		m, err = s.make(p.life, p.dir(), hurried)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

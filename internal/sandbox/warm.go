@@ -40,8 +40,9 @@ const slowBoot = 700 * time.Millisecond
 
 var errStale = errors.New("the image has changed")
 
-// make returns a frozen machine for the shelf. It may put a snapshot in dir.
-func (s *shelf) make(ctx context.Context, dir string) (m *machine, err error) {
+// make returns a frozen machine for the shelf. It may put a snapshot in dir. If it is hurried, it leaves out what only
+// makes the first use quicker, as tasks that are booting their own have more need of the CPU.
+func (s *shelf) make(ctx context.Context, dir string, hurried bool) (m *machine, err error) {
 	im, err := s.openImage(ctx, s.plan)
 	if err != nil {
 		return nil, err
@@ -70,8 +71,10 @@ func (s *shelf) make(ctx context.Context, dir string) (m *machine, err error) {
 			return m, err
 		}
 	}
-	if err := m.step(ctx, startTimeout, func() error { return errors.Join(m.prime(s.Policy.Limits), s.Warm.rehearse(m)) }); err != nil {
-		return m, err
+	if !hurried {
+		if err := m.step(ctx, startTimeout, func() error { return errors.Join(m.prime(s.Policy.Limits), s.Warm.rehearse(m)) }); err != nil {
+			return m, err
+		}
 	}
 	m.booted = time.Now()
 	return m, m.freeze()

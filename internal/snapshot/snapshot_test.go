@@ -110,3 +110,22 @@ func TestOneThatWasNotCommittedIsNotThere(t *testing.T) {
 		t.Errorf("the sweep left %v", left)
 	}
 }
+
+func TestOneIsSharedUntilItChanges(t *testing.T) {
+	dir := t.TempDir() + "/s"
+	write(t, dir, []byte("disk"))
+	var recent snapshot.Recent
+	use := func() *snapshot.Snapshot {
+		s, err := snapshot.Open(dir, new(string))
+		testenv.Check(t, err)
+		s, done := recent.Share(s)
+		t.Cleanup(done)
+		return s
+	}
+	first := use()
+	if testenv.Check(t, first.Verify()); use() != first {
+		t.Error("it was opened again")
+	}
+	testenv.Write(t, dir+"/"+snapshot.Disk, "damaged")
+	testenv.Refused(t, use().Verify(), "damaged")
+}

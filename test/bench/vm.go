@@ -31,12 +31,13 @@ func (b *bench) vm(ctx context.Context) error {
 	b = &own
 	berm, setUp := b.berm.with("--tier", "microvm", "--image", "base"), b.berm
 	setUp.prefix = setUp.prefix[:1]
-	if _, err := setUp.slowly(ctx, "setup", "microvm"); err != nil {
+	ready, err := setUp.slowly(ctx, "setup", "microvm")
+	if err != nil {
 		paragraph("No VM boots on KVM here, so **these figures come from emulation**.")
 		berm.env = append(berm.env, "BERM_VM_ACCEL=tcg")
 		setUp.env = berm.env
+		ready, err = setUp.slowly(ctx, "setup", "microvm")
 	}
-	ready, err := setUp.slowly(ctx, "setup", "microvm")
 	if err != nil {
 		return err
 	}
