@@ -42,10 +42,7 @@ func (b *bench) instant(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
-	if err := b.onServers(ctx, func(servers map[string]*server) error { return b.fromStandby(ctx, servers) }, "--pool", "0", "--standby", "20ms"); err != nil {
-		return err
-	}
-	return b.sustained(ctx)
+	return b.onServers(ctx, func(servers map[string]*server) error { return b.fromStandby(ctx, servers) }, "--pool", "0", "--standby", "20ms")
 }
 
 // against prints each peer's times beside the first's, and whether each tier's are below 1/divisor of those.
@@ -135,6 +132,11 @@ func (b *bench) fromStandby(ctx context.Context, servers map[string]*server) (er
 
 // sustained keeps every core busy, so that a pool is of no help.
 func (b *bench) sustained(ctx context.Context) (err error) {
+	heading("Sustained creates")
+	if os.Geteuid() != 0 {
+		paragraph("Left out: runc needs root.")
+		return nil
+	}
 	s, err := b.startServer(ctx, b.dir+"/container", "--tier", "container")
 	if err != nil {
 		return err
@@ -148,7 +150,7 @@ func (b *bench) sustained(ctx context.Context) (err error) {
 	}
 	each := b.runs/2 + 1
 	peers := []peer{runcs[0], b.berm}
-	times, err := rounds(peers, 3, 1, func(p peer) (time.Duration, error) {
+	times, err := rounds(peers, 5, 1, func(p peer) (time.Duration, error) {
 		if err := s.settle(ctx); err != nil {
 			return 0, err
 		}

@@ -38,7 +38,7 @@ type bench struct {
 }
 
 // allParts is the order of a whole run.
-const allParts = "start,ladder,tiers,idle,stream,network,serve,instant,density,vm,humaneval"
+const allParts = "start,ladder,tiers,idle,stream,network,serve,instant,sustained,density,vm,humaneval"
 
 var parts = map[string]func(*bench, context.Context) error{
 	"start":     (*bench).start,
@@ -49,6 +49,7 @@ var parts = map[string]func(*bench, context.Context) error{
 	"network":   (*bench).network,
 	"serve":     (*bench).serve,
 	"instant":   (*bench).instant,
+	"sustained": (*bench).sustained,
 	"density":   (*bench).density,
 	"vm":        (*bench).vm,
 	"humaneval": (*bench).humanEval,
