@@ -94,7 +94,9 @@ func forkGuest(guest string, socket, stderr int, attr *syscall.SysProcAttr) (int
 	if err := unix.Chdir(filepath.Dir(guest)); err != nil {
 		return 0, err
 	}
-	defer unix.Chdir("/") //nolint:errcheck // only so as not to keep a filesystem busy
+	defer unix.Chdir("/")                                                     //nolint:errcheck // only so as not to keep a filesystem busy
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(jail.StartSlack), 0, 0, 0) // it only saves time
+	defer unix.Prctl(unix.PR_SET_TIMERSLACK, 0, 0, 0, 0)                      //nolint:errcheck // likewise
 	attr.Setsid, attr.Pdeathsig = true, unix.SIGKILL
 	// Go gives up vfork for a user namespace, in case the child must wait for its id
 	// maps. Ours doesn't, and a real fork costs as much as berm's memory is large.

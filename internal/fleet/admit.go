@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"fmt"
+	"time"
 
 	"github.com/berm-sandbox/berm/internal/cgroup"
 	"github.com/berm-sandbox/berm/internal/hint"
@@ -37,9 +38,21 @@ func claimFor(tenant string, p *plan.Plan) *claim {
 	return &claim{tenant, c.Memory, cmp.Or(c.MemoryCap, c.Memory+c.Disk) + serverShare}
 }
 
+// A reading of the host's memory serves a burst of creates, none of which has used much yet.
+type reading struct {
+	at               time.Time
+	total, available int64
+}
+
 // room returns what the sandboxes' caps may add up to, and what is free now. Some is left to the host.
 func (f *Fleet) room() (budget, free, usable policy.Size) {
-	total, available := cgroup.Room()
+	r := f.lastRoom.Load()
+	if r == nil || time.Since(r.at) > 100*time.Millisecond {
+		r = &reading{at: time.Now()}
+		r.total, r.available = cgroup.Room()
+		f.lastRoom.Store(r)
+	}
+	total, available := r.total, r.available
 	spare := min(max(total/16, 256<<20), total/4)
 	return policy.Size(float64(total-spare) * f.Overcommit), policy.Size(available - spare), policy.Size(total - spare)
 }
@@ -57,6 +70,7 @@ func (f *Fleet) admit(t tenant.Tenant, p *plan.Plan) (*claim, error) {
 	c := claimFor(t.Name, p)
 	budget, free, usable := f.room()
 	if free < min(c.cap, usable/4) && f.Pool != nil && f.Pool.Shed() {
+		f.lastRoom.Store(nil)
 		_, free, _ = f.room()
 	}
 	f.mu.Lock()

@@ -57,7 +57,8 @@ type Fleet struct {
 	// Started and Refused count since the start.
 	Started, Refused atomic.Int64
 
-	saving   atomic.Int64  // the most that the snapshots under way may take
+	saving   atomic.Int64 // the most that the snapshots under way may take
+	lastRoom atomic.Pointer[reading]
 	starting chan struct{} // a place for each start under way
 	alive    sync.WaitGroup
 	volumes  lazyStore

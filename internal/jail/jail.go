@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,6 +24,7 @@ type jail struct {
 // called on the locked main thread, which ends up in the workload's cgroups. If
 // the spec is for gVisor or a monitor, it returns only with an error.
 func Enter(socket int) (guest.Facts, error) {
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(usualSlack), 0, 0, 0) // for what this thread becomes
 	if err := closeInherited(); err != nil {
 		return guest.Facts{}, fmt.Errorf("closing inherited descriptors: %w", err)
 	}
@@ -54,6 +57,7 @@ func Enter(socket int) (guest.Facts, error) {
 	); err != nil {
 		return guest.Facts{}, err
 	}
+	tightenTimers()
 
 	// A descriptor of a host folder would be a way out of the new root.
 	facts := guest.Facts{Proc: j.proc, OneUser: j.OneUser, DiskInMemory: j.Disk == 0, PidsLimited: j.PidsLimited}
@@ -65,6 +69,14 @@ func Enter(socket int) (guest.Facts, error) {
 		}
 	}
 	return facts, nil
+}
+
+// StartSlack is how late the guest's timers may be while it starts. The Go runtime would otherwise
+// wake every 20 µs, to look at the thread that is making the mounts.
+const StartSlack, usualSlack = 5 * time.Millisecond, 50 * time.Microsecond
+
+func tightenTimers() {
+	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(usualSlack), 0) // it can't fail
 }
 
 type step struct {

@@ -80,7 +80,7 @@ func Boot() (stream io.ReadWriteCloser, facts guest.Facts, err error) {
 		step{"naming the host", func() error { return unix.Sethostname([]byte(v.Hostname)) }},
 		step{"limiting processes", func() error { return v.limitPids(&facts) }},
 	)
-	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(50*time.Microsecond), 0) // Linux's default
+	tightenTimers()
 	return stream, facts, err
 }
 

@@ -91,9 +91,9 @@ func prepare(o Options) (t *task, err error) {
 	for _, m := range t.Mounts {
 		t.request.Mounts = append(t.request.Mounts, m.Host+":"+m.Guest)
 	}
-	for _, built := range o.Tiers {
-		offer := built.Offer(o.Policy.Limits)
-		t.tiers[offer.Tier], t.request.Offers = built, append(t.request.Offers, offer)
+	t.request.Offers = o.Pool.offers(o)
+	for i, offer := range t.request.Offers {
+		t.tiers[offer.Tier] = o.Tiers[i]
 	}
 	for _, name := range []plan.Tier{plan.WASM, plan.Container, plan.GVisor, plan.MicroVM} {
 		if t.tiers[name] == nil {
@@ -101,6 +101,29 @@ func prepare(o Options) (t *task, err error) {
 		}
 	}
 	return t, nil
+}
+
+// offered is what the tiers last offered a pool's tasks, which all have the same ones.
+type offered struct {
+	at     time.Time
+	limits policy.Limits
+	offers []plan.Offer
+}
+
+// offers asks each tier, but not more than once a second for a pool, which may be nil.
+func (p *Pool) offers(o Options) (all []plan.Offer) {
+	if p != nil {
+		if last := p.offered.Load(); last != nil && last.limits == o.Policy.Limits && time.Since(last.at) < time.Second {
+			return slices.Clone(last.offers)
+		}
+	}
+	for _, built := range o.Tiers {
+		all = append(all, built.Offer(o.Policy.Limits))
+	}
+	if p != nil {
+		p.offered.Store(&offered{time.Now(), o.Policy.Limits, slices.Clone(all)})
+	}
+	return all
 }
 
 func (t *task) online() bool { return len(t.Policy.Network.Allow) > 0 }

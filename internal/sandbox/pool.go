@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -32,10 +33,11 @@ const (
 // programs, and each is given out once. It is safe for concurrent use.
 type Pool struct {
 	PoolOptions
-	life context.Context
-	end  context.CancelFunc
-	work sync.WaitGroup
-	poke chan struct{}
+	life    context.Context
+	end     context.CancelFunc
+	work    sync.WaitGroup
+	poke    chan struct{}
+	offered atomic.Pointer[offered]
 
 	mu           sync.Mutex
 	shelves      map[string]*shelf

@@ -35,6 +35,8 @@ type DB struct {
 	sql  *sql.DB
 	// Each request looks its key up, so that a revocation holds at once.
 	byHash, byID *sql.Stmt
+	// Each create uses these.
+	byName, own *sql.Stmt
 }
 
 // Open opens the database in a state folder, after making or migrating it if need be.
@@ -68,6 +70,12 @@ func open(home, name string) (db *DB, err error) {
 	}
 	if err == nil {
 		db.byID, err = db.sql.Prepare(selectKeys + "WHERE id = ?")
+	}
+	if err == nil {
+		db.byName, err = db.sql.Prepare(selectTenants + "WHERE name = ?")
+	}
+	if err == nil {
+		db.own, err = db.sql.Prepare("INSERT INTO records VALUES (?, ?)")
 	}
 	if err != nil {
 		return nil, errors.Join(err, db.sql.Close())
@@ -152,7 +160,7 @@ func scanText(row scanner) (text string, err error) { err = row.Scan(&text); ret
 
 // Own notes whose a record is.
 func (db *DB) Own(id, tenant string) error {
-	_, err := db.sql.Exec("INSERT INTO records VALUES (?, ?)", id, tenant)
+	_, err := db.own.Exec(id, tenant)
 	return err
 }
 

@@ -108,7 +108,7 @@ func scanTenant(row scanner) (t Tenant, err error) {
 
 // Tenant returns one by its name.
 func (db *DB) Tenant(name string) (Tenant, error) {
-	return scanTenant(db.sql.QueryRow(selectTenants+"WHERE name = ?", name))
+	return scanTenant(db.byName.QueryRow(name))
 }
 
 // Tenants lists them all.

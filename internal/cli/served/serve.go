@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"time"
@@ -160,6 +161,7 @@ func (s *serve) run(cmd *cobra.Command) error {
 			signal.Notify(signals, sig)
 		}
 	}
+	debug.SetGCPercent(200) // its heap is small, and each create turns over much of it
 	running, served := server.New(s.Config, listener), make(chan error, 1)
 	ceiling, err := json.Marshal(s.Policy)
 	if err = cmp.Or(err, running.Recover()); err == nil {
