@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -22,6 +23,7 @@ import (
 // once the workload had taken it over. The real guest is tested by tiertest.
 type standIn struct {
 	net.Conn
+	inner     net.Conn
 	answer    func(wire.Op, *wire.Channel)
 	destroyed chan struct{}
 }
@@ -31,9 +33,8 @@ func (*standIn) Offer(policy.Limits) plan.Offer {
 }
 
 func (g *standIn) Boot(context.Context, tier.Spec) (tier.Instance, error) {
-	var inner net.Conn
-	g.Conn, inner = net.Pipe()
-	go wire.Serve(inner, func(op wire.Op, ch *wire.Channel) { //nolint:errcheck // it ends with the pipe
+	g.Conn, g.inner = net.Pipe()
+	go wire.Serve(g.inner, func(op wire.Op, ch *wire.Channel) { //nolint:errcheck // it ends with the pipe
 		if _, _, err := ch.Recv(); err == nil && ch.SendStatus(nil) == nil && op != wire.OpClaim {
 			g.answer(op, ch)
 		}
@@ -192,5 +193,36 @@ func TestAnAcceptedRiskIsRecorded(t *testing.T) {
 	log := testenv.Read(t, s.private[0].path+"/audit/"+s.ID()+".jsonl")
 	if !strings.Contains(log, `"accepted_risk":"a throwaway host"`) {
 		t.Errorf("the record is %s", log)
+	}
+}
+
+func TestAGuestThatBreaksTheProtocolIsLost(t *testing.T) {
+	for name, raw := range map[string][]byte{
+		"a huge frame": {byte(wire.KindStdout), 0, 0, 0, 2, 0xff, 0xff, 0xff, 0xff},
+		"noise":        bytes.Repeat([]byte("noise"), 1<<20),
+	} {
+		t.Run(name, func(t *testing.T) {
+			var g *standIn
+			s, g := start(t, Options{}, func(wire.Op, *wire.Channel) { _, _ = g.inner.Write(raw) })
+			p, err := s.Start(t.Context(), Command{Args: []string{"x"}})
+			if err == nil {
+				_, err = p.Wait()
+			}
+			if <-g.destroyed; !errors.Is(err, wire.ErrLost) {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}
+
+func TestAGuestsEndlessDiskLeavesNoSnapshot(t *testing.T) {
+	s, _ := start(t, Options{}, func(op wire.Op, ch *wire.Channel) {
+		for op == wire.OpSaveDisk && ch.Send(wire.KindData, make([]byte, wire.SmallPayload)) == nil { //nolint:revive // it has no end
+		}
+	})
+	parent := t.TempDir()
+	testenv.Refused(t, s.Snapshot(t.Context(), parent+"/s", Saving{}), "more than its 1 MiB disk")
+	if left, _ := os.ReadDir(parent); len(left) > 0 {
+		t.Errorf("it left %v", left)
 	}
 }

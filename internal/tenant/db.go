@@ -5,6 +5,7 @@
 package tenant
 
 import (
+	"cmp"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -50,7 +51,7 @@ func Open(home string) (*DB, error) {
 }
 
 func open(home, name string) (db *DB, err error) {
-	if err := os.MkdirAll(home, 0o700); err != nil {
+	if err := cmp.Or(os.MkdirAll(home, 0o700), writable(home)); err != nil { // SQLite wouldn't say why
 		return nil, err
 	}
 	// SQLite would let others read it. One that is there isn't opened, as closing it drops SQLite's locks.
@@ -176,4 +177,12 @@ func (db *DB) Records(tenant, before string, limit int) ([]string, error) {
 func (db *DB) MayRead(k Key, id string) (bool, error) {
 	owners, err := collect(db, scanText, "SELECT tenant FROM records WHERE id = ?", id)
 	return len(owners) == 1 && k.Sees(owners[0]), err
+}
+
+func writable(dir string) error {
+	probe, err := os.CreateTemp(dir, ".probe")
+	if err != nil {
+		return err
+	}
+	return errors.Join(probe.Close(), os.Remove(probe.Name()))
 }
