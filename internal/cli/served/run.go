@@ -60,8 +60,8 @@ func relayMCP(ctx context.Context, c *client.Client) error {
 				end(err)
 				return
 			}
-			// A call's request may last until its answer, and mustn't hold up its own cancellation.
-			if request, ok := message.(*jsonrpc.Request); ok && request.IsCall() && to == far {
+			// A call's request may last until its answer, and mustn't hold up its own cancellation. Nothing may overtake the first.
+			if request, ok := message.(*jsonrpc.Request); ok && request.IsCall() && to == far && request.Method != "initialize" {
 				go func() {
 					if err := to.Write(ctx, message); err != nil {
 						end(err)
