@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/snapshot"
 	"github.com/berm-sandbox/berm/internal/tenant"
 	"github.com/berm-sandbox/berm/internal/wire"
@@ -150,7 +151,7 @@ func (f *Fleet) shelve(tenant, id string, o *origin, damage error, turn *sync.Mu
 
 // Recover lists the sandboxes that an earlier server left on the disk, and clears what it left unfinished.
 func (f *Fleet) Recover() error {
-	err := os.RemoveAll(filepath.Join(f.Home, forksDir))
+	err := errors.Join(os.RemoveAll(filepath.Join(f.Home, forksDir)), sandbox.SweepPool(f.Home))
 	for _, kind := range []string{snapshotsDir, pausedDir} {
 		tenants, listErr := os.ReadDir(filepath.Join(f.Home, kind)) // a tenant's name may end as an unfinished snapshot's does
 		if !errors.Is(listErr, fs.ErrNotExist) {

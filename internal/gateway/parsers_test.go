@@ -258,7 +258,7 @@ func FuzzFrame(f *testing.F) {
 		for m, _, err := parent.Receive(); err == nil; m, _, err = parent.Receive() {
 			answer := &ask.Answer{Denied: "no"}
 			if m.Lookup != nil {
-				answer.Denied = ""
+				answer = &ask.Answer{Number: 1}
 			}
 			_ = parent.Send(&ask.Message{ID: m.ID, Answer: answer}, nil)
 		}

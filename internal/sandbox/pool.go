@@ -80,12 +80,14 @@ type shelf struct {
 func NewPool(o PoolOptions) *Pool {
 	p := &Pool{PoolOptions: o, poke: make(chan struct{}, 1), shelves: map[string]*shelf{}}
 	p.life, p.end = context.WithCancel(context.Background())
-	_ = os.RemoveAll(p.dir()) // what a crash left; a failure shows when it is next written
 	p.work.Go(p.run)
 	return p
 }
 
-func (p *Pool) dir() string { return filepath.Join(p.Home, "cache", "pool") }
+func poolDir(home string) string { return filepath.Join(home, "cache", "pool") }
+
+// SweepPool deletes what a pool left in a state folder by a crash. None may be open there.
+func SweepPool(home string) error { return os.RemoveAll(poolDir(home)) }
 
 // kind returns what sandboxes must have in common to stand in for each other, or "" if this task's can't wait.
 func (t *task) kind(p *plan.Plan, im *image.Image) (kind, edition string) {
@@ -265,7 +267,7 @@ func (p *Pool) fill(s *shelf) {
 	c, began, hurried := s.plan.Ceilings, time.Now(), time.Since(s.missed) < maxHeadStart
 	p.mu.Unlock()
 	if p.Room(max(c.MemoryCap, c.Memory)) {
-		m, err = s.make(p.life, p.dir(), hurried)
+		m, err = s.make(p.life, poolDir(p.Home), hurried)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

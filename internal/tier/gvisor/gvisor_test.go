@@ -31,7 +31,11 @@ func TestBase(t *testing.T) { tiertest.RunOnBase(t, newTier) }
 func TestModules(t *testing.T) { tiertest.RunModules(t, newTier) }
 
 func TestUnprivileged(t *testing.T) {
-	testenv.RerunUnprivileged(t, "^(TestTier|TestSentry)")
+	pattern := "^(TestTier|TestSentry)"
+	if testing.Short() { // what one uid changes
+		pattern = "^TestSentry|^TestTier$/^(files|disk|isolation|images)$|^TestTier$/limits/(process|seventy|one_process)|^TestTier$/life/clone"
+	}
+	testenv.RerunUnprivileged(t, pattern)
 }
 
 func TestWithSubordinateIDs(t *testing.T) {
