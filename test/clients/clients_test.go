@@ -88,7 +88,7 @@ func TestClients(t *testing.T) {
 }
 
 func run(t *testing.T, dir, tier string, s *testenv.Server, command []string) {
-	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Minute)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

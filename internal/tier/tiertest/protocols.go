@@ -63,7 +63,9 @@ print(urllib.request.urlopen(sys.argv[1], context=strict).read().decode(), end="
 		if o := b.Sh(`pip install -q greeting && python3 -c 'import greeting'`).Prints("hello from pip\n"); len(o.Denied) > 0 {
 			t.Errorf("pip was denied %+v", o.Denied)
 		}
-		b.Sh(npm + ` install --silent greeting && node -r greeting -e ''`).Prints("hello from npm\n")
+		if !t.hurried() {
+			b.Sh(npm + ` install --silent greeting && node -r greeting -e ''`).Prints("hello from npm\n")
+		}
 		b.forbidden(`-X PUT https://registry.npmjs.org/greeting`, "method")
 	}},
 	{"old and odd requests, and replies that break off", func(t *T) {

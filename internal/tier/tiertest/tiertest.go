@@ -80,6 +80,9 @@ func newIn(t *testing.T, newTier NewTier, home string) *T {
 	if tt.Offer().NoHostImage {
 		p.Image = policy.BaseImage
 	}
+	if tt.Offer().Emulated {
+		p.Limits.Timeout *= 4
+	}
 	return tt
 }
 
@@ -114,6 +117,9 @@ func (t *T) refused(err error, want string) {
 
 // HasCgroup reports whether the kernel, and not only the watchdog, sets limits.
 func (t *T) HasCgroup() bool { return t.Offer().MemoryCap > 0 }
+
+// hurried reports whether to leave out a client that takes minutes just to start, as under an emulator with -short.
+func (t *T) hurried() bool { return testing.Short() && t.Offer().Emulated }
 
 // Home is the test's state folder.
 func (t *T) Home() string { return t.home }
