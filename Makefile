@@ -18,7 +18,7 @@ CLIENTS := $(TOOLS)/clients-$(shell cat $(CLIENT_PINS) | sha256sum | cut -c1-12)
 
 # SHORT=1 makes test, test-vm and test-cpython leave out what is slowest.
 
-.PHONY: build demo test test-clients test-vm test-cpython bench lint clean
+.PHONY: build demo test test-clients test-vm test-cpython soak fuzz bench lint clean
 
 BIN := bin
 
@@ -62,6 +62,15 @@ test-cpython: build
 	@test/install.sh cpython
 	test/no-skips.sh go test -v -count=1 -timeout 30m -tags cpython $(if $(SHORT),-short) ./test/cpython
 	$(if $(SHORT),,test/no-skips.sh go test -v -count=1 -timeout 60m -tags cpython ./test/cpython -args -tier gvisor -jobs 3)
+
+soak:
+	@test/install.sh tests
+	BERM_SOAK=1 go test -v -count=1 -timeout 2h -run '$(RUN)' ./test/soak
+
+FUZZTIME := 5m
+fuzz:
+	git grep -o '^func Fuzz\w*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit; done
 
 # HUMANEVAL=path/to/HumanEval.jsonl.gz adds that part.
 bench: build

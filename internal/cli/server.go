@@ -30,7 +30,7 @@ type Place struct {
 }
 
 // StartOnServer is nil but in berm-service. An empty url is the default server's.
-var StartOnServer func(ctx context.Context, cmd *cobra.Command, url string, wish Wish) (*Place, error)
+var StartOnServer func(ctx context.Context, url string, wish Wish) (*Place, error)
 
 // usualServer is the value of a --server that was given none.
 const usualServer = "default"
@@ -91,7 +91,7 @@ func (r *run) onServer(cmd *cobra.Command, url string, o sandbox.Options) error 
 		return err
 	}
 	r.signals = watchSignals()
-	place, err := StartOnServer(r.signals.ctx, cmd, url, wish)
+	place, err := StartOnServer(r.signals.ctx, url, wish)
 	if err == nil {
 		err = cmp.Or(r.work(place), place.Close())
 	}

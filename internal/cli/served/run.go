@@ -7,7 +7,6 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
-	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/api"
 	"github.com/berm-sandbox/berm/internal/cli"
@@ -18,7 +17,7 @@ import (
 )
 
 // startOnServer is for `berm run --server`.
-func startOnServer(ctx context.Context, cmd *cobra.Command, url string, wish cli.Wish) (*cli.Place, error) {
+func startOnServer(ctx context.Context, url string, wish cli.Wish) (*cli.Place, error) {
 	r := remote{url: url}
 	c, err := r.dial(tenant.Agent)
 	if err != nil {
