@@ -83,6 +83,7 @@ lint: $(GOLANGCI) $(PYTHON_LINTERS)/bin/mypy $(CLIENTS)/node.done
 	git ls-files -z '*.cjs' '*.mjs' | NODE_PATH='$(CLIENTS)/node_modules' xargs -0 '$(CLIENTS)/node_modules/.bin/eslint' -c test/clients/eslint.config.cjs
 	'$(CLIENTS)/node_modules/.bin/tsc' --noEmit --strict --allowJs --checkJs --skipLibCheck --target es2022 --lib es2022 --module node16 \
 		--typeRoots '$(CLIENTS)/node_modules/@types' --types node internal/interp/kernel.cjs
+	'$(CLIENTS)/node_modules/.bin/tsc' --noEmit --strict --allowJs --checkJs --target es2022 --lib es2022,dom --module es2022 internal/server/console/page/*.mjs
 
 $(CLIENTS)/node.done:
 	@test/install.sh lint

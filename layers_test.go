@@ -32,7 +32,7 @@ var layers = [][]string{
 	{"build/dockerfile"},
 	{"fleet", "mcp", "client"},
 	{"server/gate"},
-	{"server/e2b"},
+	{"server/e2b", "server/console"},
 	{"server", "cli", "tier/tiertest"},
 	{"cli/served"},
 }

@@ -88,3 +88,9 @@ type Approval struct {
 	Host    string     `json:"host"`
 	Path    string     `json:"path"`
 }
+
+// A Link signs one browser in to the console.
+type Link struct {
+	URL  string    `json:"url"`
+	Ends time.Time `json:"ends"`
+}

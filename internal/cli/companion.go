@@ -18,6 +18,7 @@ var served = map[string]string{
 	"key":       "Make, list and revoke the server's keys",
 	"tenant":    "Set and list tenants' ceilings, quotas and budgets",
 	"approvals": "List and answer the calls that wait for a person",
+	"console":   "Print a link that signs you in to the server's web console",
 	"mcp":       "Give an MCP client a sandbox, over stdio",
 	"create":    "Start a sandbox on the server",
 	"ls":        "List the server's sandboxes",

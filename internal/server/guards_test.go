@@ -55,7 +55,7 @@ func everyRouteIsGuarded(t *testing.T) {
 			}
 		}
 		got := r.call(own, route, body)
-		switch operators := strings.Contains(pattern, "approvals/") || pattern == "GET /metrics"; {
+		switch operators := strings.Contains(pattern, "approvals/") || strings.Contains(pattern, "console/") || pattern == "GET /metrics"; {
 		case operators:
 			got.is(http.StatusForbidden, "operator")
 		case strings.HasPrefix(route, "GET") && strings.Contains(route, "/tree"):

@@ -59,6 +59,10 @@ func TestServer(t *testing.T) {
 		"what is on the disk is found, and can be killed":   pausedAreRecovered,
 		"a pool never has a stale template":                 poolsAreNeverStale,
 		"the document describes the routes":                 documentIsRight,
+		"the console wants an operator of the right tenant": consoleIsGuarded,
+		"the console has an origin of its own":              consoleHasItsOwnOrigin,
+		"the console wakes no sandbox":                      consoleWakesNothing,
+		"the console pages and searches records":            consolePages,
 	} {
 		all.Go(func() { t.Run(name, run) })
 	}

@@ -44,6 +44,7 @@ func (s *Server) ownRoutes() map[string]http.Handler {
 		"GET /approvals":                    s.Keyed(gate.Any, s.approvals),
 		"POST /approvals/{id}/allow":        s.Keyed(tenant.Operator, s.answer(true)),
 		"POST /approvals/{id}/deny":         s.Keyed(tenant.Operator, s.answer(false)),
+		"POST /console/links":               s.Keyed(tenant.Operator, s.Console.Link),
 	} {
 		routes[strings.Replace(pattern, " ", " "+api.Prefix, 1)] = h
 	}

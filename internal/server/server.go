@@ -1,5 +1,5 @@
-// Package server is berm's HTTP server: E2B's API, berm's own routes and MCP, on one port.
-// It keeps browsers and strangers out, and leaves each decision on a sandbox to the fleet.
+// Package server is berm's HTTP server: E2B's API, berm's own routes, MCP and the console, on one port.
+// It keeps other web pages and strangers out, and leaves each decision on a sandbox to the fleet.
 //
 // It trusts the operator's configuration and the state folder, and no request.
 package server
@@ -21,6 +21,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/server/console"
 	"github.com/berm-sandbox/berm/internal/server/e2b"
 	"github.com/berm-sandbox/berm/internal/server/gate"
 	"github.com/berm-sandbox/berm/internal/tenant"
@@ -42,6 +43,8 @@ type Config struct {
 // A Server serves one listener.
 type Server struct {
 	*gate.Gate
+	Console *console.Console
+
 	listener net.Listener
 	http     *http.Server
 	e2b      *e2b.API
@@ -56,6 +59,8 @@ func New(c Config, l net.Listener) *Server {
 	domain := cmp.Or(strings.ToLower(c.Domain), fmt.Sprint("localhost:", l.Addr().(*net.TCPAddr).Port))
 	s := &Server{Gate: &gate.Gate{Fleet: fleet.New(c.Config), Tenant: c.Tenant, Domain: domain}, listener: l, mux: http.NewServeMux()}
 	s.e2b, s.metrics, s.mcp = e2b.New(s.Gate), newMetrics(s.Fleet), newMCP(s.Gate)
+	s.Console = s.newConsole(c.TLS != nil)
+	s.mux.HandleFunc("GET /{$}", s.toConsole)
 	for pattern, h := range s.Routes() {
 		s.mux.Handle(pattern, h)
 	}
@@ -65,7 +70,7 @@ func New(c Config, l net.Listener) *Server {
 	return s
 }
 
-// Routes returns every handler outside the sandboxes, by its pattern.
+// Routes returns every handler of the API outside the sandboxes, by its pattern.
 func (s *Server) Routes() map[string]http.Handler {
 	routes := s.ownRoutes()
 	maps.Copy(routes, s.e2b.Routes())
@@ -119,6 +124,11 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 		host = name
 	}
 	host = strings.TrimSuffix(strings.Trim(host, "[]"), ".")
+	if s.Console.Serves(host) { // first, so that no header or signature gets a sandbox's bytes served on its origin
+		_ = control.SetWriteDeadline(time.Now().Add(4 * gate.Patience))
+		s.Console.ServeHTTP(w, r)
+		return
+	}
 	target, inside := s.e2b.Target(r, host)
 	if streamed := inside && (target.Own() || r.URL.Path == "/files") || !inside && (strings.HasSuffix(r.URL.Path, "/tree") || e2b.VolumeUpload(r)); !streamed {
 		defer s.Weigh(r)()

@@ -2,4 +2,11 @@
 const js = require('@eslint/js');
 const globals = require('globals');
 
-module.exports = [js.configs.recommended, { languageOptions: { globals: globals.node }, rules: { eqeqeq: 'error', 'prefer-const': 'error' } }];
+const page = ['internal/server/console/page/*'];
+
+module.exports = [
+  js.configs.recommended,
+  { rules: { eqeqeq: 'error', 'prefer-const': 'error' } },
+  { ignores: page, languageOptions: { globals: globals.node } },
+  { files: page, languageOptions: { globals: globals.browser } },
+];

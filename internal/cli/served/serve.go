@@ -174,7 +174,7 @@ func (s *serve) run(cmd *cobra.Command) error {
 		return err
 	}
 	go func() { served <- running.Serve() }()
-	s.Log.Info("serving; for E2B's SDKs, run: eval $(berm env)", "url", url, "tier", p.Tier, "hosts", len(p.Exposure.Hosts))
+	s.Log.Info("serving; for E2B's SDKs, run: eval $(berm env); for the web console: berm console", "url", url, "tier", p.Tier, "hosts", len(p.Exposure.Hosts))
 
 	select {
 	case err = <-served:

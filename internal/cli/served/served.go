@@ -24,7 +24,7 @@ import (
 // Commands returns them all.
 func Commands() []*cobra.Command {
 	cli.StartOnServer = startOnServer
-	return []*cobra.Command{serveCommand(), envCommand(), keyCommand(), tenantCommand(), approvalsCommand(), mcpCommand(),
+	return []*cobra.Command{serveCommand(), envCommand(), keyCommand(), tenantCommand(), approvalsCommand(), consoleCommand(), mcpCommand(),
 		createCommand(), listCommand(), execCommand(), copyCommand(), pauseCommand(), resumeCommand(), forkCommand(), snapshotCommand(), killCommand()}
 }
 

@@ -1,0 +1,59 @@
+// The console's requests, and the shapes of their replies.
+
+/** @typedef {{id: string, tenant: string, label: string}} Key */
+/** @typedef {{cpus: number, memory: number, disk: number}} Load */
+/**
+ * @typedef {{id: string, record: string, tenant: string, template: string, tier: string, state: string, started: string,
+ *   ends?: string, metadata?: Record<string, string>, limits: Load, used: Load | null}} Sandbox
+ * @typedef {{id: string, sandbox: string, tenant: string, asked: string, action: string, usd: number, method: string, host: string, path: string}} Approval
+ * @typedef {{name: string, budget_usd: number | null, per: string, max_calls: number, spent: number, calls: number}} Budget
+ * @typedef {{id: string, status: string, began: string, last: string, tier: string, tenant: string, headline: string, runs: number,
+ *   failed: number, requests: number, denied: number, spent: number, budgets?: Budget[]}} Digest
+ * @typedef {{lines: {n: number, text: string}[], total: number, cut: boolean}} Excerpt
+ * @typedef {{line: number, time?: string, label: string, title: string, detail?: string, tone?: string, text?: Excerpt}} Row
+ * @typedef {Digest & {rows: Row[], next?: number, plan: Plan | null, sandbox: Sandbox | null}} Task
+ * @typedef {{name: string, can: string}} Power
+ * @typedef {{floor: string, tier: string | null, reasons: string[], worst_case: string, accepted_risk?: string, weaker: string[],
+ *   ladder: {tier: string, status: string, detail: string}[], not_covered: string[], refusals: string[],
+ *   ceilings: Record<string, string | number>, exposure: {spend_usd: number | string, unbounded_because: string[],
+ *   upload_bytes: number, rules: string[], secrets: Power[], actions: Power[], mounts: string[]}}} Plan
+ */
+
+/** A Refusal is the server's. Its status is 0 if there was no answer. */
+export class Refusal extends Error {
+  /** @param {number} status @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+// Unlike a cookie, this belongs to one origin, port and all, and is sent only on purpose.
+const stored = 'session';
+
+export const signedIn = () => localStorage.getItem(stored) !== null;
+
+/**
+ * @param {string} method @param {string} path
+ * @param {{headers?: Record<string, string>, body?: string}} [more]
+ * @returns {Promise<any>}
+ */
+export async function call(method, path, more) {
+  const session = localStorage.getItem(stored) ?? '';
+  const reply = await fetch(`/api/${path}`, { method, credentials: 'same-origin', headers: { 'Berm-Session': session }, ...more }).catch(() => {
+    throw new Refusal(0, 'the server gives no answer');
+  });
+  const body = await reply.json().catch(() => null);
+  if (reply.ok) return body;
+  if (reply.status === 401 && !more && session === localStorage.getItem(stored)) localStorage.removeItem(stored);
+  throw new Refusal(reply.status, body?.message ?? `the server answered with the status ${reply.status}`);
+}
+
+/** @param {{ticket: string} | {key: string}} proof */
+export async function signIn(proof) {
+  if ('key' in proof && !/^[ -~]+$/.test(proof.key)) throw new Refusal(401, 'that is not a key');
+  const more = 'key' in proof ? { headers: { 'X-API-Key': proof.key } } : { body: JSON.stringify(proof) };
+  localStorage.setItem(stored, (await call('POST', 'session', more)).token);
+}
+
+export const signOut = () => call('DELETE', 'session').finally(() => localStorage.removeItem(stored));

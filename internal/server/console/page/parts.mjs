@@ -1,0 +1,78 @@
+// The pieces that several views are made of.
+
+import { el } from './dom.mjs';
+
+/** @import { Child } from './dom.mjs' */
+/**
+ * A Visit is what a view is given. Its act does something, says how that went, and draws the view afresh.
+ * @typedef {{id: string, query: URLSearchParams, act: (what: () => Promise<string | void>) => Promise<void>}} Visit
+ * A Drawn view is asked for again every few seconds, unless it has settled.
+ * @typedef {{title: string, body: Child[], settled?: boolean}} Drawn
+ */
+
+/** @type {Record<string, string>} */
+const tones = { running: 'good', interrupted: 'warn', tampered: 'bad', unverifiable: 'bad' };
+
+/** @param {string} state */
+export const badge = (state) => el(`span.badge.${tones[state] ?? ''}`, {}, state);
+
+/** @param {string} name @param {number} used @param {number} most @param {Child[]} label */
+export function gauge(name, used, most, ...label) {
+  const attributes = { 'aria-label': name, value: String(used), max: String(most) };
+  return el('div.gauge', {}, el('span', {}, label), el(used >= 0.85 * most ? 'progress.high' : 'progress', attributes));
+}
+
+/** @param {string[]} headings @param {HTMLElement[]} rows */
+export function table(headings, rows) {
+  const head = el('tr', {}, headings.map((heading) => el('th', { scope: 'col' }, heading)));
+  return el('div.card.scroll', {}, el('table', {}, el('thead', {}, head), el('tbody', {}, rows)));
+}
+
+/** @param {string} title @param {Child[]} rest */
+export const empty = (title, ...rest) => el('div.card.empty', {}, el('strong', {}, title), el('p', {}, rest));
+
+/** @param {string} title @param {Child[]} rest */
+export const heading = (title, ...rest) => el('div.heading', {}, el('h1', { tabindex: '-1' }, title), rest);
+
+/** @param {string} id */
+export const taskLink = (id) => el('a.id', { href: `#/tasks/${encodeURIComponent(id)}` }, id);
+
+/**
+ * Returns the address of this view, with some of its query changed.
+ * @param {Record<string, string>} changes an empty value removes one
+ */
+export function here(changes) {
+  const [path, search] = location.hash.split('?');
+  const query = new URLSearchParams(Object.entries({ ...Object.fromEntries(new URLSearchParams(search)), ...changes }).filter(([, value]) => value));
+  return `${path || '#/'}${String(query) && '?'}${query}`;
+}
+
+/**
+ * @param {URLSearchParams} query @param {string} name the parameter that says where a page starts
+ * @param {string | number | undefined} next @param {[string, string]} labels for the first page, and the next
+ */
+export function pager(query, name, next, [first, further]) {
+  return el('nav.pager', { 'aria-label': 'Pages' },
+    query.has(name) && el('a.button', { href: here({ [name]: '' }) }, first),
+    next !== undefined && el('a.button', { href: here({ [name]: String(next) }), rel: 'next' }, further));
+}
+
+/**
+ * Asks before something that can't be undone. A list can shift under the pointer, and this can't.
+ * @param {string} question @param {Child[]} detail @param {string} verb @param {string} tone
+ * @returns {Promise<boolean>}
+ */
+export function confirmed(question, detail, verb, tone) {
+  const answer = (/** @type {string} */ value) => () => dialog.close(value);
+  const dialog = /** @type {HTMLDialogElement} */ (el('dialog', { 'aria-labelledby': 'question' },
+    el('h2', { id: 'question' }, question), el('p', {}, detail),
+    el('div.actions', {}, el('button', { autofocus: true, onclick: answer('') }, 'Cancel'), el(`button.solid.${tone}`, { onclick: answer('yes') }, verb))));
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.onclose = () => {
+      dialog.remove();
+      resolve(dialog.returnValue === 'yes');
+    };
+  });
+}

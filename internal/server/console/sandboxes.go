@@ -1,0 +1,115 @@
+package console
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/tenant"
+)
+
+const (
+	// pageSize is for sandboxes and tasks. Only those on a page are measured, or read.
+	pageSize = 50
+	// measureWait is how long a page waits for its guests. One that is slower shows its last figures.
+	measureWait = 250 * time.Millisecond
+)
+
+type liveSandbox struct {
+	ID       string            `json:"id"`
+	Record   string            `json:"record"`
+	Tenant   string            `json:"tenant"`
+	Template string            `json:"template"`
+	Tier     plan.Tier         `json:"tier"`
+	State    string            `json:"state"`
+	Started  time.Time         `json:"started"`
+	Ends     time.Time         `json:"ends,omitzero"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+	Limits   load              `json:"limits"`
+	// Used is nil until it has been measured.
+	Used *load `json:"used"`
+}
+
+type load struct {
+	CPUs   float64 `json:"cpus"`
+	Memory int64   `json:"memory"`
+	Disk   int64   `json:"disk"`
+}
+
+func state(b *fleet.Box) string {
+	switch {
+	case b.OnDisk():
+		return "on disk"
+	case b.Paused():
+		return "paused"
+	case b.Resting():
+		return "standby"
+	}
+	return "running"
+}
+
+// listSandboxes gives a page of them, newest first.
+func (c *Console) listSandboxes(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	var reply struct {
+		Sandboxes []liveSandbox  `json:"sandboxes"`
+		States    map[string]int `json:"states"`
+		Next      string         `json:"next,omitempty"`
+	}
+	reply.Sandboxes, reply.States = []liveSandbox{}, map[string]int{}
+	var boxes []*fleet.Box
+	last := before(r)
+	for _, b := range slices.Backward(c.gate.List(key)) {
+		if reply.States[state(b)]++; b.ID() >= last {
+			continue
+		} else if len(boxes) < pageSize {
+			boxes = append(boxes, b)
+		} else {
+			reply.Next = boxes[pageSize-1].ID()
+		}
+	}
+	c.measure(r.Context(), boxes)
+	for _, b := range boxes {
+		reply.Sandboxes = append(reply.Sandboxes, describe(b))
+	}
+	return gate.Reply(w, http.StatusOK, reply)
+}
+
+// measure asks only those that are awake, and each once at a time. The question outlives the
+// request, as a guest that is slow to drop one is ended, and looking must end nothing.
+func (c *Console) measure(ctx context.Context, boxes []*fleet.Box) {
+	var all sync.WaitGroup
+	for _, b := range boxes {
+		if state(b) != "running" {
+			continue
+		}
+		if _, asked := c.measuring.LoadOrStore(b, true); !asked {
+			all.Go(func() {
+				defer c.measuring.Delete(b)
+				_, _ = b.Samples(b.Life()) // it has ended, and the next page won't have it
+			})
+		}
+	}
+	ctx, done := context.WithTimeout(ctx, measureWait)
+	go func() { all.Wait(); done() }()
+	<-ctx.Done()
+}
+
+func describe(b *fleet.Box) liveSandbox {
+	limits := b.Policy.Limits
+	d := liveSandbox{ID: b.ID(), Record: b.LastRecord(), Tenant: b.Tenant, Template: b.Template, Tier: b.Tier, State: state(b),
+		Started: b.Began.UTC(), Metadata: b.Metadata, Limits: load{limits.CPUs, int64(limits.Memory), int64(limits.Disk)}}
+	if !b.Paused() {
+		d.Ends = b.Ends().UTC()
+	}
+	if s, ok := b.LastSample(); ok {
+		if d.Used = (&load{Memory: s.Memory, Disk: s.Disk}); d.State == "running" {
+			d.Used.CPUs = s.Busy * limits.CPUs
+		}
+	}
+	return d
+}

@@ -1,0 +1,134 @@
+package console
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/tenant"
+)
+
+// A digest is a record in brief.
+type digest struct {
+	ID     string       `json:"id"`
+	Status audit.Status `json:"status"`
+	Began  time.Time    `json:"began"`
+	Last   time.Time    `json:"last"`
+	Tier   string       `json:"tier"`
+	Tenant string       `json:"tenant"`
+	// Headline is the start of the first snippet or, failing that, of the first command.
+	Headline string     `json:"headline"`
+	Runs     int        `json:"runs"`
+	Failed   int        `json:"failed"`
+	Requests int        `json:"requests"`
+	Denied   int        `json:"denied"`
+	Spent    policy.USD `json:"spent"`
+	Budgets  []budget   `json:"budgets,omitempty"`
+
+	plan    json.RawMessage
+	sandbox string // its id on the server
+	hasCode bool
+}
+
+// A budget is an action's, and what this record has charged to it.
+type budget struct {
+	Name     string        `json:"name"`
+	USD      *policy.USD   `json:"budget_usd"`
+	Per      policy.Period `json:"per"`
+	MaxCalls int           `json:"max_calls"`
+	Spent    policy.USD    `json:"spent"`
+	Calls    int           `json:"calls"`
+}
+
+// read sums a record up, and shows each entry to visit too. It returns false if it has been pruned.
+func read(store *audit.Store, id string, visit func(audit.Entry) error) (digest, bool) {
+	summary, kept := store.Summarize(id)
+	d := digest{ID: id, Status: summary.Status, Began: summary.Time, Last: summary.Time, Tier: summary.Tier, sandbox: id}
+	if kept {
+		_ = store.Entries(id, func(e audit.Entry) error { d.add(e); return visit(e) }) // the status says what is wrong
+	}
+	return d, kept
+}
+
+func (d *digest) add(entry audit.Entry) {
+	if entry.Time.After(d.Last) {
+		d.Last = entry.Time
+	}
+	switch e := entry.Event.(type) {
+	case audit.Task:
+		var task struct {
+			Plan   json.RawMessage
+			Policy struct{ Actions []budget }
+		}
+		if json.Unmarshal(entry.Line, &task) == nil {
+			d.plan, d.Budgets = task.Plan, task.Policy.Actions
+		}
+	case audit.Owner:
+		d.Tenant, d.sandbox = e.Tenant, cmp.Or(e.Sandbox, d.ID)
+	case audit.Command:
+		if d.Runs++; d.Headline == "" {
+			d.Headline = shorten(plain.Command(e.Argv), 200)
+		}
+	case audit.Code:
+		if d.Runs++; !d.hasCode && e.Text != "" { // the command before it is only its interpreter
+			d.Headline, d.hasCode = shorten(strings.Join(strings.Fields(e.Text), " "), 200), true
+		}
+	case audit.Exit:
+		if e.ExitCode != 0 {
+			d.Failed++
+		}
+	case audit.Attempt:
+		d.attempt(e, e.Kind, 1)
+	case audit.Repeats:
+		d.attempt(e.Attempt, e.Of, e.Count)
+	}
+}
+
+func (d *digest) attempt(a audit.Attempt, kind string, count int) {
+	if !a.Allowed {
+		d.Denied += count
+		return
+	} else if kind == "request" {
+		d.Requests += count
+	}
+	for _, charge := range a.Charges {
+		cost, _ := policy.ParseUSD(charge.USD.String()) // berm wrote it
+		d.Spent += cost
+		if i := slices.IndexFunc(d.Budgets, func(b budget) bool { return b.Name == charge.Action }); i >= 0 {
+			d.Budgets[i].Spent += cost
+			d.Budgets[i].Calls++
+		}
+	}
+}
+
+// before returns what the ids of a page sort before.
+func before(r *http.Request) string { return cmp.Or(r.URL.Query().Get("before"), "~") }
+
+// listTasks takes a page of ids from the database, newest first, and opens only those logs.
+func (c *Console) listTasks(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	store, storeErr := audit.Open(c.gate.Home)
+	ids, err := c.gate.DB.Records(key.Tenant, before(r), pageSize+1)
+	if err = cmp.Or(err, storeErr); err != nil {
+		return err
+	}
+	var reply struct {
+		Tasks []digest `json:"tasks"`
+		Next  string   `json:"next,omitempty"`
+	}
+	if reply.Tasks = []digest{}; len(ids) > pageSize {
+		ids, reply.Next = ids[:pageSize], ids[pageSize-1]
+	}
+	for _, id := range ids {
+		if d, kept := read(store, id, func(audit.Entry) error { return r.Context().Err() }); kept {
+			reply.Tasks = append(reply.Tasks, d)
+		}
+	}
+	return gate.Reply(w, http.StatusOK, reply)
+}
