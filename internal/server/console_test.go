@@ -91,7 +91,9 @@ func consoleIsGuarded(t *testing.T) {
 			t.Errorf("%s refuses its operator: %s", route, got.text)
 		}
 	}
-	r.signIn(r.key("", tenant.Operator)).call("GET /api/tasks/"+b.ID, "").is(http.StatusOK, "killed it")
+	whole := r.signIn(r.key("", tenant.Operator))
+	whole.call("GET /api/tasks/"+b.ID, "").is(http.StatusOK, "killed it")
+	whole.call("GET /api/plan", "").is(http.StatusOK, `"floor":"microvm"`)
 
 	for range 32 {
 		r.signIn(operator)

@@ -4,8 +4,8 @@
 // cookie, as that would go to every port of the host and with requests from sandboxes'
 // pages, which are of the same site. The page keeps a token, and sends it in a header.
 //
-// It trusts the database of keys, and nothing in a request or a record. It passes on a
-// sandbox's text as it is, in JSON; page/dom.mjs is the one place that draws it.
+// It trusts the database of keys, and nothing in a request or a record. A sandbox's text
+// leaves it only in JSON, and page/dom.mjs is the one place that draws it.
 package console
 
 import (

@@ -55,6 +55,8 @@ func (r *row) whole(store *audit.Store) string {
 	data, err := store.Content(r.address)
 	if err != nil {
 		r.Tone, r.Detail = toneBad, "its content is missing or was changed"
+	} else if r.Label == "results" {
+		return readable(string(data))
 	}
 	return string(data)
 }
@@ -76,8 +78,8 @@ func rowOf(entry audit.Entry) row {
 		say(toneRun, topicCode, "#%d %s", e.N, e.Language)
 		r.text = e.Text
 	case audit.Stream:
-		say("", topicOutput, "#%d %s", e.Command, amount(e.Content))
-		if r.Label, r.address = e.Name, e.KeptSHA256; e.Size == 0 {
+		say("", topicOutput, "#%d", e.Command)
+		if r.Label, r.Detail, r.address = e.Name, amount(e.Content), e.KeptSHA256; e.Size == 0 {
 			r.Tone, r.topics = toneQuiet, nil
 		} else if e.Name == "code" || e.Name == "stdin" {
 			r.topics = []string{topicCode}
@@ -154,6 +156,8 @@ func attemptRow(kind string, a audit.Attempt) row {
 	r := row{Label: kind, Title: endpoint(a.Host, a.Port), Tone: toneQuiet, topics: []string{topicNetwork}, Detail: a.Reason}
 	if a.Method != "" {
 		r.Tone, r.Title = "", a.Method+" "+r.Title+a.Path+pick(a.Query == "", "", "?"+a.Query)
+	} else if kind == "lookup" {
+		r.Title += " " + a.Protocol
 	}
 	if !a.Allowed {
 		r.Label, r.Tone, r.topics, r.Detail = "denied", toneBad, append(r.topics, topicDenied), kind+": "+a.Reason
@@ -178,7 +182,11 @@ func amount(c audit.Content) string {
 }
 
 func usage(u audit.Usage) string {
-	return join(fmt.Sprint(time.Duration(u.WallMS)*time.Millisecond), fmt.Sprint(time.Duration(u.CPUMS)*time.Millisecond, " of CPU"), size(u.PeakMemoryBytes)+" at peak")
+	wall := fmt.Sprint(time.Duration(u.WallMS) * time.Millisecond)
+	if u.CPUMS == 0 && u.PeakMemoryBytes == 0 { // a snippet's aren't measured
+		return wall
+	}
+	return join(wall, fmt.Sprint(time.Duration(u.CPUMS)*time.Millisecond, " of CPU"), size(u.PeakMemoryBytes)+" at peak")
 }
 
 func size(n int64) string {

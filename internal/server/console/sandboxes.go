@@ -2,6 +2,7 @@ package console
 
 import (
 	"context"
+	"maps"
 	"net/http"
 	"slices"
 	"sync"
@@ -21,16 +22,17 @@ const (
 )
 
 type liveSandbox struct {
-	ID       string            `json:"id"`
-	Record   string            `json:"record"`
-	Tenant   string            `json:"tenant"`
-	Template string            `json:"template"`
-	Tier     plan.Tier         `json:"tier"`
-	State    string            `json:"state"`
-	Started  time.Time         `json:"started"`
-	Ends     time.Time         `json:"ends,omitzero"`
-	Metadata map[string]string `json:"metadata,omitempty"`
-	Limits   load              `json:"limits"`
+	ID       string    `json:"id"`
+	Record   string    `json:"record"`
+	Tenant   string    `json:"tenant"`
+	Template string    `json:"template"`
+	Tier     plan.Tier `json:"tier"`
+	State    string    `json:"state"`
+	Started  time.Time `json:"started"`
+	Ends     time.Time `json:"ends,omitzero"`
+	// Labels are the first of its metadata.
+	Labels []string `json:"labels"`
+	Limits load     `json:"limits"`
 	// Used is nil until it has been measured.
 	Used *load `json:"used"`
 }
@@ -102,7 +104,10 @@ func (c *Console) measure(ctx context.Context, boxes []*fleet.Box) {
 func describe(b *fleet.Box) liveSandbox {
 	limits := b.Policy.Limits
 	d := liveSandbox{ID: b.ID(), Record: b.LastRecord(), Tenant: b.Tenant, Template: b.Template, Tier: b.Tier, State: state(b),
-		Started: b.Began.UTC(), Metadata: b.Metadata, Limits: load{limits.CPUs, int64(limits.Memory), int64(limits.Disk)}}
+		Started: b.Began.UTC(), Labels: []string{}, Limits: load{limits.CPUs, int64(limits.Memory), int64(limits.Disk)}}
+	for _, name := range slices.Sorted(maps.Keys(b.Metadata))[:min(len(b.Metadata), 8)] {
+		d.Labels = append(d.Labels, shorten(name+"="+b.Metadata[name], 100))
+	}
 	if !b.Paused() {
 		d.Ends = b.Ends().UTC()
 	}

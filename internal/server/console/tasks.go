@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/server/gate"
 	"github.com/berm-sandbox/berm/internal/tenant"
@@ -74,11 +73,11 @@ func (d *digest) add(entry audit.Entry) {
 		d.Tenant, d.sandbox = e.Tenant, cmp.Or(e.Sandbox, d.ID)
 	case audit.Command:
 		if d.Runs++; d.Headline == "" {
-			d.Headline = shorten(plain.Command(e.Argv), 200)
+			d.Headline = headline(strings.Join(e.Argv, " "))
 		}
 	case audit.Code:
 		if d.Runs++; !d.hasCode && e.Text != "" { // the command before it is only its interpreter
-			d.Headline, d.hasCode = shorten(strings.Join(strings.Fields(e.Text), " "), 200), true
+			d.Headline, d.hasCode = headline(e.Text), true
 		}
 	case audit.Exit:
 		if e.ExitCode != 0 {
@@ -90,6 +89,8 @@ func (d *digest) add(entry audit.Entry) {
 		d.attempt(e.Attempt, e.Of, e.Count)
 	}
 }
+
+func headline(text string) string { return strings.Join(strings.Fields(shorten(text, 300)), " ") }
 
 func (d *digest) attempt(a audit.Attempt, kind string, count int) {
 	if !a.Allowed {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/server/gate"
 	"github.com/berm-sandbox/berm/internal/tenant"
 )
@@ -56,6 +57,7 @@ func (t *timeline) picks(r *row) bool {
 		return false
 	}
 	text, found := r.whole(t.store), false
+	r.Title, r.Detail = plain.Line(r.Title), plain.Line(r.Detail) // a page would show a newline as a space
 	if t.sought != nil {
 		if found = t.sought.MatchString(text); !found && !t.sought.MatchString(r.Label+" "+r.Title+" "+r.Detail) {
 			return false
@@ -111,10 +113,14 @@ func (c *Console) task(w http.ResponseWriter, r *http.Request, key tenant.Key) e
 		*timeline
 		Plan    json.RawMessage `json:"plan"`
 		Sandbox *liveSandbox    `json:"sandbox"`
+		// Resumed is the record in which its sandbox now lives, if that is another.
+		Resumed string `json:"resumed,omitempty"`
 	}{digest: d, timeline: t, Plan: d.plan}
 	if b, err := c.gate.Get(key, d.sandbox); err == nil && b.LastRecord() == id {
 		c.measure(r.Context(), []*fleet.Box{b})
 		reply.Sandbox = new(describe(b))
+	} else if err == nil {
+		reply.Resumed = b.LastRecord()
 	}
 	return gate.Reply(w, http.StatusOK, reply)
 }

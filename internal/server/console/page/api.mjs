@@ -4,14 +4,14 @@
 /** @typedef {{cpus: number, memory: number, disk: number}} Load */
 /**
  * @typedef {{id: string, record: string, tenant: string, template: string, tier: string, state: string, started: string,
- *   ends?: string, metadata?: Record<string, string>, limits: Load, used: Load | null}} Sandbox
+ *   ends?: string, labels: string[], limits: Load, used: Load | null}} Sandbox
  * @typedef {{id: string, sandbox: string, tenant: string, asked: string, action: string, usd: number, method: string, host: string, path: string}} Approval
  * @typedef {{name: string, budget_usd: number | null, per: string, max_calls: number, spent: number, calls: number}} Budget
  * @typedef {{id: string, status: string, began: string, last: string, tier: string, tenant: string, headline: string, runs: number,
  *   failed: number, requests: number, denied: number, spent: number, budgets?: Budget[]}} Digest
  * @typedef {{lines: {n: number, text: string}[], total: number, cut: boolean}} Excerpt
  * @typedef {{line: number, time?: string, label: string, title: string, detail?: string, tone?: string, text?: Excerpt}} Row
- * @typedef {Digest & {rows: Row[], next?: number, plan: Plan | null, sandbox: Sandbox | null}} Task
+ * @typedef {Digest & {rows: Row[], next?: number, plan: Plan | null, sandbox: Sandbox | null, resumed?: string}} Task
  * @typedef {{name: string, can: string}} Power
  * @typedef {{floor: string, tier: string | null, reasons: string[], worst_case: string, accepted_risk?: string, weaker: string[],
  *   ladder: {tier: string, status: string, detail: string}[], not_covered: string[], refusals: string[],
@@ -40,7 +40,7 @@ export const signedIn = () => localStorage.getItem(stored) !== null;
  */
 export async function call(method, path, more) {
   const session = localStorage.getItem(stored) ?? '';
-  const reply = await fetch(`/api/${path}`, { method, credentials: 'same-origin', headers: { 'Berm-Session': session }, ...more }).catch(() => {
+  const reply = await fetch(`/api/${path}`, { method, headers: { 'Berm-Session': session }, ...more }).catch(() => {
     throw new Refusal(0, 'the server gives no answer');
   });
   const body = await reply.json().catch(() => null);

@@ -3,7 +3,7 @@
 import { call } from './api.mjs';
 import { el } from './dom.mjs';
 import { dollars, since } from './format.mjs';
-import { confirmed, taskLink } from './parts.mjs';
+import { confirmed, facts, taskLink } from './parts.mjs';
 
 /** @import { Approval } from './api.mjs' */
 /** @import { Visit } from './parts.mjs' */
@@ -15,14 +15,14 @@ function card(a, act) {
   const what = `${dollars(a.usd)} on ${a.action}`;
   const request = () => el('code', {}, `${a.method} ${a.host}`, el('bdi', {}, a.path));
   const allow = async () => {
-    if (!(await confirmed(`Allow ${what}?`, [request(), el('br'), `for ${a.tenant}, from `, el('code', {}, a.sandbox)], `Allow ${dollars(a.usd)}`, 'good'))) return;
+    if (!(await confirmed(`Allow ${what}?`, [request(), el('br'), el('span.faint', {}, facts(a.tenant, a.sandbox))], `Allow ${dollars(a.usd)}`, 'good'))) return;
     await call('POST', `approvals/${a.id}/allow`);
     return `${what} was allowed`;
   };
   const refuse = () => call('POST', `approvals/${a.id}/deny`).then(() => `${what} was refused`);
   return el('div.approval', { 'data-key': a.id },
     el('div', {}, el('div.clip', {}, el('strong', {}, what), ' ', request()),
-      el('div.faint', {}, taskLink(a.sandbox), ` of ${a.tenant} has waited ${since(a.asked)} for approval`)),
+      el('div.faint', {}, facts(`Waiting ${since(a.asked)} for approval`, a.tenant, taskLink(a.sandbox)))),
     el('div.actions', {}, el('button', { onclick: () => act(refuse) }, 'Refuse'), el('button.solid.good', { onclick: () => act(allow) }, 'Allow…')));
 }
 

@@ -6,6 +6,9 @@
 
 const unseen = /((?:(?![\t\n])[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}])+)/u;
 
+// A text with more escapes gets no colour for them, as an element for each could hang the tab.
+const mostParts = 33;
+
 /** @param {string} character */
 function spell(character) {
   const code = character.codePointAt(0) ?? 0;
@@ -15,9 +18,10 @@ function spell(character) {
 
 /** @param {Node} parent @param {string} text */
 function write(parent, text) {
-  text.split(unseen).forEach((part, i) => {
+  const parts = text.split(unseen).map((part, i) => (i % 2 === 1 ? [...part].map(spell).join('') : part));
+  (parts.length > mostParts ? [parts.join('')] : parts).forEach((part, i) => {
     if (i % 2 === 1) {
-      parent.appendChild(Object.assign(document.createElement('span'), { className: 'escape', textContent: [...part].map(spell).join('') }));
+      parent.appendChild(Object.assign(document.createElement('span'), { className: 'escape', textContent: part }));
     } else if (part !== '') {
       parent.appendChild(document.createTextNode(part));
     }
@@ -72,6 +76,7 @@ export function patch(old, next) {
     else old.setAttribute(name, value);
   }
   Object.assign(old, { onclick: next.onclick, oninput: next.oninput, onsubmit: next.onsubmit });
+  if (old instanceof HTMLInputElement && old.hasAttribute('value') && old !== document.activeElement) old.value = old.defaultValue;
   const keyOf = (/** @type {Node} */ node) => (node instanceof HTMLElement ? node.dataset.key : undefined);
   const wanted = [...next.childNodes];
   const keys = new Set(wanted.map(keyOf));

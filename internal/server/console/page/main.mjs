@@ -1,11 +1,11 @@
 // Picks the view that the address names, and keeps it fresh. An address only ever shows something, or signs in.
 
-import { call, signedIn, signIn, signOut } from './api.mjs';
+import { call, Refusal, signedIn, signIn, signOut } from './api.mjs';
 import { waiting } from './approvals.mjs';
 import { el, patch } from './dom.mjs';
 import { capital } from './format.mjs';
 import { login } from './login.mjs';
-import { empty, heading } from './parts.mjs';
+import { empty, facts, heading } from './parts.mjs';
 import { planView } from './plan.mjs';
 import { sandboxesView } from './sandboxes.mjs';
 import { taskView } from './task.mjs';
@@ -22,7 +22,7 @@ const views = new Map([['sandboxes', sandboxesView], ['tasks', tasksView], ['pla
 const root = document.body.appendChild(el('div'));
 const toast = document.body.appendChild(el('div.toast', { role: 'status' }));
 
-/** @type {{hash: string, path: string, view: Drawn} | undefined} */
+/** @type {{hash: string, path: string, view: Drawn, stale: number} | undefined} */
 let shown;
 let turn = 0;
 let timer = 0;
@@ -51,8 +51,14 @@ function header(current, key) {
     el('span.brand', {}, el('img', { src: 'icon.svg', alt: '' }), 'berm'),
     el('nav', { 'aria-label': 'Views' }, [...views.keys()].map((name, i) =>
       el('a', { href: `#/${name}`, 'aria-current': name === current && 'page', 'aria-keyshortcuts': String(i + 1) }, capital(name)))),
-    el('span.faint.last.clip', {}, key && `${key.label || key.id} · ${key.tenant || 'all tenants'}`),
+    el('span.faint.last.clip', {}, key ? facts(key.label || `key ${key.id}`, key.tenant || 'all tenants') : el('strong.bad', {}, 'The server gives no answer')),
     el('button', { onclick: () => act(signOut) }, 'Sign out'));
+}
+
+/** @param {string} name @param {unknown} error @returns {Drawn} */
+function failure(name, error) {
+  const settled = error instanceof Refusal && (error.status === 400 || error.status === 404);
+  return { title: capital(name), body: [heading(capital(name)), empty(reason(error), !settled && 'The console keeps trying.')], settled };
 }
 
 /** @param {boolean} [refresh] the address is the same, so a view that has settled is left alone */
@@ -71,7 +77,8 @@ async function draw(refresh = false) {
   const [, asked, id = ''] = path.split('/');
   const name = views.has(asked) ? asked : 'sandboxes';
   const view = name === 'tasks' && id ? taskView : (views.get(name) ?? sandboxesView);
-  const kept = refresh && shown?.hash === hash && (shown.view.settled || document.hidden);
+  const began = performance.now();
+  const kept = refresh && shown?.hash === hash && (shown.view.settled || document.hidden || began < shown.stale);
   /** @type {[PromiseSettledResult<Key>, PromiseSettledResult<Approval[]>, PromiseSettledResult<Drawn | undefined>]} */
   const [key, approvals, drawn] = await Promise.allSettled([
     call('GET', 'session'), call('GET', 'approvals'), kept ? undefined : view({ id, query: new URLSearchParams(search), act })]);
@@ -81,17 +88,17 @@ async function draw(refresh = false) {
     return draw();
   }
   const before = shown?.path;
-  if (drawn.status === 'rejected') {
-    shown = { hash, path, view: { title: capital(name), body: [heading(capital(name)), empty(reason(drawn.reason), 'The console keeps trying.')] } };
-  } else if (drawn.value) {
-    shown = { hash, path, view: drawn.value };
-  }
+  const fresh = drawn.status === 'fulfilled' ? drawn.value : failure(name, drawn.reason);
+  // A view that was slow to come, as of a huge record, is asked for less often.
+  if (fresh) shown = { hash, path, view: fresh, stale: began + 5 * (performance.now() - began) };
   const calls = approvals.status === 'fulfilled' ? approvals.value : [];
-  const main = el('main', { 'data-key': `view ${path}` }, waiting(calls, act), !kept && shown?.view.body);
   document.title = `${calls.length > 0 ? `(${calls.length}) ` : ''}${shown?.view.title} · berm`;
-  const approvalsShown = root.querySelector('.approvals');
-  if (kept && approvalsShown) patch(approvalsShown, waiting(calls, act));
-  else patch(root, el('div', {}, header(name, key.status === 'fulfilled' ? key.value : undefined), main));
+  const [top, asking] = [header(name, key.status === 'fulfilled' ? key.value : undefined), waiting(calls, act)];
+  if (fresh) {
+    patch(root, el('div', {}, top, el('main', { 'data-key': `view ${path}` }, asking, fresh.body)));
+  } else {
+    root.querySelectorAll('header, .approvals').forEach((old, i) => patch(old, [top, asking][i]));
+  }
   if (before !== path) {
     root.querySelector('h1')?.focus({ preventScroll: true });
     scrollTo(0, 0);
@@ -101,6 +108,7 @@ async function draw(refresh = false) {
 
 function arrive() {
   const ticket = /^#ticket=(\w+)$/.exec(location.hash)?.[1];
+  toast.replaceChildren();
   if (!ticket) return draw();
   history.replaceState(null, '', '/');
   return act(() => signIn({ ticket }));

@@ -34,6 +34,12 @@ export const empty = (title, ...rest) => el('div.card.empty', {}, el('strong', {
 /** @param {string} title @param {Child[]} rest */
 export const heading = (title, ...rest) => el('div.heading', {}, el('h1', { tabindex: '-1' }, title), rest);
 
+/**
+ * Lines some facts up. Each is isolated, so that right-to-left text in one can't move another.
+ * @param {Child[]} all
+ */
+export const facts = (...all) => el('span', {}, all.filter(Boolean).flatMap((fact, i) => [i > 0 && ' · ', el('bdi', {}, fact)]));
+
 /** @param {string} id */
 export const taskLink = (id) => el('a.id', { href: `#/tasks/${encodeURIComponent(id)}` }, id);
 

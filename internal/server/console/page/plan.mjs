@@ -16,12 +16,14 @@ const list = (items, tone = '') => items.length > 0 && el(`ul.${tone}`, {}, item
  * @param {Plan} plan
  */
 export function ladder(plan) {
+  /** @type {Record<string, string>} */
+  const looks = { chosen: plan.accepted_risk ? 'chosen.warn' : 'chosen.good', fits: 'fits' };
   const rungs = [...plan.ladder].reverse().flatMap(({ tier, status, detail }) => [
-    el(`li.rung.${status === 'chosen' || status === 'fits' ? status : 'out'}`, {},
-      el('strong', {}, tier), el('span.status', {}, status.replaceAll('_', ' ')), detail && el('div.faint', {}, capital(detail))),
-    tier === plan.floor && el('li.floor', {}, el('strong', {}, 'The floor'), list(plan.reasons)),
+    el(`li.rung.${looks[status] ?? 'out'}`, {},
+      el('strong', {}, tier), el('span.status', {}, status.replaceAll('_', ' ')), detail && el('div.faint', {}, detail)),
+    tier === plan.floor && el('li.floor', {}, 'floor'),
   ]);
-  return el('section.card', {}, el('h2', {}, 'Isolation'), el('ol.ladder', {}, rungs),
+  return el('section.card', {}, el('h2', {}, 'Isolation'), el('ol.ladder', {}, rungs), plan.reasons.map((why) => el('p.note', {}, capital(why))),
     plan.accepted_risk && el('p.note.warn', {}, `Below the floor. The risk was accepted: ${plan.accepted_risk}`),
     list(plan.weaker, 'warn'), list(plan.refusals, 'bad'));
 }

@@ -3,7 +3,7 @@
 import { call } from './api.mjs';
 import { el } from './dom.mjs';
 import { bytes, since, span } from './format.mjs';
-import { badge, confirmed, empty, gauge, heading, pager, table } from './parts.mjs';
+import { badge, confirmed, empty, facts, gauge, heading, pager, table } from './parts.mjs';
 
 /** @import { Sandbox } from './api.mjs' */
 /** @import { Drawn, Visit } from './parts.mjs' */
@@ -31,9 +31,8 @@ export function killButton({ id }, { act }) {
 
 /** @param {Sandbox} s @param {Visit} visit */
 function row(s, visit) {
-  const labels = Object.entries(s.metadata ?? {}).map(([name, value]) => el('bdi', {}, `${name}=${value}`.slice(0, 200)));
   return el('tr', { 'data-key': s.id },
-    el('td.wide', {}, el('a.id', { href: `#/tasks/${s.record}` }, s.id), el('div.faint.clip.facts', {}, el('bdi', {}, s.tenant), s.template && el('bdi', {}, s.template), labels)),
+    el('td.wide', {}, el('a.id', { href: `#/tasks/${s.record}` }, s.id), el('div.faint.clip', {}, facts(s.tenant, s.template, ...s.labels))),
     el('td', {}, badge(s.state)),
     el('td', {}, s.tier),
     usage(s).map((one) => el('td', {}, one)),

@@ -3,7 +3,7 @@
 import { call } from './api.mjs';
 import { el } from './dom.mjs';
 import { count, dollars, moment } from './format.mjs';
-import { badge, gauge, heading } from './parts.mjs';
+import { badge, facts, gauge, heading, taskLink } from './parts.mjs';
 import { exposure, ladder } from './plan.mjs';
 import { killButton, usage } from './sandboxes.mjs';
 import { timeline } from './timeline.mjs';
@@ -34,11 +34,11 @@ export async function taskView(visit) {
   /** @type {Task} */
   const task = await call('GET', `tasks/${encodeURIComponent(visit.id)}?${visit.query}`);
   const { sandbox, budgets = [], plan } = task;
-  const facts = [task.tenant, moment(task.began), count(task.runs, 'run'), count(task.requests, 'request')];
   const body = [
     heading(task.id, badge(sandbox?.state ?? task.status),
       el('div.actions.last', {}, el('button', { onclick: () => visit.act(() => verify(task.id)) }, 'Verify'), sandbox && killButton(sandbox, visit))),
-    el('p.faint.facts.under', {}, facts.map((fact) => el('bdi', {}, fact)), task.denied > 0 && el('bdi.bad', {}, `${task.denied} denied`)),
+    el('p.faint.under', {}, facts(task.tenant, moment(task.began), count(task.runs, 'run'), count(task.requests, 'request'),
+      task.denied > 0 && el('span.bad', {}, `${task.denied} denied`), task.resumed && el('span', {}, 'resumed as ', taskLink(task.resumed)))),
     el('div.split', {}, timeline(task, visit), el('aside', {},
       sandbox && el('section.card', {}, el('h2', {}, 'Usage'), el('dl', {}, usage(sandbox).flatMap((one, i) => [el('dt', {}, ['CPUs', 'Memory', 'Disk'][i]), el('dd', {}, one)]))),
       budgets.length > 0 && el('section.card', {}, el('h2', {}, 'Spend'), el('dl', {}, budgets.flatMap(budget))),

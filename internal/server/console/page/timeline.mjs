@@ -40,7 +40,7 @@ function entry(task, row, { query, act }) {
       el('bdi.title', {}, marked(row.title, sought)), ' ', row.detail && el('bdi.detail', {}, marked(row.detail, sought)),
       text && text.lines.length > 0 && lines(text, sought),
       text?.cut && row.line > 0 && el('button.more', { onclick: () => act(() => showWhole(task.id, row, sought)) },
-        text.lines.length > 0 ? `Show all of ${count(text.total, 'line')}` : 'Not text: show it anyway')));
+        text.lines.length > 0 ? `Show all${text.total > 1 ? ` of ${count(text.total, 'line')}` : ''}` : 'Not text: show it anyway')));
 }
 
 let typing = 0;
