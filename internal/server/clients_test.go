@@ -101,7 +101,9 @@ func heldBodiesAreBounded(t *testing.T) {
 		held = append(held, r.raw("POST /process.Process/SendInput HTTP/1.1\nHost: localhost\n%s: %s\n%s: %s\nContent-Type: application/json\nContent-Length: %d\n\n%s",
 			api.SandboxHeader, b.ID, api.AccessHeader, b.Access, 16<<20, strings.Repeat(" ", 16<<20-1)))
 	}
-	testenv.Eventually(t, "the bound", full)
+	// A request that came while they were still being read could take the room of the last.
+	testenv.Eventually(t, "the bodies to be read", func() bool { return r.Held("a") == len(held)*(16<<20-1) })
+	r.call(key, "POST /berm/v1/plan", large).is(http.StatusTooManyRequests)
 	b.at("49983", "POST /process.Process/List", large, api.AccessHeader, b.Access).is(http.StatusTooManyRequests, "large requests")
 	b.at("49983", "POST /files?path=file", large, api.AccessHeader, b.Access).is(http.StatusOK)
 	b.prints("echo small", "small")

@@ -36,6 +36,13 @@ func (g *Gate) Weigh(r *http.Request) (release func()) {
 	return func() { body.charge(0) }
 }
 
+// Held returns the bytes that count against a tenant now.
+func (g *Gate) Held(tenant string) int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.held[tenant]
+}
+
 type weighed struct {
 	io.ReadCloser
 	g                     *Gate
