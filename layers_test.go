@@ -21,7 +21,7 @@ var layers = [][]string{
 	{"image/base"},
 	{"image/stock", "image/imagetest"},
 	{"plan", "tree", "wasi", "rules", "gateway"},
-	{"secret", "action", "learn", "volume"},
+	{"secret", "action", "learn", "volume", "otlp"},
 	{"egress"},
 	{"tier", "guest"},
 	{"jail"},

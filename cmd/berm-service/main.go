@@ -11,5 +11,6 @@ import (
 
 func main() {
 	cli.BuildDockerfile = served.BuildDockerfile
+	cli.ExportAudit = served.ExportAudit
 	os.Exit(cli.Main(os.Args[1:], served.Commands()...))
 }

@@ -1,8 +1,12 @@
 package audit
 
 import (
+	"cmp"
+	"flag"
 	"fmt"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -50,4 +54,71 @@ func BenchmarkCapture(b *testing.B) {
 		must(c.Write(chunk))
 	}
 	must(c.Close())
+}
+
+var (
+	benchRecords = flag.Int("records", 100_000, "how many records BenchmarkManyRecords makes")
+	benchHome    = flag.String("home", "", "a state folder in which BenchmarkManyRecords keeps them between runs")
+)
+
+// recordMany makes tasks of a real one's size. Each has output of its own, one in
+// ten is a tenant's and makes a request, and one in ten thousand is denied another.
+func recordMany(s *Store, n int) {
+	filler := strings.Repeat("of about a real one's length; ", 22)
+	for i := len(must(s.IDs())); i < n; i++ {
+		l := must(s.Begin(Task{Version: "1", Tier: "container", Policy: map[string]string{"a": filler}, Plan: map[string]string{"a": filler}}))
+		check(l.Record(Command{N: 1, Argv: []string{"python3", "-c", fmt.Sprintf("print(%d ** 2)", i)}, User: "user", Dir: "/home/user"}))
+		if i%10 == 0 {
+			check(l.Record(Owner{Tenant: "acme", Key: "k"}))
+			check(l.Record(Attempt{Kind: "request", Allowed: true, Host: "pypi.org", Port: 443, N: 1, Method: "GET", Path: "/simple/"}))
+			check(l.Record(Response{N: 1, Status: 200}))
+		}
+		if i%10_000 == 0 {
+			check(l.Record(Attempt{Kind: "lookup", Host: "example.org", Reason: "no rule"}))
+		}
+		check(l.Record(Stream{Command: 1, Name: "stdout", Content: capture(l, fmt.Sprintln(i*i))}))
+		check(l.Record(Stream{Command: 1, Name: "stderr", Content: capture(l, "")}))
+		check(l.Record(Exit{Command: 1, Reason: "exited"}))
+		check(l.Record(End{Reason: "closed"}))
+		check(l.Seal())
+	}
+}
+
+// BenchmarkManyRecords times what the commands do with a large store, and reports the CPU time too.
+func BenchmarkManyRecords(b *testing.B) {
+	s := must(Open(cmp.Or(*benchHome, b.TempDir())))
+	recordMany(s, *benchRecords)
+	ids := must(s.IDs())
+	find := func(f Filter, statuses ...Status) func() { return func() { must(s.Find(f, statuses, 50)) } }
+	for _, c := range []struct {
+		name string
+		do   func()
+	}{
+		{"list", func() { _, _, err := s.List(50); check(err) }},
+		{"list-common", find(Filter{Tenants: []string{"acme"}})},
+		{"list-running", find(Filter{}, Running)},
+		{"list-rare-recent", find(Filter{Denied: true, Since: idTime(ids[len(ids)/100])})},
+		{"list-rare", find(Filter{Denied: true})},
+		{"list-interrupted", find(Filter{}, Interrupted)},
+		{"list-absent-text", find(Filter{Text: "segmentation fault"})},
+		{"list-all", func() { _, _, err := s.List(0); check(err) }},
+		{"show-last", func() { must(s.Verify(VerifyOptions{ID: must(s.Resolve("last"))})) }},
+		{"start-tail", func() { check(must(s.FollowNew(Filter{})).Close()) }},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			before := cpuTime()
+			for b.Loop() {
+				c.do()
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(float64(b.Elapsed().Milliseconds())/float64(b.N), "ms")
+			b.ReportMetric(float64((cpuTime()-before).Milliseconds())/float64(b.N), "cpu-ms")
+		})
+	}
+}
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

@@ -41,7 +41,9 @@ func parseDigest(s string) (d digest, ok bool) {
 		return d, false
 	}
 	_, err := hex.Decode(d[:], []byte(s))
-	return d, err == nil && d.String() == s
+	var spelling [2 * len(d)]byte
+	hex.Encode(spelling[:], d[:])
+	return d, err == nil && string(spelling[:]) == s
 }
 
 // then returns the hash of body as the line after d.
@@ -143,3 +145,23 @@ func scanLines(r io.Reader) *bufio.Scanner {
 	})
 	return lines
 }
+
+// scanWhole passes each whole line between two offsets to visit, with the offset of its end.
+func scanWhole(r io.ReaderAt, from, to int64, visit func(line []byte, end int64) error) error {
+	if from >= to {
+		return nil
+	}
+	lines := scanLines(io.NewSectionReader(r, from, to-from))
+	lines.Buffer(make([]byte, min(to-from+1, 64<<10)), maxLine)
+	for lines.Scan() {
+		line := lines.Bytes()
+		if from += int64(len(line)); whole(line) {
+			if err := visit(line, from); err != nil {
+				return err
+			}
+		}
+	}
+	return lines.Err()
+}
+
+func whole(line []byte) bool { return line[len(line)-1] == '\n' }

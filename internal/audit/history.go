@@ -85,6 +85,21 @@ func (h *history) catchUp() error {
 	return lines.Err()
 }
 
+// skimLedger passes each entry from an offset on to visit, with the offset of its end. It verifies nothing.
+func (s *Store) skimLedger(offset int64, visit func(line []byte, end int64) error) error {
+	h := s.newHistory(nil)
+	f, err := h.openLedger()
+	if f == nil {
+		return err
+	}
+	defer f.Close()
+	end, err := h.findEnd(f)
+	if err != nil {
+		return err
+	}
+	return scanWhole(f, offset, end.size, visit)
+}
+
 // openLedger returns no file if there is no ledger.
 func (h *history) openLedger() (*os.File, error) {
 	// The ledger is made before these two, so they are looked for before it.

@@ -73,14 +73,24 @@ func (s *Store) Resolve(name string) (string, error) {
 	if validID(prefix) {
 		return prefix, nil
 	}
-	ids, err := s.newHistory(nil).ids()
+	ids, _, err := s.logs()
+	if err == nil {
+		err = s.skimLedger(0, func(line []byte, _ int64) error {
+			if id := field(line, "id"); validID(id) && (prefix == "last" || strings.HasPrefix(id, prefix)) {
+				ids = append(ids, id)
+			}
+			return nil
+		})
+	}
 	if err != nil {
 		return "", err
 	}
 	if prefix == "last" && len(ids) > 0 {
-		return ids[len(ids)-1], nil
+		return slices.Max(ids), nil
 	}
 	ids = slices.DeleteFunc(ids, func(id string) bool { return !strings.HasPrefix(id, prefix) })
+	slices.Sort(ids)
+	ids = slices.Compact(ids)
 	switch {
 	case len(ids) == 0 || prefix == "":
 		return "", noSuchTask(name)

@@ -2,9 +2,7 @@ package audit
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"io/fs"
 	"time"
 )
 
@@ -88,6 +86,10 @@ type Entry struct {
 	Line []byte
 }
 
+func newEntry(line []byte) Entry {
+	return Entry{field(line, "type"), timeOf(line), decodeLine(line), bytes.Clone(bytes.TrimSuffix(line, []byte("\n")))}
+}
+
 func decodeLine(line []byte) Event {
 	if decode, ok := decoders[field(line, "type")]; ok {
 		return decode(line)
@@ -98,75 +100,6 @@ func decodeLine(line []byte) Event {
 // Entries passes each line of a task's log to yield, and stops at its first
 // error. It verifies nothing: see [Store.Verify].
 func (s *Store) Entries(id string, yield func(Entry) error) error {
-	_, err := s.readLog(id, func(line []byte) error {
-		when, _ := time.Parse(time.RFC3339Nano, field(line, "time"))
-		return yield(Entry{field(line, "type"), when, decodeLine(line), bytes.Clone(bytes.TrimSuffix(line, []byte("\n")))})
-	})
+	_, err := s.readLog(id, func(line []byte) error { return yield(newEntry(line)) })
 	return err
-}
-
-// A Summary is a log in brief. Its text is untrusted.
-type Summary struct {
-	ID   string    `json:"id"`
-	Time time.Time `json:"time"`
-	// Status is what the log alone shows. Only [Store.Verify] checks it
-	// against the key and the ledger.
-	Status Status `json:"status"`
-	Tier   string `json:"tier"`
-	// Argv and ExitCode are those of the first command.
-	Argv     []string `json:"argv"`
-	ExitCode *int     `json:"exit_code"`
-	Commands int      `json:"commands"`
-}
-
-// List sums up the newest limit logs, or all if limit is 0, newest first. It
-// opens only those, and also returns how many there are in all.
-func (s *Store) List(limit int) (summaries []Summary, total int, err error) {
-	ids, err := s.IDs()
-	if total = len(ids); limit > 0 && limit < total {
-		ids = ids[:limit]
-	}
-	for _, id := range ids {
-		if summary, ok := s.Summarize(id); ok {
-			summaries = append(summaries, summary)
-		}
-	}
-	return summaries, total, err
-}
-
-// Summarize sums up one log. It returns false if there is none, as after pruning.
-func (s *Store) Summarize(id string) (Summary, bool) {
-	sum := Summary{ID: id, Time: idTime(id), Status: Interrupted}
-	var first int
-	r, err := s.readLog(id, func(line []byte) error {
-		switch field(line, "type") {
-		case Task{}.Type(), Command{}.Type(), Exit{}.Type():
-		default:
-			return nil // not worth decoding
-		}
-		switch e := decodeLine(line).(type) {
-		case Task:
-			sum.Tier = e.Tier
-		case Command:
-			if sum.Commands++; sum.Commands == 1 {
-				first, sum.Argv = e.N, e.Argv
-			}
-		case Exit:
-			if e.Command == first {
-				sum.ExitCode = &e.ExitCode
-			}
-		}
-		return nil
-	})
-	switch {
-	case absent(err) || r.broken != "" || err == nil && r.lines > 0 && r.id != id:
-		sum.Status = Tampered
-	case err != nil:
-		sum.Status = Unverifiable
-	case r.seal != nil:
-		sum.Status = Sealed
-	case r.running:
-		sum.Status = Running
-	}
-	return sum, !errors.Is(err, fs.ErrNotExist)
 }

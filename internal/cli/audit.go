@@ -2,7 +2,9 @@ package cli
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -19,19 +21,20 @@ import (
 func auditCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "audit",
-		Short: "Read, verify and prune the records of tasks",
+		Short: "Read, follow, export, verify and prune the records of tasks",
 		Long: `Every task leaves a signed record in $BERM_HOME/audit: its policy and plan, its
 commands, what went in, what came out, and how it ended.
 
 Wherever an ID is asked for, its first few characters will do, and so will "last".`,
 		Example: `  berm audit list
   berm audit show last
+  berm audit tail --denied
   berm audit verify`,
 		// Without these two, a mistyped "verify" would print help and exit 0.
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(auditListCommand(), auditShowCommand(), auditCatCommand(),
+	cmd.AddCommand(auditListCommand(), auditShowCommand(), auditTailCommand(), auditExportCommand(), auditCatCommand(),
 		auditVerifyCommand(), auditKeyCommand(), auditHeadCommand(), auditPruneCommand())
 	return cmd
 }
@@ -46,6 +49,7 @@ func auditStore() (*audit.Store, error) {
 
 // An auditCall is what a subcommand works with.
 type auditCall struct {
+	ctx   context.Context
 	store *audit.Store
 	args  []string
 	// out keeps its first error, which is reported when the command ends.
@@ -60,7 +64,7 @@ func auditRun(run func(*auditCall) error) func(*cobra.Command, []string) error {
 		if err != nil {
 			return err
 		}
-		c := &auditCall{store: store, args: args, out: bufio.NewWriter(cmd.OutOrStdout()), stderr: cmd.ErrOrStderr()}
+		c := &auditCall{ctx: cmd.Context(), store: store, args: args, out: bufio.NewWriter(cmd.OutOrStdout()), stderr: cmd.ErrOrStderr()}
 		if f, ok := cmd.OutOrStdout().(*os.File); ok {
 			c.terminal = term.IsTerminal(int(f.Fd()))
 		}
@@ -105,6 +109,12 @@ func (c *auditCall) printJSON(v any) error {
 	}
 	c.printf("\n")
 	return nil
+}
+
+// WriteSafeJSON writes JSON on one line, with nothing in it that could drive a terminal.
+func WriteSafeJSON(w io.Writer, text json.RawMessage) error {
+	c := &auditCall{out: bufio.NewWriter(w)}
+	return errors.Join(c.printJSON(text), c.out.Flush())
 }
 
 func auditCompleteID(_ *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {

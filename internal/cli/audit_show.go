@@ -15,6 +15,7 @@ import (
 
 func auditShowCommand() *cobra.Command {
 	var asJSON, full bool
+	var filter auditFilter
 	cmd := &cobra.Command{
 		Use:   "show ID",
 		Short: "Show what a task did",
@@ -22,17 +23,23 @@ func auditShowCommand() *cobra.Command {
 
 A record that does not verify is still shown, with a warning.`,
 		Example: `  berm audit show last
+  berm audit show last --host pypi.org
   berm audit show last --json | jq 'select(.type == "command").argv'`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: auditCompleteID,
-		RunE:              auditRun(func(c *auditCall) error { return c.show(asJSON, full) }),
+		RunE:              auditRun(func(c *auditCall) error { return c.show(&filter, asJSON, full) }),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one event a line, as JSON")
 	cmd.Flags().BoolVar(&full, "full", false, "shorten nothing")
+	filter.register(cmd, "tier", "tenant", "status")
 	return cmd
 }
 
-func (c *auditCall) show(asJSON, full bool) error {
+func (c *auditCall) show(flags *auditFilter, asJSON, full bool) error {
+	filter, err := flags.parse()
+	if err != nil {
+		return err
+	}
 	id, err := c.store.Resolve(c.args[0])
 	if err != nil {
 		return err
@@ -46,9 +53,15 @@ func (c *auditCall) show(asJSON, full bool) error {
 	}
 	finding := report.Tasks[0]
 	if asJSON {
-		err = c.store.Entries(id, c.printEntry)
+		selects := c.store.Matcher(filter)
+		err = c.store.Entries(id, func(entry audit.Entry) error {
+			if !selects(entry) {
+				return nil
+			}
+			return c.printEntry(entry)
+		})
 	} else {
-		err = (&auditTimeline{auditCall: c, full: full}).print(finding)
+		err = (&auditTimeline{auditCall: c, full: full}).print(finding, filter)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("task %s has no log: %s", id, auditVerdict(finding))

@@ -28,17 +28,22 @@ type auditTimeline struct {
 	full  bool
 	start time.Time
 	files int // seen in the current copy
+	// following is the task of the current rows, where those of several are mixed.
+	following string
 }
 
-func (t *auditTimeline) print(finding audit.Finding) error {
-	headed := false
+func (t *auditTimeline) print(finding audit.Finding, filter audit.Filter) error {
+	headed, selects, rows := false, t.store.Matcher(filter), 0
 	err := t.store.Entries(finding.ID, func(entry audit.Entry) error {
 		if !headed {
 			headed, t.start = true, entry.Time
 			t.printf("Task %s, started %s: %s\n\n", finding.ID,
 				t.start.Local().Format(time.DateTime+" MST"), auditVerdict(finding))
 		}
-		t.entry(entry)
+		if selects(entry) {
+			rows++
+			t.entry(entry)
+		}
 		return nil
 	})
 	if err != nil {
@@ -48,6 +53,12 @@ func (t *auditTimeline) print(finding audit.Finding) error {
 		t.printf("Task %s: %s\n", finding.ID, auditVerdict(finding))
 	}
 	t.endCopy()
+	if !filter.IsZero() {
+		if rows == 0 {
+			t.warnf("no event matches")
+		}
+		return nil
+	}
 	return t.store.Partials(finding.ID, func(path string, data []byte) {
 		t.row(time.Time{}, "partial", fmt.Sprintf("%s of an unfinished stream or file, which no seal covers", auditSize(int64(len(data)))))
 		t.preview(data, path)
@@ -123,6 +134,9 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 }
 
 func (t *auditTimeline) task(e audit.Task) {
+	if t.following != "" && !t.full {
+		e.Reasons, e.Policy, e.Plan = nil, nil, nil
+	}
 	for _, reason := range e.Reasons {
 		t.labelled("why", reason)
 	}
@@ -220,15 +234,25 @@ func (t *auditTimeline) preview(data []byte, rest string) {
 }
 
 func (t *auditTimeline) row(when time.Time, label, text string) {
-	var offset string
-	if !when.IsZero() {
-		offset = fmt.Sprintf("%+.3fs", when.Sub(t.start).Seconds())
-	}
 	if text = plain.Line(text); !t.full {
 		text = auditShorten(text, auditMostWidth)
 	}
-	line := fmt.Sprintf("%9s  %-8s  %s", offset, auditShorten(plain.Line(label), 64), text)
+	line := fmt.Sprintf("%s  %-8s  %s", t.margin(when), auditShorten(plain.Line(label), 64), text)
 	t.printf("%s\n", strings.TrimRight(line, " "))
+}
+
+// margin says when an event was and, in a tail, whose. It is blank for a detail.
+func (t *auditTimeline) margin(when time.Time) string {
+	margin := fmt.Sprintf("%+8.3fs", when.Sub(t.start).Seconds())
+	blank := 9
+	if t.following != "" {
+		margin = when.Local().Format(time.StampMilli) + "  " + t.following
+		blank = len(margin)
+	}
+	if when.IsZero() {
+		return strings.Repeat(" ", blank)
+	}
+	return margin
 }
 
 func (t *auditTimeline) detail(text string) { t.row(time.Time{}, "", text) }
