@@ -41,7 +41,7 @@ func Types() []string {
 func among[T comparable](list []T, v T) bool { return len(list) == 0 || slices.Contains(list, v) }
 
 // A matcher applies a filter's conditions on events. It looks at a line's bytes,
-// because decoding takes a hundred times as long. Text from a sandbox can't pose
+// because decoding takes far longer. Text from a sandbox can't pose
 // as a field, since within a JSON string quotes are escaped.
 type matcher struct {
 	Filter
@@ -77,12 +77,12 @@ func (m *matcher) inTime(line []byte) bool {
 }
 
 func (m *matcher) reaches(kind string, line []byte, requests awaited) bool {
-	switch kind {
-	case "response":
+	switch {
+	case kind == "response":
 		n := number(line, "n")
 		defer delete(requests, n)
 		return requests[n]
-	case "lookup", "connection", "request", "repeats", "disconnect":
+	case hasHost(kind):
 		selected := m.Host(field(line, "host"))
 		if n := number(line, "n"); selected && kind == "request" && n != "" {
 			requests[n] = true
@@ -90,6 +90,10 @@ func (m *matcher) reaches(kind string, line []byte, requests awaited) bool {
 		return selected
 	}
 	return false
+}
+
+func hasHost(kind string) bool {
+	return kind == "lookup" || kind == "connection" || kind == "request" || kind == "repeats" || kind == "disconnect"
 }
 
 // Denied reports whether e is a refusal: by a rule, a budget or a person.

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -34,6 +35,8 @@ func TestFind(t *testing.T) {
 	finish(l)
 	check(long.Record(Approval{Action: "refund"}))
 
+	// Each case runs with the index whole, empty, torn and edited.
+	index := read(s.indexPath())
 	pypi := func(host string) bool { return host == "pypi.org" }
 	for i, c := range []struct {
 		filter   Filter
@@ -41,6 +44,7 @@ func TestFind(t *testing.T) {
 		want     string
 	}{
 		{Filter{Tiers: []string{"gvisor", "wasm"}}, nil, "killed long"},
+		{Filter{Tiers: []string{"container"}}, nil, "failed posing"},
 		{Filter{Tenants: []string{"acme"}}, nil, "long"},
 		{Filter{Tenants: []string{"other"}, Types: []string{"lookup"}}, nil, "killed"},
 		{Filter{Denied: true}, nil, "killed long"},
@@ -60,7 +64,8 @@ func TestFind(t *testing.T) {
 		{Filter{}, []Status{Interrupted, Running}, "killed long"},
 		{Filter{Denied: true}, []Status{Sealed}, ""},
 	} {
-		for _, limit := range []int{0, 1} {
+		for limit, text := range []string{index, "", index[:len(index)/3] + index, strings.ReplaceAll(index, "container", "wasm")} {
+			write(s.indexPath(), text)
 			var got []string
 			for _, sum := range must(s.Find(c.filter, c.statuses, limit)) {
 				got = append(got, names[sum.ID])
@@ -79,6 +84,31 @@ func TestFind(t *testing.T) {
 	check(os.Mkdir(filepath.Join(s.dir, id+logSuffix), 0o700))
 	if got := must(s.Find(Filter{Text: "nowhere"}, nil, 0)); len(got) != 1 || got[0].Status != Tampered {
 		t.Errorf("a log that can't be searched gave %v", got)
+	}
+}
+
+func TestTheIndex(t *testing.T) {
+	s := newStore(t)
+	visit := func(tenant string, hosts int) string {
+		l := must(s.Begin(Task{Tier: "gvisor"}))
+		check(l.Record(Owner{Tenant: tenant}))
+		for i := range hosts {
+			check(l.Record(Attempt{Kind: "lookup", Host: fmt.Sprint("host", i)}))
+		}
+		return finish(l)
+	}
+	none, few, many := visit("old", 0), visit("old", 2), visit("old", maxIndexedHosts+2)
+	for host, want := range map[string]map[string]bool{"host1": {none: true}, fmt.Sprint("host", maxIndexedHosts+1): {none: true, few: true}} {
+		f := Filter{Host: func(h string) bool { return h == host }, Denied: true, Tenants: []string{"old"}, Types: []string{"lookup"}}
+		if got := s.ruledOut(f, nil); !maps.Equal(got, want) || must(s.Find(f, nil, 1))[0].ID != many {
+			t.Errorf("%s: ruled out %v, want %v", host, got, want)
+		}
+	}
+	time.Sleep(time.Millisecond)
+	kept := visit("new", 0)
+	must(s.Prune(PruneOptions{Before: idTime(kept)}))
+	if index := read(s.indexPath()); strings.Contains(index, `"old"`) || !strings.Contains(index, kept) {
+		t.Errorf("after pruning, the index is %s", index)
 	}
 }
 

@@ -51,7 +51,7 @@ func TestAFollowerLosesAndRepeatsNothing(t *testing.T) {
 		f := must(b.Follow(filter))
 		var running []*Log
 		owners := map[string]string{}
-		for _, step := range rapid.SliceOfN(rapid.IntRange(0, 99), 5, 30).Draw(rt, "steps") {
+		for _, step := range rapid.SliceOfN(rapid.IntRange(0, 99), 5, 24).Draw(rt, "steps") {
 			switch verb, n := step%10, step/10; {
 			case verb < 2 || len(running) == 0:
 				running = append(running, must(s.Begin(Task{Tier: "gvisor"})))

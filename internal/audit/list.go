@@ -33,8 +33,8 @@ func (s *Store) List(limit int) (summaries []Summary, total int, err error) {
 }
 
 // Find is List for the tasks that have one of the statuses, if any are given,
-// and an event that f selects. It reads the logs themselves, so there is no
-// index to go stale or to be doctored, and it stops when it has enough.
+// and an event that f selects. It reads the logs that neither their time nor
+// the index rules out, and stops when it has enough.
 func (s *Store) Find(f Filter, statuses []Status, limit int) ([]Summary, error) {
 	ids, err := s.IDs()
 	if err != nil {
@@ -43,12 +43,10 @@ func (s *Store) Find(f Filter, statuses []Status, limit int) ([]Summary, error) 
 	if !f.Until.IsZero() {
 		ids = slices.DeleteFunc(ids, func(id string) bool { return idTime(id).After(f.Until) })
 	}
-	since := f.Since
-	if slices.Equal(statuses, []Status{Running}) {
-		since = time.Now()
-	}
-	if !since.IsZero() {
-		then, err := s.cursorAt(since)
+	out := s.ruledOut(f, statuses)
+	ids = slices.DeleteFunc(ids, func(id string) bool { return out[id] })
+	if !f.Since.IsZero() {
+		then, err := s.cursorAt(f.Since)
 		if err != nil {
 			return nil, err
 		}

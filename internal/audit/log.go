@@ -26,6 +26,8 @@ type Log struct {
 	hash digest   // of the last line
 	err  error    // once set, the answer to every call
 
+	traits traits
+
 	named    sync.Once
 	namedErr error
 
@@ -150,6 +152,7 @@ func checkedFields(e Event) ([]byte, error) {
 func (l *Log) write(body []byte) error {
 	line, hash := finishLine(l.hash, body)
 	l.hash = hash
+	l.traits.add(line)
 	_, err := l.file.Write(line)
 	return err
 }
@@ -165,6 +168,8 @@ func (l *Log) Seal() error {
 	if l.err == nil {
 		if err := l.seal(); err != nil {
 			l.err = l.store.unwritable(err)
+		} else {
+			l.store.index(l.id, l.traits)
 		}
 	}
 	err := errors.Join(l.err, release(l.file))

@@ -55,7 +55,7 @@ func (s *Store) Prune(opts PruneOptions) (*PruneReport, error) {
 				return err
 			}
 		}
-		if err := p.sweepPartials(); err != nil {
+		if err := errors.Join(p.sweepIndex(), p.sweepPartials()); err != nil {
 			return err
 		}
 		return p.sweepContent()
