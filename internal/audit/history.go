@@ -59,7 +59,10 @@ func (h *history) broken(remedy string) error {
 }
 
 // catchUp reads the entries that were added since the last call.
-func (h *history) catchUp() error {
+func (h *history) catchUp() error { return h.withEnd(h.readTo) }
+
+// withEnd passes the ledger and its end to read, if there is a ledger.
+func (h *history) withEnd(read func(*os.File, ledgerEnd) error) error {
 	f, err := h.openLedger()
 	if f == nil {
 		return err
@@ -69,6 +72,10 @@ func (h *history) catchUp() error {
 	if err != nil {
 		return err
 	}
+	return read(f, end)
+}
+
+func (h *history) readTo(f *os.File, end ledgerEnd) error {
 	// Writers never touch what lies before the end, so this needs no lock.
 	lines := scanLines(io.NewSectionReader(f, h.read.size, max(0, end.size-h.read.size)))
 	for lines.Scan() {
@@ -87,17 +94,7 @@ func (h *history) catchUp() error {
 
 // skimLedger passes each entry from an offset on to visit, with the offset of its end. It verifies nothing.
 func (s *Store) skimLedger(offset int64, visit func(line []byte, end int64) error) error {
-	h := s.newHistory(nil)
-	f, err := h.openLedger()
-	if f == nil {
-		return err
-	}
-	defer f.Close()
-	end, err := h.findEnd(f)
-	if err != nil {
-		return err
-	}
-	return scanWhole(f, offset, end.size, visit)
+	return s.newHistory(nil).withEnd(func(f *os.File, end ledgerEnd) error { return scanWhole(f, offset, end.size, visit) })
 }
 
 // openLedger returns no file if there is no ledger.

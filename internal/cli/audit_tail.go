@@ -93,6 +93,8 @@ func (t *auditTail) print(timeline *auditTimeline, news audit.News) error {
 	switch {
 	case news.Lost == audit.Pruned && len(timeline.args) > 0:
 		return fmt.Errorf("task %s has no log; `berm audit verify %[1]s` says why", news.Task)
+	case news.Lost == audit.Pruned && news.Tier != "":
+		timeline.warnf("the log of task %s was removed while it was being followed", news.Task)
 	case news.Lost == audit.Pruned: // as in list, a task without a log is left out
 	case news.Lost == audit.Interrupted:
 		timeline.endCopy()
