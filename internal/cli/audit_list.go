@@ -88,7 +88,7 @@ func (c *auditCall) find(flags *auditFilter, limit int) (tasks []audit.Summary, 
 		statuses = append(statuses, audit.Status(status))
 	}
 	if tasks, err = c.store.Find(filter, statuses, limit); len(tasks) == 0 {
-		note = "no task matches"
+		note = "no task matches (one and the same event must pass every filter)"
 	} else if len(tasks) == limit {
 		note = fmt.Sprintf("stopped at the newest %d that match; --limit 0 looks for all", limit)
 	}
