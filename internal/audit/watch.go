@@ -54,7 +54,7 @@ func (w *watcher) wait(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-w.notices.Errors: // the queue overflowed
+		case <-w.notices.Errors: //nolint:errcheck // the queue overflowed, and a look at every file makes up for it
 			return nil
 		case notice := <-w.notices.Events:
 			if len(changed) == 0 {
