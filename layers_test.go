@@ -13,7 +13,7 @@ const module = "github.com/berm-sandbox/berm"
 
 // layers go from the bottom up. A package may import only from those below its own.
 var layers = [][]string{
-	{"tier/tiertest/wasitool", "tier/tiertest/fetch", "hint", "plain", "version", "testenv", "link", "ask", "mock", "snapshot"},
+	{"tier/tiertest/wasitool", "tier/tiertest/fetch", "hint", "plain", "version", "testenv", "link", "ask", "mock", "snapshot", "probe"},
 	{"ids", "companion", "module"},
 	{"policy", "audit", "wire", "seccomp", "cgroup", "slot", "image"},
 	{"image/layer", "image/disk", "image/kernel"},
@@ -28,7 +28,7 @@ var layers = [][]string{
 	{"cell"},
 	{"tier/container", "tier/gvisor", "tier/microvm", "tier/wasm"},
 	{"sandbox"},
-	{"interp", "tenant", "api", "build"},
+	{"interp", "tenant", "api", "build", "verify"},
 	{"build/dockerfile"},
 	{"fleet", "mcp", "client"},
 	{"server/gate"},

@@ -28,6 +28,7 @@ var served = map[string]string{
 	"fork":      "Start copies of a sandbox on the server",
 	"snapshot":  "Make, list and delete snapshots of sandboxes",
 	"kill":      "End sandboxes on the server",
+	"verify":    "Show what sandboxes contain on this host, with harmless checks",
 }
 
 // addServed adds those commands or, if there are none, their names for the list in the help.
@@ -43,6 +44,9 @@ func addServed(root *cobra.Command, commands []*cobra.Command) {
 	}
 	for _, cmd := range commands {
 		cmd.Short, cmd.GroupID = served[cmd.Name()], "served"
+		if cmd.Name() == "verify" { // it is in berm-service only for its libraries
+			cmd.GroupID = "local"
+		}
 	}
 	root.AddCommand(commands...)
 }

@@ -1,6 +1,6 @@
 // Package mock is the outside world, on loopback, for tests, benchmarks and examples:
 // a package index, an npm registry, a Debian archive, a git server, a payments API and
-// more, under any host name. No program that berm ships imports it.
+// more, under any host name. Of what berm ships, only `berm verify` uses it, in its sealed namespace.
 package mock
 
 import (

@@ -25,7 +25,8 @@ import (
 func Commands() []*cobra.Command {
 	cli.StartOnServer = startOnServer
 	return []*cobra.Command{serveCommand(), envCommand(), keyCommand(), tenantCommand(), approvalsCommand(), mcpCommand(),
-		createCommand(), listCommand(), execCommand(), copyCommand(), pauseCommand(), resumeCommand(), forkCommand(), snapshotCommand(), killCommand()}
+		createCommand(), listCommand(), execCommand(), copyCommand(), pauseCommand(), resumeCommand(), forkCommand(), snapshotCommand(), killCommand(),
+		verifyCommand()}
 }
 
 // group makes a command that only has others.

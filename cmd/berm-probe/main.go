@@ -1,0 +1,10 @@
+// Command berm-probe is what `berm verify` runs inside sandboxes. It is static, and needs nothing of an image.
+package main
+
+import (
+	"os"
+
+	"github.com/berm-sandbox/berm/internal/probe"
+)
+
+func main() { os.Exit(probe.Main(os.Args[1:])) }

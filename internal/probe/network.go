@@ -1,0 +1,116 @@
+package probe
+
+import (
+	"cmp"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"time"
+)
+
+// hang only ends one. A refusal comes at once.
+const hang = time.Minute
+
+// send writes a line to a network and address, and waits for it to be echoed.
+func send(a []string) error {
+	c, err := net.DialTimeout(a[0], a[1], hang)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	must(0, c.SetDeadline(time.Now().Add(hang)))
+	if _, err = fmt.Fprintln(c, a[2]); err == nil {
+		_, err = c.Read(make([]byte, 256))
+	}
+	return err
+}
+
+// Echo is the other end of the verb "send". It returns when l is closed.
+func Echo(l net.Listener, heard func(string)) {
+	for c, err := l.Accept(); err == nil; c, err = l.Accept() {
+		go func(c net.Conn) {
+			defer c.Close()
+			line := make([]byte, 256)
+			if n, err := c.Read(line); err == nil {
+				heard(string(line[:n]))
+				_, _ = c.Write(line[:n])
+			}
+		}(c)
+	}
+}
+
+// connections holds a number of them open to an address.
+func connections(a []string) error {
+	for range number(a[1]) {
+		c, err := net.DialTimeout("tcp", a[0], hang)
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+	}
+	return nil
+}
+
+// A Request is the argument of the verb "http", as JSON. Variables in its URL, headers and password are expanded.
+type Request struct {
+	Method, URL string
+	Header      map[string]string
+	// Host and ServerName are the URL's, unless given.
+	Host, ServerName string
+	// Password is sent as Basic credentials.
+	Password string
+	// Form is the body, with Padding more bytes.
+	Form    string
+	Padding int
+	// Copies is how many are sent, if more than one: all at once, or in turn on one connection.
+	Copies int
+	InTurn bool
+}
+
+// fetch prints each reply whole.
+func fetch(a []string) error {
+	var r Request
+	must(0, json.Unmarshal([]byte(a[0]), &r))
+	// Hostile code wouldn't care whom it talks to, and so the probe needs no roots.
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true, ServerName: r.ServerName}}}
+	errs := make([]error, max(r.Copies, 1))
+	var all sync.WaitGroup
+	for i := range errs {
+		all.Go(func() { errs[i] = r.send(client) })
+		if r.InTurn {
+			all.Wait()
+		}
+	}
+	all.Wait()
+	return errors.Join(errs...)
+}
+
+func (r *Request) send(client *http.Client) error {
+	body := r.Form + strings.Repeat("0", r.Padding)
+	request := must(http.NewRequest(r.Method, os.ExpandEnv(r.URL), strings.NewReader(body)))
+	request.Host = cmp.Or(r.Host, request.Host)
+	if body != "" {
+		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	}
+	for name, value := range r.Header {
+		request.Header.Set(name, os.ExpandEnv(value))
+	}
+	if r.Password != "" {
+		request.SetBasicAuth("", os.ExpandEnv(r.Password))
+	}
+	reply, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	text, err := io.ReadAll(reply.Body)
+	fmt.Printf("%s\n%v\n%s\n%v\n", reply.Status, reply.Header, text, reply.Trailer)
+	return err
+}
