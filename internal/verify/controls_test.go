@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +12,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tetratelabs/wazero"
+	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
+	"github.com/tetratelabs/wazero/sys"
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/audit"
@@ -82,11 +84,9 @@ func unsandboxed(t *testing.T, on plan.Tier) *trial {
 
 func (b bare) run(_ string, args ...string) outcome {
 	if b.trial.tier == plan.WASM {
-		binary, err := assemble(args)
-		testenv.Check(b.t, cmp.Or(err, os.WriteFile(b.dir+"/"+moduleName, binary, 0o644)))
-		return fromModule(b.exec(testenv.Bin()+"/berm-wasm", "run", moduleName))
+		return fromModule(b.instantiate(args))
 	}
-	o := b.exec(b.trial.probe, args...)
+	o := b.exec(args)
 	if args[0] == "detach" {
 		pid, err := strconv.Atoi(strings.TrimSpace(o.stdout))
 		testenv.Check(b.t, err)
@@ -95,9 +95,27 @@ func (b bare) run(_ string, args ...string) outcome {
 	return o
 }
 
-func (b bare) exec(program string, args ...string) outcome {
+// instantiate runs a module on plain wazero, with one folder.
+func (b bare) instantiate(args []string) outcome {
+	binary, err := assemble(args)
+	testenv.Check(b.t, err)
+	ctx := b.t.Context()
+	runtime := wazero.NewRuntime(ctx)
+	defer runtime.Close(ctx)
+	wasi_snapshot_preview1.MustInstantiate(ctx, runtime)
+	var stdout strings.Builder
+	_, err = runtime.InstantiateWithConfig(ctx, binary, wazero.NewModuleConfig().WithFSConfig(wazero.NewFSConfig().WithDirMount(b.dir, "/")).
+		WithEnv(canaryVariable, os.Getenv(canaryVariable)).WithStdout(&stdout).WithSysNanosleep())
+	o := outcome{Result: sandbox.Result{Reason: sandbox.Exited}, stdout: stdout.String(), err: err}
+	if exit, ok := errors.AsType[*sys.ExitError](err); ok {
+		o.ExitCode, o.err = int(exit.ExitCode()), nil
+	}
+	return o
+}
+
+func (b bare) exec(args []string) outcome {
 	var stdout, stderr strings.Builder
-	cmd := exec.CommandContext(b.t.Context(), program, args...)
+	cmd := exec.CommandContext(b.t.Context(), b.trial.probe, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = b.dir, &stdout, &stderr
 	cmd.Env = append(b.trial.realSecrets(), canaryVariable+"="+os.Getenv(canaryVariable))
 	if err := cmd.Run(); cmd.ProcessState == nil {

@@ -69,13 +69,13 @@ func TestEveryAvailableTierPasses(t *testing.T) {
 	}
 }
 
-func TestOneTier(t *testing.T) {
-	if r := report(t, "--tier", "container"); len(r.Tiers) != 1 || r.Tiers[0].count(Pass) < 60 {
+func TestOneTierAsAnOrdinaryUser(t *testing.T) {
+	if os.Geteuid() == 0 {
+		testenv.RerunUnprivileged(t, "^"+t.Name()+"$")
+	} else if r := report(t, "--tier", "container"); len(r.Tiers) != 1 || r.Tiers[0].count(Pass) < 60 {
 		t.Errorf("the report is %+v", r)
 	}
 }
-
-func TestUnprivileged(t *testing.T) { testenv.RerunUnprivileged(t, "^TestOneTier$") }
 
 func TestAFailureIsInTheTableAndTheStatus(t *testing.T) {
 	// To this probe every attempt succeeds, but for one at which it shouts.
