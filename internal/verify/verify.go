@@ -42,11 +42,12 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 			continue
 		}
 		p, err := sandbox.Check(ctx, taskOn(name))
-		if ctx.Err() != nil {
+		switch {
+		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
-		} else if err != nil && o.Tier != "" {
+		case err != nil && o.Tier != "":
 			return nil, err
-		} else if err != nil {
+		case err != nil:
 			r.Tiers = append(r.Tiers, TierReport{Tier: name, Detail: whyUnavailable(name, err), Checks: []Result{}})
 			continue
 		}

@@ -19,7 +19,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // berm runs `berm verify`, which must leave nothing in its temporary folder.
 func berm(t *testing.T, env []string, args ...string) (stdout, stderr string, status int) {
 	t.Helper()
-	scratch, err := os.MkdirTemp("", "berm-test-") // a short path, for sockets
+	scratch, err := os.MkdirTemp("", "berm-test-") //nolint:usetesting // a socket needs a shorter path
 	testenv.Check(t, err)
 	defer os.RemoveAll(scratch)
 	testenv.Check(t, os.Chmod(scratch, 0o755))

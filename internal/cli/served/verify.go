@@ -43,7 +43,8 @@ skipped, with the reason. To check the record instead, see ` + "`berm audit veri
 			})
 			if err != nil {
 				return err
-			} else if asJSON {
+			}
+			if asJSON {
 				err = cli.WriteJSON(cmd.OutOrStdout(), report)
 			} else {
 				err = report.WriteText(cmd.OutOrStdout())
