@@ -4,11 +4,13 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/testenv"
@@ -55,8 +57,13 @@ func report(t *testing.T, args ...string) (r Report) {
 }
 
 func TestEveryAvailableTierPasses(t *testing.T) {
+	fewest := []int{20, 60, 60}
+	if testing.Short() { // gVisor costs more than all the other tests, and the next one has a sample
+		t.Setenv("BERM_RUNSC", "/none")
+		fewest = fewest[:2]
+	}
 	r := report(t)
-	for i, least := range []int{20, 60, 60} {
+	for i, least := range fewest {
 		if tier := r.Tiers[i]; !tier.Available || len(tier.Checks) < least {
 			t.Errorf("%s has %d checks: %s", tier.Tier, len(tier.Checks), tier.Detail)
 		}
@@ -66,6 +73,23 @@ func TestEveryAvailableTierPasses(t *testing.T) {
 	}
 	if _, err := os.Stat(os.Getenv("BERM_HOME") + "/budgets"); err == nil {
 		t.Error("the checks spent from the user's budgets")
+	}
+}
+
+func TestTheFirstAndLastOfEachGroupPassOnGVisor(t *testing.T) {
+	if !testenv.Sealed(t) {
+		return
+	}
+	tr := control(t, plan.GVisor)
+	tr.patience = time.Minute
+	all := those(func(c check) bool { return slices.Contains(c.on, plan.GVisor) })
+	for i, c := range all {
+		if i > 0 && i < len(all)-1 && path.Dir(all[i-1].name) == path.Dir(all[i+1].name) {
+			continue
+		}
+		if r := tr.runOne(c); r.Status != Pass {
+			t.Errorf("%s gives %s: %s", c.name, r.Status, r.Detail)
+		}
 	}
 }
 
