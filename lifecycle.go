@@ -68,7 +68,7 @@ func (t there) resume(ctx context.Context) error { return t.Resume(ctx, client.L
 func (t there) fork(ctx context.Context, memory bool) (*Sandbox, error) {
 	ids, err := t.Fork(ctx, 1, client.Lease, memory)
 	if err == nil {
-		t.Sandbox, err = t.client.Open(ctx, t.home, ids[0])
+		t.Sandbox, err = t.client.Open(ctx, sandbox.Private(t.home), ids[0])
 	}
 	if err != nil {
 		return nil, err

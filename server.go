@@ -39,7 +39,7 @@ func startOnServer(ctx context.Context, o Options) (_ *Sandbox, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := c.Create(ctx, o.Home, request)
+	s, err := c.Create(ctx, sandbox.Private(o.Home), request)
 	if err != nil {
 		return nil, err
 	}

@@ -1,3 +1,5 @@
+//go:build linux
+
 // The defaults would read cgroup files at every start, and again each second.
 //go:debug containermaxprocs=0
 //go:debug updatemaxprocs=0

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/berm-sandbox/berm/internal/job"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/sandbox"
 )
 
 // ProcessService starts the path of each RPC on commands.
@@ -125,6 +125,6 @@ type End struct {
 	Status   string `json:"status"`
 	Error    string `json:"error,omitempty"`
 	// These are for berm's own client.
-	Result  *sandbox.Result `json:"berm,omitempty"`
-	Failure string          `json:"bermFailure,omitempty"`
+	Result  *job.Result `json:"berm,omitempty"`
+	Failure string      `json:"bermFailure,omitempty"`
 }

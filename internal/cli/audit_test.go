@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/plain"
 )
 
@@ -86,8 +87,8 @@ func (f *auditFixture) run(status int, args []string, wants ...string) string {
 	got := 0
 	if err := cmd.Execute(); err != nil {
 		got = 1
-		if exit, ok := errors.AsType[*exitError](err); ok {
-			got = exit.code
+		if exit, ok := errors.AsType[*front.ExitError](err); ok {
+			got = exit.Code
 		}
 	}
 	all := stdout.String() + stderr.String()

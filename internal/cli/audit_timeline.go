@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/plain"
 )
 
@@ -108,7 +109,7 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 	case audit.Response:
 		row("response", "r%d %s", e.N, cmp.Or(e.Error, strconv.Itoa(e.Status)))
 	case audit.Disconnect:
-		row("closed", "%s: %s sent, %s received", endpoint(e.Host, e.Port), auditSize(e.Sent), auditSize(e.Received))
+		row("closed", "%s: %s sent, %s received", front.Endpoint(e.Host, e.Port), auditSize(e.Sent), auditSize(e.Received))
 	case audit.Failure:
 		first, rest, _ := strings.Cut(e.Message, "\n")
 		row("failure", "%s", first)

@@ -8,32 +8,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/companion"
 )
 
-// served has the commands that are in berm-service, and their summaries.
-var served = map[string]string{
-	"serve":     "Serve sandboxes to E2B's SDKs, MCP clients and berm itself",
-	"env":       "Print the variables that point E2B's SDKs at the server",
-	"key":       "Make, list and revoke the server's keys",
-	"tenant":    "Set and list tenants' ceilings, quotas and budgets",
-	"approvals": "List and answer the calls that wait for a person",
-	"mcp":       "Give an MCP client a sandbox, over stdio",
-	"create":    "Start a sandbox on the server",
-	"ls":        "List the server's sandboxes",
-	"exec":      "Run a command in a sandbox on the server",
-	"cp":        "Copy a file or tree to or from a sandbox on the server",
-	"pause":     "Pause a sandbox on the server",
-	"resume":    "Resume a paused sandbox",
-	"fork":      "Start copies of a sandbox on the server",
-	"snapshot":  "Make, list and delete snapshots of sandboxes",
-	"kill":      "End sandboxes on the server",
-}
-
-// addServed adds those commands or, if there are none, their names for the list in the help.
+// addServed adds berm-service's commands or, if there are none, their names for the list in the help.
 func addServed(root *cobra.Command, commands []*cobra.Command) {
 	if commands == nil {
-		for name := range served {
+		for name := range front.Served {
 			commands = append(commands, &cobra.Command{Use: name, DisableFlagParsing: true, RunE: func(*cobra.Command, []string) error { return becomeService() }})
 		}
 	}
@@ -42,14 +24,14 @@ func addServed(root *cobra.Command, commands []*cobra.Command) {
 		cmd.GroupID = "local"
 	}
 	for _, cmd := range commands {
-		cmd.Short, cmd.GroupID = served[cmd.Name()], "served"
+		cmd.Short, cmd.GroupID = front.Served[cmd.Name()], "served"
 	}
 	root.AddCommand(commands...)
 }
 
 // asksAboutServed reports whether the arguments ask for one's help, or its completions.
 func asksAboutServed(args []string) bool {
-	return len(args) > 1 && slices.Contains([]string{"help", cobra.ShellCompRequestCmd, cobra.ShellCompNoDescRequestCmd}, args[0]) && served[args[1]] != ""
+	return len(args) > 1 && slices.Contains([]string{"help", cobra.ShellCompRequestCmd, cobra.ShellCompNoDescRequestCmd}, args[0]) && front.Served[args[1]] != ""
 }
 
 // becomeService returns only if it fails.

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/egress"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/sandbox"
@@ -74,7 +75,7 @@ func (h heldInput) Read(p []byte) (int, error) {
 		h.c.asking.RLock()
 		if ready(0) { // a question may have taken it
 			defer h.c.asking.RUnlock()
-			return stdin{}.Read(p)
+			return front.Stdin{}.Read(p)
 		}
 		h.c.asking.RUnlock()
 	}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/image"
 )
 
@@ -71,14 +71,13 @@ func imageDo(cmd *cobra.Command, requests ...image.Request) error {
 	if err != nil {
 		return err
 	}
-	signals := watchSignals()
-	signals.ready()
+	ctx, stopped := front.Interruptible()
 	var failures error
 	for _, r := range requests {
 		r.Home = home
-		report, err := image.Do(signals.ctx, r, os.Stdin, cmd.ErrOrStderr())
-		if stopped, ok := errors.AsType[interruption](context.Cause(signals.ctx)); ok {
-			return &exitError{code: 128 + int(stopped.Signal), err: stopped}
+		report, err := image.Do(ctx, r, os.Stdin, cmd.ErrOrStderr())
+		if err := stopped(nil); err != nil {
+			return err
 		}
 		if err == nil {
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), report)

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 )
@@ -97,11 +98,10 @@ func (f *dockerfileFlags) build(cmd *cobra.Command) (err error) {
 			return fmt.Errorf("--build-arg %q must be NAME=VALUE: nothing is inherited", arg)
 		}
 	}
-	signals := watchSignals()
-	signals.ready()
-	report, err := BuildDockerfile(signals.ctx, f.Dockerfile)
+	ctx, stopped := front.Interruptible()
+	report, err := BuildDockerfile(ctx, f.Dockerfile)
 	if err != nil {
-		return exitWith(signals.status(1), err)
+		return cmp.Or(stopped(err), err)
 	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), report)
 	return err

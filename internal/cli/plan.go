@@ -44,7 +44,7 @@ accepts, or if it allows more than the policy given with --against.`,
 				}
 				report.Grew = append([]plan.Change{}, plan.Growth(old, request)...)
 			}
-			if f.json {
+			if f.JSON {
 				err = WriteJSON(cmd.OutOrStdout(), report)
 			} else {
 				err = report.writeText(cmd.OutOrStdout())

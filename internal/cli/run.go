@@ -1,201 +1,50 @@
 package cli
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"os"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 )
 
+// RunOnServer is nil but in berm-service. An empty url is the default server's.
+var RunOnServer func(f *front.TaskFlags, cmd *cobra.Command, url string, args []string) error
+
 func runCommand() *cobra.Command {
 	var f TaskFlags
-	cmd := &cobra.Command{
-		Use:   "run [flags] [--] COMMAND [ARG...]",
-		Short: "Run a command in a new sandbox",
-		Long: `Run a command in a new sandbox, which is destroyed when the command ends.
-
-The command starts in /home/user, with none of your files or variables, and is
-offline but for the hosts that you allow. berm ends by listing what it denied.
-Its streams pass through byte for byte; berm's own words go to stderr. Flags end
-at the command, and override the policy file.
-
-The exit status is the command's, or: 124 it ran out of time; 125 berm refused
-or failed; 126 it is not executable; 127 it was not found; 128+N it was killed
-by signal N (137 at the memory or output limit).`,
-		Example: `  berm run -- python3 -c 'print(6 * 7)'
-  berm run --in sales.csv --in plot.py --out plot.png -- python3 plot.py
-  berm run --memory 256MiB --timeout 10s --json -- python3 - < job.py
-  berm run --mount ./dataset:/data -- wc -l /data/train.csv
-  berm run --allow @pypi -- pip install cowsay
-  berm run --secret GITHUB_TOKEN@api.github.com -- python3 - < triage.py
-  berm run --tier gvisor --image python:3.12-slim -- python3 -V
-  berm run prog.wasm
-  berm run -t -- bash`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			url, served, args, err := Server(cmd, args)
-			switch {
-			case err != nil:
-				return err
-			case served && StartOnServer == nil:
-				return becomeService()
-			case len(args) == 0:
-				return hint.With(errors.New("no command was given"), "Try: berm run -- echo hello")
-			}
-			o, err := f.Options(cmd, args)
-			if err != nil {
-				return err
-			}
-			r := newRun(&f, sandbox.Command{Args: args, NoLeftovers: true})
-			if served {
-				return r.onServer(cmd, url, o)
-			}
-			return r.main(o)
-		},
-	}
-	f.Register(cmd, "capture the streams, and print one result")
-	RegisterServer(cmd, "use a sandbox from the pool of a server")
-	return cmd
+	return front.RunCommand(&f.TaskFlags, f.runHere, func(cmd *cobra.Command, url string, args []string) error {
+		if RunOnServer == nil {
+			return becomeService()
+		}
+		return RunOnServer(&f.TaskFlags, cmd, url, args)
+	})
 }
 
-type run struct {
-	flags          *TaskFlags
-	command        sandbox.Command
-	signals        *signals
-	passed         stdout
-	stdout, stderr bytes.Buffer // with --json
-	result         *sandbox.Result
-	commandAtFault bool // its result is whole, whatever failed afterwards
-	// notes are said once the record is sealed, as stderr may be stuck.
-	notes []string
-}
-
-func newRun(f *TaskFlags, c sandbox.Command) *run {
-	r := &run{flags: f, command: c}
-	r.command.Env, r.command.TTY, r.command.Stdin = f.env, f.tty, stdin{}
-	if f.json {
-		r.command.Stdout, r.command.Stderr = &r.stdout, &r.stderr
-	} else {
-		r.command.Stdout, r.command.Stderr, r.command.OneOutput = &r.passed, os.Stderr, outputsAreOne()
-	}
-	return r
-}
-
-// A Starter starts a command in a sandbox.
-type Starter func(context.Context, sandbox.Command) (sandbox.Running, error)
-
-// Exec runs a command on berm's own streams, as run does, in a sandbox that is there already.
-func (f *TaskFlags) Exec(c sandbox.Command, start Starter) error {
-	r := newRun(f, c)
-	r.command.User, r.signals = f.user, watchSignals()
-	err := r.execute(start, false)
-	r.commandAtFault = err == nil
-	return r.report(err)
-}
-
-func (r *run) main(o sandbox.Options) error {
-	if err := cmp.Or(r.flags.CheckCopies(), r.command.Check()); err != nil {
+func (f *TaskFlags) runHere(cmd *cobra.Command, args []string) error {
+	o, err := f.Options(cmd, args)
+	if err != nil {
 		return err
 	}
+	var share func(*sandbox.Command)
 	if c := openConsole(o.Policy); c != nil {
 		defer c.close()
-		o.Approve = c.approve
-		c.share(&r.command)
+		o.Approve, share = c.approve, c.share
 	}
-	r.signals = watchSignals()
-	s, err := sandbox.Start(r.signals.ctx, o)
-	if err == nil {
+	return f.Run(args, func(ctx context.Context) (*front.Place, error) {
+		s, err := sandbox.Start(ctx, o)
+		if err != nil {
+			return nil, err
+		}
 		for _, weaker := range s.Plan().Weaker {
 			Say("%s `berm doctor` has the remedy.", weaker)
 		}
 		for _, notice := range s.Plan().Notices() {
 			Say("%s", notice)
 		}
-		place := &Place{Copier: s.Copier, HostImage: s.Plan().Image == policy.HostImage,
-			Start: func(ctx context.Context, c sandbox.Command) (sandbox.Running, error) { return s.Start(ctx, c) }}
-		err = cmp.Or(r.work(place), s.Close()) // after a failure, Close would only repeat its cause
-	}
-	return r.report(err)
-}
-
-func (r *run) report(err error) error {
-	if r.result == nil {
-		return exitWith(r.signals.status(sandbox.StatusFailed), err)
-	}
-
-	// A command's own failure is worth more to the caller than what followed from it.
-	code := r.result.ExitCode
-	if err != nil && (code == 0 || !r.commandAtFault) {
-		code = r.signals.status(sandbox.StatusFailed)
-	}
-	r.signals.leaveSoon(code)
-	if r.command.OneOutput && r.passed.midLine.Load() && (len(r.notes) > 0 || err != nil) {
-		fmt.Fprintln(os.Stderr)
-	}
-	for _, note := range r.notes {
-		Say("%s", note)
-	}
-	if r.flags.json {
-		if writeErr := printResult(os.Stdout, *r.result, r.stdout.Bytes(), r.stderr.Bytes(), err); writeErr != nil {
-			return errors.Join(err, writeErr)
-		}
-	}
-	return exitWith(code, err)
-}
-
-func (r *run) work(s *Place) error {
-	if err := r.flags.CopyIn(r.signals.ctx, s.Copier); err != nil {
-		return err
-	}
-	err := r.execute(s.Start, s.HostImage)
-	if r.result == nil || !r.result.Started {
-		return err
-	}
-	r.commandAtFault = err == nil
-	notes, copyErr := r.flags.CopyOut(r.signals.ctx, s.Copier)
-	r.notes = append(r.notes, notes...)
-	return errors.Join(err, copyErr)
-}
-
-func (r *run) execute(start Starter, hostImage bool) error {
-	var terminal *terminal
-	if r.command.TTY {
-		var err error
-		if terminal, err = takeTerminal(&r.command); err != nil {
-			return err
-		}
-		defer terminal.restore()
-	}
-	r.signals.ready()
-	p, err := start(r.signals.ctx, r.command)
-	if err != nil {
-		return err
-	}
-	stop := r.signals.forwardTo(p, terminal)
-	result, err := p.Wait()
-	stop()
-	terminal.restore()
-
-	r.result = &result
-	if advice := adviseOnProgram(r.command.Args[0], result); advice != "" && hostImage {
-		result.Message = cmp.Or(result.Message, "the command failed.") + "\n  " + advice
-	}
-	// A shell is silent about these two, as the user knows.
-	expected := result.Reason == sandbox.Signal &&
-		(result.ExitCode == sandbox.StatusSignal+int(syscall.SIGINT) || result.ExitCode == sandbox.StatusSignal+int(syscall.SIGPIPE))
-	if result.Message != "" && !r.flags.json && !expected && err == nil {
-		r.notes = append(r.notes, result.Message)
-	}
-	if !r.flags.json {
-		r.notes = append(r.notes, describeNetwork(result)...)
-	}
-	return err
+		return &front.Place{Copier: s.Copier, HostImage: s.Plan().Image == policy.HostImage, Close: s.Close, Share: share,
+			Start: func(ctx context.Context, c sandbox.Command) (sandbox.Running, error) { return s.Start(ctx, c) }}, nil
+	})
 }

@@ -1,13 +1,13 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 )
@@ -39,11 +39,10 @@ Run it again to take up a newer kernel, or after a change to the host's KVM.`,
 			if r.Home, err = audit.DefaultHome(); err != nil {
 				return err
 			}
-			signals := watchSignals()
-			signals.ready()
-			ready, err := sandbox.SetUpVMs(signals.ctx, r, on, cmd.ErrOrStderr())
-			if stopped, ok := errors.AsType[interruption](context.Cause(signals.ctx)); ok {
-				return &exitError{code: 128 + int(stopped.Signal), err: stopped}
+			ctx, stopped := front.Interruptible()
+			ready, err := sandbox.SetUpVMs(ctx, r, on, cmd.ErrOrStderr())
+			if err := stopped(nil); err != nil {
+				return err
 			} else if err == nil {
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), "the microvm tier is ready:", ready)
 			}

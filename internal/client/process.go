@@ -14,9 +14,9 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/job"
 	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/sandbox"
 )
 
 // grace is how long the server has to say how a command ended, once it was told to end it.
@@ -48,7 +48,7 @@ func bare(err error) error {
 	return err
 }
 
-// A Process is a command on a server. It implements [sandbox.Running].
+// A Process is a command on a server. It implements [job.Running].
 type Process struct {
 	s   *Sandbox
 	pid int
@@ -60,12 +60,12 @@ type Process struct {
 	mu       sync.Mutex
 	failure  error // of the caller's own streams or context
 	finished chan struct{}
-	result   sandbox.Result
+	result   job.Result
 	err      error
 }
 
 // Start starts a command, which is killed if ctx ends.
-func (s *Sandbox) Start(ctx context.Context, c sandbox.Command) (*Process, error) {
+func (s *Sandbox) Start(ctx context.Context, c job.Command) (*Process, error) {
 	if err := cmp.Or(c.Check(), context.Cause(ctx), context.Cause(s.life)); err != nil {
 		return nil, err
 	}
@@ -169,7 +169,7 @@ func (p *Process) await(ctx context.Context, collect func() (*api.End, error)) {
 		p.err = context.Cause(p.talk)
 	}
 	if p.err = p.s.why(p.err); p.err != nil {
-		p.result = sandbox.Result{ID: p.s.ID, Tier: p.s.Tier, ExitCode: sandbox.StatusFailed, Reason: sandbox.Lost, Message: p.err.Error(), LimitsHit: []string{}}
+		p.result = job.Result{ID: p.s.ID, Tier: p.s.Tier, ExitCode: job.StatusFailed, Reason: job.Lost, Message: p.err.Error(), LimitsHit: []string{}}
 	} else if p.result = *end.Result; end.Failure != "" {
 		p.err = p.s.why(errors.New(plain.Text(end.Failure)))
 	}
@@ -212,8 +212,8 @@ func (p *Process) control(procedure string, request api.Control) error {
 	return bare(err)
 }
 
-// Wait is like [sandbox.Process.Wait].
-func (p *Process) Wait() (sandbox.Result, error) {
+// Wait implements [job.Running].
+func (p *Process) Wait() (job.Result, error) {
 	<-p.finished
 	return p.result, p.err
 }

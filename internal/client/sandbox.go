@@ -13,8 +13,9 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/hostfs"
+	"github.com/berm-sandbox/berm/internal/job"
 	"github.com/berm-sandbox/berm/internal/plain"
-	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/tree"
 )
 
@@ -24,7 +25,7 @@ const Lease = time.Minute
 // A Sandbox is one on a server. It is safe for concurrent use.
 type Sandbox struct {
 	api.Sandbox
-	sandbox.Copier
+	hostfs.Copier
 
 	c    *Client
 	path string
@@ -32,28 +33,28 @@ type Sandbox struct {
 	end  context.CancelCauseFunc
 }
 
-// Create starts a sandbox. home is this host's state folder, which copies keep out of.
-func (c *Client) Create(ctx context.Context, home string, request api.Create) (*Sandbox, error) {
-	return c.open(ctx, home, http.MethodPost, "", request)
+// Create starts a sandbox. Copies keep out of what is private on this host.
+func (c *Client) Create(ctx context.Context, private hostfs.Private, request api.Create) (*Sandbox, error) {
+	return c.open(ctx, private, http.MethodPost, "", request)
 }
 
 // Open finds a live sandbox.
-func (c *Client) Open(ctx context.Context, home, id string) (*Sandbox, error) {
-	return c.open(ctx, home, http.MethodGet, "/"+segment(id), nil)
+func (c *Client) Open(ctx context.Context, private hostfs.Private, id string) (*Sandbox, error) {
+	return c.open(ctx, private, http.MethodGet, "/"+segment(id), nil)
 }
 
-func (c *Client) open(ctx context.Context, home, method, suffix string, request any) (*Sandbox, error) {
+func (c *Client) open(ctx context.Context, private hostfs.Private, method, suffix string, request any) (*Sandbox, error) {
 	s := &Sandbox{c: c}
 	if err := c.call(ctx, method, api.Prefix+"/sandboxes"+suffix, request, &s.Sandbox); err != nil {
 		return nil, err
 	}
 	s.ID = plain.Line(s.ID)
-	s.path, s.Copier = "/sandboxes/"+segment(s.ID), sandbox.NewCopier(s, home, s.Limits.Disk)
+	s.path, s.Copier = "/sandboxes/"+segment(s.ID), hostfs.NewCopier(s, private, s.Limits.Disk)
 	s.life, s.end = context.WithCancelCause(context.Background())
 	return s, nil
 }
 
-// Life implements [sandbox.Carrier].
+// Life implements [hostfs.Carrier].
 func (s *Sandbox) Life() context.Context { return s.life }
 
 // Plan returns the one that the sandbox was started on.
@@ -80,7 +81,7 @@ func (s *Sandbox) KeepAlive() {
 
 // Kill ends the sandbox, and returns when its record is sealed.
 func (s *Sandbox) Kill(ctx context.Context) error {
-	s.end(sandbox.ErrClosed)
+	s.end(job.ErrClosed)
 	return s.c.call(ctx, http.MethodDelete, api.Prefix+s.path, nil, nil)
 }
 
@@ -94,8 +95,8 @@ func (s *Sandbox) Close() error {
 	return nil
 }
 
-// PutTree implements [sandbox.Carrier].
-func (s *Sandbox) PutTree(ctx context.Context, from, to, name string, produce func(tree.Sink) error) (skipped []sandbox.Skip, err error) {
+// PutTree implements [hostfs.Carrier].
+func (s *Sandbox) PutTree(ctx context.Context, from, to, name string, produce func(tree.Sink) error) (skipped []hostfs.Skip, err error) {
 	body, w := io.Pipe()
 	out, kind := api.NewTreeWriter(w)
 	produced := make(chan error, 1)
@@ -120,25 +121,25 @@ func (s *Sandbox) PutTree(ctx context.Context, from, to, name string, produce fu
 	default:
 	}
 	for i, skip := range skipped {
-		skipped[i] = sandbox.Skip{Path: plain.Line(path.Join(from, skip.Path)), Why: plain.Line(skip.Why)}
+		skipped[i] = hostfs.Skip{Path: plain.Line(path.Join(from, skip.Path)), Why: plain.Line(skip.Why)}
 	}
 	return skipped, s.why(err)
 }
 
-// GetTree implements [sandbox.Carrier].
-func (s *Sandbox) GetTree(ctx context.Context, from, _ string, keepLink func(tree.Entry) bool, sink tree.Sink) (skipped []sandbox.Skip, err error) {
+// GetTree implements [hostfs.Carrier].
+func (s *Sandbox) GetTree(ctx context.Context, from, _ string, keepLink func(tree.Entry) bool, sink tree.Sink) (skipped []hostfs.Skip, err error) {
 	reply, err := s.c.send(ctx, http.MethodGet, api.Prefix+s.path+"/tree?"+url.Values{"path": {from}}.Encode(), "", nil)
 	if err != nil {
 		return nil, s.why(err)
 	}
 	defer reply.Body.Close()
 	err = api.ReadTree(reply.Body, reply.Header.Get("Content-Type"), func(e tree.Entry, content io.Reader) error {
-		if err := sandbox.Screen(&e, keepLink); err != nil {
+		if err := hostfs.Screen(&e, keepLink); err != nil {
 			return err
 		} else if e.Kind != tree.Skipped {
 			return sink(e, content)
 		}
-		skipped = append(skipped, sandbox.Skip{Path: plain.Line(path.Join(from, e.Path)), Why: plain.Line(e.Target)})
+		skipped = append(skipped, hostfs.Skip{Path: plain.Line(path.Join(from, e.Path)), Why: plain.Line(e.Target)})
 		return nil
 	})
 	if err != nil {

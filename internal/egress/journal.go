@@ -8,6 +8,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/ask"
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/job"
 	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/rules"
 )
@@ -27,22 +28,7 @@ const (
 )
 
 // A Denied is one kind of attempt that was denied. Its text is safe to print.
-type Denied struct {
-	Host string `json:"host"`
-	// Port is 0 if it was the name's lookup that was denied.
-	Port   int    `json:"port"`
-	Method string `json:"method,omitempty"`
-	Path   string `json:"path,omitempty"`
-	Reason string `json:"reason"`
-	Count  int    `json:"count"`
-	// Allow is the argument of --allow that would let it pass. Failing that, there may be a Remedy.
-	Allow  string `json:"allow,omitempty"`
-	Remedy string `json:"remedy,omitempty"`
-	// Limit names the ceiling that it met, if it did.
-	Limit string `json:"-"`
-	// NoRule says that all it lacked was a rule.
-	NoRule bool `json:"-"`
-}
+type Denied = job.Denied
 
 // A journal writes a network's events to the record.
 type journal struct {

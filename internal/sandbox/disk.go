@@ -12,6 +12,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/hostfs"
 	"github.com/berm-sandbox/berm/internal/wire"
 )
 
@@ -37,7 +38,7 @@ func (s *Sandbox) save(ctx context.Context, w io.Writer, req *wire.Disk, imageSi
 		over: fmt.Errorf("the sandbox sent more than its %s disk can hold", s.limits.Disk)}
 	return s.onDisk(ctx, wire.OpSaveDisk, req, audit.Copy{Direction: "out", From: cmp.Or(req.Path, "/"), To: "(saved disk)"}, func(ch *wire.Channel) error {
 		bounded.Reader = ch.Data()
-		if err := s.writeDetached(ctx, w, bounded); err != nil {
+		if err := s.WriteDetached(ctx, w, bounded); err != nil {
 			return err
 		}
 		return ch.RecvStatus()
@@ -66,7 +67,9 @@ func endDisk(ch *wire.Channel, err error) error {
 // CheckHostFile returns what refuses the host's files that must not enter a sandbox with these options.
 func CheckHostFile(o Options) func(*os.File) error {
 	list := findPrivate(o.Home, o.Policy)
-	return func(f *os.File) error { return cmp.Or(list.checkFile(f), list.checkOutside(resolve(f.Name()), within)) }
+	return func(f *os.File) error {
+		return cmp.Or(list.CheckFile(f), list.CheckOutside(hostfs.Resolve(f.Name()), hostfs.Within))
+	}
 }
 
 func (s *Sandbox) onDisk(ctx context.Context, op wire.Op, req *wire.Disk, event audit.Copy, talk func(*wire.Channel) error) error {
@@ -99,7 +102,7 @@ func (m *machine) loadDisk(ctx context.Context, r io.Reader) error {
 			return err
 		}
 		defer ch.Close()
-		if err = endDisk(ch, copyAll(ch, r)); err != nil && !errors.Is(err, wire.ErrLost) {
+		if err = endDisk(ch, hostfs.CopyAll(ch, r)); err != nil && !errors.Is(err, wire.ErrLost) {
 			return unfit{untrusted{err}}
 		}
 		return err

@@ -27,7 +27,7 @@ func TestAGuestsDiskIsBoundedAndRecorded(t *testing.T) {
 	if testenv.Check(t, s.SaveDisk(t.Context(), &saved)); saved.Len() != len(chunk) {
 		t.Errorf("%d bytes were saved", saved.Len())
 	}
-	if log := testenv.Read(t, s.private[0].path+"/audit/"+s.ID()+".jsonl"); !strings.Contains(log, "(saved disk)") {
+	if log := testenv.Read(t, s.home+"/audit/"+s.ID()+".jsonl"); !strings.Contains(log, "(saved disk)") {
 		t.Errorf("the record is %s", log)
 	}
 	testenv.Refused(t, send(40).SaveDisk(t.Context(), io.Discard), "more than its 1 MiB disk")

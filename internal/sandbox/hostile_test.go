@@ -189,7 +189,7 @@ func TestAnAcceptedRiskIsRecorded(t *testing.T) {
 	p := policy.Default()
 	p.Risk.Data = "confidential"
 	s, _ := start(t, Options{Policy: p, Tier: plan.Container, AcceptRisk: "a throwaway host"}, nil)
-	log := testenv.Read(t, s.private[0].path+"/audit/"+s.ID()+".jsonl")
+	log := testenv.Read(t, s.home+"/audit/"+s.ID()+".jsonl")
 	if !strings.Contains(log, `"accepted_risk":"a throwaway host"`) {
 		t.Errorf("the record is %s", log)
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/egress"
+	"github.com/berm-sandbox/berm/internal/hostfs"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/plan"
@@ -159,7 +160,7 @@ func (m *machine) runOwn(stdin io.Reader, args ...string) error {
 	}
 	defer ch.Close()
 	go func() {
-		if copyAll(ch, stdin) == nil { // else the command finds it short, and says so
+		if hostfs.CopyAll(ch, stdin) == nil { // else the command finds it short, and says so
 			_ = ch.Send(wire.KindEnd, nil)
 		}
 	}()

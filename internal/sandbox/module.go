@@ -13,6 +13,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/companion"
+	"github.com/berm-sandbox/berm/internal/hostfs"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/module"
 	"github.com/berm-sandbox/berm/internal/plain"
@@ -86,7 +87,7 @@ func (t *task) newLauncher(ctx context.Context, on plan.Tier) (*launcher, error)
 	if l.File == "" {
 		return l, nil
 	}
-	if err := t.private.checkOutside(resolve(l.File), reallyWithin); err != nil {
+	if err := t.private.CheckOutside(hostfs.Resolve(l.File), hostfs.ReallyWithin); err != nil {
 		return nil, fmt.Errorf("can't run %s: %w", plain.Line(l.File), err)
 	}
 	if l.cache, err = module.NewCache(t.Home, runtime); err != nil {
@@ -167,7 +168,7 @@ func (l *launcher) record(log *audit.Log) error {
 	}
 	defer f.Close()
 	capture := log.Capture()
-	err = copyAll(capture, io.LimitReader(f, module.MaxSize))
+	err = hostfs.CopyAll(capture, io.LimitReader(f, module.MaxSize))
 	content, closeErr := capture.Close()
 	if err = cmp.Or(err, closeErr); err != nil {
 		return err

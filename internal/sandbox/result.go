@@ -9,54 +9,12 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/egress"
-	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/job"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/wire"
 )
 
-// Why a command ended.
-const (
-	Exited  = "exited"
-	Signal  = "signal"
-	Timeout = "timeout"
-	Memory  = "memory"
-	Output  = "output"
-	Lost    = "lost"
-)
-
-// Exit statuses of berm's own, which are those of timeout(1) and the shell.
-const (
-	StatusTimeout       = 124
-	StatusFailed        = 125
-	StatusNotExecutable = 126
-	StatusNotFound      = 127
-	StatusSignal        = 128 // plus its number
-	statusKilled        = StatusSignal + int(syscall.SIGKILL)
-)
-
-// A Result is how a command ended. Its text is safe to print.
-type Result struct {
-	ID   string    `json:"id"`
-	Tier plan.Tier `json:"tier"`
-	// Emulated says that the tier's VM is.
-	Emulated bool `json:"emulated,omitempty"`
-	// TierReasons say why the plan chose that tier.
-	TierReasons []string `json:"tier_reasons"`
-	ExitCode    int      `json:"exit_code"`
-	Reason      string   `json:"reason"`
-	Message     string   `json:"message"`
-	Truncated   bool     `json:"truncated"`
-	LimitsHit   []string `json:"limits_hit"`
-	// Denied is what the sandbox was refused on the network while the command ran, and
-	// Unreachable what it was allowed and berm could not connect to.
-	Denied      []egress.Denied `json:"denied"`
-	Unreachable []egress.Denied `json:"unreachable,omitempty"`
-	// Usage covers all that ran in the sandbox while the command did.
-	Usage audit.Usage `json:"usage"`
-	// Started is false if the program could not be run at all.
-	Started bool `json:"-"`
-}
+const statusKilled = StatusSignal + int(syscall.SIGKILL)
 
 // A verdict is a result in the making.
 type verdict struct {
@@ -118,7 +76,7 @@ func (s *Sandbox) recordEnd(v *verdict, n int, names []string, streams []*audit.
 		events = append(events, limit)
 	}
 	for _, event := range append(events, audit.Exit{Command: n, ExitCode: v.ExitCode, Reason: v.Reason,
-		Message: v.Message, Truncated: v.Truncated, LimitsHit: v.LimitsHit, Usage: v.Usage}) {
+		Message: v.Message, Truncated: v.Truncated, LimitsHit: v.LimitsHit, Usage: audit.Usage(v.Usage)}) {
 		v.err = cmp.Or(v.err, s.log.Record(event))
 	}
 }
@@ -148,7 +106,7 @@ func (p *Process) judge(exit *wire.Exit, err error) *verdict {
 		err, exit = s.cause(wire.ErrLost), &wire.Exit{Signal: int(syscall.SIGKILL), Killed: true}
 	}
 	now := s.machine.Usage()
-	v.Usage = audit.Usage{
+	v.Usage = job.Usage{
 		WallMS:          elapsed.Milliseconds(),
 		CPUMS:           cmp.Or(now.CPU-p.before.CPU, max(exit.CPU, 0)).Milliseconds(),
 		PeakMemoryBytes: max(exit.PeakMemory, 0),

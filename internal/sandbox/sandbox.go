@@ -14,6 +14,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/egress"
+	"github.com/berm-sandbox/berm/internal/hostfs"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
@@ -21,9 +22,6 @@ import (
 	"github.com/berm-sandbox/berm/internal/version"
 	"github.com/berm-sandbox/berm/internal/wire"
 )
-
-// ErrClosed is what using a sandbox gives after [Sandbox.Close].
-var ErrClosed = errors.New("the sandbox was closed")
 
 var (
 	errLifetime = errors.New("the sandbox reached the end of its lifetime")
@@ -88,7 +86,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	if r, ok := t.tiers[s.plan.Tier].(tier.Restorer); ok {
 		s.runtime = r.Runtime
 	}
-	s.Copier = Copier{s, t.private, s.limits.Disk}
+	s.Copier = hostfs.NewCopier(s, t.private.Private, s.limits.Disk)
 	if err := s.plan.Refusal(); err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/hostfs"
 	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/tree"
 	"github.com/berm-sandbox/berm/internal/wire"
@@ -18,12 +19,6 @@ import (
 
 // namesPerFile bounds the paths and link targets of a copy out, and so its record.
 const namesPerFile = 256
-
-// A Skip is an entry of a tree that was left out of a copy. Its text is safe to print.
-type Skip struct {
-	Path string `json:"path"`
-	Why  string `json:"why"`
-}
 
 // A transfer is one recorded copy, in either direction.
 type transfer struct {
@@ -34,7 +29,7 @@ type transfer struct {
 	skipped []Skip
 }
 
-// PutTree implements [Carrier].
+// PutTree implements [hostfs.Carrier].
 func (s *Sandbox) PutTree(ctx context.Context, from, to, name string, produce func(tree.Sink) error) ([]Skip, error) {
 	t := &transfer{s: s, Copy: audit.Copy{Direction: "in", From: from, To: guestPath(to)}, guest: guestPath(to)}
 	err := t.run(ctx, wire.OpPut, name, func(ch *wire.Channel) error {
@@ -57,7 +52,7 @@ func (s *Sandbox) explainFull(err error) error {
 	return err
 }
 
-// GetTree implements [Carrier].
+// GetTree implements [hostfs.Carrier].
 func (s *Sandbox) GetTree(ctx context.Context, from, to string, keepLink func(tree.Entry) bool, sink tree.Sink) ([]Skip, error) {
 	t := s.outward(from, to)
 	err := t.get(ctx, keepLink, t.recording(sink))
@@ -140,7 +135,7 @@ func (t *transfer) recording(next tree.Sink) tree.Sink {
 			event.Kind, event.Target = "symlink", e.Target
 		case tree.Skipped:
 			event.Skipped = e.Target
-			t.skipped = append(t.skipped, Skip{plain.Line(path.Join(t.From, e.Path)), plain.Line(e.Target)})
+			t.skipped = append(t.skipped, Skip{Path: plain.Line(path.Join(t.From, e.Path)), Why: plain.Line(e.Target)})
 			return t.s.log.Record(event)
 		}
 		if e.Kind != tree.File {
@@ -172,7 +167,7 @@ func (s *Sandbox) bounded(keepLink func(tree.Entry) bool, next tree.Sink) tree.S
 		if names -= int64(len(e.Path) + len(e.Target)); entries < 0 || names < 0 {
 			return errors.New("it has more files, or longer names, than the sandbox's disk is meant to hold")
 		}
-		if err := Screen(&e, keepLink); err != nil {
+		if err := hostfs.Screen(&e, keepLink); err != nil {
 			return err
 		}
 		if e.Kind == tree.File && e.Size > bytes.left {
@@ -181,21 +176,6 @@ func (s *Sandbox) bounded(keepLink func(tree.Entry) bool, next tree.Sink) tree.S
 		bytes.Reader = content
 		return next(e, bytes)
 	}
-}
-
-// Screen marks an entry on its way out as skipped, if it is a link that isn't safe to make.
-func Screen(e *tree.Entry, keepLink func(tree.Entry) bool) error {
-	switch {
-	case e.Path == "." && e.Kind == tree.Symlink:
-		return fmt.Errorf("it is a link to %s; name that instead", e.Target)
-	case e.Path == "." && e.Kind == tree.Skipped:
-		return errors.New(e.Target)
-	case e.Kind == tree.Symlink && !tree.StaysInside(*e):
-		e.Kind, e.Target = tree.Skipped, "it is a link that could lead outside, to "+e.Target
-	case e.Kind == tree.Symlink && (keepLink == nil || !keepLink(*e)):
-		e.Kind, e.Target = tree.Skipped, "it is a link, and the destination wasn't empty"
-	}
-	return nil
 }
 
 type budget struct {

@@ -189,7 +189,7 @@ func (r *rig) create(key, body string) *box {
 	r.call(key, "POST /sandboxes", body).is(http.StatusCreated).into(b)
 	c, err := client.New(r.url, key)
 	r.check(err)
-	b.own, err = c.Open(r.Context(), r.Home, b.ID)
+	b.own, err = c.Open(r.Context(), sandbox.Private(r.Home), b.ID)
 	r.check(err)
 	return b
 }

@@ -10,11 +10,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/tenant"
 )
 
 func keyCommand() *cobra.Command {
-	return group("key", `Make, list and revoke the keys of the server on this state folder, whether or not it
+	return front.Group("key", `Make, list and revoke the keys of the server on this state folder, whether or not it
 runs. Only a key's hash is stored.
 
 An agent's key makes and uses its tenant's sandboxes. An operator's watches and
@@ -30,7 +31,7 @@ func keyCreateCommand() *cobra.Command {
   berm key create --tenant acme
   berm key create --role operator`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := filled(cmd, "tenant"); err != nil {
+			if err := front.Filled(cmd, "tenant"); err != nil {
 				return err
 			}
 			return withDB(func(db *tenant.DB) error {
@@ -57,7 +58,7 @@ func keyCreateCommand() *cobra.Command {
 }
 
 func keyListCommand() *cobra.Command {
-	var l listing
+	var l front.Listing
 	cmd := &cobra.Command{
 		Use: "ls", Aliases: []string{"list"}, Short: "List the keys", Args: cli.Takes(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -66,7 +67,7 @@ func keyListCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return printList(l, cmd.OutOrStdout(), keys, "there are no keys; `berm serve` makes the first", "ID TENANT ROLE ORIGIN CREATED REVOKED LABEL",
+				return front.PrintList(l, cmd.OutOrStdout(), keys, "there are no keys; `berm serve` makes the first", "ID TENANT ROLE ORIGIN CREATED REVOKED LABEL",
 					func(k tenant.Key) []string {
 						revoked := ""
 						if k.Revoked != nil {
@@ -77,7 +78,7 @@ func keyListCommand() *cobra.Command {
 			})
 		},
 	}
-	l.register(cmd)
+	l.Register(cmd)
 	return cmd
 }
 

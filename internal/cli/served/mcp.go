@@ -13,11 +13,12 @@ import (
 	"golang.org/x/term"
 
 	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/cli/front"
+	"github.com/berm-sandbox/berm/internal/cli/remote"
 	"github.com/berm-sandbox/berm/internal/interp"
 	"github.com/berm-sandbox/berm/internal/mcp"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/tenant"
 )
 
 func mcpCommand() *cobra.Command {
@@ -32,11 +33,14 @@ names; when the client leaves, what --out names is copied out, and it ends.`,
 		Example: `  claude mcp add berm -- berm mcp --allow @pypi
   berm mcp -p berm.yaml --in data --out results`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			url, served, args, err := cli.Server(cmd, args)
+			url, served, args, err := front.Server(cmd, args)
 			if err = cmp.Or(err, cli.Takes(cobra.NoArgs)(cmd, args)); err != nil {
 				return err
 			} else if served {
-				return mcpOnServer(cmd, url)
+				if err := front.NotWithServer(cmd, mcpFlags...); err != nil {
+					return err
+				}
+				return remote.MCP(cmd, url)
 			}
 			if l.options, err = l.flags.Options(cmd, nil); err != nil {
 				return err
@@ -60,21 +64,11 @@ names; when the client leaves, what --out names is copied out, and it ends.`,
 		},
 	}
 	l.flags.Register(cmd, "", mcpFlags...)
-	cli.RegisterServer(cmd, "pass the conversation to a server, which has a pool")
+	front.RegisterServer(cmd, "pass the conversation to a server, which has a pool")
 	return cmd
 }
 
 var mcpFlags = append([]string{"in", "out", "env", "user"}, ceilingFlags...)
-
-func mcpOnServer(cmd *cobra.Command, url string) error {
-	c, err := (&remote{url: url}).dial(tenant.Agent)
-	if err = cmp.Or(cli.NotWithServer(cmd, mcpFlags...), err); err != nil {
-		return err
-	}
-	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	defer stop()
-	return relayMCP(ctx, c)
-}
 
 // A localSource is the [mcp.Source] of one conversation, with no server.
 type localSource struct {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/fleet"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
@@ -99,8 +100,8 @@ func (s *serve) configure(cmd *cobra.Command) (err error) {
 		return errors.New("--pool must be from 0 to 1000")
 	}
 	s.Standby, s.PauseToDisk, s.MaxSaved = 5*time.Second, time.Minute, 100*policy.GiB
-	if err := cmp.Or(parsed(cmd, "standby", (*policy.Duration)(&s.Standby), policy.ParseDuration), parsed(cmd, "max-saved", &s.MaxSaved, positive(policy.ParseSize)),
-		parsed(cmd, "pause-to-disk", (*policy.Duration)(&s.PauseToDisk), policy.ParseDuration)); err != nil {
+	if err := cmp.Or(front.Parsed(cmd, "standby", (*policy.Duration)(&s.Standby), policy.ParseDuration), front.Parsed(cmd, "max-saved", &s.MaxSaved, front.Positive(policy.ParseSize)),
+		front.Parsed(cmd, "pause-to-disk", (*policy.Duration)(&s.PauseToDisk), policy.ParseDuration)); err != nil {
 		return err
 	}
 	options := &slog.HandlerOptions{Level: s.level}
@@ -109,7 +110,7 @@ func (s *serve) configure(cmd *cobra.Command) (err error) {
 	} else {
 		s.Progress = slog.NewLogLogger(s.Log.Handler(), slog.LevelInfo).Writer()
 	}
-	return cmp.Or(filled(cmd, "tls-cert", "tls-key", "domain"), parsed(cmd, "grace", &s.grace, policy.ParseDuration), checkDomain(&s.Domain), s.configureVolumes(cmd))
+	return cmp.Or(front.Filled(cmd, "tls-cert", "tls-key", "domain"), front.Parsed(cmd, "grace", &s.grace, policy.ParseDuration), checkDomain(&s.Domain), s.configureVolumes(cmd))
 }
 
 // check refuses to start a server that could start no sandbox.

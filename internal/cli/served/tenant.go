@@ -11,12 +11,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/tenant"
 )
 
 func tenantCommand() *cobra.Command {
-	return group("tenant", `A tenant is a party whose sandboxes, files and records no other can see. A server
+	return front.Group("tenant", `A tenant is a party whose sandboxes, files and records no other can see. A server
 has one, unless its policy says "risk: {tenants: multi}".`, tenantSetCommand(), tenantListCommand())
 }
 
@@ -71,8 +72,8 @@ setting. A change holds for the sandboxes that start after it.`,
 				var name string
 				err = db.Update(args[0], func(t *tenant.Tenant) error {
 					name = t.Name
-					return cmp.Or(parsed(cmd, "policy", &t.Policy, orNone(policy.Load)), parsed(cmd, "max-sandboxes", &t.MaxSandboxes, quota(strconv.Atoi)),
-						parsed(cmd, "max-memory", &t.MaxMemory, quota(policy.ParseSize)), parsed(cmd, "budget", &t.Budget, orNone(parseBudget)), parsed(cmd, "per", &t.Per, parsePeriod))
+					return cmp.Or(front.Parsed(cmd, "policy", &t.Policy, orNone(policy.Load)), front.Parsed(cmd, "max-sandboxes", &t.MaxSandboxes, quota(strconv.Atoi)),
+						front.Parsed(cmd, "max-memory", &t.MaxMemory, quota(policy.ParseSize)), front.Parsed(cmd, "budget", &t.Budget, orNone(parseBudget)), front.Parsed(cmd, "per", &t.Per, parsePeriod))
 				})
 				// A name with a typo would otherwise seem to have set the budget of the tenant that was meant.
 				if err == nil && !slices.ContainsFunc(known, func(t tenant.Tenant) bool { return t.Name == name }) {
@@ -93,7 +94,7 @@ setting. A change holds for the sandboxes that start after it.`,
 }
 
 func tenantListCommand() *cobra.Command {
-	var l listing
+	var l front.Listing
 	cmd := &cobra.Command{
 		Use: "ls", Aliases: []string{"list"}, Short: "List the tenants", Args: cli.Takes(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -102,11 +103,11 @@ func tenantListCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return printList(l, cmd.OutOrStdout(), tenants, "there are no tenants; `berm serve` makes the first", "NAME CEILING SANDBOXES MEMORY BUDGET", tenantRow)
+				return front.PrintList(l, cmd.OutOrStdout(), tenants, "there are no tenants; `berm serve` makes the first", "NAME CEILING SANDBOXES MEMORY BUDGET", tenantRow)
 			})
 		},
 	}
-	l.register(cmd)
+	l.Register(cmd)
 	return cmd
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/fleet"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/volume"
@@ -23,7 +24,7 @@ func (s *serve) volumeFlags(cmd *cobra.Command) {
 
 func (s *serve) configureVolumes(cmd *cobra.Command) error {
 	v := &s.Volumes
-	err := cmp.Or(parsed(cmd, "volume-size", &v.Bytes, policy.ParseSize), parsed(cmd, "volume-save", &v.SaveEvery, policy.ParseDuration))
+	err := cmp.Or(front.Parsed(cmd, "volume-size", &v.Bytes, policy.ParseSize), front.Parsed(cmd, "volume-save", &v.SaveEvery, policy.ParseDuration))
 	if err == nil && (v.Volumes < 1 || v.Bytes < 1 || v.Files < 1 || v.SaveEvery < 1) {
 		return errors.New("--max-volumes, --volume-size, --volume-files and --volume-save must be above 0")
 	}

@@ -1,37 +1,28 @@
-package served
+package remote
 
 import (
 	"context"
 	"errors"
 	"io"
+	"os/signal"
+	"syscall"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
-	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/client"
-	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/tenant"
 )
 
-// startOnServer is for `berm run --server`.
-func startOnServer(ctx context.Context, cmd *cobra.Command, url string, wish cli.Wish) (*cli.Place, error) {
-	r := remote{url: url}
-	c, err := r.dial(tenant.Agent)
+// MCP is `berm mcp --server`. An empty url is the default server's.
+func MCP(cmd *cobra.Command, url string) error {
+	c, err := (&server{url: url}).dial(Agent)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	s, err := c.Create(ctx, r.home, api.Create{Template: wish.Image, Timeout: policy.Duration(client.Lease), Limits: wish.Limits,
-		Allow: wish.Allow, Offline: wish.Allow == nil, User: wish.User})
-	if err != nil {
-		return nil, err
-	}
-	go s.KeepAlive()
-	return &cli.Place{Copier: s.Copier, HostImage: s.Image == policy.HostImage, Close: s.Close,
-		Start: func(ctx context.Context, c sandbox.Command) (sandbox.Running, error) { return s.Start(ctx, c) }}, nil
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	return relayMCP(ctx, c)
 }
 
 // relayMCP passes a conversation on stdio to a server.

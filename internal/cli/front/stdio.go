@@ -1,4 +1,4 @@
-package cli
+package front
 
 import (
 	"bytes"
@@ -7,25 +7,26 @@ import (
 	"io"
 	"os"
 	"sync/atomic"
+	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/job"
 )
 
-// stdin is berm's own, which it reads whether or not the command wants it. So
+// Stdin is berm's own, which it reads whether or not the command wants it. So
 // what would only matter to a command that did must not be an error.
-type stdin struct{}
+type Stdin struct{}
 
-func (stdin) Read(p []byte) (int, error) {
+// Read implements [io.Reader].
+func (Stdin) Read(p []byte) (int, error) {
 	for {
 		n, err := os.Stdin.Read(p)
 		switch {
-		case errors.Is(err, unix.EBADF): // open for writing only, as nohup leaves it
+		case errors.Is(err, syscall.EBADF): // open for writing only, as nohup leaves it
 			return n, io.EOF
-		case errors.Is(err, unix.EIO) && term.IsTerminal(unix.Stdin): // berm is in the background
+		case errors.Is(err, syscall.EIO) && term.IsTerminal(stdinFD): // berm is in the background
 			time.Sleep(100 * time.Millisecond)
 		default:
 			return n, err
@@ -43,21 +44,11 @@ func (o *stdout) Write(p []byte) (int, error) {
 	const wide = 1 << 20
 	if o.written < wide {
 		if o.written += len(p); o.written >= wide {
-			_, _ = unix.FcntlInt(uintptr(unix.Stdout), unix.F_SETPIPE_SZ, wide) // it only saves time
+			widenStdout(wide)
 		}
 	}
 	o.midLine.Store(!bytes.HasSuffix(p, []byte("\n")))
 	return os.Stdout.Write(p)
-}
-
-// outputsAreOne reports whether stdout and stderr go to one terminal, pipe or file,
-// where the order of their lines matters.
-func outputsAreOne() bool {
-	var out, err unix.Stat_t
-	if unix.Fstat(unix.Stdout, &out) != nil || unix.Fstat(unix.Stderr, &err) != nil || out.Dev != err.Dev || out.Ino != err.Ino {
-		return false
-	}
-	return out.Mode&unix.S_IFMT != unix.S_IFCHR || term.IsTerminal(unix.Stdout) // not /dev/null
 }
 
 // A terminal is the user's, while a command has one of its own. The sandbox never
@@ -66,14 +57,15 @@ type terminal struct{ saved *term.State }
 
 // takeTerminal puts the user's terminal, if stdin is one, in raw mode, so that
 // keys reach c's terminal as they are.
-func takeTerminal(c *sandbox.Command) (*terminal, error) {
-	if !term.IsTerminal(unix.Stdin) {
+func takeTerminal(c *job.Command) (*terminal, error) {
+	if !term.IsTerminal(stdinFD) {
 		return nil, nil
 	}
-	saved, err := term.MakeRaw(unix.Stdin)
+	saved, err := term.MakeRaw(stdinFD)
 	if err != nil {
 		return nil, fmt.Errorf("setting up the terminal: %w", err)
 	}
+	acceptEscapes()
 	t := &terminal{saved}
 	c.Rows, c.Cols = t.size()
 	return t, nil
@@ -83,12 +75,12 @@ func (t *terminal) size() (rows, cols uint16) {
 	if t == nil {
 		return 0, 0
 	}
-	width, height, _ := term.GetSize(unix.Stdin)
+	width, height, _ := term.GetSize(sizeFD)
 	return uint16(height), uint16(width)
 }
 
 func (t *terminal) restore() {
 	if t != nil {
-		_ = term.Restore(unix.Stdin, t.saved) // it may have been hung up
+		_ = term.Restore(stdinFD, t.saved) // it may have been hung up
 	}
 }

@@ -1,49 +1,49 @@
-package served
+package remote
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/job"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/tenant"
 )
 
 func execCommand() *cobra.Command {
-	var r remote
-	var f cli.TaskFlags
-	var c sandbox.Command
+	var r server
+	var f front.TaskFlags
+	var c job.Command
 	cmd := &cobra.Command{
 		Use: "exec [flags] ID [--] COMMAND [ARG...]",
 		Long: `Run a command in a sandbox on the server. Streams, signals, --json and the exit
 status are as for berm run. Files and background processes stay for the next one.`,
 		Example: `  berm exec $id -- python3 -c 'print(6 * 7)'
   berm exec -t $id bash`,
-		Args: cli.Takes(cobra.MinimumNArgs(2)),
+		Args: front.Takes(cobra.MinimumNArgs(2)),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			// Flags may follow the id too.
 			if err := cmd.Flags().Parse(args[1:]); err != nil {
 				return hint.With(err, "See `berm exec --help`.")
 			}
 			c.Args = cmd.Flags().Args()
-			if err := parsed(cmd, "timeout", (*policy.Duration)(&c.Timeout), positive(policy.ParseDuration)); err != nil {
+			if err := front.Parsed(cmd, "timeout", (*policy.Duration)(&c.Timeout), front.Positive(policy.ParseDuration)); err != nil {
 				return err
 			}
-			s, err := r.open(cmd, args[0], tenant.Agent)
+			s, err := r.open(cmd, args[0], Agent)
 			if err != nil {
 				return err
 			}
 			if most := s.Limits.Timeout; c.Timeout > time.Duration(most) {
-				cli.Say("the sandbox's own limit of %s comes before --timeout", most)
+				front.Say("the sandbox's own limit of %s comes before --timeout", most)
 			}
-			return f.Exec(c, func(ctx context.Context, c sandbox.Command) (sandbox.Running, error) { return s.Start(ctx, c) })
+			return f.Exec(c, func(ctx context.Context, c job.Command) (job.Running, error) { return s.Start(ctx, c) })
 		},
 	}
 	f.Register(cmd, "capture the streams, and print one result", "env", "user", "tty", "json")
@@ -53,16 +53,16 @@ status are as for berm run. Files and background processes stay for the next one
 	return cmd
 }
 
-// splitID splits ID:PATH. A slash before the colon makes it a path of this host's.
+// splitID splits ID:PATH. A slash before the colon, or a drive, makes it a path of this host's.
 func splitID(arg string) (id, path string) {
-	if id, path, ok := strings.Cut(arg, ":"); ok && id != "" && !strings.ContainsAny(id, "/.") {
+	if id, path, ok := strings.Cut(arg, ":"); ok && id != "" && !strings.ContainsAny(id, `/.\`) && filepath.VolumeName(arg) == "" {
 		return id, path
 	}
 	return "", arg
 }
 
 func copyCommand() *cobra.Command {
-	var r remote
+	var r server
 	cmd := &cobra.Command{
 		Use: "cp SOURCE DEST",
 		Long: `Copy a file or a tree, as berm run's --in and --out do. One side is ID:PATH, where
@@ -70,14 +70,14 @@ a relative path is in /home/user. Write ./a:b for a file here that has a colon.`
 		Example: `  berm cp sales.csv $id:
   berm cp src $id:project/src
   berm cp $id:plot.png .`,
-		Args: cli.Takes(cobra.ExactArgs(2)),
+		Args: front.Takes(cobra.ExactArgs(2)),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			from, source := splitID(args[0])
 			to, dest := splitID(args[1])
 			if (from == "") == (to == "") || source == "" {
 				return hint.With(errors.New("one side must be ID:PATH and the other a path here, and the source must name a file"), "As in: berm cp sales.csv ID:")
 			}
-			s, err := r.open(cmd, cmp.Or(from, to), tenant.Agent)
+			s, err := r.open(cmd, cmp.Or(from, to), Agent)
 			if err != nil {
 				return err
 			}
@@ -86,8 +86,8 @@ a relative path is in /home/user. Write ./a:b for a file here that has a colon.`
 				move = s.CopyOut
 			}
 			skipped, err := move(cmd.Context(), source, dest)
-			for _, note := range cli.DescribeSkips(skipped) {
-				cli.Say("%s", note)
+			for _, note := range front.DescribeSkips(skipped) {
+				front.Say("%s", note)
 			}
 			return err
 		},

@@ -1,4 +1,4 @@
-package sandbox
+package hostfs
 
 import (
 	"context"
@@ -20,8 +20,8 @@ func (c Copier) readDetached(ctx context.Context, produce func(io.Writer) error,
 	return consume(r)
 }
 
-// writeDetached copies content to the caller's writer.
-func (c Copier) writeDetached(ctx context.Context, to io.Writer, content io.Reader) error {
+// WriteDetached copies content to the caller's writer.
+func (c Copier) WriteDetached(ctx context.Context, to io.Writer, content io.Reader) error {
 	r, w := io.Pipe()
 	done := make(chan error, 3) // the writer, ctx and the sandbox may each say so
 	finish := func(err error) {
@@ -29,8 +29,8 @@ func (c Copier) writeDetached(ctx context.Context, to io.Writer, content io.Read
 		done <- err
 	}
 	defer c.whenEnded(ctx, finish)()
-	go func() { finish(copyAll(to, r)) }()
-	w.CloseWithError(copyAll(w, content))
+	go func() { finish(CopyAll(to, r)) }()
+	w.CloseWithError(CopyAll(w, content))
 	return <-done
 }
 
@@ -43,7 +43,8 @@ func (c Copier) whenEnded(ctx context.Context, f func(cause error)) (stop func()
 
 var copyBuffers = sync.Pool{New: func() any { return new([wire.MaxPayload]byte) }}
 
-func copyAll(w io.Writer, r io.Reader) error {
+// CopyAll copies in pieces as large as a frame.
+func CopyAll(w io.Writer, r io.Reader) error {
 	buf := copyBuffers.Get().(*[wire.MaxPayload]byte)
 	defer copyBuffers.Put(buf)
 	_, err := io.CopyBuffer(w, r, buf[:])

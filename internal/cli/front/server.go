@@ -1,17 +1,15 @@
-package cli
+package front
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/sandbox"
 )
 
 // A Wish is what a task's flags ask of a server. What is zero is for the server to say.
@@ -20,17 +18,6 @@ type Wish struct {
 	Limits      policy.Limits
 	Allow       []string
 }
-
-// A Place is a sandbox, here or on a server.
-type Place struct {
-	sandbox.Copier
-	Start     Starter
-	HostImage bool
-	Close     func() error
-}
-
-// StartOnServer is nil but in berm-service. An empty url is the default server's.
-var StartOnServer func(ctx context.Context, cmd *cobra.Command, url string, wish Wish) (*Place, error)
 
 // usualServer is the value of a --server that was given none.
 const usualServer = "default"
@@ -68,9 +55,13 @@ func NotWithServer(cmd *cobra.Command, names ...string) error {
 	return nil
 }
 
-// wish leaves a limit at zero unless its flag was given.
-func (f *TaskFlags) wish(cmd *cobra.Command, o sandbox.Options) (Wish, error) {
-	w, l := Wish{Image: f.overrides.Image, User: f.user, Allow: f.overrides.Allow}, o.Policy.Limits
+// Wish leaves a limit at zero unless its flag was given.
+func (f *TaskFlags) Wish(cmd *cobra.Command, args []string) (Wish, error) {
+	p, err := f.Policy(cmd, args)
+	if err != nil {
+		return Wish{}, err
+	}
+	w, l := Wish{Image: f.overrides.Image, User: f.User, Allow: f.overrides.Allow}, p.Limits
 	for name, set := range map[string]func(){
 		"cpus": func() { w.Limits.CPUs = l.CPUs }, "memory": func() { w.Limits.Memory = l.Memory }, "disk": func() { w.Limits.Disk = l.Disk },
 		"pids": func() { w.Limits.Pids = l.Pids }, "timeout": func() { w.Limits.Timeout = l.Timeout }, "max-output": func() { w.Limits.Output = l.Output },
@@ -79,21 +70,8 @@ func (f *TaskFlags) wish(cmd *cobra.Command, o sandbox.Options) (Wish, error) {
 			set()
 		}
 	}
-	if o.Module != nil {
+	if strings.EqualFold(path.Ext(args[0]), ".wasm") {
 		return w, errors.New("a server runs no WebAssembly module")
 	}
 	return w, NotWithServer(cmd, "policy", "tier", "accept-risk", "mount", "secret")
-}
-
-func (r *run) onServer(cmd *cobra.Command, url string, o sandbox.Options) error {
-	wish, err := r.flags.wish(cmd, o)
-	if err = cmp.Or(err, r.flags.CheckCopies(), r.command.Check()); err != nil {
-		return err
-	}
-	r.signals = watchSignals()
-	place, err := StartOnServer(r.signals.ctx, cmd, url, wish)
-	if err == nil {
-		err = cmp.Or(r.work(place), place.Close())
-	}
-	return r.report(err)
 }

@@ -1,4 +1,4 @@
-package cli
+package front
 
 import (
 	"bytes"
@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/job"
 )
 
 func TestOutputSurvivesBeingEscapedInPieces(t *testing.T) {
@@ -18,7 +18,7 @@ func TestOutputSurvivesBeingEscapedInPieces(t *testing.T) {
 			Stdout64       []byte `json:"stdout_base64"`
 			Stderr64       []byte `json:"stderr_base64"`
 		}
-		if err := printResult(&out, sandbox.Result{}, []byte(text), []byte(text+"\xff"), nil); err != nil {
+		if err := printResult(&out, job.Result{}, []byte(text), []byte(text+"\xff"), nil); err != nil {
 			t.Fatal(err)
 		}
 		if err := json.Unmarshal(out.Bytes(), &got); err != nil {

@@ -1,4 +1,4 @@
-package served
+package remote
 
 import (
 	"errors"
@@ -9,31 +9,30 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/client"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/tenant"
 )
 
 // A change is what a command does to the sandbox that it names. ttl is 0 if it has no such flag.
 type change func(s *client.Sandbox, ttl time.Duration, memory bool) error
 
 func changing(cmd *cobra.Command, diskUsage string, hasTTL bool, do change) *cobra.Command {
-	var r remote
+	var r server
 	diskOnly := cmd.Flags().Bool("disk-only", false, diskUsage)
 	if hasTTL {
 		cmd.Flags().String("ttl", "", "end it after this `TIME` (default 1h)")
 	}
 	r.register(cmd)
-	cmd.Args = cli.Takes(cobra.ExactArgs(1))
+	cmd.Args = front.Takes(cobra.ExactArgs(1))
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ttl := policy.Duration(time.Hour)
 		if hasTTL {
-			if err := parsed(cmd, "ttl", &ttl, positive(policy.ParseDuration)); err != nil {
+			if err := front.Parsed(cmd, "ttl", &ttl, front.Positive(policy.ParseDuration)); err != nil {
 				return err
 			}
 		}
-		s, err := r.open(cmd, args[0], tenant.Agent)
+		s, err := r.open(cmd, args[0], Agent)
 		if err != nil {
 			return err
 		}
@@ -82,10 +81,10 @@ func snapshotCommand() *cobra.Command {
 		return err
 	})
 
-	var r remote
-	var l listing
-	list := &cobra.Command{Use: "ls", Short: "List snapshots", Args: cli.Takes(cobra.NoArgs), RunE: func(cmd *cobra.Command, _ []string) error {
-		c, err := r.connect(cmd, tenant.Agent)
+	var r server
+	var l front.Listing
+	list := &cobra.Command{Use: "ls", Short: "List snapshots", Args: front.Takes(cobra.NoArgs), RunE: func(cmd *cobra.Command, _ []string) error {
+		c, err := r.connect(cmd, Agent)
 		if err != nil {
 			return err
 		}
@@ -93,15 +92,15 @@ func snapshotCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printList(l, cmd.OutOrStdout(), all, "there are no snapshots", "ID NAME AGE HAS", func(s api.Snapshot) []string {
+		return front.PrintList(l, cmd.OutOrStdout(), all, "there are no snapshots", "ID NAME AGE HAS", func(s api.Snapshot) []string {
 			if s.Damage != "" {
 				return []string{s.ID, "-", "-", s.Damage}
 			}
 			return []string{s.ID, strings.Join(s.Names, " "), time.Since(s.Time).Round(time.Second).String(), map[bool]string{false: "disk", true: "disk and memory"}[s.Memory]}
 		})
 	}}
-	remove := &cobra.Command{Use: "rm NAME...", Short: "Delete snapshots, by their ids or names", Args: cli.Takes(cobra.MinimumNArgs(1)), RunE: func(cmd *cobra.Command, names []string) (all error) {
-		c, err := r.connect(cmd, tenant.Agent)
+	remove := &cobra.Command{Use: "rm NAME...", Short: "Delete snapshots, by their ids or names", Args: front.Takes(cobra.MinimumNArgs(1)), RunE: func(cmd *cobra.Command, names []string) (all error) {
+		c, err := r.connect(cmd, Agent)
 		if err != nil {
 			return err
 		}
@@ -112,6 +111,6 @@ func snapshotCommand() *cobra.Command {
 	}}
 	r.register(list)
 	r.register(remove)
-	l.register(list)
-	return group("snapshot", "A snapshot is a sandbox's files, and its memory where the tier can save that. It serves as a template.", create, list, remove)
+	l.Register(list)
+	return front.Group("snapshot", "A snapshot is a sandbox's files, and its memory where the tier can save that. It serves as a template.", create, list, remove)
 }

@@ -1,4 +1,4 @@
-package sandbox
+package hostfs
 
 import (
 	"cmp"
@@ -11,8 +11,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/tree"
 )
@@ -24,14 +22,14 @@ import (
 // there. So where the user must have meant "into", a tree goes inside too.
 func destination(source, dest string, kind tree.Kind) (string, error) {
 	name := baseName(source)
-	into := strings.HasSuffix(dest, "/")
+	into := strings.HasSuffix(filepath.ToSlash(dest), "/")
 	if info, err := os.Stat(cmp.Or(dest, name)); err == nil && info.IsDir() {
 		home, _ := os.UserHomeDir()
-		holdsOurs := within(resolve("."), resolve(dest)) || within(resolve(home), resolve(dest))
-		into = into || kind != tree.Dir || dest != "" && (holdsOurs || strings.LastIndex(name, ".") > 0 && baseName(dest) != name)
+		holdsOurs := Within(Resolve("."), Resolve(dest)) || Within(Resolve(home), Resolve(dest))
+		into = into || kind != tree.Dir || dest != "" && (holdsOurs || strings.LastIndex(name, ".") > 0 && baseName(filepath.ToSlash(dest)) != name)
 	}
 	if dest = cmp.Or(dest, name); into {
-		dest = filepath.Join(resolve(dest), name)
+		dest = filepath.Join(Resolve(dest), name)
 	}
 	// Replacing a link such as /dev/stdout would be as wrong as writing through it.
 	if info, err := os.Lstat(dest); err == nil && info.Mode().Type() == fs.ModeSymlink {
@@ -39,12 +37,12 @@ func destination(source, dest string, kind tree.Kind) (string, error) {
 			return dest, errors.New("it is a link; name a file or a folder")
 		}
 	}
-	return resolve(dest), nil
+	return Resolve(dest), nil
 }
 
 // empty reports whether there is nothing at dir, or nothing in it.
 func empty(dir string) bool {
-	f, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	f, err := os.OpenFile(dir, openFolder, 0)
 	if err != nil {
 		return errors.Is(err, fs.ErrNotExist)
 	}
@@ -69,7 +67,7 @@ func CheckDestination(source, dest string) error {
 		if err == nil && !info.IsDir() {
 			err = errors.New("it is not a folder or a regular file")
 		} else if err == nil {
-			err = unix.Access(dir, unix.W_OK)
+			err = writable(dir)
 		}
 		if err != nil {
 			return fmt.Errorf("can't copy out to %s: %s: %w", plain.Line(dest), plain.Line(dir), tree.Cause(err))

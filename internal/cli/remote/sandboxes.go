@@ -1,4 +1,4 @@
-package served
+package remote
 
 import (
 	"cmp"
@@ -12,14 +12,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/client"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/tenant"
 )
 
 func createCommand() *cobra.Command {
-	var r remote
+	var r server
 	var request api.Create
 	var env, labels []string
 	var asJSON bool
@@ -31,31 +30,31 @@ policy allows, unless the flags ask for less.`,
   berm cp sales.csv $id:
   berm exec $id -- wc -l sales.csv
   berm kill $id`,
-		Args: cli.Takes(cobra.NoArgs),
+		Args: front.Takes(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			request.Timeout = policy.Duration(time.Hour)
 			l := &request.Limits
 			if cmd.Flags().Changed("cpus") && !(l.CPUs > 0) || cmd.Flags().Changed("pids") && l.Pids <= 0 {
 				return errors.New("--cpus and --pids must be above 0")
 			}
-			if err := cmp.Or(filled(cmd, "template", "user"), parsed(cmd, "ttl", &request.Timeout, positive(policy.ParseDuration)), parsed(cmd, "memory", &l.Memory, positive(policy.ParseSize)),
-				parsed(cmd, "disk", &l.Disk, positive(policy.ParseSize)), parsed(cmd, "timeout", &l.Timeout, positive(policy.ParseDuration)),
-				parsed(cmd, "max-output", &l.Output, positive(policy.ParseSize)), pairs("--env", env, &request.Env), pairs("--label", labels, &request.Metadata)); err != nil {
+			if err := cmp.Or(front.Filled(cmd, "template", "user"), front.Parsed(cmd, "ttl", &request.Timeout, front.Positive(policy.ParseDuration)), front.Parsed(cmd, "memory", &l.Memory, front.Positive(policy.ParseSize)),
+				front.Parsed(cmd, "disk", &l.Disk, front.Positive(policy.ParseSize)), front.Parsed(cmd, "timeout", &l.Timeout, front.Positive(policy.ParseDuration)),
+				front.Parsed(cmd, "max-output", &l.Output, front.Positive(policy.ParseSize)), pairs("--env", env, &request.Env), pairs("--label", labels, &request.Metadata)); err != nil {
 				return err
 			}
-			c, err := r.connect(cmd, tenant.Agent)
+			c, err := r.connect(cmd, Agent)
 			if err != nil {
 				return err
 			}
-			s, err := c.Create(cmd.Context(), r.home, request)
+			s, err := c.Create(cmd.Context(), r.host.Private, request)
 			if err != nil {
 				return err
 			}
 			if most := s.Limits.Lifetime; cmd.Flags().Changed("ttl") && request.Timeout > most {
-				cli.Say("the sandbox's lifetime of %s comes before --ttl", most)
+				front.Say("the sandbox's lifetime of %s comes before --ttl", most)
 			}
 			if asJSON {
-				return cli.WriteJSON(cmd.OutOrStdout(), s.Sandbox)
+				return front.WriteJSON(cmd.OutOrStdout(), s.Sandbox)
 			}
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), s.ID)
 			return err
@@ -85,17 +84,6 @@ policy allows, unless the flags ask for less.`,
 	return cmd
 }
 
-// positive refuses zero, which a server would take for its default.
-func positive[T policy.Size | policy.Duration](parse func(string) (T, error)) func(string) (T, error) {
-	return func(text string) (T, error) {
-		n, err := parse(text)
-		if err == nil && n <= 0 {
-			err = errors.New("it must be above 0")
-		}
-		return n, err
-	}
-}
-
 func pairs(flag string, given []string, into *map[string]string) error {
 	*into = map[string]string{}
 	for _, pair := range given {
@@ -108,13 +96,13 @@ func pairs(flag string, given []string, into *map[string]string) error {
 }
 
 func listCommand() *cobra.Command {
-	var r remote
-	var l listing
+	var r server
+	var l front.Listing
 	cmd := &cobra.Command{
-		Use: "ls", Args: cli.Takes(cobra.NoArgs),
+		Use: "ls", Args: front.Takes(cobra.NoArgs),
 		Long: "List the live sandboxes that the key may see. On the server's own host, with no key set, that is all of them.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, err := r.connect(cmd, tenant.Agent, tenant.Operator)
+			c, err := r.connect(cmd, Agent, Operator)
 			if err != nil {
 				return err
 			}
@@ -122,11 +110,11 @@ func listCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return printList(l, cmd.OutOrStdout(), list, "there are no sandboxes; `berm create` starts one", "ID TENANT TIER IMAGE AGE LEFT LABELS", sandboxRow)
+			return front.PrintList(l, cmd.OutOrStdout(), list, "there are no sandboxes; `berm create` starts one", "ID TENANT TIER IMAGE AGE LEFT LABELS", sandboxRow)
 		},
 	}
 	r.register(cmd)
-	l.register(cmd)
+	l.Register(cmd)
 	return cmd
 }
 
@@ -144,21 +132,21 @@ func sandboxRow(s api.Sandbox) []string {
 }
 
 // open finds the sandbox that an argument names.
-func (r *remote) open(cmd *cobra.Command, id string, roles ...tenant.Role) (*client.Sandbox, error) {
+func (r *server) open(cmd *cobra.Command, id string, roles ...Role) (*client.Sandbox, error) {
 	c, err := r.connect(cmd, roles...)
 	if err != nil {
 		return nil, err
 	}
-	return c.Open(cmd.Context(), r.home, strings.ToLower(strings.TrimSpace(id)))
+	return c.Open(cmd.Context(), r.host.Private, strings.ToLower(strings.TrimSpace(id)))
 }
 
 func killCommand() *cobra.Command {
-	var r remote
+	var r server
 	cmd := &cobra.Command{
-		Use: "kill ID...", Long: "End sandboxes, and wait until their records are sealed.", Args: cli.Takes(cobra.MinimumNArgs(1)),
+		Use: "kill ID...", Long: "End sandboxes, and wait until their records are sealed.", Args: front.Takes(cobra.MinimumNArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) (all error) {
 			for _, id := range args {
-				s, err := r.open(cmd, id, tenant.Agent, tenant.Operator)
+				s, err := r.open(cmd, id, Agent, Operator)
 				if err == nil {
 					err = s.Kill(cmd.Context())
 				}

@@ -1,4 +1,4 @@
-package cli
+package front
 
 import (
 	"bufio"
@@ -7,14 +7,14 @@ import (
 	"io"
 	"unicode/utf8"
 
-	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/job"
 )
 
 // printResult writes run's one line of JSON. The outputs are escaped a piece at a
 // time, as a workload's control bytes grow sixfold.
-func printResult(to io.Writer, result sandbox.Result, stdout, stderr []byte, failure error) error {
+func printResult(to io.Writer, result job.Result, stdout, stderr []byte, failure error) error {
 	head := struct {
-		sandbox.Result
+		job.Result
 		Error string `json:"error,omitempty"`
 	}{Result: result}
 	if failure != nil {

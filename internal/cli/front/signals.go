@@ -1,18 +1,16 @@
-package cli
+package front
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"sync"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/job"
 )
 
 // signalGrace is how long a command has to end after a signal that berm passed on.
@@ -26,14 +24,14 @@ type signals struct {
 	listening chan struct{}
 
 	mu       sync.Mutex
-	process  sandbox.Running
+	process  job.Running
 	terminal *terminal
 	passed   bool
 }
 
 type interruption struct{ syscall.Signal }
 
-func (i interruption) Error() string { return fmt.Sprint("stopped by ", unix.SignalName(i.Signal)) }
+func (i interruption) Error() string { return "stopped by " + signalName(i.Signal) }
 
 // watchSignals starts listening in the background, which takes a while.
 func watchSignals() *signals {
@@ -41,13 +39,12 @@ func watchSignals() *signals {
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	go func() {
 		received := make(chan os.Signal, 8)
-		// With SIGPIPE caught, a reader that has gone is an error, not berm's death.
-		for _, sig := range []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE, unix.SIGWINCH} {
+		for _, sig := range watched {
 			if !signal.Ignored(sig) { // as under nohup
 				signal.Notify(received, sig)
 			}
 		}
-		signal.Ignore(unix.SIGTTIN) // see stdin
+		allowBackgroundReads()
 		close(s.listening)
 		for sig := range received {
 			s.handle(sig.(syscall.Signal))
@@ -63,15 +60,15 @@ func (s *signals) handle(sig syscall.Signal) {
 	defer s.mu.Unlock()
 	p := s.process
 	switch {
-	case sig == unix.SIGPIPE:
-	case sig == unix.SIGWINCH:
+	case sig == syscall.SIGPIPE:
+	case sig == resized:
 		if rows, cols := s.terminal.size(); p != nil && rows > 0 {
 			go p.Resize(rows, cols) //nolint:errcheck // the old size will do
 		}
 	case p == nil:
 		s.cancel(interruption{sig})
 		// In case berm is stuck on a pipe of the user's. Its sandbox dies with it.
-		time.AfterFunc(5*signalGrace, func() { os.Exit(sandbox.StatusSignal + int(sig)) })
+		time.AfterFunc(5*signalGrace, func() { os.Exit(job.StatusSignal + int(sig)) })
 	case s.passed:
 		p.Kill()
 	default:
@@ -81,8 +78,8 @@ func (s *signals) handle(sig syscall.Signal) {
 	}
 }
 
-func (s *signals) forwardTo(p sandbox.Running, t *terminal) (stop func()) {
-	set := func(p sandbox.Running) {
+func (s *signals) forwardTo(p job.Running, t *terminal) (stop func()) {
+	set := func(p job.Running) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.process, s.terminal = p, t
@@ -104,7 +101,20 @@ func (s *signals) leaveSoon(code int) {
 // status is that of the signal that stopped berm itself, if one did.
 func (s *signals) status(otherwise int) int {
 	if i, ok := errors.AsType[interruption](context.Cause(s.ctx)); ok {
-		return sandbox.StatusSignal + int(i.Signal)
+		return job.StatusSignal + int(i.Signal)
 	}
 	return otherwise
+}
+
+// Interruptible returns a context that a signal ends. From then on stopped gives an error
+// with that signal's status, whose words are those of why if that isn't nil.
+func Interruptible() (ctx context.Context, stopped func(why error) error) {
+	s := watchSignals()
+	s.ready()
+	return s.ctx, func(why error) error {
+		if s.ctx.Err() == nil {
+			return nil
+		}
+		return ExitWith(s.status(1), cmp.Or(why, context.Cause(s.ctx)))
+	}
 }

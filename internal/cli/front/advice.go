@@ -1,4 +1,4 @@
-package cli
+package front
 
 import (
 	"fmt"
@@ -7,19 +7,18 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/berm-sandbox/berm/internal/job"
 	"github.com/berm-sandbox/berm/internal/plain"
-	"github.com/berm-sandbox/berm/internal/sandbox"
 )
 
 // adviseOnProgram explains a failure that may come of the sandbox's not having
 // the program that the user's shell would run.
-func adviseOnProgram(name string, r sandbox.Result) string {
-	missing := !r.Started && r.ExitCode == sandbox.StatusNotFound
+func adviseOnProgram(name string, r job.Result) string {
+	missing := !r.Started && r.ExitCode == job.StatusNotFound
 	// A guess is for a person. A program may be comparing stderr.
-	if !missing && (r.ExitCode == 0 || r.Reason != sandbox.Exited || strings.Contains(name, "/") || !term.IsTerminal(unix.Stderr)) {
+	if !missing && (r.ExitCode == 0 || r.Reason != job.Exited || strings.Contains(name, "/") || !term.IsTerminal(stderrFD)) {
 		return ""
 	}
 	found, err := exec.LookPath(name)

@@ -1,4 +1,6 @@
-package sandbox
+// Package hostfs is the host's end of copies to and from a sandbox, which may be on a server.
+// It builds on every system. It trusts the paths that its caller names, and nothing in a tree.
+package hostfs
 
 import (
 	"cmp"
@@ -30,19 +32,19 @@ type Carrier interface {
 // A Copier is the host's end of copies. It keeps them away from what is private here.
 type Copier struct {
 	carrier Carrier
-	private private
+	private Private
 	disk    policy.Size
 }
 
-// NewCopier takes this host's state folder, and the sandbox's limit on its disk.
-func NewCopier(carrier Carrier, home string, disk policy.Size) Copier {
-	return Copier{carrier, findPrivate(home, policy.Default()), disk}
+// NewCopier takes the sandbox's limit on its disk.
+func NewCopier(carrier Carrier, private Private, disk policy.Size) Copier {
+	return Copier{carrier, private, disk}
 }
 
 // WriteFile makes a file in the sandbox, and its folders, from r.
 func (c Copier) WriteFile(ctx context.Context, name string, r io.Reader, mode fs.FileMode) error {
 	_, err := c.carrier.PutTree(ctx, "(stream)", name, ".", func(sink tree.Sink) error {
-		return c.readDetached(ctx, func(w io.Writer) error { return copyAll(w, r) },
+		return c.readDetached(ctx, func(w io.Writer) error { return CopyAll(w, r) },
 			func(r io.Reader) error { return sink(tree.Entry{Path: ".", Mode: mode}, r) })
 	})
 	return err
@@ -54,7 +56,7 @@ func (c Copier) ReadFile(ctx context.Context, name string, w io.Writer) error {
 		if e.Kind != tree.File || e.Path != "." {
 			return errors.New("it is not a regular file")
 		}
-		return c.writeDetached(ctx, w, content)
+		return c.WriteDetached(ctx, w, content)
 	})
 	return err
 }
@@ -62,7 +64,7 @@ func (c Copier) ReadFile(ctx context.Context, name string, w io.Writer) error {
 // CopyIn copies a host file or tree into the sandbox. An empty dest means the
 // same base name, in the home.
 func (c Copier) CopyIn(ctx context.Context, source, dest string) ([]Skip, error) {
-	name := baseName(source)
+	name := baseName(filepath.ToSlash(source))
 	return c.carrier.PutTree(ctx, source, cmp.Or(dest, name), name, func(sink tree.Sink) error {
 		info, err := os.Stat(source)
 		if err != nil {
@@ -75,11 +77,11 @@ func (c Copier) CopyIn(ctx context.Context, source, dest string) ([]Skip, error)
 					return tree.Cause(err)
 				}
 				defer pipe.Close()
-				return copyAll(w, pipe)
+				return CopyAll(w, pipe)
 			}, func(r io.Reader) error { return sink(tree.Entry{Path: ".", Mode: 0o644}, r) })
 		}
-		resolved := resolve(source)
-		if err := c.private.checkOutside(resolved, reallyWithin); err != nil {
+		resolved := Resolve(source)
+		if err := c.private.CheckOutside(resolved, ReallyWithin); err != nil {
 			return err
 		}
 		dir, top := resolved, "."
@@ -91,7 +93,7 @@ func (c Copier) CopyIn(ctx context.Context, source, dest string) ([]Skip, error)
 			return tree.Cause(err)
 		}
 		defer root.Close()
-		return tree.Cause(tree.Walk(root, top, c.private.checkFile, sink))
+		return tree.Cause(tree.Walk(root, top, c.private.CheckFile, sink))
 	})
 }
 
@@ -108,7 +110,7 @@ func (c Copier) CopyOut(ctx context.Context, source, dest string) ([]Skip, error
 	x := tree.NewExtractor(func(e tree.Entry) (*os.Root, string, error) {
 		var err error
 		if top, err = destination(source, dest, e.Kind); err == nil {
-			merging, err = !empty(top), c.private.checkOutside(top, reallyWithin)
+			merging, err = !empty(top), c.private.CheckOutside(top, ReallyWithin)
 		}
 		if err != nil {
 			return nil, "", fmt.Errorf("%s: %w", top, err)
@@ -127,8 +129,11 @@ func (c Copier) CopyOut(ctx context.Context, source, dest string) ([]Skip, error
 		return !merging || there == e.Target
 	}
 	return c.carrier.GetTree(ctx, source, cmp.Or(dest, baseName(source)), keepLink, func(e tree.Entry, content io.Reader) error {
+		if err := checkName(e.Path); err != nil {
+			return err
+		}
 		if target := filepath.Join(top, e.Path); top != "" {
-			if err := c.private.checkOutside(target, within); err != nil {
+			if err := c.private.CheckOutside(target, Within); err != nil {
 				return fmt.Errorf("%s: %w", target, err)
 			}
 		}

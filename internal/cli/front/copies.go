@@ -1,11 +1,11 @@
-package cli
+package front
 
 import (
 	"context"
 	"errors"
 	"fmt"
 
-	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/hostfs"
 )
 
 // maxSkipsShown bounds the warnings of one copy. The record has them all.
@@ -13,8 +13,8 @@ const maxSkipsShown = 10
 
 // CheckCopies finds what can be found wrong with --in and --out before a sandbox is spent on them.
 func (f *TaskFlags) CheckCopies() error {
-	for _, arg := range f.in {
-		if source, _ := splitHostPath(arg); source == "" {
+	for _, arg := range f.In {
+		if source, _ := SplitHostPath(arg); source == "" {
 			return fmt.Errorf("--in %q names no file", arg)
 		}
 	}
@@ -23,7 +23,7 @@ func (f *TaskFlags) CheckCopies() error {
 		if source == "" {
 			return fmt.Errorf("--out %q names no file", arg)
 		}
-		if err := sandbox.CheckDestination(source, dest); err != nil {
+		if err := hostfs.CheckDestination(source, dest); err != nil {
 			return err
 		}
 	}
@@ -31,9 +31,9 @@ func (f *TaskFlags) CheckCopies() error {
 }
 
 // CopyIn does what --in asks, and says what it left out.
-func (f *TaskFlags) CopyIn(ctx context.Context, c sandbox.Copier) error {
-	for _, arg := range f.in {
-		source, dest := splitHostPath(arg)
+func (f *TaskFlags) CopyIn(ctx context.Context, c hostfs.Copier) error {
+	for _, arg := range f.In {
+		source, dest := SplitHostPath(arg)
 		skipped, err := c.CopyIn(ctx, source, dest)
 		if err != nil {
 			return err
@@ -46,7 +46,7 @@ func (f *TaskFlags) CopyIn(ctx context.Context, c sandbox.Copier) error {
 }
 
 // CopyOut does as much as it can of what --out asks, and returns notes on what it left out.
-func (f *TaskFlags) CopyOut(ctx context.Context, c sandbox.Copier) (notes []string, err error) {
+func (f *TaskFlags) CopyOut(ctx context.Context, c hostfs.Copier) (notes []string, err error) {
 	for _, arg := range f.out {
 		source, dest := splitGuestPath(arg)
 		skipped, copyErr := c.CopyOut(ctx, source, dest)
@@ -56,7 +56,7 @@ func (f *TaskFlags) CopyOut(ctx context.Context, c sandbox.Copier) (notes []stri
 }
 
 // DescribeSkips returns a few lines on what a copy left out.
-func DescribeSkips(skipped []sandbox.Skip) (notes []string) {
+func DescribeSkips(skipped []hostfs.Skip) (notes []string) {
 	for _, skip := range skipped[:min(len(skipped), maxSkipsShown)] {
 		notes = append(notes, fmt.Sprintf("left out %s: %s", skip.Path, skip.Why))
 	}

@@ -1,0 +1,93 @@
+// Package front is the part of the command line that builds on every system: its words, a
+// task's flags, and the user's streams and signals while a command runs in a sandbox, here
+// or on a server. It trusts its user, and escapes all other text that it prints as its own.
+package front
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/job"
+	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/version"
+)
+
+// Root returns berm's own command, with none below it.
+func Root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "berm",
+		Short: "Run code that nobody reviewed",
+		Long: `berm runs code that nobody reviewed. You declare what a task may touch; berm works
+out the worst case, picks the cheapest isolation that makes it tolerable, holds
+the task to hard limits, and leaves a record that can be verified.
+
+State lives in $BERM_HOME, by default $XDG_STATE_HOME/berm or ~/.local/state/berm.`,
+		Example: `  berm run -- python3 -c 'print(6 * 7)'
+  berm run --in sales.csv --in plot.py --out plot.png -- python3 plot.py
+  berm plan -p berm.yaml
+  berm audit show last
+  berm serve`,
+		Version:       version.String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return hint.With(err, fmt.Sprintf("See `%s --help`.", cmd.CommandPath()))
+	})
+	return root
+}
+
+// Execute runs the command that the arguments name, and returns berm's exit status.
+func Execute(root *cobra.Command, args []string) int {
+	root.SetArgs(args)
+
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	code := 1
+	if exit, ok := errors.AsType[*ExitError](err); ok {
+		code, err = exit.Code, exit.err
+	} else if cmd.Name() == "run" || cmd.Name() == "exec" { // where 1 would look like the command's own status
+		code = job.StatusFailed
+	}
+	if err != nil {
+		Say("%v", err)
+	}
+	return code
+}
+
+// Say prints berm's own words.
+func Say(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "berm: "+plain.Text(fmt.Sprintf(format, args...)))
+}
+
+// WriteJSON writes one line of it.
+func WriteJSON(w io.Writer, v any) error {
+	e := json.NewEncoder(w)
+	e.SetEscapeHTML(false)
+	return e.Encode(v)
+}
+
+// Takes answers the wrong number of arguments with the command's usage.
+func Takes(check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if check(cmd, args) != nil {
+			return errors.New("usage: " + cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// Group makes a command that only has others.
+func Group(name, long string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Long: long, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}

@@ -1,0 +1,195 @@
+package front
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/hostfs"
+	"github.com/berm-sandbox/berm/internal/job"
+)
+
+// RunCommand returns `berm run`, whose flags are put in f. One of the functions does the rest.
+func RunCommand(f *TaskFlags, here func(cmd *cobra.Command, args []string) error, onServer func(cmd *cobra.Command, url string, args []string) error) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run [flags] [--] COMMAND [ARG...]",
+		Short: "Run a command in a new sandbox",
+		Long: `Run a command in a new sandbox, which is destroyed when the command ends.
+
+The command starts in /home/user, with none of your files or variables, and is
+offline but for the hosts that you allow. berm ends by listing what it denied.
+Its streams pass through byte for byte; berm's own words go to stderr. Flags end
+at the command, and override the policy file.
+
+The exit status is the command's, or: 124 it ran out of time; 125 berm refused
+or failed; 126 it is not executable; 127 it was not found; 128+N it was killed
+by signal N (137 at the memory or output limit).`,
+		Example: `  berm run -- python3 -c 'print(6 * 7)'
+  berm run --in sales.csv --in plot.py --out plot.png -- python3 plot.py
+  berm run --memory 256MiB --timeout 10s --json -- python3 - < job.py
+  berm run --mount ./dataset:/data -- wc -l /data/train.csv
+  berm run --allow @pypi -- pip install cowsay
+  berm run --secret GITHUB_TOKEN@api.github.com -- python3 - < triage.py
+  berm run --tier gvisor --image python:3.12-slim -- python3 -V
+  berm run prog.wasm
+  berm run -t -- bash`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			url, served, args, err := Server(cmd, args)
+			switch {
+			case err != nil:
+				return err
+			case len(args) == 0:
+				return hint.With(errors.New("no command was given"), "Try: berm run -- echo hello")
+			case served:
+				return onServer(cmd, url, args)
+			}
+			return here(cmd, args)
+		},
+	}
+	f.Register(cmd, "capture the streams, and print one result")
+	RegisterServer(cmd, "use a sandbox from the pool of a server")
+	return cmd
+}
+
+type run struct {
+	flags          *TaskFlags
+	command        job.Command
+	signals        *signals
+	passed         stdout
+	stdout, stderr bytes.Buffer // with --json
+	result         *job.Result
+	commandAtFault bool // its result is whole, whatever failed afterwards
+	// notes are said once the record is sealed, as stderr may be stuck.
+	notes []string
+}
+
+func newRun(f *TaskFlags, c job.Command) *run {
+	r := &run{flags: f, command: c}
+	r.command.Env, r.command.TTY, r.command.Stdin = f.env, f.tty, Stdin{}
+	if f.JSON {
+		r.command.Stdout, r.command.Stderr = &r.stdout, &r.stderr
+	} else {
+		r.command.Stdout, r.command.Stderr, r.command.OneOutput = &r.passed, os.Stderr, outputsAreOne()
+	}
+	return r
+}
+
+// A Starter starts a command in a sandbox.
+type Starter func(context.Context, job.Command) (job.Running, error)
+
+// Exec runs a command on berm's own streams, as run does, in a sandbox that is there already.
+func (f *TaskFlags) Exec(c job.Command, start Starter) error {
+	r := newRun(f, c)
+	r.command.User, r.signals = f.User, watchSignals()
+	err := r.execute(start, false)
+	r.commandAtFault = err == nil
+	return r.report(err)
+}
+
+// A Place is a sandbox, here or on a server.
+type Place struct {
+	hostfs.Copier
+	Start     Starter
+	HostImage bool
+	Close     func() error
+	// Share, if it is set, may put itself between the command and the user's streams.
+	Share func(*job.Command)
+}
+
+// Run runs a command on berm's own streams, with its copies, in a sandbox that open starts.
+func (f *TaskFlags) Run(args []string, open func(context.Context) (*Place, error)) error {
+	r := newRun(f, job.Command{Args: args, NoLeftovers: true})
+	if err := cmp.Or(f.CheckCopies(), r.command.Check()); err != nil {
+		return err
+	}
+	r.signals = watchSignals()
+	place, err := open(r.signals.ctx)
+	if err == nil {
+		if place.Share != nil {
+			place.Share(&r.command)
+		}
+		err = cmp.Or(r.work(place), place.Close()) // after a failure, Close would only repeat its cause
+	}
+	return r.report(err)
+}
+
+func (r *run) report(err error) error {
+	if r.result == nil {
+		return ExitWith(r.signals.status(job.StatusFailed), err)
+	}
+
+	// A command's own failure is worth more to the caller than what followed from it.
+	code := r.result.ExitCode
+	if err != nil && (code == 0 || !r.commandAtFault) {
+		code = r.signals.status(job.StatusFailed)
+	}
+	r.signals.leaveSoon(code)
+	if r.command.OneOutput && r.passed.midLine.Load() && (len(r.notes) > 0 || err != nil) {
+		fmt.Fprintln(os.Stderr)
+	}
+	for _, note := range r.notes {
+		Say("%s", note)
+	}
+	if r.flags.JSON {
+		if writeErr := printResult(os.Stdout, *r.result, r.stdout.Bytes(), r.stderr.Bytes(), err); writeErr != nil {
+			return errors.Join(err, writeErr)
+		}
+	}
+	return ExitWith(code, err)
+}
+
+func (r *run) work(s *Place) error {
+	if err := r.flags.CopyIn(r.signals.ctx, s.Copier); err != nil {
+		return err
+	}
+	err := r.execute(s.Start, s.HostImage)
+	if r.result == nil || !r.result.Started {
+		return err
+	}
+	r.commandAtFault = err == nil
+	notes, copyErr := r.flags.CopyOut(r.signals.ctx, s.Copier)
+	r.notes = append(r.notes, notes...)
+	return errors.Join(err, copyErr)
+}
+
+func (r *run) execute(start Starter, hostImage bool) error {
+	var terminal *terminal
+	if r.command.TTY {
+		var err error
+		if terminal, err = takeTerminal(&r.command); err != nil {
+			return err
+		}
+		defer terminal.restore()
+	}
+	r.signals.ready()
+	p, err := start(r.signals.ctx, r.command)
+	if err != nil {
+		return err
+	}
+	stop := r.signals.forwardTo(p, terminal)
+	result, err := p.Wait()
+	stop()
+	terminal.restore()
+
+	r.result = &result
+	if advice := adviseOnProgram(r.command.Args[0], result); advice != "" && hostImage {
+		result.Message = cmp.Or(result.Message, "the command failed.") + "\n  " + advice
+	}
+	// A shell is silent about these two, as the user knows.
+	expected := result.Reason == job.Signal &&
+		(result.ExitCode == job.StatusSignal+int(syscall.SIGINT) || result.ExitCode == job.StatusSignal+int(syscall.SIGPIPE))
+	if result.Message != "" && !r.flags.JSON && !expected && err == nil {
+		r.notes = append(r.notes, result.Message)
+	}
+	if !r.flags.JSON {
+		r.notes = append(r.notes, describeNetwork(result)...)
+	}
+	return err
+}

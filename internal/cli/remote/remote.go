@@ -1,0 +1,94 @@
+// Package remote has the commands that use a server. It builds on every system, and is all of
+// berm on those that aren't Linux. It trusts its user, and escapes all other text.
+package remote
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/cli/front"
+	"github.com/berm-sandbox/berm/internal/client"
+	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/hostfs"
+)
+
+// Commands returns those that only ever use a server.
+func Commands() []*cobra.Command {
+	return []*cobra.Command{approvalsCommand(), createCommand(), listCommand(), execCommand(), copyCommand(),
+		pauseCommand(), resumeCommand(), forkCommand(), snapshotCommand(), killCommand()}
+}
+
+// A Role is what a key may do, by the server's name for it.
+type Role string
+
+// The roles.
+const (
+	Agent    Role = "agent"
+	Operator Role = "operator"
+)
+
+var keyVariables = map[Role]string{Agent: "BERM_API_KEY", Operator: "BERM_OPERATOR_KEY"}
+
+// A Host is what this machine has of berm's own.
+type Host struct {
+	Private hostfs.Private
+	// URL is that of the server on its state folder, and Key gives that server's keys.
+	URL string
+	Key func(Role) (string, error)
+	// NoServer says why there is no URL.
+	NoServer error
+}
+
+// FindHost is replaced in berm-service. Elsewhere there is no state folder.
+var FindHost = func() (Host, error) {
+	return Host{NoServer: hint.With(errors.New("no server was named"), "Give its URL with --server or in BERM_SERVER, and a key in BERM_API_KEY.")}, nil
+}
+
+// A server is the one that a command talks to.
+type server struct {
+	url  string
+	host Host // once connect has been called
+}
+
+func (r *server) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&r.url, "server", "", "the server's `URL` (default $BERM_SERVER, or the one that runs on this state folder)")
+}
+
+// connect uses the first of the roles' keys that the environment has. Failing that it uses
+// the state folder's own for the last role, which goes to no server but that folder's.
+func (r *server) connect(cmd *cobra.Command, roles ...Role) (*client.Client, error) {
+	if err := front.Filled(cmd, "server"); err != nil {
+		return nil, err
+	}
+	return r.dial(roles...)
+}
+
+func (r *server) dial(roles ...Role) (_ *client.Client, err error) {
+	if r.host, err = FindHost(); err != nil {
+		return nil, err
+	}
+	url := cmp.Or(r.url, os.Getenv("BERM_SERVER"), r.host.URL)
+	if url == "" {
+		return nil, r.host.NoServer
+	}
+	if url, err = client.ParseURL(url); err != nil {
+		return nil, err
+	}
+	key, role := "", roles[len(roles)-1]
+	for _, role := range roles {
+		key = cmp.Or(key, os.Getenv(keyVariables[role]))
+	}
+	if key == "" && url != r.host.URL {
+		return nil, hint.With(fmt.Errorf("%s needs an %s's key, in %s", url, role, keyVariables[role]), fmt.Sprint("On its host: berm key create --role ", role))
+	} else if key == "" {
+		key, err = r.host.Key(role)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return client.New(url, key)
+}

@@ -1,0 +1,37 @@
+package remote
+
+import (
+	"context"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/cli/front"
+	"github.com/berm-sandbox/berm/internal/client"
+	"github.com/berm-sandbox/berm/internal/job"
+	"github.com/berm-sandbox/berm/internal/policy"
+)
+
+// Run is `berm run --server`. An empty url is the default server's.
+func Run(f *front.TaskFlags, cmd *cobra.Command, url string, args []string) error {
+	wish, err := f.Wish(cmd, args)
+	if err != nil {
+		return err
+	}
+	return f.Run(args, func(ctx context.Context) (*front.Place, error) {
+		r := server{url: url}
+		c, err := r.dial(Agent)
+		if err != nil {
+			return nil, err
+		}
+		s, err := c.Create(ctx, r.host.Private, api.Create{Template: wish.Image, Timeout: policy.Duration(client.Lease), Limits: wish.Limits,
+			Allow: wish.Allow, Offline: wish.Allow == nil, User: wish.User})
+		if err != nil {
+			return nil, err
+		}
+		go s.KeepAlive()
+		return &front.Place{Copier: s.Copier, HostImage: s.Image == policy.HostImage && runtime.GOOS == "linux", Close: s.Close,
+			Start: func(ctx context.Context, c job.Command) (job.Running, error) { return s.Start(ctx, c) }}, nil
+	})
+}
