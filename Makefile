@@ -16,11 +16,14 @@ PYTHON_LINTERS := $(TOOLS)/python-linters-1
 CLIENT_PINS := $(addprefix test/clients/,package-lock.json requirements.txt sandbox-requirements.txt)
 CLIENTS := $(TOOLS)/clients-$(shell cat $(CLIENT_PINS) | sha256sum | cut -c1-12)
 
-# SHORT=1 makes test, test-vm and test-cpython leave out what is slowest.
+# SHORT=1 makes test, test-vm, test-cpython and test-install leave out what is slowest.
 
 .PHONY: build demo test test-clients test-vm test-cpython bench lint clean
 
 BIN := bin
+
+.PHONY: all
+all: build share
 
 build: $(BIN)/runsc
 	go build -ldflags '$(LDFLAGS)' -o $(BIN)/ ./cmd/...
@@ -31,6 +34,8 @@ $(BIN)/runsc: tools/runsc/go.mod tools/runsc/go.sum
 	cd tools/runsc && go build -o '$(abspath $@)' \
 		-ldflags "-s -w -X gvisor.dev/gvisor/runsc/version.version=$$(go list -m -f '{{.Version}}' gvisor.dev/gvisor)" gvisor.dev/gvisor/runsc
 	@touch $@
+
+include packaging/packaging.mk
 
 demo: build
 	@examples/demo.sh
@@ -75,9 +80,10 @@ lint: $(GOLANGCI) $(PYTHON_LINTERS)/bin/mypy $(CLIENTS)/node.done
 	go vet -tags cpython ./...
 	go vet -tags kvm ./internal/tier/microvm
 	GOARCH=arm64 go build ./...
+	for os in darwin windows; do GOOS=$$os go build -o /dev/null ./cmd/berm || exit; done
 	$(GOLANGCI) run --build-tags cpython ./...
 	$(GOLANGCI) run --build-tags kvm ./internal/tier/microvm
-	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+	git ls-files -z '*.sh' .ci/run 'packaging/deb/p*' | xargs -0 shellcheck
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINTERS)/bin/ruff check --no-cache
 	$(PYTHON_LINTERS)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null examples internal/interp/kernel.py test/bench/jupyter.py
 	git ls-files -z '*.cjs' '*.mjs' | NODE_PATH='$(CLIENTS)/node_modules' xargs -0 '$(CLIENTS)/node_modules/.bin/eslint' -c test/clients/eslint.config.cjs
@@ -113,4 +119,4 @@ $(PYTHON_LINTERS)/bin/mypy:
 	'$(PYTHON_LINTERS)/bin/pip' install --quiet ruff==0.12.0 mypy==1.16.0
 
 clean:
-	rm -rf bin build
+	rm -rf bin build dist

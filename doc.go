@@ -7,7 +7,7 @@
 // limits, and dies with the calling process. All that it does goes into a record
 // that `berm audit` shows and verifies.
 //
-// A program that uses this package needs what `make build` puts in bin/, either
+// A program that uses this package needs berm to be installed, or what `make build` puts in bin/ to be
 // beside its own executable or on PATH. With [Options.Server] it needs none of that.
 //
 // The package trusts its caller. What comes from a sandbox, whether output or

@@ -1,9 +1,12 @@
 package cell
 
 import (
+	"os"
 	"strings"
 	"testing"
 	"testing/fstest"
+
+	"github.com/berm-sandbox/berm/internal/plain"
 )
 
 func TestRemedies(t *testing.T) {
@@ -24,5 +27,18 @@ func TestRemedies(t *testing.T) {
 		if !strings.Contains(got, c.want) || c.want == "" && got != "" {
 			t.Errorf("with %s at %q, the remedy is %q", c.file, c.value, got)
 		}
+	}
+}
+
+func TestThePackagedProfileIsTheRemedys(t *testing.T) {
+	text, err := os.ReadFile("../../packaging/berm.apparmor")
+	if err != nil {
+		t.Fatal(err)
+	}
+	lines := strings.Split(strings.TrimSpace(strings.ReplaceAll(string(text), "@PREFIX@", "/usr")), "\n")[1:] // after its comment
+	host := fstest.MapFS{"proc/sys/kernel/apparmor_restrict_unprivileged_userns": {Data: []byte("1")}}
+	want := plain.Command(append([]string{"printf", `%s\n`}, lines...)) + " |"
+	if got := remedies(host, "/usr/libexec/berm/berm", false)[0]; !strings.Contains(got, want) {
+		t.Errorf("the remedy is %q, and the package's profile %q", got, lines)
 	}
 }

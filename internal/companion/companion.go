@@ -40,11 +40,12 @@ func (p Program) Variable() string {
 
 // Remedy is what to do when p can't be found.
 func (p Program) Remedy() string {
-	return fmt.Sprintf("`make build` puts %s beside berm. Keep the two together, put it on PATH, or name it in %s.", p, p.Variable())
+	return fmt.Sprintf("`make build` and berm's packages put %s beside berm. Keep the two together, with berm or a link to it on PATH, or name it in %s.", p, p.Variable())
 }
 
 // Candidates returns the absolute path that p's variable gives or, failing that,
 // the copy beside berm and then the one on PATH. There is at least one, or an error.
+// For a program that uses the Go API, berm is itself or else the one on PATH.
 func (p Program) Candidates() ([]string, error) {
 	if given := os.Getenv(p.Variable()); given != "" {
 		abs, err := filepath.Abs(given)
@@ -57,9 +58,12 @@ func (p Program) Candidates() ([]string, error) {
 		return []string{abs}, nil
 	}
 	var found []string
-	if self, err := os.Executable(); err == nil {
-		if beside, err := exec.LookPath(filepath.Join(filepath.Dir(self), string(p))); err == nil {
-			found = append(found, beside)
+	for _, find := range []func() (string, error){os.Executable, installed} {
+		if berm, err := find(); err == nil {
+			if beside, err := exec.LookPath(filepath.Join(filepath.Dir(berm), string(p))); err == nil {
+				found = append(found, beside)
+				break
+			}
 		}
 	}
 	// berm's own programs must match it. Only runsc may be better elsewhere.
@@ -72,6 +76,15 @@ func (p Program) Candidates() ([]string, error) {
 		return nil, errors.New(string(p) + " was not found")
 	}
 	return found, nil
+}
+
+// installed returns the berm on PATH. An installation has only a link there, to the folder with the rest.
+func installed() (string, error) {
+	link, err := exec.LookPath("berm")
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(link)
 }
 
 // Find returns the first of p's candidates, or an error with the remedy.

@@ -1,0 +1,45 @@
+# This has never been run on GitHub. It calls the targets that .ci/run does, and then packs.
+name: ci
+on:
+  push:
+    branches: [main]
+    tags: ['v*']
+  pull_request:
+permissions:
+  contents: read
+
+jobs:
+  check:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    # The tests are written for root on Debian 12, and make namespaces, cgroups and loop devices.
+    container:
+      image: golang:1.26-bookworm
+      options: --privileged --cgroupns=host --init
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [test, test-cpython, test-vm, test-install, demo, lint]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: git config --global --add safe.directory "$PWD"
+      - run: make ${{ matrix.target }} SHORT=1
+
+  dist:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the version comes from the tags
+          persist-credentials: false
+      - uses: actions/setup-go@v5
+        with:
+          go-version: '1.26'
+      - run: make dist
+      - uses: actions/upload-artifact@v4
+        with:
+          name: dist
+          path: dist
