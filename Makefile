@@ -26,7 +26,7 @@ BIN := bin
 all: build share
 
 build: $(BIN)/runsc
-	go build -ldflags '$(LDFLAGS)' -o $(BIN)/ ./cmd/...
+	go build -buildvcs=false -ldflags '$(LDFLAGS)' -o $(BIN)/ ./cmd/...
 	@chmod 755 $(BIN) $(BIN)/*
 
 # runsc has a module of its own, which pins it and keeps its dependencies out of berm's.

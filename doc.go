@@ -7,8 +7,8 @@
 // limits, and dies with the calling process. All that it does goes into a record
 // that `berm audit` shows and verifies.
 //
-// A program that uses this package needs berm to be installed, or what `make build` puts in bin/ to be
-// beside its own executable or on PATH. With [Options.Server] it needs none of that.
+// A program that uses this package needs berm to be installed and on PATH, or else what
+// `make build` puts in bin/ beside its own executable. With [Options.Server] it needs none of that.
 //
 // The package trusts its caller. What comes from a sandbox, whether output or
 // files, is untrusted.

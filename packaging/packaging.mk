@@ -9,7 +9,7 @@ SOURCE_DATE_EPOCH ?= $(or $(shell git log -1 --format=%ct 2>/dev/null),0)
 
 platform = GOOS=$(word 1,$(subst -, ,$1)) GOARCH=$(word 2,$(subst -, ,$1))
 # A release doesn't depend on the settings of the Go that builds it.
-release = $(call platform,$1) GOAMD64=v1 GOARM64=v8.0 GOFLAGS='-trimpath -buildvcs=false'
+release = $(call platform,$1) GOAMD64=v1 GOARM64=v8.0 GOFLAGS=-trimpath
 pack = $(call platform,$1) VERSION='$(or $(VERSION),devel)' SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) packaging/pack.sh build/$1 $(DIST)
 
 .PHONY: share install uninstall dist dist-folder test-install test-service
@@ -35,12 +35,12 @@ dist-folder:
 	mkdir -p $(DIST) && rm -f $(DIST)/berm*.tar.gz $(DIST)/berm_*.deb $(DIST)/SHA256SUMS
 
 dist-linux-%: dist-folder
-	$(call release,linux-$*) $(MAKE) all BIN=build/linux-$*/bin SHARE=build/linux-$*/share
+	$(call release,linux-$*) $(MAKE) -B all BIN=build/linux-$*/bin SHARE=build/linux-$*/share
 	$(call pack,linux-$*)
 
 dist-%: dist-folder
 	mkdir -p build/$*/bin
-	$(call release,$*) go build -ldflags '$(LDFLAGS)' -o build/$*/bin/ ./cmd/berm
+	$(call release,$*) go build -buildvcs=false -ldflags '$(LDFLAGS)' -o build/$*/bin/ ./cmd/berm
 	$(call release,$*) packaging/notices.sh .:./cmd/berm >build/$*/NOTICES
 	$(call pack,$*)
 

@@ -17,6 +17,8 @@ chmod 755 "$work"
 
 if [ "${1:-}" = short ]; then
 	first=$checkout second=$checkout ways=(deb tarball) flags=("PLATFORMS=linux-$arch" GZIP_LEVEL=1)
+	# Go links none of these again, if it would get the same.
+	[ ! -d bin ] || install -D -t "build/linux-$arch/bin" bin/*
 else
 	first=$work/origin second=$work/elsewhere/clone ways=(deb tarball clone) flags=()
 	# A repository of the files as they are, committed or not.
