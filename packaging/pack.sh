@@ -8,7 +8,7 @@ here=$(dirname "$0")
 [ $# = 2 ] || { echo "usage: $0 BUILT OUT" >&2 && exit 2; }
 built=$1 out=$(realpath "$2")
 name=berm-${VERSION:?}-$GOOS-$GOARCH
-level=${GZIP_LEVEL:-9}
+level=${GZIP_LEVEL:-6}
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 

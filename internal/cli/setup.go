@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -41,9 +42,7 @@ Run it again to take up a newer kernel, or after a change to the host's KVM.`,
 			}
 			ctx, stopped := front.Interruptible()
 			ready, err := sandbox.SetUpVMs(ctx, r, on, cmd.ErrOrStderr())
-			if err := stopped(nil); err != nil {
-				return err
-			} else if err == nil {
+			if err = cmp.Or(stopped(nil), err); err == nil {
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), "the microvm tier is ready:", ready)
 			}
 			return err
