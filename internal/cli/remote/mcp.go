@@ -52,7 +52,8 @@ func relayMCP(ctx context.Context, c *client.Client) error {
 				return
 			}
 			// A call's request may last until its answer, and mustn't hold up its own cancellation.
-			if request, ok := message.(*jsonrpc.Request); ok && request.IsCall() && to == far {
+			// But nothing may overtake the one that opens the session.
+			if request, ok := message.(*jsonrpc.Request); ok && request.IsCall() && request.Method != "initialize" && to == far {
 				go func() {
 					if err := to.Write(ctx, message); err != nil {
 						end(err)
