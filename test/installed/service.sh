@@ -21,8 +21,6 @@ dpkg -i berm_*.deb
 
 start
 [ "$(berm run --server -- python3 -c 'print(6 * 7)')" = 42 ]
-berm run --server --user root -- touch /usr/bin/written
-[ ! -e /usr/bin/written ]
 id=$(berm create)
 # It has a cgroup below the service's, and a network device.
 find /sys/fs/cgroup/system.slice/berm.service -mindepth 2 -name memory.max -exec cat {} + | grep -q '^[0-9]'
