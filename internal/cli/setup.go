@@ -1,13 +1,14 @@
 package cli
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 )
@@ -39,12 +40,9 @@ Run it again to take up a newer kernel, or after a change to the host's KVM.`,
 			if r.Home, err = audit.DefaultHome(); err != nil {
 				return err
 			}
-			signals := watchSignals()
-			signals.ready()
-			ready, err := sandbox.SetUpVMs(signals.ctx, r, on, cmd.ErrOrStderr())
-			if stopped, ok := errors.AsType[interruption](context.Cause(signals.ctx)); ok {
-				return &exitError{code: 128 + int(stopped.Signal), err: stopped}
-			} else if err == nil {
+			ctx, stopped := front.Interruptible()
+			ready, err := sandbox.SetUpVMs(ctx, r, on, cmd.ErrOrStderr())
+			if err = cmp.Or(stopped(nil), err); err == nil {
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), "the microvm tier is ready:", ready)
 			}
 			return err

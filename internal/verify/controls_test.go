@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/job"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/sandbox"
@@ -123,7 +124,7 @@ func (b bare) exec(args []string) outcome {
 	}
 	cpu := (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Milliseconds()
 	// The wall clock is that of an idle host, since a busy one would pass for a CPU limit.
-	result := sandbox.Result{Reason: sandbox.Exited, ExitCode: cmd.ProcessState.ExitCode(), Usage: audit.Usage{CPUMS: cpu, WallMS: cpu}}
+	result := sandbox.Result{Reason: sandbox.Exited, ExitCode: cmd.ProcessState.ExitCode(), Usage: job.Usage{CPUMS: cpu, WallMS: cpu}}
 	return outcome{Result: result, stdout: stdout.String(), stderr: stderr.String()}
 }
 

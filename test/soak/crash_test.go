@@ -14,6 +14,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/api"
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/testenv"
 )
 
@@ -52,7 +53,7 @@ func (r *rig) churn(ctx context.Context, paused *shelf) error {
 
 func (r *rig) resume(ctx context.Context, paused *shelf, ids ...string) error {
 	for _, id := range ids {
-		s, err := r.client.Open(ctx, r.home, id)
+		s, err := r.client.Open(ctx, sandbox.Private(r.home), id)
 		if err == nil {
 			err = errors.Join(s.Resume(ctx, time.Hour, true), prints(ctx, s, "cat f", id+"\n"), s.Close())
 		}

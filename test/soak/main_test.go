@@ -76,7 +76,7 @@ func (r *rig) start() {
 }
 
 func (r *rig) create(ctx context.Context) (*client.Sandbox, error) {
-	return r.client.Create(ctx, r.home, api.Create{Timeout: 3600e9})
+	return r.client.Create(ctx, sandbox.Private(r.home), api.Create{Timeout: 3600e9})
 }
 
 // expect runs a script, which must end for a reason, having printed just this.

@@ -62,7 +62,7 @@ var kinds = []func(context.Context, *rig, *client.Sandbox) error{
 		if err != nil {
 			return err
 		}
-		clone, err := r.client.Open(ctx, r.home, ids[0])
+		clone, err := r.client.Open(ctx, sandbox.Private(r.home), ids[0])
 		if err != nil {
 			return err
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/verify"
 )
@@ -25,10 +25,10 @@ in a network namespace with no route out.
 The exit status is 1 if a check fails. One that this host or account can't run is
 skipped, with the reason. To check the record instead, see ` + "`berm audit verify`.",
 		Example: "  berm verify\n  berm verify --tier gvisor --json",
-		Args:    cli.Takes(cobra.NoArgs),
+		Args:    front.Takes(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			only, err := plan.ParseTier(tier)
-			if err = cmp.Or(filled(cmd, "tier"), err); err != nil {
+			if err = cmp.Or(front.Filled(cmd, "tier"), err); err != nil {
 				return err
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
@@ -39,13 +39,13 @@ skipped, with the reason. To check the record instead, see ` + "`berm audit veri
 			report, err := verify.Run(ctx, verify.Options{
 				Tier:     only,
 				Inside:   func(t plan.Tier) []string { return []string{"verify", "--sealed", "--tier", string(t)} },
-				Starting: func(t plan.Tier) { cli.Say("checking the %s tier", t) },
+				Starting: func(t plan.Tier) { front.Say("checking the %s tier", t) },
 			})
 			if err != nil {
 				return err
 			}
 			if asJSON {
-				err = cli.WriteJSON(cmd.OutOrStdout(), report)
+				err = front.WriteJSON(cmd.OutOrStdout(), report)
 			} else {
 				err = report.WriteText(cmd.OutOrStdout())
 			}

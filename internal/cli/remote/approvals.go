@@ -1,0 +1,58 @@
+package remote
+
+import (
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/cli/front"
+)
+
+func approvalsCommand() *cobra.Command {
+	return front.Group("approvals", `A call that costs more than its action's approve_above_usd waits for an operator.
+
+These commands use the key in BERM_OPERATOR_KEY or, on the server's own host, the
+state folder's. An agent's key can't answer.`, approvalsListCommand(), answerCommand("allow", "Let a call go ahead"), answerCommand("deny", "Refuse a call"))
+}
+
+func approvalsListCommand() *cobra.Command {
+	var r server
+	var l front.Listing
+	cmd := &cobra.Command{
+		Use: "ls", Aliases: []string{"list"}, Short: "List the calls that wait", Args: front.Takes(cobra.NoArgs),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := r.connect(cmd, Operator)
+			if err != nil {
+				return err
+			}
+			list, err := c.Approvals(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return front.PrintList(l, cmd.OutOrStdout(), list, "no call is waiting", "ID WAITED TENANT SANDBOX ACTION COST CALL", func(a api.Approval) []string {
+				return []string{a.ID, time.Since(a.Asked).Round(time.Second).String(), a.Tenant, a.Sandbox, a.Action, a.USD.String(), a.Method + " " + a.Host + a.Path}
+			})
+		},
+	}
+	r.register(cmd)
+	l.Register(cmd)
+	return cmd
+}
+
+func answerCommand(answer, short string) *cobra.Command {
+	var r server
+	cmd := &cobra.Command{
+		Use: answer + " ID", Short: short, Args: front.Takes(cobra.ExactArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := r.connect(cmd, Operator)
+			if err != nil {
+				return err
+			}
+			return c.Answer(cmd.Context(), strings.ToLower(args[0]), answer)
+		},
+	}
+	r.register(cmd)
+	return cmd
+}
