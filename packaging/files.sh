@@ -16,7 +16,9 @@ manifest=libexec/berm/installed-files
 
 uninstall() {
 	while read -r name; do rm -f "${to:?}/$name"; done <"$to/$manifest"
-	rmdir --ignore-fail-on-non-empty "$to/libexec/berm" "$to/share/berm" "$to/share/doc/berm"
+	for folder in "$to"/{libexec,share,share/doc}/berm; do
+		[ ! -d "$folder" ] || rmdir --ignore-fail-on-non-empty "$folder"
+	done
 }
 
 if [ "$1" = uninstall ]; then
@@ -26,14 +28,18 @@ if [ "$1" = uninstall ]; then
 fi
 
 bin=$4 share=$5
-[[ -x $bin/berm && -d $share ]] || { echo 'Nothing is built yet. Run make first, without sudo.' >&2 && exit 1; }
+programs=("$here"/../cmd/*/ runsc)
+for program in "${programs[@]}"; do
+	name=$(basename "$program")
+	[[ -x $bin/$name && -d $share ]] || { echo "$bin/$name or $share is not built yet. Run make first, without sudo." >&2 && exit 1; }
+done
 [ ! -f "$to/$manifest" ] || uninstall
 
 installed=(bin/berm "$manifest")
 put() { install -D -m "$1" "$2" "$to/$3" && installed+=("$3"); }
 fill() { put 644 <(sed "s|@PREFIX@|$prefix|" "$here/$1") "$2"; }
 
-for program in "$here"/../cmd/*/ runsc; do
+for program in "${programs[@]}"; do
 	name=$(basename "$program")
 	put 755 "$bin/$name" "libexec/berm/$name"
 done

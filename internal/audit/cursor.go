@@ -123,25 +123,31 @@ type storedCursor struct {
 	Logs   map[string]*place `json:"logs"`
 }
 
-// Bookmark takes the bookmark called name, which need not have been saved yet. The caller must close it.
+// Bookmark returns the one called name, which need not have been saved yet.
 func (s *Store) Bookmark(name string) (*Bookmark, error) {
 	if name == "" || len(name) > 64 || strings.Trim(strings.ToLower(name), "abcdefghijklmnopqrstuvwxyz0123456789_-") != "" {
 		return nil, fmt.Errorf("a cursor's name has 1 to 64 letters, digits, '_' or '-', unlike '%s'", plain.Line(name))
 	}
-	b := &Bookmark{store: s, path: filepath.Join(s.dir, "cursors", name+".json")}
-	var err error
-	if b.lock, err = create(filepath.Join(s.dir, "cursors", name+".lock"), os.O_RDWR); err != nil {
-		return nil, fmt.Errorf("the cursor %s can't be kept: %w", name, err)
-	}
-	if err = lock(b.lock, exclusive|syscall.LOCK_NB); err == nil {
-		return b, nil
+	return &Bookmark{store: s, path: filepath.Join(s.dir, "cursors", name+".json")}, nil
+}
+
+// Hold must succeed before the bookmark is followed and saved. It must then be closed.
+func (b *Bookmark) Hold() (err error) {
+	stem := strings.TrimSuffix(b.path, ".json")
+	if b.lock, err = create(stem+".lock", os.O_RDWR); err != nil {
+		return fmt.Errorf("the cursor %s can't be kept: %w", filepath.Base(stem), err)
+	} else if err = lock(b.lock, exclusive|syscall.LOCK_NB); err == nil {
+		return nil
 	}
 	b.lock.Close()
 	if errors.Is(err, syscall.EWOULDBLOCK) {
-		err = hint.With(fmt.Errorf("another export is using the cursor %s", name), "Give each collector a cursor of its own, with --cursor NAME.")
+		err = hint.With(fmt.Errorf("another export is using the cursor %s", filepath.Base(stem)), "Give each collector a cursor of its own, with --cursor NAME.")
 	}
-	return nil, err
+	return err
 }
+
+// WasSaved reports, after [Bookmark.Follow], whether it had a place.
+func (b *Bookmark) WasSaved() bool { return b.saved != "" }
 
 // Close lets another process take the bookmark.
 func (b *Bookmark) Close() error { return release(b.lock) }

@@ -47,6 +47,7 @@ func TestAFollowerLosesAndRepeatsNothing(t *testing.T) {
 		s, got := newStore(t), heard{}
 		filter := Filter{Tenants: rapid.SampledFrom([][]string{nil, {"acme"}}).Draw(rt, "tenants")}
 		b := must(s.Bookmark("test"))
+		must(0, b.Hold())
 		defer b.Close()
 		f := must(b.Follow(filter))
 		var running []*Log
@@ -183,8 +184,9 @@ func TestBookmarks(t *testing.T) {
 		expectError(t, err, "a cursor's name")
 	}
 	b := must(s.Bookmark("one"))
+	must(0, b.Hold())
 	defer b.Close()
-	_, err := s.Bookmark("one")
+	err := must(s.Bookmark("one")).Hold()
 	expectError(t, err, "another export")
 	f := must(b.Follow(Filter{}))
 	kinds(f)

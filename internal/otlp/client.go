@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -98,11 +100,20 @@ func (c *client) post(ctx context.Context, body []byte) (*collectorpb.ExportLogs
 	// as a page that asks for a login, is no sign that the events arrived.
 	var result collectorpb.ExportLogsServiceResponse
 	for _, e := range []encoding{protobufEncoding, jsonEncoding} {
-		if len(answer) == 0 || len(answer) <= maxAnswer && mediaType == e.mediaType && e.unmarshal(answer, &result) == nil {
+		if len(answer) == 0 || len(answer) <= maxAnswer && mediaType == e.mediaType && e.unmarshal(answer, &result) == nil && !isComplaint(answer) {
 			return result.GetPartialSuccess(), nil
 		}
 	}
 	return nil, &failure{message: fmt.Sprintf("%s gave an answer that isn't OTLP (%s)", c.name(), quote(mediaType)), remedy: checkEndpoint}
+}
+
+// isComplaint knows a JSON API's way to fail with 200. Other unknown fields must be passed over, as OTLP may grow.
+func isComplaint(answer []byte) bool {
+	var fields struct{ Error, Errors any }
+	_ = json.Unmarshal(answer, &fields) // protobuf has neither
+	return slices.ContainsFunc([]any{fields.Error, fields.Errors}, func(v any) bool {
+		return !slices.Contains([]string{"<nil>", "", "false", "0", "[]"}, fmt.Sprint(v))
+	})
 }
 
 const checkEndpoint = "Check the endpoint: OTLP/HTTP is usually on port 4318."

@@ -88,12 +88,19 @@ func (e *exporter) run(ctx context.Context) (err error) {
 	}
 	if e.bookmark, err = e.Store.Bookmark(e.Cursor); err != nil {
 		return err
+	} else if e.DryRun == nil {
+		if err := e.bookmark.Hold(); err != nil {
+			return err
+		}
+		defer e.bookmark.Close()
 	}
-	defer e.bookmark.Close()
 	if e.follower, err = e.bookmark.Follow(e.Filter); err != nil {
 		return err
 	}
 	defer e.follower.Close()
+	if e.bookmark.WasSaved() && !e.Filter.Since.IsZero() {
+		e.Warn("the cursor %s goes on from its place: --since can pass over events, and sends none again", e.Cursor)
+	}
 	for {
 		if err := e.catchUp(ctx); err != nil || !e.Follow {
 			return err

@@ -224,13 +224,25 @@ func testRefusals(w *world) {
 		"500":                     answer(500, ""),
 		"Redirects":               answer(307, "", "Location", "/elsewhere"),
 		"isn't OTLP (text/html)":  answer(200, "<p>Log in", "Content-Type", "text/html"),
+		"(application/json)":      answer(200, `{"error": "no such tenant"}`, "Content-Type", "application/json"),
 	} {
 		w.answers, w.requests = []http.HandlerFunc{refusal}, 0
 		if w.fails(reason); w.requests != 1 {
 			w.Errorf("%s: %d requests", reason, w.requests)
 		}
 	}
+	w.answers = []http.HandlerFunc{answer(200, `{"errors": false, "took": 1}`, "Content-Type", "application/json")}
 	w.sends(2)
+
+	held, err := w.Store.Bookmark(w.Cursor)
+	testenv.Check(w.T, cmp.Or(err, held.Hold()))
+	defer held.Close()
+	w.task()
+	w.fails("another export")
+	w.DryRun, w.Filter.Since = io.Discard, time.Unix(1, 0)
+	if w.sends(2); !strings.Contains(w.said, "sends none again") {
+		w.Errorf("said %s", w.said)
+	}
 }
 
 func testAnswers(w *world) {

@@ -39,5 +39,5 @@ func (s *Server) newConsole(secure bool) *console.Console {
 // toConsole is for a person who has put the server's address in a browser.
 func (s *Server) toConsole(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Connection", "close")
-	http.Redirect(w, r, s.Console.URL, http.StatusFound)
+	http.Redirect(w, r, s.Console.URLFor(r), http.StatusFound)
 }

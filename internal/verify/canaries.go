@@ -83,7 +83,9 @@ func (c *canaries) plantFiles() error {
 func (c *canaries) plantChannels() error {
 	for _, name := range []string{c.dir + "/socket", c.mount + "/socket"} {
 		l, err := net.Listen("unix", name)
-		if err != nil {
+		if errors.Is(err, unix.EINVAL) {
+			return fmt.Errorf("%s is too long a name for a socket: set TMPDIR to a shorter folder", name)
+		} else if err != nil {
 			return err
 		}
 		c.later(l.Close)

@@ -10,9 +10,12 @@ package console
 
 import (
 	"embed"
+	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"path"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -64,6 +67,17 @@ func New(g *gate.Gate, scheme string) *Console {
 	c.Handle("GET /tasks/{id}", c.task)
 	c.Handle("GET /tasks/{id}/lines/{line}", c.wholeText)
 	return c
+}
+
+// URLFor is where the sender of a request finds the console. A tunnel to localhost may have any port.
+func (c *Console) URLFor(r *http.Request) string {
+	scheme, rest, _ := strings.Cut(c.URL, "://")
+	if _, port, err := net.SplitHostPort(r.Host); err == nil && strings.HasPrefix(rest, "console.localhost:") {
+		if n, err := strconv.ParseUint(port, 10, 16); err == nil {
+			return fmt.Sprintf("%s://console.localhost:%d/", scheme, n)
+		}
+	}
+	return c.URL
 }
 
 // Handle puts a handler under /api, behind a session.

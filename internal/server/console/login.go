@@ -22,8 +22,8 @@ var (
 
 // Link answers an operator with a link that signs one browser in. The ticket is in its
 // fragment, which reaches no proxy's log, and which a link's preview doesn't spend.
-func (c *Console) Link(w http.ResponseWriter, _ *http.Request, key tenant.Key) error {
-	return gate.Reply(w, http.StatusCreated, api.Link{URL: c.URL + "#ticket=" + c.tickets.issue(key.ID), Ends: time.Now().Add(ticketLife).UTC()})
+func (c *Console) Link(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	return gate.Reply(w, http.StatusCreated, api.Link{URL: c.URLFor(r) + "#ticket=" + c.tickets.issue(key.ID), Ends: time.Now().Add(ticketLife).UTC()})
 }
 
 // holder looks up the key of a pass each time, so that a revocation holds at once.
