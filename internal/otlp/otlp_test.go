@@ -239,7 +239,7 @@ func testRefusals(w *world) {
 	defer held.Close()
 	w.task()
 	w.fails("another export")
-	w.DryRun, w.Filter.Since = io.Discard, time.Unix(1, 0)
+	w.DryRun, w.Filter.Since = func([]byte) error { return nil }, time.Unix(1, 0)
 	if w.sends(2); !strings.Contains(w.said, "sends none again") {
 		w.Errorf("said %s", w.said)
 	}
