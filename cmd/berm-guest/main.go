@@ -8,8 +8,10 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"runtime"
+	"strings"
 	"syscall"
 
 	"github.com/berm-sandbox/berm/internal/guest"
@@ -28,30 +30,36 @@ func main() {
 }
 
 func run() error {
-	if os.Getpid() == 1 && os.Args[0] == jail.VMInit {
-		stream, facts, err := jail.Boot()
-		if err != nil {
-			return err
-		}
-		return guest.Main(stream, facts)
-	}
-	// It kills every process that it can see, so it must not run anywhere else.
-	if os.Getpid() != 1 || len(os.Args) != 2 || os.Args[1] != jail.Argument && os.Args[1] != jail.InsideArgument {
+	// The guest kills every process that it can see, so it must not run but as process 1.
+	first, verb := os.Getpid() == 1, strings.Join(os.Args[1:], " ")
+	var stream io.ReadWriteCloser
+	var facts guest.Facts
+	var err error
+	switch {
+	case first && os.Args[0] == jail.VMInit:
+		stream, facts, err = jail.Boot()
+	case first && verb == jail.Argument:
+		const socket = 0
+		facts, err = jail.Enter(socket)
+		stream = pollable(socket)
+	case first && verb == jail.InsideArgument:
+		facts, err = jail.Settle()
+		stream = wire.Pipes{R: pollable(0), W: pollable(1)}
+	case first && verb == jail.PodArgument:
+		stream, facts, err = jail.EnterPod(wire.Pipes{R: pollable(0), W: pollable(1)})
+	case first && verb == jail.HoldArgument:
+		return jail.HoldPod()
+	case verb == jail.RunArgument:
+		return jail.RunPod()
+	case len(os.Args) == 3 && os.Args[1] == jail.InstallArgument:
+		return jail.Install(os.Args[2])
+	default:
 		return errors.New("berm-guest runs inside a sandbox, where berm starts it. Try: berm run -- COMMAND")
 	}
-	if os.Args[1] == jail.InsideArgument {
-		facts, err := jail.Settle()
-		if err != nil {
-			return err
-		}
-		return guest.Main(wire.Pipes{R: pollable(0), W: pollable(1)}, facts)
-	}
-	const socket = 0
-	facts, err := jail.Enter(socket)
 	if err != nil {
 		return err
 	}
-	return guest.Main(pollable(socket), facts)
+	return guest.Main(stream, facts)
 }
 
 func pollable(fd int) *os.File {

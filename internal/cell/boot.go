@@ -145,7 +145,7 @@ func (b *boot) describe(ctx context.Context, hasQuota, loopDisk bool) (err error
 	if (gvisor || b.Monitor != nil) && hasQuota {
 		onHost++ // gVisor answers a system call much sooner from another core, and a monitor a request for I/O
 	}
-	if b.jail.Cores, err = chooseCores(onHost, b.slot.Number); err != nil {
+	if b.jail.Cores, err = jail.ChooseCores(onHost, b.slot.Number); err != nil {
 		return err
 	}
 	seen := b.jail.Cores
@@ -206,24 +206,4 @@ func (in *Instance) LimitCPU() error {
 		return fmt.Errorf("setting the sandbox's CPU limit: %w", err)
 	}
 	return nil
-}
-
-// chooseCores picks n of berm's own cores, so that a pool that counts them is
-// sized for the limit. Sandboxes that run together get different ones.
-func chooseCores(n, slot int) ([]int, error) {
-	var set unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &set); err != nil {
-		return nil, fmt.Errorf("listing the cores: %w", err)
-	}
-	var all []int
-	for core, count := 0, set.Count(); len(all) < count; core++ {
-		if set.IsSet(core) {
-			all = append(all, core)
-		}
-	}
-	cores := make([]int, min(n, len(all)))
-	for i := range cores {
-		cores[i] = all[(slot*len(cores)+i)%len(all)]
-	}
-	return cores, nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -25,7 +24,8 @@ import (
 // describeRoot fills in the jail's filesystem. cores are those that its /sys lists.
 func (b *boot) describeRoot(mapped ids.Map, cores []int) error {
 	im := b.spec.Image
-	b.jail.Nodes = Nodes(slices.Concat(im.Files, sysfs(cores)), mapped.OneUser)
+	possible, _ := os.ReadFile("/sys/devices/system/cpu/possible")
+	b.jail.Nodes = append(Nodes(im.Files, mapped.OneUser), jail.Sysfs(cores, string(possible))...)
 	for _, name := range im.Shared {
 		b.jail.Nodes = append(b.jail.Nodes, jail.Node{Kind: jail.Bind, Path: name, Data: name})
 	}
@@ -124,23 +124,6 @@ func (b *boot) describeLayer(table *mountTable) (err error) {
 	inner, err := table.below(im.Layer)
 	b.jail.Layer.BindOnly = inner != ""
 	return err
-}
-
-// sysfs is all that a sandbox has of /sys: what the C library counts cores by.
-func sysfs(cores []int) []image.File {
-	const cpu = "/sys/devices/system/cpu"
-	var online []string
-	for _, core := range slices.Sorted(slices.Values(cores)) {
-		online = append(online, strconv.Itoa(core))
-	}
-	// Allocators size tables by this one, and index them by the core they are on.
-	possible, _ := os.ReadFile(cpu + "/possible")
-	const dir = fs.ModeDir | 0o755
-	return []image.File{
-		{Path: "/sys", Mode: dir}, {Path: "/sys/devices", Mode: dir}, {Path: "/sys/devices/system", Mode: dir}, {Path: cpu, Mode: dir},
-		{Path: cpu + "/online", Mode: 0o444, Data: strings.Join(online, ",") + "\n"},
-		{Path: cpu + "/possible", Mode: 0o444, Data: string(possible)},
-	}
 }
 
 // source describes a host path. As root it also clones its mount, with owners

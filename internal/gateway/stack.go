@@ -121,7 +121,10 @@ func (l *tapLink) WritePackets(list stack.PacketBufferList) (int, tcpip.Error) {
 func (l *tapLink) write(protocol tcpip.NetworkProtocolNumber, parts ...[]byte) {
 	ethernet := make(header.Ethernet, header.EthernetMinimumSize)
 	ethernet.Encode(&header.EthernetFields{SrcAddr: tcpip.LinkAddress(link.GatewayMAC[:]), DstAddr: tcpip.LinkAddress(link.SandboxMAC[:]), Type: protocol})
-	_ = l.tap.Control(func(fd uintptr) { _, _ = unix.Writev(int(fd), append([][]byte{ethernet}, parts...)) })
+	_ = l.tap.Write(func(fd uintptr) bool {
+		_, err := unix.Writev(int(fd), append([][]byte{ethernet}, parts...))
+		return !errors.Is(err, unix.EAGAIN) // a tap is never full, and a pod's socket soon has room
+	})
 }
 
 // open takes a segment that belongs to no connection. If it returns false, that is reset.

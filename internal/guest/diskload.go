@@ -3,6 +3,7 @@ package guest
 import (
 	"cmp"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -68,18 +69,25 @@ func isFolder(name string) bool {
 }
 
 func (l *loader) load(ch *wire.Channel) (err error) {
-	defer func() {
-		for _, e := range l.open {
-			e.file.Close()
-		}
-	}()
 	if l.foreign, err = findForeign(); err != nil {
 		return err
 	}
 	if err := ch.SendStatus(nil); err != nil {
 		return err
 	}
-	if err := wire.ReadDisk(ch.Data(), l.take); err != nil {
+	return l.read(ch.Data())
+}
+
+// Unpack adds a saved disk to a folder, for a jail.
+func Unpack(from io.Reader, into string) error { return (&loader{into: into}).read(from) }
+
+func (l *loader) read(from io.Reader) error {
+	defer func() {
+		for _, e := range l.open {
+			e.file.Close()
+		}
+	}()
+	if err := wire.ReadDisk(from, l.take); err != nil {
 		return err
 	}
 	return l.finish(0)

@@ -26,8 +26,13 @@ type Facts struct {
 	Proc int
 	// GVisor means that the kernel is gVisor's, which keeps its accounts differently.
 	GVisor bool
-	// VM means that the kernel is the sandbox's own. PidsEvents is then the file of that name, of the workload's cgroup.
-	VM         bool
+	// VM means that the kernel is the sandbox's own.
+	VM bool
+	// Pod means that the clock is another host's, and that a few processes which the guest can't see share its
+	// memory and, under gVisor, its root's count of threads. AllThreads has theirs and its own, at its start.
+	Pod        bool
+	AllThreads int
+	// PidsEvents is the file of that name, of a cgroup of the workload's that the host can't see.
 	PidsEvents *os.File
 	// Swapped means that to gVisor the user is root, and root is the user.
 	Swapped bool
@@ -47,8 +52,10 @@ type guest struct {
 	score  *os.File // our oom_score_adj
 	// allowance is how many of the guest's threads the last command's limit allowed for.
 	allowance atomic.Int64
-	// baseline is the memory that a VM used before it had a workload.
+	// baseline is the memory that a VM or a pod used before it had a workload.
 	baseline int64
+	// bystanders are the threads of a pod's other processes.
+	bystanders int
 
 	mu       sync.Mutex
 	started  sync.Cond // a command has been started
@@ -71,6 +78,9 @@ func Main(stream io.ReadWriteCloser, facts Facts) error {
 	g := &guest{Facts: facts, onMain: make(chan func()), commands: map[int]*command{}, running: map[int]*command{}}
 	g.started.L = &g.mu
 	proc = facts.Proc
+	if facts.AllThreads > 0 {
+		g.bystanders = facts.AllThreads - readProcess(1).threads
+	}
 	if err := g.harden(); err != nil {
 		return err
 	}
@@ -163,13 +173,11 @@ func (g *guest) takeClaim(_ *wire.Channel, c *wire.Claim) error {
 	for _, a := range c.Files {
 		add(a)
 	}
-	if g.VM {
-		if g.baseline, err = machineMemory(); err != nil {
-			return err
-		}
+	if g.VM || g.Pod {
+		g.baseline = g.sample(c.Memory).memory
 	}
 	if !g.PidsLimited {
-		if err := lowerLimit(0, unix.RLIMIT_NPROC, uint64(c.Pids+spareThreads)); err != nil {
+		if err := lowerLimit(0, unix.RLIMIT_NPROC, uint64(c.Pids+spareThreads+g.bystanders)); err != nil {
 			return fmt.Errorf("limiting processes: %w", err)
 		}
 	}
@@ -188,7 +196,9 @@ func (g *guest) refresh(c *wire.Claim) (err error) {
 	if err != nil {
 		return fmt.Errorf("adding entropy: %w", err)
 	}
-	if g.VM || time.Since(time.Unix(0, c.Time)).Abs() > time.Second {
+	if g.Pod {
+		c.Time = time.Now().UnixNano()
+	} else if g.VM || time.Since(time.Unix(0, c.Time)).Abs() > time.Second {
 		now := unix.NsecToTimespec(c.Time)
 		// EPERM: the kernel is the host's, so its clock is right and the claim was slow.
 		if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil && !errors.Is(err, unix.EPERM) {

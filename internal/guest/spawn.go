@@ -76,7 +76,7 @@ func (g *guest) fork(c *command, program string, argv []string, attr *syscall.Pr
 			g.allowance.Store(int64(threads))
 		case g.GVisor && (g.Swapped || attr.Sys.Credential.Uid == 0):
 			// gVisor counts its root's threads with those of whoever started them.
-			pids += threads - 1
+			pids += threads - 1 + g.bystanders
 			g.allowance.Store(int64(threads))
 		case g.GVisor:
 			pids-- // it counts a process as its parent's, whoever it becomes
@@ -85,7 +85,7 @@ func (g *guest) fork(c *command, program string, argv []string, attr *syscall.Pr
 		if err := unix.Getrlimit(unix.RLIMIT_NPROC, &limit); err != nil {
 			return err
 		}
-		soft := unix.Rlimit{Cur: min(uint64(max(pids, threads+1)), limit.Max), Max: limit.Max}
+		soft := unix.Rlimit{Cur: min(uint64(max(pids, threads+1+g.bystanders)), limit.Max), Max: limit.Max}
 		if err := unix.Setrlimit(unix.RLIMIT_NPROC, &soft); err != nil {
 			return err
 		}

@@ -9,7 +9,7 @@ import (
 )
 
 // machineMemory is all of a VM's that isn't the kernel's own, or a copy of a file's.
-func machineMemory() (int64, error) {
+func machineMemory(int64) (int64, error) {
 	info := "\n" + readText("meminfo")
 	used := field(info, "AnonPages:") + field(info, "Shmem:")
 	if used == 0 {
@@ -18,21 +18,19 @@ func machineMemory() (int64, error) {
 	return used<<10 - readProcess(1).private, nil
 }
 
-func (g *guest) machineWorkload(int64) (int64, error) {
-	used, err := machineMemory()
-	return max(0, used-g.baseline), err
-}
-
-// refusals counts the times that a VM's own kernel has enforced a limit.
+// refusals counts the times that a kernel has enforced a limit where the host can't see it.
 type refusals struct{ memory, pids int64 }
 
-func (g *guest) refusals() refusals {
-	if !g.VM {
-		return refusals{}
+func (g *guest) refusals() (r refusals) {
+	if g.VM {
+		r.memory = field(readText("vmstat"), "oom_kill ")
 	}
-	buf := make([]byte, 64)
-	n, _ := g.PidsEvents.ReadAt(buf, 0) // it is always short
-	return refusals{field(readText("vmstat"), "oom_kill "), field("\n"+string(buf[:n]), "max ")}
+	if g.PidsEvents != nil {
+		buf := make([]byte, 64)
+		n, _ := g.PidsEvents.ReadAt(buf, 0) // it is always short
+		r.pids = field("\n"+string(buf[:n]), "max ")
+	}
+	return r
 }
 
 // reseed has a VM's kernel use the entropy at once, and count on it.

@@ -101,7 +101,7 @@ func (g *guest) sample(limit int64) (s sample) {
 		if g.GVisor {
 			measure = g.sentryMemory
 		} else if g.VM {
-			measure = g.machineWorkload
+			measure = machineMemory
 		}
 		var err error
 		if s.memory, err = measure(disk); err == nil && g.GVisor && s.memory > limit {
@@ -110,6 +110,7 @@ func (g *guest) sample(limit int64) (s sample) {
 		if err != nil {
 			panic(err) // better no sandbox than one with no limit
 		}
+		s.memory = max(0, s.memory-g.baseline)
 		return s
 	}
 	if s.memory = g.mappedMemory(all, disk); s.memory > limit {

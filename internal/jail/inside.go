@@ -94,21 +94,22 @@ func Settle() (facts guest.Facts, err error) {
 func (in *Inside) rearrange() error {
 	unix.Umask(0)
 	defer unix.Umask(0o022)
+	gpu := gpuDevices()
 	for _, dir := range []string{"/dev", "/sys", "/tmp"} {
 		// EINVAL: it mounts nothing on a /tmp that has files.
 		if err := unix.Unmount(dir, unix.MNT_DETACH); err != nil && (dir != "/tmp" || !errors.Is(err, unix.EINVAL)) {
 			return fmt.Errorf("unmounting %s: %w", dir, err)
 		}
 	}
-	if err := mountDev(makeDevice, gvisorTerminals); err != nil {
+	err := mountDev(makeDevice, gvisorTerminals)
+	for _, d := range gpu {
+		err = errors.Join(err, makeDevice(d))
+	}
+	if err != nil {
 		return fmt.Errorf("mounting /dev: %w", err)
 	}
 	for _, name := range in.ReadOnly {
-		err := unix.Mount(name, name, "", unix.MS_BIND, "")
-		if err == nil {
-			err = unix.Mount("", name, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, "")
-		}
-		if err != nil {
+		if err := remountReadOnly(name, name); err != nil {
 			return fmt.Errorf("making %s read-only: %w", name, err)
 		}
 	}

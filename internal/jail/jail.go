@@ -147,3 +147,23 @@ func pin(cores []int) error {
 	}
 	return unix.SchedSetaffinity(0, &set)
 }
+
+// ChooseCores picks n of this process's cores, so that a pool that counts them is
+// sized for the limit. Sandboxes that run together get different ones.
+func ChooseCores(n, slot int) ([]int, error) {
+	var set unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &set); err != nil {
+		return nil, fmt.Errorf("listing the cores: %w", err)
+	}
+	var all []int
+	for core, count := 0, set.Count(); len(all) < count; core++ {
+		if set.IsSet(core) {
+			all = append(all, core)
+		}
+	}
+	cores := make([]int, min(n, len(all)))
+	for i := range cores {
+		cores[i] = all[(slot*len(cores)+i)%len(all)]
+	}
+	return cores, nil
+}

@@ -3,6 +3,10 @@ package jail
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,6 +25,11 @@ var masked = []string{
 	"latency_stats", "modules", "partitions", "sched_debug", "timer_list",
 }
 
+// isMasked leaves a GPU's libraries the settings of their driver.
+func isMasked(name string, gpu bool) bool {
+	return slices.Contains(masked, name) && (!gpu || name != "driver")
+}
+
 // Linux's terminals come from a pool that the whole host shares. gVisor has no maximum,
 // and takes the mode to be the folder's.
 const linuxTerminals, gvisorTerminals = ",mode=0620,max=128", ",mode=0755"
@@ -29,6 +38,40 @@ func bindDevice(d device) error { return bind("/dev/"+d.name, "dev/"+d.name) }
 
 func makeDevice(d device) error {
 	return unix.Mknod("dev/"+d.name, unix.S_IFCHR|0o666, int(unix.Mkdev(d.major, d.minor)))
+}
+
+func (j *jail) bindGPU() (err error) {
+	for _, name := range j.GPU {
+		err = errors.Join(err, bindDevice(device{name: name}))
+	}
+	return err
+}
+
+// gpuDevices returns those that a runtime has put in /dev.
+func gpuDevices() (found []device) {
+	names, _ := filepath.Glob("/dev/nvidia*") // the pattern is sound
+	for _, name := range names {
+		var info unix.Stat_t
+		if unix.Stat(name, &info) == nil && info.Mode&unix.S_IFMT == unix.S_IFCHR {
+			found = append(found, device{filepath.Base(name), unix.Major(info.Rdev), unix.Minor(info.Rdev)})
+		}
+	}
+	return found
+}
+
+// Sysfs is all that a sandbox has of /sys: what the C library counts cores by. Allocators
+// size tables by the possible ones, and index them by the core they are on.
+func Sysfs(cores []int, possible string) (nodes []Node) {
+	const cpu = "/sys/devices/system/cpu"
+	var online []string
+	for _, core := range slices.Sorted(slices.Values(cores)) {
+		online = append(online, strconv.Itoa(core))
+	}
+	for _, dir := range []string{"/sys", "/sys/devices", "/sys/devices/system", cpu} {
+		nodes = append(nodes, Node{Kind: Dir, Path: dir, Mode: 0o755})
+	}
+	return append(nodes, Node{Kind: File, Path: cpu + "/online", Mode: 0o444, Data: strings.Join(online, ",") + "\n"},
+		Node{Kind: File, Path: cpu + "/possible", Mode: 0o444, Data: possible})
 }
 
 // mountDev makes /dev in the working directory, so that it is part of the disk.
@@ -81,7 +124,7 @@ func (j *jail) mountProc(empty int) (err error) {
 	for _, name := range masked {
 		target := "proc/" + name
 		var info unix.Stat_t
-		if err := unix.Stat(target, &info); errors.Is(err, unix.ENOENT) {
+		if err := unix.Stat(target, &info); errors.Is(err, unix.ENOENT) || !isMasked(name, len(j.GPU) > 0) {
 			continue
 		}
 		cover := "dev/null"

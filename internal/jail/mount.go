@@ -121,6 +121,14 @@ func bind(host, target string) error {
 	return unix.Mount(host, target, "", unix.MS_BIND|unix.MS_REC, "")
 }
 
+// remountReadOnly is a read-only bind by the old calls, which are all that gVisor has.
+func remountReadOnly(source, target string) error {
+	if err := unix.Mount(source, target, "", unix.MS_BIND, ""); err != nil {
+		return err
+	}
+	return unix.Mount("", target, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, "")
+}
+
 func (j *jail) bindReadOnly(dir int, name, target string) error {
 	mount, err := j.clone(dir, name)
 	if err != nil {

@@ -81,14 +81,18 @@ func quiet(index int32) [][]byte {
 // linkUp makes a device the sandbox's end of the link.
 func linkUp(index int32) [][]byte {
 	batch := append(quiet(index), deviceUp(index, attribute(unix.IFLA_ADDRESS, link.SandboxMAC[:]), attribute(unix.IFLA_MTU, number(link.MTU))))
-	batch = append(batch, addressing(index, unix.AF_INET, link.Sandbox4[:], link.Gateway4[:], link.Bits4)...)
+	return append(batch, addresses(index, true)...)
+}
+
+func addresses(index int32, ethernet bool) [][]byte {
+	batch := addressing(index, ethernet, unix.AF_INET, link.Sandbox4[:], link.Gateway4[:], link.Bits4)
 	if hasIPv6() {
-		batch = append(batch, addressing(index, unix.AF_INET6, link.Sandbox6[:], link.Gateway6[:], link.Bits6)...)
+		batch = append(batch, addressing(index, ethernet, unix.AF_INET6, link.Sandbox6[:], link.Gateway6[:], link.Bits6)...)
 	}
 	return batch
 }
 
-// sandboxDevice finds the device that a VM's driver has made.
+// sandboxDevice finds the device where its number couldn't be chosen.
 func sandboxDevice() (int32, error) {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	defer unix.Close(fd)
@@ -129,15 +133,15 @@ func deviceUp(index int32, attributes ...[]byte) []byte {
 }
 
 // addressing gives a device an address, and sends everything to the gateway.
-func addressing(index int32, family uint8, own, gateway []byte, bits uint8) [][]byte {
+func addressing(index int32, ethernet bool, family uint8, own, gateway []byte, bits uint8) [][]byte {
 	const create = unix.NLM_F_CREATE
-	return [][]byte{
-		message(unix.RTM_NEWADDR, create, unix.IfAddrmsg{Family: family, Prefixlen: bits, Flags: unix.IFA_F_NODAD, Index: uint32(index)}, attribute(unix.IFA_LOCAL, own)),
-		message(unix.RTM_NEWNEIGH, create, unix.NdMsg{Family: family, Ifindex: index, State: unix.NUD_PERMANENT},
-			attribute(unix.NDA_DST, gateway), attribute(unix.NDA_LLADDR, link.GatewayMAC[:])),
-		message(unix.RTM_NEWROUTE, create, unix.RtMsg{Family: family, Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_BOOT, Type: unix.RTN_UNICAST},
-			attribute(unix.RTA_GATEWAY, gateway), attribute(unix.RTA_OIF, number(uint32(index)))),
+	batch := [][]byte{message(unix.RTM_NEWADDR, create, unix.IfAddrmsg{Family: family, Prefixlen: bits, Flags: unix.IFA_F_NODAD, Index: uint32(index)}, attribute(unix.IFA_LOCAL, own))}
+	if ethernet {
+		batch = append(batch, message(unix.RTM_NEWNEIGH, create, unix.NdMsg{Family: family, Ifindex: index, State: unix.NUD_PERMANENT},
+			attribute(unix.NDA_DST, gateway), attribute(unix.NDA_LLADDR, link.GatewayMAC[:])))
 	}
+	return append(batch, message(unix.RTM_NEWROUTE, create, unix.RtMsg{Family: family, Table: unix.RT_TABLE_MAIN, Protocol: unix.RTPROT_BOOT, Type: unix.RTN_UNICAST},
+		attribute(unix.RTA_GATEWAY, gateway), attribute(unix.RTA_OIF, number(uint32(index)))))
 }
 
 func bytesOf[T any](v T) []byte { return unsafe.Slice((*byte)(unsafe.Pointer(&v)), unsafe.Sizeof(v)) }

@@ -1,6 +1,7 @@
 package jail
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -94,7 +95,7 @@ func (j *jail) furnish(layer int) (empty int, err error) {
 		return empty, j.furnishForRunsc()
 	}
 	return empty, take(
-		step{"mounting /dev", func() error { return mountDev(bindDevice, linuxTerminals) }},
+		step{"mounting /dev", func() error { return cmp.Or(mountDev(bindDevice, linuxTerminals), j.bindGPU()) }},
 		step{"mounting /proc", func() error { return j.mountProc(empty) }})
 }
 
@@ -191,11 +192,18 @@ func pivot(old int) error {
 
 // place attaches a mount at target, which it makes if need be.
 func place(mount int, target string) error {
-	if err := makeParents(path.Dir(target)); err != nil {
-		return err
-	}
 	var info unix.Stat_t
 	if err := unix.Fstat(mount, &info); err != nil {
+		return err
+	} else if err := makePlace(target, info); err != nil {
+		return err
+	}
+	return attach(mount, target)
+}
+
+// makePlace makes target ready for a mount of something that is like info.
+func makePlace(target string, info unix.Stat_t) error {
+	if err := makeParents(path.Dir(target)); err != nil {
 		return err
 	}
 	if err := makeMountPoint(target, info); err != nil {
@@ -210,7 +218,7 @@ func place(mount int, target string) error {
 	if found != target && (slices.Contains([]string{"", "dev", "proc", "sys"}, top) || strings.HasPrefix(top, ".berm-")) {
 		return fmt.Errorf("the image has a link there, which leads to %s: choose another path", found)
 	}
-	return attach(mount, target)
+	return nil
 }
 
 // makeParents is like os.MkdirAll, but a new folder has its parent's owner, so

@@ -28,7 +28,7 @@ func (j *jail) furnishForRunsc() error {
 	for _, dir := range []string{"dev", "proc", "tmp", "." + RunscScratch} {
 		err = errors.Join(err, unix.Mkdir(dir, 0o755))
 	}
-	if err := errors.Join(err, bindDevice(device{name: "null"}), bindDevice(device{name: "urandom"}), createAll(j.Runsc.Nodes)); err != nil {
+	if err := errors.Join(err, bindDevice(device{name: "null"}), bindDevice(device{name: "urandom"}), j.bindGPU(), createAll(j.Runsc.Nodes)); err != nil {
 		return err
 	}
 	proc, err := j.keep(newProc())

@@ -1,6 +1,6 @@
 // Package jail is the inner half of a cell. It runs as process 1 of new namespaces,
 // builds the root filesystem, and then gives up its privileges, or becomes runsc or
-// a VM's monitor. It also prepares the inside of those two.
+// a VM's monitor. It also prepares the inside of those two, and of a pod.
 //
 // It trusts the [Spec], which comes from the host, and it has finished before
 // any untrusted code runs.
@@ -48,6 +48,8 @@ type Spec struct {
 	Layer  Source
 	Nodes  []Node
 	Mounts []Source
+	// GPU names the host's devices, in /dev, that the sandbox gets beside the usual ones.
+	GPU []string
 
 	// Link is a socket on which to send the host a tap. Without it there is only loopback.
 	Link Descriptor
@@ -117,6 +119,7 @@ func (s *Spec) Fields(c *wire.Coder) {
 	source(c, &s.Layer)
 	wire.List(c, &s.Nodes, node)
 	wire.List(c, &s.Mounts, source)
+	wire.List(c, &s.GPU, (*wire.Coder).Text)
 	wire.Int(c, &s.Link)
 	wire.Int(c, &s.MemoryStat)
 	wire.List(c, &s.Join, wire.Int)
@@ -150,14 +153,48 @@ func source(c *wire.Coder, s *Source) {
 // of a spec would be weaker than was asked for, so the version must change with
 // every new field.
 const (
-	specVersion = 4
+	specVersion = 5
 	headerSize  = 5
+	maxSpec     = 32 << 20
 )
+
+func frameSpec(m wire.Message) []byte {
+	body := wire.Encode(m)
+	return append(binary.BigEndian.AppendUint32([]byte{specVersion}, uint32(len(body))), body...)
+}
+
+// WriteSpec sends a [Pod] or its answer.
+func WriteSpec(w io.Writer, m wire.Message) error {
+	_, err := w.Write(frameSpec(m))
+	return err
+}
+
+// ReadSpec reads no further than the end of the message.
+func ReadSpec(r io.Reader, m wire.Message) error {
+	return readSpec(func(b []byte) error { _, err := io.ReadFull(r, b); return err }, m)
+}
+
+func readSpec(fill func([]byte) error, m wire.Message) error {
+	header := make([]byte, headerSize)
+	if err := fill(header); err != nil {
+		return err
+	}
+	size := binary.BigEndian.Uint32(header[1:])
+	if header[0] != specVersion {
+		return fmt.Errorf("one of berm and berm-guest has version %d of it, and the other %d: install the two together", specVersion, header[0])
+	} else if size > maxSpec {
+		return fmt.Errorf("it has %d bytes", size)
+	}
+	body := make([]byte, size)
+	if err := fill(body); err != nil {
+		return err
+	}
+	return wire.Decode(body, m)
+}
 
 // Send gives a waiting jail its spec, on a Unix socket that still blocks.
 func Send(socket int, s *Spec, descriptors []int) error {
-	body := wire.Encode(s)
-	b := append(binary.BigEndian.AppendUint32([]byte{specVersion}, uint32(len(body))), body...)
+	b := frameSpec(s)
 	var rights []byte
 	if len(descriptors) > 0 {
 		rights = unix.UnixRights(descriptors...)
@@ -197,17 +234,7 @@ func receive(socket int) (*Spec, []int, error) {
 		}
 		return nil
 	}
-	header := make([]byte, headerSize)
-	if err := read(header); err != nil {
-		return nil, nil, err
-	}
-	if header[0] != specVersion {
-		return nil, nil, fmt.Errorf("berm-guest reads version %d and berm sent %d: install the two together", specVersion, header[0])
-	}
-	body := make([]byte, binary.BigEndian.Uint32(header[1:]))
-	if err := read(body); err != nil {
-		return nil, nil, err
-	}
 	var s Spec
-	return &s, descriptors, wire.Decode(body, &s)
+	err := readSpec(read, &s)
+	return &s, descriptors, err
 }

@@ -78,7 +78,8 @@ func Boot() (stream io.ReadWriteCloser, facts guest.Facts, err error) {
 		step{"opening the stream", func() (err error) { stream, err = v.openStream(); return err }},
 		step{"building the root filesystem", v.buildRoot},
 		step{"naming the host", func() error { return unix.Sethostname([]byte(v.Hostname)) }},
-		step{"limiting processes", func() error { return v.limitPids(&facts) }},
+		step{"limiting processes", func() error { return limitPids(cgroups, false, v.Pids, &facts) }},
+		step{"opening /proc", func() (err error) { facts.Proc, err = unix.Open("/proc", unix.O_PATH|unix.O_CLOEXEC, 0); return err }},
 	)
 	tightenTimers()
 	return stream, facts, err
@@ -93,6 +94,10 @@ func hideKernelThreads() error {
 	if err != nil {
 		return err
 	}
+	return awaitGuest(pid)
+}
+
+func awaitGuest(pid int) (err error) {
 	var status unix.WaitStatus
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 		_, err = unix.Wait4(pid, &status, 0, nil)
@@ -192,17 +197,18 @@ func (v *VM) buildRoot() error {
 
 const cgroups = "/sys/fs/cgroup"
 
-// limitPids moves this thread alone, as [jail.joinCgroups] does.
-func (v *VM) limitPids(facts *guest.Facts) error {
-	const work = cgroups + "/work"
+// limitPids makes a cgroup below top, and moves this thread alone to it, as [jail.joinCgroups] does.
+func limitPids(top string, v1 bool, pids int, facts *guest.Facts) error {
+	work, threads := top+"/work", "/tasks"
 	set := func(name, value string) error { return writeFile(unix.AT_FDCWD, name, 0, 0, value) }
-	if err := cmp.Or(unix.Mkdir(work, 0o755), set(work+"/cgroup.type", "threaded"), set(cgroups+"/cgroup.subtree_control", "+pids"),
-		set(work+"/pids.max", strconv.Itoa(min(v.Pids+1, 4<<20))), set(work+"/cgroup.threads", "0")); err != nil {
+	err := unix.Mkdir(work, 0o755)
+	if !v1 {
+		threads, err = "/cgroup.threads", cmp.Or(err, set(work+"/cgroup.type", "threaded"), set(top+"/cgroup.subtree_control", "+pids"))
+	}
+	if err = cmp.Or(err, set(work+"/pids.max", strconv.Itoa(min(pids+1, 4<<20))), set(work+threads, "0")); err != nil {
 		return err
 	}
-	var err, procErr error
 	facts.PidsLimited = true
 	facts.PidsEvents, err = os.Open(work + "/pids.events")
-	facts.Proc, procErr = unix.Open("/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
-	return errors.Join(err, procErr)
+	return err
 }

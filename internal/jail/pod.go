@@ -1,0 +1,133 @@
+package jail
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/guest"
+	"github.com/berm-sandbox/berm/internal/seccomp"
+	"github.com/berm-sandbox/berm/internal/wire"
+)
+
+// PodCapabilities names those that a pod's container must have. The first eight are all that
+// its workload can get, and the guest keeps one more. The last five have gone before any runs.
+const PodCapabilities = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID NET_BIND_SERVICE SYS_RESOURCE SYS_ADMIN NET_ADMIN SYS_CHROOT MKNOD SETPCAP"
+
+// A Pod describes the sandbox to make in a container of Kubernetes'. If it has mounts, a saved
+// disk follows it, in which the copies are named by their numbers.
+type Pod struct {
+	Hostname string
+	// GVisor is what the kernel must be, or must not.
+	GVisor           bool
+	Cores, Pids      int
+	DiskSize, Inodes int64
+	Nodes            []Node
+	Mounts           []Source
+	// GPU keeps the devices and files that the runtime has added.
+	GPU bool
+}
+
+// Fields implements [wire.Message].
+func (p *Pod) Fields(c *wire.Coder) {
+	c.Text(&p.Hostname)
+	c.Bool(&p.GVisor)
+	wire.Int(c, &p.Cores)
+	wire.Int(c, &p.Pids)
+	wire.Int(c, &p.DiskSize)
+	wire.Int(c, &p.Inodes)
+	wire.List(c, &p.Nodes, node)
+	wire.List(c, &p.Mounts, source)
+	c.Bool(&p.GPU)
+}
+
+// A PodReport answers a [Pod], once the sandbox is made.
+type PodReport struct {
+	// Env has the container's variables, and so the image's.
+	Env []string
+}
+
+// Fields implements [wire.Message].
+func (r *PodReport) Fields(c *wire.Coder) { wire.List(c, &r.Env, (*wire.Coder).Text) }
+
+// EnterPod makes a sandbox like any other, of the container's image, and returns its stream. It
+// must be called on the locked main thread, of a process that [RunPod] started.
+func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts guest.Facts, err error) {
+	unix.Umask(0)
+	defer unix.Umask(0o022)
+	facts = guest.Facts{Pod: true, GVisor: inGVisor(), DiskInMemory: true}
+	var device *tun
+	if err := take(
+		step{"making the container's mounts private", func() error { return unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "") }},
+		step{"mounting a tmpfs", func() error { return cmp.Or(unix.Mount("berm", stage, "tmpfs", 0, "mode=700"), unix.Chdir(stage)) }},
+		step{"setting up the network", func() (err error) { device, err = newTun(facts.GVisor); return err }},
+	); err != nil {
+		return nil, facts, err
+	}
+	stream := wire.NewTunnel(carrier, device)
+	var p Pod
+	if err := ReadSpec(stream, &p); err != nil {
+		return nil, facts, fmt.Errorf("reading the sandbox's description: %w", err)
+	} else if p.GVisor != facts.GVisor {
+		return nil, facts, errors.New(map[bool]string{true: "its RuntimeClass is not gVisor's", false: "its RuntimeClass is gVisor's"}[p.GVisor])
+	}
+	if err := take(
+		step{"limiting processes", func() error { return p.limit(&facts) }},
+		step{"copying the mounts", func() error { return p.receiveCopies(stream) }},
+		step{"building the root filesystem", func() error { return p.buildRoot(&facts) }},
+		step{"naming the host", func() error { return unix.Sethostname([]byte(p.Hostname)) }},
+		step{"filtering system calls", func() error {
+			if p.GVisor {
+				return seccomp.InstallInGVisor(true)
+			}
+			return seccomp.Install(seccomp.Options{Setuid: true})
+		}},
+		step{"dropping privileges", func() error { return dropPrivileges(rootCaps | 1<<unix.CAP_SYS_RESOURCE) }},
+	); err != nil {
+		return nil, facts, err
+	}
+	go device.watch(stream)
+	// The first is the guest's own.
+	return stream, facts, WriteSpec(stream, &PodReport{Env: os.Environ()[1:]})
+}
+
+// inGVisor goes by the kernel's first words, as gVisor's makers do.
+func inGVisor() bool {
+	log := make([]byte, 4096)
+	n, _ := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, log) // Linux refuses
+	first, _, _ := bytes.Cut(log[:max(n, 0)], []byte("\n"))
+	return bytes.HasSuffix(first, []byte("] Starting gVisor..."))
+}
+
+// limit finds the container's cgroups, and makes one for the workload's processes. Kubernetes
+// has no such limit for a pod, and RLIMIT_NPROC would count those of every pod on the node.
+func (p *Pod) limit(facts *guest.Facts) (err error) {
+	if p.GVisor {
+		var all unix.Sysinfo_t
+		err = unix.Sysinfo(&all)
+		facts.AllThreads = int(all.Procs)
+		return err
+	}
+	mounts, _ := os.ReadFile("/proc/self/cgroup")
+	if err := cmp.Or(unix.Unshare(unix.CLONE_NEWCGROUP), unix.Mkdir("pids", 0o700), unix.Mkdir("memory", 0o700)); err != nil {
+		return err
+	}
+	v1 := strings.Contains(string(mounts), ":pids:")
+	for _, name := range []string{"pids", "memory"} {
+		if v1 {
+			err = cmp.Or(err, unix.Mount("cgroup", name, "cgroup", 0, name))
+		} else {
+			err = cmp.Or(err, unix.Mount("cgroup", name, "cgroup2", 0, ""))
+		}
+	}
+	if err = cmp.Or(err, limitPids("pids", v1, p.Pids, facts)); err == nil {
+		facts.MemoryStat, err = os.Open("memory/memory.stat")
+	}
+	return err
+}
