@@ -14,7 +14,7 @@ const module = "github.com/berm-sandbox/berm"
 // layers go from the bottom up. A package may import only from those below its own.
 var layers = [][]string{
 	{"tier/tiertest/wasitool", "tier/tiertest/fetch", "hint", "plain", "version", "testenv", "link", "ask", "mock", "snapshot", "probe"},
-	{"ids", "companion", "module"},
+	{"ids", "companion", "module", "gpu"},
 	{"policy", "audit", "wire", "seccomp", "cgroup", "slot", "image"},
 	{"image/layer", "image/disk", "image/kernel"},
 	{"image/confine", "image/source"},
@@ -27,7 +27,7 @@ var layers = [][]string{
 	{"jail"},
 	{"cell"},
 	{"tier/container", "tier/gvisor", "tier/microvm", "tier/wasm"},
-	{"sandbox"},
+	{"sandbox", "tier/kube"},
 	{"interp", "tenant", "api", "build", "verify"},
 	{"build/dockerfile"},
 	{"fleet", "mcp", "client"},
@@ -73,7 +73,7 @@ func TestTheGuestStaysThin(t *testing.T) {
 // Every task pays for what berm links, so what images need is in berm-image, and what servers do in berm-service.
 func TestBermLeavesMuchToItsCompanions(t *testing.T) {
 	for _, name := range goList(t, "-deps", "./cmd/berm") {
-		if name == "net/http" || strings.Contains(name, "compress/") || strings.Contains(name, "go-containerregistry") || strings.Contains(name, "buildkit") {
+		if name == "net/http" || strings.Contains(name, "compress/") || strings.Contains(name, "go-containerregistry") || strings.Contains(name, "buildkit") || strings.Contains(name, "k8s.io") {
 			t.Errorf("berm links %s", name)
 		}
 	}

@@ -1,4 +1,5 @@
-// Command berm-probe is what `berm verify` runs inside sandboxes. It is static, and needs nothing of an image.
+// Command berm-probe is what `berm verify` runs inside sandboxes, and a server in pods to try a cluster.
+// It is static, and needs nothing of an image.
 package main
 
 import (

@@ -30,6 +30,7 @@ var decoders = map[string]func([]byte) Event{
 	"disconnect": decode[Disconnect],
 
 	"rest":      decode[Rest],
+	"pod":       decode[Pod],
 	"origin":    decode[Origin],
 	"owner":     decode[Owner],
 	"narrowing": decode[Narrowing],

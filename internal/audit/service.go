@@ -23,6 +23,16 @@ type Origin struct {
 	Memory   bool   `json:"memory"`
 }
 
+// Pod says where on Kubernetes a sandbox is, and which image its node pulled.
+type Pod struct {
+	Name        string `json:"name"`
+	Node        string `json:"node"`
+	ImageDigest string `json:"image_digest,omitempty"`
+}
+
+// Type implements [Event].
+func (Pod) Type() string { return "pod" }
+
 // Type implements [Event].
 func (Rest) Type() string { return "rest" }
 

@@ -108,7 +108,7 @@ func (b *boot) makeCgroup(parent *cgroup.Parent, loopDisk bool) error {
 	} else if b.Monitor != nil {
 		l.Pids = b.Monitor.Tasks
 	}
-	b.group = parent.New(cgroup.Limits{Memory: int64(b.outerCap(l, !loopDisk)), Pids: l.Pids})
+	b.group = parent.New(cgroup.Limits{Memory: int64(b.OuterCap(l, !loopDisk)), Pids: l.Pids})
 	if err := b.slot.Note(b.group.Dirs()...); err != nil {
 		return err
 	}

@@ -69,7 +69,7 @@ func (k Kind) Offer(home string, name plan.Tier, what string, l policy.Limits) p
 	cgroups, err := findCgroups()
 	if err == nil {
 		o.Detail = what + ", with " + cgroups.String()
-		o.MemoryCap = k.outerCap(l, o.DiskInMemory)
+		o.MemoryCap = k.OuterCap(l, o.DiskInMemory)
 	} else {
 		o.Detail, o.Remedy = what+", with no cgroup", cgroupRemedy
 		o.Weaker = []string{fmt.Sprintf("No cgroup (%v): a watchdog enforces the memory limit, and doesn't see all memory.", err)}
@@ -92,7 +92,8 @@ func (k Kind) Offer(home string, name plan.Tier, what string, l policy.Limits) p
 // Inodes is the most files that a disk of some size may hold.
 func Inodes(disk policy.Size) int64 { return max(int64(disk)/bytesPerInode, minInodes) }
 
-func (k Kind) outerCap(l policy.Limits, diskInMemory bool) policy.Size {
+// OuterCap is the memory that a whole sandbox may take.
+func (k Kind) OuterCap(l policy.Limits, diskInMemory bool) policy.Size {
 	limit := l.Memory + overhead + l.Memory/64 // page tables grow with the memory
 	if k.Monitor != nil {
 		limit += k.Monitor.Memory - l.Memory

@@ -29,6 +29,7 @@ func (b *boot) describeRoot(mapped ids.Map, cores []int) error {
 	for _, name := range im.Shared {
 		b.jail.Nodes = append(b.jail.Nodes, jail.Node{Kind: jail.Bind, Path: name, Data: name})
 	}
+	b.describeGPU()
 
 	var table mountTable
 	if err := cmp.Or(b.describeLayer(&table), table.check(b.spec.Mounts)); err != nil {

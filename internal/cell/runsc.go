@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/gpu"
 	"github.com/berm-sandbox/berm/internal/jail"
 	"github.com/berm-sandbox/berm/internal/tier"
 	"github.com/berm-sandbox/berm/internal/wire"
@@ -40,6 +41,9 @@ func (b *boot) describeRunsc(cores int) error {
 	inside := jail.Inside{OneUser: b.jail.OneUser, Setuid: b.jail.Setuid, DiskInMemory: b.jail.Disk == 0, Cores: cores}
 	for _, m := range b.spec.Mounts {
 		inside.ReadOnly = append(inside.ReadOnly, m.Guest)
+	}
+	if b.spec.GPU != nil {
+		inside.ReadOnly = append(inside.ReadOnly, gpu.Dir)
 	}
 	b.jail.Nodes = append(b.jail.Nodes, jail.Node{Kind: jail.File, Path: jail.InsideSpec, Data: string(wire.Encode(&inside)), Mode: 0o644})
 	program := cmp.Or(given.Guest, b.program)

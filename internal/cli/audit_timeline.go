@@ -90,6 +90,9 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 		row(e.Verb, "%s", auditJoin(", ", e.Snapshot, map[bool]string{true: "with its memory"}[e.Memory]))
 	case audit.Origin:
 		row("origin", "the %s of the snapshot %s, of %s", map[bool]string{true: "memory and disk", false: "disk"}[e.Memory], e.Snapshot, e.Parent)
+	case audit.Pod:
+		row("pod", "%s, on the node %s", e.Name, e.Node)
+		t.labelled("digest", e.ImageDigest)
 	case audit.Change:
 		row(e.Verb, "%s, as %s", auditJoin(" -> ", e.Path, e.To), e.User)
 	case audit.Inbound:

@@ -7,12 +7,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/cli/front"
+	"github.com/berm-sandbox/berm/internal/companion"
 )
 
 // Main runs berm with the given arguments, and returns its exit status. Only berm-service has more commands.
 func Main(args []string, more ...*cobra.Command) int {
 	if more == nil && asksAboutServed(args) {
-		Say("%v", becomeService())
+		Say("%v", Become(companion.Service))
 		return 1
 	}
 	return front.Execute(Root(more...), args)

@@ -16,7 +16,7 @@ import (
 func addServed(root *cobra.Command, commands []*cobra.Command) {
 	if commands == nil {
 		for name := range front.Served {
-			commands = append(commands, &cobra.Command{Use: name, DisableFlagParsing: true, RunE: func(*cobra.Command, []string) error { return becomeService() }})
+			commands = append(commands, &cobra.Command{Use: name, DisableFlagParsing: true, RunE: func(*cobra.Command, []string) error { return Become(companion.Service) }})
 		}
 	}
 	root.AddGroup(&cobra.Group{ID: "local", Title: "On this host:"}, &cobra.Group{ID: "served", Title: "For agents, and with a server:"})
@@ -37,9 +37,9 @@ func asksAboutServed(args []string) bool {
 	return len(args) > 1 && slices.Contains([]string{"help", cobra.ShellCompRequestCmd, cobra.ShellCompNoDescRequestCmd}, args[0]) && front.Served[args[1]] != ""
 }
 
-// becomeService returns only if it fails.
-func becomeService() error {
-	program, err := companion.Service.Find()
+// Become runs another of berm's programs in place of this one. It returns only if it fails.
+func Become(p companion.Program) error {
+	program, err := p.Find()
 	if err != nil {
 		return err
 	}

@@ -23,6 +23,7 @@ const (
 	Image   Program = "berm-image"
 	Gateway Program = "berm-gateway"
 	Service Program = "berm-service"
+	Kube    Program = "berm-kube"
 	Probe   Program = "berm-probe"
 	Runsc   Program = "runsc"
 )

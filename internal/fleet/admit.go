@@ -35,6 +35,9 @@ type claim struct {
 
 func claimFor(tenant string, p *plan.Plan) *claim {
 	c := p.Ceilings
+	if p.Pod { // the rest is for the cluster's scheduler to find
+		return &claim{tenant, c.Memory, serverShare}
+	}
 	return &claim{tenant, c.Memory, cmp.Or(c.MemoryCap, c.Memory+c.Disk) + serverShare}
 }
 

@@ -29,6 +29,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/snapshot"
 	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/tier"
 )
 
 // A Config is the operator's.
@@ -49,6 +50,8 @@ type Config struct {
 	PauseToDisk time.Duration
 	// MaxSaved bounds the disk that one tenant's snapshots and paused sandboxes take. Zero is no bound.
 	MaxSaved policy.Size
+	// Pods says that the tiers are a cluster's.
+	Pods bool
 }
 
 // A Fleet is safe for concurrent use.
@@ -77,7 +80,11 @@ type Fleet struct {
 
 // New returns an empty fleet.
 func New(c Config) *Fleet {
-	return &Fleet{Config: c, sealer: sync.OnceValues(func() (cipher.AEAD, error) { return c.DB.Sealer() }), starting: make(chan struct{}, 2*runtime.NumCPU()),
+	starts := 2 * runtime.NumCPU()
+	if c.Pods { // which mostly wait
+		starts = 256
+	}
+	return &Fleet{Config: c, sealer: sync.OnceValues(func() (cipher.AEAD, error) { return c.DB.Sealer() }), starting: make(chan struct{}, starts),
 		boxes: map[string]*Box{}, claims: map[*claim]bool{}, repeats: map[[2]string]*repeat{}}
 }
 
@@ -190,6 +197,12 @@ func (b *Box) start(ctx context.Context, o sandbox.Options, t tenant.Tenant) (er
 	}
 	if b.Sandbox, err = sandbox.Start(ctx, o); placed {
 		<-f.starting
+	}
+	if errors.Is(err, tier.ErrFull) {
+		if err = (Busy{Reason: err.Error()}); f.Pool != nil {
+			f.Pool.Shed()
+		}
+		f.Refused.Add(1)
 	}
 	if err != nil && b.claim != nil {
 		f.forget(b)

@@ -52,6 +52,8 @@ type Image struct {
 	Layer string
 	// A Whole layer has /dev, /proc and /sys as empty folders, and not as links.
 	Whole bool
+	// A Remote one is pulled by the machine that runs it, and has no Layer here.
+	Remote bool
 	// Files are made afresh for each sandbox, in this order.
 	Files []File
 	// Shared are host paths that appear read-only at the same path, if they exist.

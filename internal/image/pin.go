@@ -15,9 +15,11 @@ import (
 // pinsDir, in a tree, has a link to each snapshot that needs the tree.
 const pinsDir = "pins"
 
-// Tree identifies a stored image's files. It is empty for the host's.
+// Tree identifies an image's files. It is empty for the host's.
 func (im *Image) Tree() string {
-	if !im.Whole {
+	if im.Remote {
+		return im.Digest
+	} else if !im.Whole {
 		return ""
 	}
 	return filepath.Base(filepath.Dir(im.Layer))

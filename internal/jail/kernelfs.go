@@ -41,8 +41,8 @@ func makeDevice(d device) error {
 }
 
 func (j *jail) bindGPU() (err error) {
-	for _, name := range j.GPU {
-		err = errors.Join(err, bindDevice(device{name: name}))
+	for _, d := range j.GPU {
+		err = errors.Join(err, bind(d.Host, "."+d.Guest))
 	}
 	return err
 }

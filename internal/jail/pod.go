@@ -62,6 +62,7 @@ func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts guest.Fac
 	unix.Umask(0)
 	defer unix.Umask(0o022)
 	facts = guest.Facts{Pod: true, GVisor: inGVisor(), DiskInMemory: true}
+	env, _ := os.ReadFile("/proc/self/environ") // os.Environ would lack an image's own GOMAXPROCS
 	var device *tun
 	if err := take(
 		step{"making the container's mounts private", func() error { return unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "") }},
@@ -94,7 +95,7 @@ func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts guest.Fac
 	}
 	go device.watch(stream)
 	// The first is the guest's own.
-	return stream, facts, WriteSpec(stream, &PodReport{Env: os.Environ()[1:]})
+	return stream, facts, WriteSpec(stream, &PodReport{Env: strings.Split(string(env), "\x00")[1:]})
 }
 
 // inGVisor goes by the kernel's first words, as gVisor's makers do.

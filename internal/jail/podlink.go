@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/link"
+	"github.com/berm-sandbox/berm/internal/wire"
 )
 
 // A tun is a pod's end of the link. It isn't a tap, as gVisor's would need ARP. It implements [wire.Device].
@@ -45,14 +45,8 @@ func (t *tun) Take(p []byte) int {
 func (t *tun) Give(p []byte) { uninterrupted(func() (int, error) { return unix.Write(t.fd, p) }) }
 
 // watch has the tunnel take packets as they come, until it fails.
-func (t *tun) watch(tunnel io.Writer) {
-	raw, err := os.NewFile(uintptr(t.fd), "tun").SyscallConn()
-	if err == nil {
-		_ = raw.Read(func(fd uintptr) bool {
-			for waiting := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}; err == nil && uninterrupted(func() (int, error) { return unix.Poll(waiting, 0) }) > 0; {
-				_, err = tunnel.Write(nil)
-			}
-			return err != nil
-		})
+func (t *tun) watch(tunnel *wire.Tunnel) {
+	if raw, err := os.NewFile(uintptr(t.fd), "tun").SyscallConn(); err == nil {
+		tunnel.Watch(raw)
 	}
 }

@@ -47,7 +47,7 @@ func HoldPod() error {
 	if await := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}; uninterrupted(func() (int, error) { return unix.Poll(await, holdMilliseconds) }) != 1 {
 		return errors.New("berm did not come for this pod")
 	}
-	conn, _, err := unix.Accept(listener)
+	conn, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC)
 	if err = cmp.Or(err, unix.Close(listener)); err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package jail
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -95,7 +94,8 @@ func (j *jail) furnish(layer int) (empty int, err error) {
 		return empty, j.furnishForRunsc()
 	}
 	return empty, take(
-		step{"mounting /dev", func() error { return cmp.Or(mountDev(bindDevice, linuxTerminals), j.bindGPU()) }},
+		step{"mounting /dev", func() error { return mountDev(bindDevice, linuxTerminals) }},
+		step{"adding the GPU", j.bindGPU},
 		step{"mounting /proc", func() error { return j.mountProc(empty) }})
 }
 

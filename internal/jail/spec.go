@@ -48,8 +48,8 @@ type Spec struct {
 	Layer  Source
 	Nodes  []Node
 	Mounts []Source
-	// GPU names the host's devices, in /dev, that the sandbox gets beside the usual ones.
-	GPU []string
+	// GPU has the devices that the sandbox gets beside the usual ones.
+	GPU []Source
 
 	// Link is a socket on which to send the host a tap. Without it there is only loopback.
 	Link Descriptor
@@ -119,7 +119,7 @@ func (s *Spec) Fields(c *wire.Coder) {
 	source(c, &s.Layer)
 	wire.List(c, &s.Nodes, node)
 	wire.List(c, &s.Mounts, source)
-	wire.List(c, &s.GPU, (*wire.Coder).Text)
+	wire.List(c, &s.GPU, source)
 	wire.Int(c, &s.Link)
 	wire.Int(c, &s.MemoryStat)
 	wire.List(c, &s.Join, wire.Int)

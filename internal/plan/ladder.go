@@ -53,7 +53,7 @@ func climb(r Request, floor Tier) ladder {
 func judge(r Request, floor Tier, o Offer) *step {
 	s := &step{offer: o}
 	for _, need := range r.Policy.Needs {
-		if !slices.Contains(o.Supports, need) {
+		if !slices.Contains(o.Supports, need) && (need != policy.GPU || !o.HostGPU || r.NoGPU != "") {
 			s.lacks = append(s.lacks, string(need))
 		}
 	}

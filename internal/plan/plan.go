@@ -24,6 +24,12 @@ type Offer struct {
 	// NoHostImage means that the standard image stands in for the host's.
 	NoHostImage bool
 	Supports    []policy.Need // also when not available: what it would support
+	// HostGPU means that it supports a GPU too, if the host has one.
+	HostGPU bool
+	// Pod means that the sandbox is a pod of Kubernetes', whose image comes from a registry.
+	Pod bool
+	// Waived, if not empty, is a sentence on a guard that the operator has accepted the lack of.
+	Waived string
 
 	MemoryCap    policy.Size // of the outer cgroup; 0 when there is none
 	DiskInMemory bool
@@ -42,10 +48,14 @@ type Offer struct {
 
 // Shortfalls has a sentence for each way in which the offer is weaker than usual.
 func (o Offer) Shortfalls() []string {
-	if o.NoNetwork == "" {
-		return o.Weaker
+	all := slices.Clone(o.Weaker)
+	if o.NoNetwork != "" {
+		all = append(all, "No network device ("+o.NoNetwork+"): attempts to reach the network fail, but go unrecorded.")
 	}
-	return append(slices.Clone(o.Weaker), "No network device ("+o.NoNetwork+"): attempts to reach the network fail, but go unrecorded.")
+	if o.Waived != "" {
+		all = append(all, o.Waived)
+	}
+	return all
 }
 
 // A Request is everything that a plan depends on.
@@ -58,6 +68,8 @@ type Request struct {
 	Offers      []Offer
 	// Proxied says that connections go through a proxy of the operator's.
 	Proxied bool
+	// NoGPU says why the host has none for a task that needs one, and GPURemedy how to get it.
+	NoGPU, GPURemedy string
 
 	// Obstacles are other reasons why the task can't start, each with its remedies.
 	Obstacles []string
@@ -68,9 +80,10 @@ type Plan struct {
 	Floor        Tier     `json:"floor"`
 	Tier         Tier     `json:"tier"` // empty, and null in JSON, when none fits
 	Emulated     bool     `json:"emulated,omitempty"`
+	Pod          bool     `json:"pod,omitempty"`
 	Reasons      []string `json:"reasons"`
 	WorstCase    string   `json:"worst_case"`
-	AcceptedRisk string   `json:"accepted_risk,omitempty"` // set only when Tier is below Floor
+	AcceptedRisk string   `json:"accepted_risk,omitempty"` // set only when Tier is below Floor, or a guard is waived
 	Ladder       []Rung   `json:"ladder"`
 	Image        string   `json:"image"`
 	Ceilings     Ceilings `json:"ceilings"`
@@ -119,10 +132,10 @@ func Make(r Request) *Plan {
 	p.Reasons = append(p.Reasons, why...)
 	if chosen != nil {
 		p.Tier = chosen.Tier
-		if chosen.Status == BelowFloor {
+		o := chosen.offer
+		if p.Pod = o.Pod; chosen.Status == BelowFloor || o.Waived != "" {
 			p.AcceptedRisk = r.AcceptRisk
 		}
-		o := chosen.offer
 		if p.Emulated = o.Emulated; o.Emulated {
 			p.Reasons = append(p.Reasons, emulatedNotice)
 		}

@@ -95,6 +95,9 @@ func (l ladder) obstacle(r Request, f floor) (cause string, wanted ladder) {
 			names = append(names, string(need))
 		}
 		cause = fmt.Sprintf("this task needs %s, on the %s tier or above, and no tier here can give that.", series(names), f.tier)
+		if r.NoGPU != "" {
+			cause += "\n  On this host, " + r.NoGPU + "."
+		}
 		for _, s := range wanted {
 			cause += fmt.Sprintf("\n  %s: %s", s.Tier, s.Detail)
 		}
@@ -110,7 +113,7 @@ func (l ladder) remedies(r Request, wanted ladder) []string {
 	var remedies []string
 	add := func(label, text string) {
 		if len(remedies) > 0 {
-			label = "Or " + strings.ToLower(label)
+			label = "Or " + strings.ToLower(label[:1]) + label[1:]
 		}
 		const width = len("Or go without it: ")
 		text = strings.ReplaceAll(strings.TrimRight(text, "\n"), "\n", "\n"+strings.Repeat(" ", width))
@@ -121,6 +124,11 @@ func (l ladder) remedies(r Request, wanted ladder) []string {
 			add("Set it up", s.offer.Remedy)
 			break
 		}
+	}
+	if r.NoGPU != "" {
+		add("Set up a GPU", r.GPURemedy)
+		add("Go without it", "take gpu out of the policy's needs")
+		return remedies
 	}
 	auto := r
 	auto.Tier = ""

@@ -17,6 +17,9 @@ func (p *Plan) WriteText(w io.Writer) error {
 	if p.Emulated {
 		tier += ", emulated"
 	}
+	if p.Pod {
+		tier += ", in a pod"
+	}
 	t.row("", "Tier", tier)
 	t.row("", "Image", p.Image)
 	t.row("", "Worst case", p.WorstCase)

@@ -13,6 +13,16 @@ func notCovered(r Request, chosen *step) []string {
 	if chosen != nil {
 		gaps = append(gaps, escapeRoute(chosen.offer))
 	}
+	if slices.Contains(p.Needs, policy.GPU) {
+		gaps = append(gaps, "The GPU's driver is exposed to the task, and runs in the kernel: an exploit of it may be an escape. "+
+			"No ceiling covers the GPU's memory or time, and berm doesn't clear that memory between tasks.")
+	}
+	if chosen != nil && chosen.offer.Pod {
+		gaps = append(gaps, "Whoever may exec into the namespace's pods, or controls a node, can read and change what the task has.")
+		if chosen.Tier == Container {
+			gaps = append(gaps, "The pod has no user namespace, so its root is the node's root, with few capabilities.")
+		}
+	}
 	gaps = append(gaps,
 		"Side channels: the task shares CPUs, caches and memory with the host.",
 		"What the task prints and the files that are copied out: treat them as untrusted.")

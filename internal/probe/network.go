@@ -46,6 +46,21 @@ func Echo(l net.Listener, heard func(string)) {
 	}
 }
 
+// listen accepts connections on a port, until it is killed.
+func listen(a []string) error {
+	Echo(must(net.Listen("tcp", ":"+a[0])), func(string) {})
+	return nil
+}
+
+// dial takes silence for a refusal, as a cluster's firewall drops what it denies.
+func dial(a []string) error {
+	c, err := net.DialTimeout("tcp", a[0], 2*time.Second)
+	if err != nil {
+		return errors.New(err.Error())
+	}
+	return c.Close()
+}
+
 // connections holds a number of them open to an address.
 func connections(a []string) error {
 	for range number(a[1]) {

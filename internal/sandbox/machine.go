@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/egress"
+	"github.com/berm-sandbox/berm/internal/gpu"
 	"github.com/berm-sandbox/berm/internal/hostfs"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/plain"
@@ -45,13 +46,18 @@ type machine struct {
 func (t *task) openImage(ctx context.Context, p *plan.Plan) (im *image.Image, err error) {
 	if t.From != nil {
 		im, err = t.openSaved(p)
+	} else if p.Pod {
+		im, err = image.Remote(p.Image, "")
 	} else {
 		im, err = image.Open(ctx, t.Home, p.Image, t.Progress)
 	}
-	if err == nil && p.Tier == plan.WASM && im.Name == image.HostName {
+	if err != nil || p.Pod {
+		return im, err
+	}
+	if p.Tier == plan.WASM && im.Name == image.HostName {
 		return image.Empty(), nil
 	}
-	if err == nil && p.Tier == plan.MicroVM { // here it can show its progress, and take its time
+	if p.Tier == plan.MicroVM { // here it can show its progress, and take its time
 		if _, err = im.Disk(ctx, t.Progress); err != nil {
 			im.Close()
 		}
@@ -67,7 +73,7 @@ func (t *task) openImage(ctx context.Context, p *plan.Plan) (im *image.Image, er
 
 func (t *task) boot(ctx context.Context, on plan.Tier, spec tier.Spec) (*machine, error) {
 	limit := startTimeout
-	if on == plan.MicroVM && len(spec.Mounts) > 0 { // they are copied
+	if spec.Image.Remote || on == plan.MicroVM && len(spec.Mounts) > 0 { // the image is pulled, or the mounts are copied
 		limit = time.Hour
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
@@ -77,6 +83,11 @@ func (t *task) boot(ctx context.Context, on plan.Tier, spec tier.Spec) (*machine
 		return nil, err
 	}
 	m := &machine{Instance: instance, image: spec.Image}
+	if remote, ok := instance.(tier.Remote); ok {
+		m.image = remote.Pulled()
+	} else if spec.GPU != nil {
+		m.image.Env = gpu.Environ(m.image.Env)
+	}
 	if _, can := instance.(tier.Saver); can {
 		m.edition = spec.Image.Edition()
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/action"
 	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/egress"
+	"github.com/berm-sandbox/berm/internal/gpu"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/tier"
@@ -66,6 +67,8 @@ type task struct {
 	request plan.Request
 	tiers   map[plan.Tier]tier.Tier
 	private private
+	// gpu is nil unless the task needs one.
+	gpu *gpu.GPU
 }
 
 func prepare(o Options) (t *task, err error) {
@@ -95,12 +98,27 @@ func prepare(o Options) (t *task, err error) {
 	for i, offer := range t.request.Offers {
 		t.tiers[offer.Tier] = o.Tiers[i]
 	}
+	t.findGPU()
 	for _, name := range []plan.Tier{plan.WASM, plan.Container, plan.GVisor, plan.MicroVM} {
 		if t.tiers[name] == nil {
 			t.request.Offers = append(t.request.Offers, plan.Offer{Tier: name, Detail: "this build of berm doesn't have it"})
 		}
 	}
 	return t, nil
+}
+
+// findGPU reads the host's specs only for a task that needs one, and could use it.
+func (t *task) findGPU() {
+	if !slices.Contains(t.Policy.Needs, policy.GPU) {
+		return
+	}
+	var err error
+	if t.gpu = new(gpu.GPU); slices.ContainsFunc(t.request.Offers, func(o plan.Offer) bool { return o.HostGPU }) {
+		t.gpu, err = gpu.Find()
+	}
+	if err != nil {
+		t.request.NoGPU, t.request.GPURemedy = err.Error(), gpu.Remedy
+	}
 }
 
 // offered is what the tiers last offered a pool's tasks, which all have the same ones.

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/snapshot"
+	"github.com/berm-sandbox/berm/internal/tier"
 )
 
 const (
@@ -27,6 +29,10 @@ const (
 	maxWait   = 15 * time.Minute
 	// A task that has just taken a sandbox gets a head start before its place is filled: half of what that takes, within these.
 	minHeadStart, maxHeadStart = 25 * time.Millisecond, 250 * time.Millisecond
+	// Pods take no CPU from the tasks, and seconds to start, so a shelf has several made at once.
+	maxFilling = 16
+	// A cluster that is full is asked again after so long.
+	fullWait = 30 * time.Second
 )
 
 // A Pool keeps sandboxes that have booted, frozen, for [Options.Pool]. None has run anything but berm's own
@@ -68,6 +74,7 @@ type shelf struct {
 
 	ready        []*machine // oldest first
 	want         int
+	filling      int
 	kept         bool // however little it is used
 	ranOut       bool
 	used, missed time.Time
@@ -91,8 +98,8 @@ func SweepPool(home string) error { return os.RemoveAll(poolDir(home)) }
 
 // kind returns what sandboxes must have in common to stand in for each other, or "" if this task's can't wait.
 func (t *task) kind(p *plan.Plan, im *image.Image) (kind, edition string) {
-	// A VM's mounts are copies, which would go stale.
-	if t.From != nil || t.Module != nil || p.Tier == plan.MicroVM && len(t.Mounts) > 0 {
+	// A VM's or a pod's mounts are copies, which would go stale. A GPU is too dear to stand idle.
+	if t.From != nil || t.Module != nil || t.gpu != nil || (p.Pod || p.Tier == plan.MicroVM) && len(t.Mounts) > 0 {
 		return "", ""
 	}
 	edition = im.Edition()
@@ -150,11 +157,15 @@ func (p *Pool) shelf(t *task, planned *plan.Plan, im *image.Image) *shelf {
 		s, p.shelves[kind] = fresh, fresh
 	}
 	s.used = time.Now()
+	p.wake()
+	return s
+}
+
+func (p *Pool) wake() {
 	select {
 	case p.poke <- struct{}{}:
 	default:
 	}
-	return s
 }
 
 // makeRoom drops the shelf that has gone unused the longest, if there must be one fewer, and reports whether there is room.
@@ -206,7 +217,7 @@ func (p *Pool) drop(s *shelf) {
 	maps.DeleteFunc(p.shelves, func(_ string, other *shelf) bool { return other == s })
 }
 
-// run fills one place at a time, so that the pool never takes more than a core from the tasks.
+// run fills one place at a time, so that the pool never takes more than a core from the tasks, unless it is with pods.
 func (p *Pool) run() {
 	tidy := time.NewTicker(tidyEvery)
 	defer tidy.Stop()
@@ -218,7 +229,9 @@ func (p *Pool) run() {
 		}
 		s, wait := p.next()
 		if s != nil && wait <= 0 {
-			if p.fill(s); s.golden != nil && !slices.Contains(golden, s) {
+			if s.plan.Pod {
+				p.work.Go(func() { p.fill(s); p.wake() })
+			} else if p.fill(s); s.golden != nil && !slices.Contains(golden, s) {
 				golden = append(golden, s)
 			}
 			wait = 0
@@ -245,19 +258,22 @@ func (p *Pool) retire(s *shelf) bool {
 	return dropped
 }
 
-// next returns the shelf to fill, and how long to wait first.
+// next returns the shelf to fill, and how long to wait first. If that is no time, the caller must fill it.
 func (p *Pool) next() (next *shelf, wait time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, s := range p.shelves {
-		if len(s.ready) < s.want && (next == nil || len(s.ready) < len(next.ready) || len(s.ready) == len(next.ready) && s.Warm == nil) {
+		if len(s.ready)+s.filling < s.want && s.filling < maxFilling && (next == nil || len(s.ready) < len(next.ready) || len(s.ready) == len(next.ready) && s.Warm == nil) {
 			next = s
 		}
 	}
 	if next == nil {
 		return nil, tidyEvery
 	}
-	return next, time.Until(next.fillsAfter)
+	if wait = time.Until(next.fillsAfter); wait <= 0 {
+		next.filling++
+	}
+	return next, wait
 }
 
 func (p *Pool) fill(s *shelf) {
@@ -266,12 +282,14 @@ func (p *Pool) fill(s *shelf) {
 	p.mu.Lock()
 	c, began, hurried := s.plan.Ceilings, time.Now(), time.Since(s.missed) < maxHeadStart
 	p.mu.Unlock()
-	if p.Room(max(c.MemoryCap, c.Memory)) {
+	if s.plan.Pod || p.Room(max(c.MemoryCap, c.Memory)) {
 		m, err = s.make(p.life, poolDir(p.Home), hurried)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch {
+	switch s.filling--; {
+	case errors.Is(err, tier.ErrFull):
+		s.fillsAfter = time.Now().Add(fullWait)
 	case err != nil:
 		if p.drop(s); p.life.Err() == nil && err != errStale { //nolint:errorlint // make returns it as it is
 			p.Failed(err)

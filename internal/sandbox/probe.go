@@ -34,10 +34,40 @@ func Check(ctx context.Context, o Options) (*plan.Plan, error) {
 	if err := p.Refusal(); err != nil {
 		return nil, err
 	}
-	if err := t.probe(ctx, p.Tier); err != nil {
+	if p.Pod {
+		_, err = t.pull(ctx, p)
+	} else {
+		err = t.probe(ctx, p.Tier)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("can't start a sandbox on the %s tier: %w", p.Tier, err)
 	}
 	return p, nil
+}
+
+// Pull returns the image of a task that is planned for a pod, by starting one.
+func Pull(ctx context.Context, o Options) (*image.Image, error) {
+	t, err := prepare(o)
+	if err != nil {
+		return nil, err
+	}
+	p := plan.Make(t.request)
+	if err := p.Refusal(); err != nil {
+		return nil, err
+	}
+	return t.pull(ctx, p)
+}
+
+func (t *task) pull(ctx context.Context, p *plan.Plan) (*image.Image, error) {
+	im, err := t.openImage(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	m, err := t.bootOwn(ctx, p.Tier, tier.Spec{Image: im, Limits: t.Policy.Limits, GPU: t.gpu})
+	if err != nil {
+		return nil, err
+	}
+	return m.image, m.Destroy()
 }
 
 // Request returns what the task's plan depends on. Each tier that claims to be

@@ -14,10 +14,8 @@ const (
 	pulseTicks = 6
 )
 
-var errHung = fmt.Errorf("%w: the VM did not answer for %s, so its monitor or its kernel has hung", wire.ErrLost, pulseTicks*pulseEvery)
-
 // takePulse ends the sandbox if it stops answering. It returns when the sandbox has ended.
-func (s *Sandbox) takePulse() {
+func (s *Sandbox) takePulse(meaning string) {
 	ticks := time.NewTicker(pulseEvery)
 	defer ticks.Stop()
 	answered := make(chan struct{}, 1)
@@ -34,7 +32,7 @@ func (s *Sandbox) takePulse() {
 			if waited++; waited == 1 {
 				go func() { _, _ = s.measure(s.life); answered <- struct{}{} }()
 			} else if waited > pulseTicks {
-				s.end(errHung)
+				s.end(fmt.Errorf("%w: it did not answer for %s, so %s", wire.ErrLost, pulseTicks*pulseEvery, meaning))
 			}
 		}
 	}

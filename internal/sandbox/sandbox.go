@@ -115,7 +115,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 			s.launcher.close()
 		}
 	}()
-	spec := tier.Spec{Image: im, Limits: s.limits, Mounts: t.Mounts, Savable: t.Pool != nil}
+	spec := tier.Spec{Image: im, Limits: s.limits, Mounts: t.Mounts, GPU: t.gpu, Savable: t.Pool != nil}
 	if s.launcher, err = t.newLauncher(ctx, s.plan.Tier); err != nil {
 		return nil, err
 	} else if s.launcher != nil {
@@ -141,7 +141,10 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	if err == nil {
 		s.inherited = s.machine.claimed
 		var furnishing *egress.Furnishing
-		if furnishing, err = s.connect(ctx, network, s.online); err == nil {
+		if err = s.recordPlace(); err == nil {
+			furnishing, err = s.connect(ctx, network, s.online)
+		}
+		if err == nil {
 			err = s.machine.claim(ctx, s.ID(), entropy, s.limits, furnishing)
 		} else {
 			err = errors.Join(err, s.machine.Destroy())
@@ -154,8 +157,8 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	go s.live()
-	if _, ok := s.machine.Instance.(tier.Hanger); ok {
-		go s.takePulse()
+	if h, ok := s.machine.Instance.(tier.Hanger); ok {
+		go s.takePulse(h.MayHang())
 	}
 	if t.Standby > 0 {
 		go s.doze(t.Standby)
@@ -183,6 +186,15 @@ func (s *Sandbox) openRecord(t *task, im *image.Image) error {
 		return errors.Join(s.fail(err), s.log.Seal())
 	}
 	return nil
+}
+
+func (s *Sandbox) recordPlace() error {
+	remote, ok := s.machine.Instance.(tier.Remote)
+	if !ok {
+		return nil
+	}
+	pod, node := remote.Place()
+	return s.log.Record(audit.Pod{Name: pod, Node: node, ImageDigest: s.machine.image.Digest})
 }
 
 // ID names the sandbox and its record.

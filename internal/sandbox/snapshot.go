@@ -21,7 +21,8 @@ import (
 )
 
 // ErrDiskOnly is the error for saving the memory of a sandbox whose tier can't.
-var ErrDiskOnly = errors.New("this sandbox's tier saves only its disk, and not its memory and processes: ask for the disk alone, or use the gvisor or microvm tier")
+var ErrDiskOnly = errors.New("this sandbox's tier saves only its disk, and not its memory and processes: " +
+	"ask for the disk alone. The gvisor and microvm tiers save memory, but not in a pod or with a GPU")
 
 // Saved is a snapshot that has been opened. It must be closed.
 type Saved struct {
@@ -35,6 +36,7 @@ type About struct {
 	Parent  string         `json:"parent"`
 	Time    time.Time      `json:"time"`
 	Tier    plan.Tier      `json:"tier"`
+	Pod     bool           `json:"pod,omitempty"`
 	Image   string         `json:"image"`
 	Tree    string         `json:"tree,omitempty"`
 	Limits  policy.Limits  `json:"limits"`
@@ -117,7 +119,7 @@ func (s *Sandbox) Snapshot(ctx context.Context, dir string, how Saving) (err err
 		return err
 	}
 	im := s.machine.image
-	about := About{Parent: s.ID(), Time: time.Now().UTC(), Tier: s.plan.Tier, Image: im.Name, Tree: im.Tree(), Limits: s.limits}
+	about := About{Parent: s.ID(), Time: time.Now().UTC(), Tier: s.plan.Tier, Pod: s.plan.Pod, Image: im.Name, Tree: im.Tree(), Limits: s.limits}
 	if how.Memory {
 		s.rest.state.Store(saving)
 		about.Memory = &Needs{Runtime: s.runtime(), Edition: s.machine.edition, Mounts: s.mounts, Online: s.online}
@@ -184,10 +186,18 @@ func (s *Sandbox) awaitOutput() {
 // openSaved checks that the task can go on from its snapshot, and returns the image that it was made on.
 func (t *task) openSaved(p *plan.Plan) (*image.Image, error) {
 	from := t.From
-	if p.Image != from.Image {
+	if p.Pod != from.Pod {
+		return nil, snapshot.Refuse("a pod's snapshot can be used only in a pod, and a host's only on a host")
+	} else if p.Image != from.Image {
 		return nil, snapshot.Refuse("it was made on the image %s, and the sandbox is to have %s", from.Image, p.Image)
 	}
-	im, err := image.LookupTree(t.Home, from.Image, from.Tree)
+	var im *image.Image
+	var err error
+	if p.Pod {
+		im, err = image.Remote(from.Image, from.Tree)
+	} else {
+		im, err = image.LookupTree(t.Home, from.Image, from.Tree)
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, snapshot.Refuse("the files that the image %s had then are gone", from.Image)
 	} else if err != nil {
@@ -209,6 +219,8 @@ func (t *task) fits(p *plan.Plan, im *image.Image) error {
 	was, is, needs := t.From.Limits, t.Policy.Limits, t.From.Memory
 	var why string
 	switch restorer, can := t.tiers[p.Tier].(tier.Restorer); {
+	case t.gpu != nil:
+		why = "a policy that doesn't need a GPU"
 	case p.Tier != t.From.Tier || !can:
 		why = fmt.Sprintf("the %s tier, and the plan has %s", t.From.Tier, p.Tier)
 	case restorer.Runtime() != needs.Runtime:

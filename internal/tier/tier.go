@@ -7,11 +7,13 @@ package tier
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/gpu"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
@@ -35,7 +37,20 @@ type Prover interface {
 }
 
 // A Hanger is an instance that can stop without its stream's ending, and so must be watched.
-type Hanger interface{ MayHang() }
+type Hanger interface {
+	// MayHang says what silence means, as a clause.
+	MayHang() string
+}
+
+// A Remote is an instance on another machine, which has pulled its image.
+type Remote interface {
+	// Place says where it is. Pulled is the spec's image, with what that machine found in it.
+	Place() (pod, node string)
+	Pulled() *image.Image
+}
+
+// ErrFull is matched by the error of a Boot that may work later, when other sandboxes have gone.
+var ErrFull = errors.New("the cluster has no room for another sandbox")
 
 // A Freezer is an instance that can be kept from using any CPU. Destroy works on a frozen one.
 type Freezer interface {
@@ -60,6 +75,8 @@ type Spec struct {
 	Image  *image.Image
 	Limits policy.Limits
 	Mounts []Mount
+	// GPU is not nil if the task needs one. It is the host's if the offer had HostGPU, and else is empty.
+	GPU *gpu.GPU
 	// From, if not nil, is the memory to go on from. It was saved under the same spec and runtime.
 	From *snapshot.Snapshot
 	// Savable says that its memory is likely to be saved, and is worth keeping ready for that.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"syscall"
 )
 
 // A record is a kind (1 byte), a length (3), and that many bytes.
@@ -74,11 +75,29 @@ func (t *Tunnel) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Write sends the packets that wait, and then p. Whoever watches the device calls it with nothing.
+// Write sends the packets that wait, and then p.
 func (t *Tunnel) Write(p []byte) (int, error) {
+	if _, err := t.send(p); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// Watch sends packets as they come, until the tunnel fails or the device's file is closed.
+func (t *Tunnel) Watch(device syscall.RawConn) {
+	_ = device.Read(func(uintptr) bool {
+		for {
+			if packets, err := t.send(nil); err != nil || packets < maxBurst {
+				return err != nil
+			}
+		}
+	})
+}
+
+func (t *Tunnel) send(p []byte) (packets int, _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for range maxBurst {
+	for ; packets < maxBurst; packets++ {
 		n := t.device.Take(t.own)
 		if n == 0 {
 			break
@@ -88,10 +107,7 @@ func (t *Tunnel) Write(p []byte) (int, error) {
 	for rest := p; len(rest) > 0; rest = rest[min(len(rest), maxRecord):] {
 		t.put(recordStream, rest[:min(len(rest), maxRecord)])
 	}
-	if err := t.out.Flush(); err != nil {
-		return 0, err
-	}
-	return len(p), nil
+	return packets, t.out.Flush()
 }
 
 func (t *Tunnel) put(kind uint32, b []byte) {

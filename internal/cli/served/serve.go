@@ -34,9 +34,10 @@ var ceilingFlags = strings.Fields("policy tier accept-risk image mount allow sec
 type serve struct {
 	server.Config
 	door
-	task  cli.TaskFlags
-	grace policy.Duration
-	level slog.Level
+	task    cli.TaskFlags
+	cluster Cluster
+	grace   policy.Duration
+	level   slog.Level
 }
 
 func serveCommand() *cobra.Command {
@@ -55,7 +56,8 @@ is paused to the disk, if its tier can, or ends. A second signal ends the wait.`
 		Example: `  berm serve &
   eval "$(berm env)"
   berm serve --allow @pypi --memory 2GiB
-  berm serve -p ceiling.yaml --listen :443 --tls-cert cert.pem --tls-key key.pem --domain sandboxes.example.com`,
+  berm serve -p ceiling.yaml --listen :443 --tls-cert cert.pem --tls-key key.pem --domain sandboxes.example.com
+  berm serve --kube-namespace sandboxes --kube-image registry.example/berm:1 --kube-class gvisor=gvisor --image python:3.13-slim`,
 		Args: cli.Takes(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := s.configure(cmd); err != nil {
@@ -74,6 +76,7 @@ is paused to the disk, if its tier can, or ends. A second signal ends the wait.`
 	fl.IntVar(&s.MaxSandboxes, "max-sandboxes", 1000, "refuse more than `N` sandboxes at once")
 	fl.Float64Var(&s.Overcommit, "overcommit", 0, "let their memory caps add up to `N` times the host's memory (default 8, or 1 with several tenants)")
 	s.volumeFlags(cmd)
+	s.clusterFlags(cmd)
 	fl.IntVar(&s.PoolSize, "pool", 2, "keep `N` sandboxes of each kind booted, and more as demand grows; 0 keeps none")
 	fl.String("standby", "", "freeze a sandbox that has been idle for this `TIME`, until its next use; 0 never does (default 5s)")
 	fl.String("pause-to-disk", "", "move a sandbox to the disk when it has been paused for this `TIME` (default 1m)")
@@ -110,7 +113,7 @@ func (s *serve) configure(cmd *cobra.Command) (err error) {
 	} else {
 		s.Progress = slog.NewLogLogger(s.Log.Handler(), slog.LevelInfo).Writer()
 	}
-	return cmp.Or(front.Filled(cmd, "tls-cert", "tls-key", "domain"), front.Parsed(cmd, "grace", &s.grace, policy.ParseDuration), checkDomain(&s.Domain), s.configureVolumes(cmd))
+	return cmp.Or(front.Filled(cmd, "tls-cert", "tls-key", "domain"), front.Parsed(cmd, "grace", &s.grace, policy.ParseDuration), checkDomain(&s.Domain), s.configureVolumes(cmd), s.configureCluster(cmd))
 }
 
 // check refuses to start a server that could start no sandbox.
@@ -130,6 +133,11 @@ func (s *serve) run(cmd *cobra.Command) error {
 		return err
 	}
 	defer post.Leave() //nolint:errcheck // the lock goes with the process
+	leave, err := s.join(cmd.Context())
+	if err != nil {
+		return err
+	}
+	defer leave()
 	p, err := s.check(cmd.Context())
 	if err != nil {
 		return err
@@ -146,7 +154,7 @@ func (s *serve) run(cmd *cobra.Command) error {
 		s.PublicPorts = s.loopback && s.Tenant != "" && s.Domain == ""
 	}
 	for _, weaker := range p.Weaker {
-		s.Log.Warn(weaker + " `berm doctor` has the remedy.")
+		s.Log.Warn(weaker + map[bool]string{false: " `berm doctor` has the remedy."}[s.Pods])
 	}
 	for _, notice := range p.Notices() {
 		s.Log.Warn(notice)

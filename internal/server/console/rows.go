@@ -121,6 +121,9 @@ func rowOf(entry audit.Entry) row {
 		r.Label = e.Verb
 	case audit.Origin:
 		say("", "", "the snapshot %s, of the task %s", e.Snapshot, e.Parent)
+	case audit.Pod:
+		say("", "", "%s, on the node %s", e.Name, e.Node)
+		r.Detail = e.ImageDigest
 	case audit.Failure:
 		r.Tone, r.text = toneBad, e.Message
 	case audit.End:

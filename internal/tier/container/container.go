@@ -19,7 +19,9 @@ func New(home string) *Tier { return &Tier{home} }
 
 // Offer implements [tier.Tier].
 func (t *Tier) Offer(l policy.Limits) plan.Offer {
-	return cell.Kind{}.Offer(t.home, plan.Container, "namespaces and seccomp", l)
+	o := cell.Kind{}.Offer(t.home, plan.Container, "namespaces and seccomp", l)
+	o.HostGPU = true
+	return o
 }
 
 // Boot implements [tier.Tier].

@@ -2,7 +2,7 @@
 // in a cell, on the systrap platform, with berm-guest as its first process.
 //
 // It trusts the runsc that it finds. Nothing of a user's or an image's goes into
-// runsc's flags or configuration, but for the size of the disk.
+// runsc's flags or configuration, but for the size of the disk and a GPU's devices.
 package gvisor
 
 import (
@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/cell"
+	"github.com/berm-sandbox/berm/internal/gpu"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/jail"
@@ -33,13 +34,22 @@ const (
 // Where runsc keeps its state, in its jail, and what it calls the sandbox.
 const stateDir, name = "/tmp/state", "sandbox"
 
-// config is the OCI configuration.
-var config = fmt.Sprintf(`{"ociVersion": "1.1.0", "hostname": %q, "root": {"path": %q},
+// config is the OCI configuration. g may be nil.
+func config(g *gpu.GPU) string {
+	var devices []string
+	if g != nil {
+		for _, d := range g.Devices {
+			devices = append(devices, fmt.Sprintf(`{"path": %q, "type": "c", "major": %d, "minor": %d, "fileMode": 438}`, d.Path, d.Major, d.Minor))
+		}
+	}
+	return fmt.Sprintf(`{"ociVersion": "1.1.0", "hostname": %q, "root": {"path": %q},
 "process": {"cwd": "/", "args": [%q, %q], "env": ["GOMAXPROCS=1"],
 	"capabilities": {"bounding": %[5]s, "permitted": %[5]s, "effective": %[5]s}},
-"linux": {"namespaces": [{"type": "pid"}, {"type": "network", "path": "/proc/self/ns/net"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}]}}`,
-	image.Machine, jail.RunscRoot, jail.InsideGuest, jail.InsideArgument,
-	`["CAP_`+strings.ReplaceAll(jail.InsideCapabilities, " ", `", "CAP_`)+`"]`)
+"linux": {"devices": [%s],
+	"namespaces": [{"type": "pid"}, {"type": "network", "path": "/proc/self/ns/net"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}]}}`,
+		image.Machine, jail.RunscRoot, jail.InsideGuest, jail.InsideArgument,
+		`["CAP_`+strings.ReplaceAll(jail.InsideCapabilities, " ", `", "CAP_`)+`"]`, strings.Join(devices, ", "))
+}
 
 // Tier is the gVisor tier.
 type Tier struct{ home string }
@@ -47,7 +57,8 @@ type Tier struct{ home string }
 // New returns the tier. home is berm's state folder.
 func New(home string) *Tier { return &Tier{home} }
 
-func kind(l policy.Limits) cell.Kind {
+// Kind says what gVisor needs beside a plain cell.
+func Kind(l policy.Limits) cell.Kind {
 	return cell.Kind{Runsc: &cell.Runsc{
 		// The allowance stops growing, so that a huge process limit doesn't undo the cap.
 		Overhead: ownMemory + memoryEach*policy.Size(min(l.Pids, 4096)),
@@ -61,8 +72,8 @@ func (t *Tier) Offer(l policy.Limits) plan.Offer {
 	if err != nil {
 		return plan.Offer{Tier: plan.GVisor, Detail: err.Error(), Remedy: remedy}
 	}
-	o := kind(l).Offer(t.home, plan.GVisor, r.String(), l)
-	o.InodesByCap = true
+	o := Kind(l).Offer(t.home, plan.GVisor, r.String(), l)
+	o.InodesByCap, o.HostGPU = true, true
 	if len(o.Weaker) > 0 {
 		o.Weaker = []string{o.Weaker[0] + " Nothing limits gVisor's own memory, which grows with the number of files."}
 	}
@@ -75,8 +86,8 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) 
 	if err != nil {
 		return nil, hint.With(err, remedy)
 	}
-	k := kind(spec.Limits)
-	k.Runsc.Files = map[string]string{"/config.json": config}
+	k := Kind(spec.Limits)
+	k.Runsc.Files = map[string]string{"/config.json": config(spec.GPU)}
 	program := tier.Own(r.path, "/runsc")
 	k.Runsc.Programs = []tier.Mount{program}
 	// Later releases keep parts of themselves in a folder beside runsc.
@@ -85,7 +96,9 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) 
 		k.Runsc.Programs = append(k.Runsc.Programs, tier.Own(parts, "/gvisor-bin"))
 	}
 	verb := []string{"run"}
-	if spec.From != nil {
+	if spec.GPU != nil {
+		verb = []string{"--nvproxy", "run"}
+	} else if spec.From != nil {
 		verb, k.Runsc.Guest = []string{"restore", "--image-path=/snapshot"}, spec.From.Path(savedGuest)
 		k.Runsc.Programs = append(k.Runsc.Programs, tier.Own(spec.From.Path(snapshot.Memory), "/snapshot"))
 	}
@@ -103,8 +116,8 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) 
 		}, verb, []string{"--bundle=/", name})
 	}
 	in, err := k.Boot(ctx, t.home, spec)
-	if err != nil {
-		return nil, err
+	if err != nil || spec.GPU != nil { // a snapshot wouldn't have what is in the GPU
+		return in, err
 	}
 	return instance{in.(*cell.Instance)}, nil
 }

@@ -73,7 +73,7 @@ func (v *vm) watch(console *os.File) {
 func (v *vm) Stream() io.ReadWriteCloser { return v.stream }
 
 // MayHang implements [tier.Hanger].
-func (*vm) MayHang() {}
+func (*vm) MayHang() string { return "the VM's monitor or its kernel has hung" }
 
 // Explain implements [tier.Instance].
 func (v *vm) Explain() error {
