@@ -14,9 +14,9 @@ trap 'rm -rf "$stage"' EXIT
 
 settle() { chmod -R u=rwX,go=rX,a-s "$1" && find "$1" -exec touch -h -d "@$SOURCE_DATE_EPOCH" {} +; }
 
-tarball() {
-	settle "$stage/$name"
-	tar -C "$stage" -c --format=gnu --sort=name --owner=0 --group=0 --numeric-owner "$name" | gzip -n "-$level" >"$out/$name.tar.gz"
+archive() {
+	settle "$stage/$1"
+	tar -C "$stage" -c --format=gnu --sort=name --owner=0 --group=0 --numeric-owner "$1" | gzip -n "-$level" >"$out/$2"
 }
 
 # A Debian version starts with a digit. Builds from before the first tag sort by their dates.
@@ -46,12 +46,24 @@ deb() {
 	dpkg-deb --root-owner-group -Zgzip "-z$level" --build "$root" "$out/berm_${version}_$GOARCH.deb" >/dev/null
 }
 
+# A chart's version is semantic. It is the same for every architecture.
+chart() {
+	local version=0.0.0-g$VERSION
+	[[ ! $VERSION =~ ^v?[0-9]+\.[0-9]+\.[0-9]+ ]] || version=${VERSION#v}
+	cp -r "$here/helm" "$stage/berm"
+	sed -i "/^# .make dist/d; s/^version: .*/version: $version\nappVersion: \"$VERSION\"/" "$stage/berm/Chart.yaml"
+	archive berm "berm-$version.tgz"
+}
+
 if [ "$GOOS" = linux ]; then
 	"$here/files.sh" install "$stage/$name" /usr/local "$built/bin" "$built/share"
-	tarball
+	archive "$name" "$name.tar.gz"
 	deb
+	GOOS='' GOARCH='' go run "$here/../tools/oci" -arch "${name##*-}" -version "$VERSION" -level "$level" \
+		"$out/$name.oci.tar" "$built/bin" "$here/../LICENSE" "$built/share/doc/berm/NOTICES"
+	chart
 else
 	install -D -t "$stage/$name" "$built"/bin/*
 	install -m 644 -t "$stage/$name" "$here/../LICENSE" "$built/NOTICES"
-	tarball
+	archive "$name" "$name.tar.gz"
 fi

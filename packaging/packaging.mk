@@ -32,7 +32,7 @@ dist: $(addprefix dist-,$(PLATFORMS))
 	cd $(DIST) && export LC_ALL=C && sha256sum berm[-_]* >SHA256SUMS
 
 dist-folder:
-	mkdir -p $(DIST) && rm -f $(DIST)/berm*.tar.gz $(DIST)/berm_*.deb $(DIST)/SHA256SUMS
+	mkdir -p $(DIST) && rm -f $(DIST)/berm-*.tar.gz $(DIST)/berm-*.oci.tar $(DIST)/berm-*.tgz $(DIST)/berm_*.deb $(DIST)/SHA256SUMS
 
 dist-linux-%: dist-folder
 	$(call release,linux-$*) $(MAKE) -B all BIN=build/linux-$*/bin SHARE=build/linux-$*/share
@@ -51,5 +51,5 @@ test-install:
 test-service:
 	@test/install.sh vm
 	$(MAKE) dist PLATFORMS=linux-amd64 GZIP_LEVEL=1 DIST=build/service
-	rm build/service/*.tar.gz && cp test/installed/service.sh build/service
+	rm build/service/berm-* && cp test/installed/service.sh build/service
 	go run ./test/vm -dir build/service -timeout 30m -- ./service.sh

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/companion"
 )
 
 // An Export is what `berm audit export` was asked for.
@@ -65,7 +66,7 @@ they stay on this host unless --details or --content is given.`,
 		case fl.Changed("retry-for") && e.RetryFor <= 0:
 			return errors.New("--retry-for must be above 0")
 		case ExportAudit == nil:
-			return becomeService()
+			return Become(companion.Service)
 		case e.RetryFor == 0 && !e.Follow:
 			e.RetryFor = time.Minute
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/cli/front"
+	"github.com/berm-sandbox/berm/internal/companion"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 )
@@ -64,7 +65,7 @@ func takeDockerfiles(cmd *cobra.Command, r *image.Request) {
 		case ofBase:
 			return errors.New("--suite, --mirror and --output are for base alone")
 		case BuildDockerfile == nil:
-			return becomeService()
+			return Become(companion.Service)
 		}
 		if f.Limits, err = imageLimits(cmd, r.Limits.Entries); err != nil {
 			return err

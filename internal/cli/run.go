@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/cli/front"
+	"github.com/berm-sandbox/berm/internal/companion"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 )
@@ -17,7 +18,7 @@ func runCommand() *cobra.Command {
 	var f TaskFlags
 	return front.RunCommand(&f.TaskFlags, f.runHere, func(cmd *cobra.Command, url string, args []string) error {
 		if RunOnServer == nil {
-			return becomeService()
+			return Become(companion.Service)
 		}
 		return RunOnServer(&f.TaskFlags, cmd, url, args)
 	})

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"flag"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -76,9 +77,10 @@ func ownPattern(t *testing.T) string {
 
 func passes(t *testing.T, rerun *exec.Cmd, how string) {
 	t.Helper()
-	out, err := rerun.CombinedOutput()
-	t.Logf("%s", out)
-	if err != nil || !strings.Contains(string(out), "--- PASS") {
+	var out strings.Builder
+	rerun.Stdout = io.MultiWriter(&out, t.Output())
+	rerun.Stderr = rerun.Stdout
+	if err := rerun.Run(); err != nil || !strings.Contains(out.String(), "--- PASS") {
 		t.Errorf("%s: %v", how, err)
 	}
 }

@@ -1,8 +1,12 @@
 package testenv
 
 import (
+	"errors"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -39,4 +43,19 @@ func Serve(t *testing.T, home string, flags ...string) *Server {
 		}
 	}
 	return s
+}
+
+// Metric returns the value of one that has no labels.
+func (s *Server) Metric(t *testing.T, name string) int {
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, s.URL+"/metrics", nil)
+	Check(t, err)
+	request.Header.Set("X-API-Key", s.Key)
+	reply, err := http.DefaultClient.Do(request)
+	Check(t, err)
+	text, err := io.ReadAll(reply.Body)
+	_, rest, _ := strings.Cut(string(text), "\n"+name+" ")
+	number, _, _ := strings.Cut(rest, "\n")
+	value, parseErr := strconv.ParseFloat(number, 64)
+	Check(t, errors.Join(err, parseErr, reply.Body.Close()))
+	return int(value)
 }

@@ -143,11 +143,13 @@ func Read(t *testing.T, name string) string {
 	return string(content)
 }
 
-// Eventually waits for something to become so. Its limit is there to end a hang,
-// and is no measure of speed.
+// Patience is there to end a hang, and is no measure of speed.
+var Patience = time.Minute
+
+// Eventually waits for something to become so, for as long as [Patience].
 func Eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(Patience); !done(); time.Sleep(Patience / 6000) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

@@ -5,10 +5,7 @@ package soak
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -100,20 +97,6 @@ func shell(script string, args ...string) sandbox.Command {
 
 func prints(ctx context.Context, s *client.Sandbox, script, want string) error {
 	return expect(ctx, s, shell(script), sandbox.Exited, want)
-}
-
-func (r *rig) metric(name string) int {
-	request, err := http.NewRequestWithContext(r.Context(), http.MethodGet, r.URL+"/metrics", nil)
-	r.check(err)
-	request.Header.Set(api.KeyHeader, r.Key)
-	reply, err := http.DefaultClient.Do(request)
-	r.check(err)
-	text, err := io.ReadAll(reply.Body)
-	_, rest, _ := strings.Cut(string(text), "\n"+name+" ")
-	number, _, _ := strings.Cut(rest, "\n")
-	value, parseErr := strconv.ParseFloat(number, 64)
-	r.check(errors.Join(err, parseErr, reply.Body.Close()))
-	return int(value)
 }
 
 // audited requires every record to verify, and every request that the mock got to be in one. It counts them by status.

@@ -98,7 +98,7 @@ type holding struct{ Processes, Descriptors, Goroutines, Mounts, Cgroups, Files,
 func (r *rig) holding(cgroups map[string]bool) holding {
 	proc := fmt.Sprint("/proc/", r.Process.Pid)
 	h := holding{Processes: len(r.cgroups(cgroups)), Cgroups: remaining(cgroups), Mounts: strings.Count(testenv.Read(r.T, proc+"/mountinfo"), "\n"),
-		Goroutines: r.metric("go_goroutines"), HeapKiB: r.metric("go_memstats_heap_alloc_bytes") >> 10, ResidentKiB: r.metric("process_resident_memory_bytes") >> 10}
+		Goroutines: r.Metric(r.T, "go_goroutines"), HeapKiB: r.Metric(r.T, "go_memstats_heap_alloc_bytes") >> 10, ResidentKiB: r.Metric(r.T, "process_resident_memory_bytes") >> 10}
 	// The database's connections, of which there are at most four, are left out. So are the clients' idle ones, each with its goroutine.
 	open, _ := filepath.Glob(proc + "/fd/*")
 	open = slices.DeleteFunc(open, func(fd string) bool { name, _ := os.Readlink(fd); return strings.Contains(name, "/server.db") })
@@ -131,7 +131,7 @@ func TestSoak(t *testing.T) {
 				last := start
 				time.Sleep(time.Duration(size(200, 2000)) * time.Millisecond)
 				start = r.holding(cgroups)
-				return start.Processes == last.Processes && start.Descriptors == last.Descriptors && r.metric("berm_pool_lacking") == 0
+				return start.Processes == last.Processes && start.Descriptors == last.Descriptors && r.Metric(r.T, "berm_pool_lacking") == 0
 			})
 
 			began, done := time.Now(), make(chan struct{})

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"path"
+	"slices"
 	"strings"
 )
 
@@ -22,6 +24,8 @@ type job struct {
 	dir      string
 	accounts []string
 	command  []string
+	// forward is a port, or 0 for no network.
+	forward int
 }
 
 func (j job) validate() error {
@@ -32,6 +36,10 @@ func (j job) validate() error {
 		if account != "root" && account != "user" {
 			return fmt.Errorf("-as: the VM has the accounts root and user, not %q", account)
 		}
+	}
+	devices, err := net.Interfaces()
+	if j.forward != 0 && (err != nil || slices.ContainsFunc(devices, func(d net.Interface) bool { return d.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp })) {
+		return errors.New("-forward would give the VM the host's network: run it in a namespace that has only a loopback")
 	}
 	if j.dir != "" {
 		if _, err := os.ReadDir(j.dir); err != nil {

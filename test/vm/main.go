@@ -1,5 +1,5 @@
 // Vm runs a command on a machine like a user's: Debian's kernel, systemd, KVM and
-// cgroup v2, under QEMU's emulator, with no network device.
+// cgroup v2, under QEMU's emulator, with no network device unless -forward gives it one.
 //
 //	go run ./test/vm [-dir DIR] [-as root,user] [-timeout 10m] -- COMMAND [ARG...]
 //
@@ -37,13 +37,14 @@ func main() {
 	dir := flag.String("dir", "", "a `folder` to copy to /opt/work, the working directory")
 	as := flag.String("as", "root", "the `accounts` to run the command as, in order: root, user or both")
 	timeout := flag.Duration("timeout", 10*time.Minute, "the limit on the boot and all runs together; building the image isn't counted")
+	forward := flag.Int("forward", 0, "give it a device by which 10.0.2.2 is the host's loopback, and pass this `port` of that to 10.0.2.15; only where the host has no other network")
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "usage: go run ./test/vm [flags] -- COMMAND [ARG...]")
 		flag.PrintDefaults()
 	}
 	flag.Parse()
 
-	status, err := run(job{dir: *dir, accounts: strings.Split(*as, ","), command: flag.Args()}, *timeout)
+	status, err := run(job{dir: *dir, forward: *forward, accounts: strings.Split(*as, ","), command: flag.Args()}, *timeout)
 	if err != nil {
 		log.Print(err)
 		status = statusRigFailed

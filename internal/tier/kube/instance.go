@@ -145,7 +145,7 @@ func (in *instance) Explain() error {
 	defer cancel()
 	said := in.said.firstLine()
 	s := in.await(ctx, func(s state) bool {
-		return s.over() || s.disruption() != nil || said != "" && !strings.Contains(said, "killed")
+		return s.over() || s.disruption() != nil || said != "" && !strings.Contains(said, "ended, with the status")
 	})
 	switch {
 	case s.disruption() != nil || s.outOfMemory():

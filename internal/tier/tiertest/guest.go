@@ -109,6 +109,9 @@ print([x for tid in os.listdir("/proc/1/task") for x in reach(int(tid))])`).Prin
 // boot returns the stream to a guest that hasn't been spoken to.
 func (t *T) boot() io.ReadWriteCloser {
 	im, err := image.Lookup(t.home, t.policy.Image)
+	if t.Offer().Pod {
+		im, err = image.Remote(t.policy.Image, "")
+	}
 	t.check(err)
 	t.Cleanup(im.Close)
 	instance, err := t.tier.Boot(t.Context(), tier.Spec{Image: im, Limits: *t.Limits})

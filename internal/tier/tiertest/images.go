@@ -66,7 +66,7 @@ var baseCases = []testCase{
 		b.Sh(`sudo apt-get install -y /tmp/p.deb >&2 && berm-canary && sudo -u canary id -un`).Prints("installed\ncanary\n")
 		// A package's upgrade replaces the image's folders and files.
 		b.Sh(`sudo sh -ec 'rm -r /usr/share/git-core; mkdir /usr/share/git-core; ls /usr/share/git-core; mv /usr/bin/curl /usr/bin/c'`).Prints("")
-		if t.Offer().Tier == plan.MicroVM { // whose root is a real one
+		if t.Offer().Tier == plan.MicroVM && !t.Offer().Pod { // whose root is a real one
 			b.Sh(`sudo unshare -m true`).Prints("")
 		} else {
 			b.Sh(`sudo mount -t tmpfs none /mnt || sudo unshare -U true || sudo cat /proc/1/environ || echo refused`).Prints("refused\n")
@@ -109,6 +109,10 @@ func program(name, content string) imagetest.Entry {
 func (t *T) useImage(entries ...imagetest.Entry) {
 	name := t.TempDir() + "/root.tar"
 	t.check(os.WriteFile(name, imagetest.Tar(entries...), 0o644))
+	if r, ok := t.tier.Tier.(Registry); ok {
+		t.policy.Image = r.Push(t.T, name)
+		return
+	}
 	t.policy.Image = "made"
 	imagetest.Import(t.T, t.home, name, t.policy.Image)
 }

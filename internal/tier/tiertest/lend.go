@@ -18,7 +18,7 @@ var lentVariables = []string{"PYTHONPATH=" + lent, "LD_LIBRARY_PATH=" + lent}
 
 // lendPython lends the modules, with what they import and the libraries that they load.
 func (t *T) lendPython(modules ...string) {
-	if !t.Offer().NoHostImage {
+	if !t.onBase() {
 		return
 	}
 	const gather = `
@@ -40,7 +40,7 @@ for file in {getattr(sys.modules[name], "__file__", None) or "" for name in set(
 
 // npm returns the words that run it.
 func (t *T) npm() string {
-	if !t.Offer().NoHostImage {
+	if !t.onBase() {
 		return "npm"
 	}
 	program, err := exec.LookPath("npm")

@@ -23,6 +23,14 @@ import (
 // NewTier makes the tier under test, given berm's state folder.
 type NewTier func(home string) tier.Tier
 
+// A Registry is a tier whose images are pulled from one.
+type Registry interface {
+	// Push returns the name of an image with the root filesystem in a tarball.
+	Push(t *testing.T, tarball string) string
+	// Base returns the name of the standard image.
+	Base(t *testing.T) string
+}
+
 type testCase struct {
 	name string
 	run  func(*T)
@@ -38,7 +46,7 @@ var groups = []group{{"commands", commandCases}, {"files", fileCases}, {"disk", 
 // Run runs the suite on the host image, or on base where that stands in for it. With -short, its largest inputs are smaller.
 func Run(t *testing.T, newTier NewTier) {
 	all := append(groups, group{"images", imageCases}) //nolint:gocritic // groups has no room to share
-	if New(t, newTier).Offer().NoHostImage {
+	if New(t, newTier).onBase() {
 		all = append(all, group{"base", baseCases})
 	}
 	runGroups(t, all, func(t *testing.T) *T { return New(t, newTier) })
@@ -77,7 +85,9 @@ func New(t *testing.T, newTier NewTier) *T { return newIn(t, newTier, t.TempDir(
 func newIn(t *testing.T, newTier NewTier, home string) *T {
 	p := policy.Default()
 	tt := &T{T: t, Limits: &p.Limits, home: home, policy: p, tier: &watchedTier{Tier: newTier(home)}}
-	if tt.Offer().NoHostImage {
+	if r, ok := tt.tier.Tier.(Registry); ok {
+		p.Image = r.Base(t)
+	} else if tt.onBase() {
 		p.Image = policy.BaseImage
 	}
 	if tt.Offer().Emulated {
@@ -117,6 +127,9 @@ func (t *T) refused(err error, want string) {
 
 // HasCgroup reports whether the kernel, and not only the watchdog, sets limits.
 func (t *T) HasCgroup() bool { return t.Offer().MemoryCap > 0 }
+
+// onBase reports whether the standard image stands in for the host's.
+func (t *T) onBase() bool { return t.Offer().NoHostImage || t.Offer().Pod }
 
 // hurried reports whether to leave out a client that takes minutes just to start, as under an emulator with -short.
 func (t *T) hurried() bool { return testing.Short() && t.Offer().Emulated }

@@ -51,7 +51,7 @@ func RunNetwork(t *testing.T, newTier NewTier) {
 		<-started
 	}
 	all := []group{{"network", networkCases}, {"protocols", protocolCases}, {"secrets", secretCases}, {"spending", spendingCases}, {"life", lifeNetworkCases}}
-	if New(t, newTier).Offer().NoHostImage {
+	if New(t, newTier).onBase() {
 		all = append(all, group{"base", baseNetworkCases})
 	}
 	runGroups(t, all, func(t *testing.T) *T { return New(t, newTier) })
