@@ -11,14 +11,17 @@ GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 RUBY_VERSION := 2.10.1
 RUBY := $(TOOLS)/ruby-wasm-$(RUBY_VERSION)/ruby+stdlib.wasm
+KUBE_VERSION := 1.34.3
+KUBE := $(TOOLS)/kube-$(KUBE_VERSION)
+NODE := $(TOOLS)/node-packages
 KERNEL := $(TOOLS)/guest
 PYTHON_LINTERS := $(TOOLS)/python-linters-1
 CLIENT_PINS := $(addprefix test/clients/,package-lock.json requirements.txt sandbox-requirements.txt)
 CLIENTS := $(TOOLS)/clients-$(shell cat $(CLIENT_PINS) | sha256sum | cut -c1-12)
 
-# SHORT=1 makes test, test-vm, test-cpython and test-install leave out what is slowest.
+# SHORT=1 makes test, test-vm, test-kube, test-cpython and test-install leave out what is slowest.
 
-.PHONY: build demo test test-clients test-vm test-cpython soak fuzz bench lint clean
+.PHONY: build demo test test-clients test-vm test-kube test-kubelet test-cpython soak fuzz bench lint clean
 
 BIN := bin
 
@@ -63,6 +66,16 @@ test-vm: build $(KERNEL)/vm/kernel
 	GOOS=wasip1 GOARCH=wasm go build -o build/vm/wasitool.wasm ./internal/tier/tiertest/wasitool
 	test/no-skips.sh go run ./test/vm -dir build/vm -as root,user -timeout 90m -- ./in-vm.sh $(if $(SHORT),short)
 
+# RUN picks some of a test's cases, as with RUN=container/limits.
+test-kube: $(KUBE)/bin/helm
+	@test/install.sh kube
+	BERM_TEST_KUBE='$(KUBE)/bin' VERBOSE=1 test/no-skips.sh go test -v -count=1 -timeout 2h -tags kube -short \
+		-run '$(if $(SHORT),TestCluster,TestCluster|TestSuite)$(if $(RUN),/$(RUN))' ./test/kube
+
+test-kubelet: $(KUBE)/bin/helm $(NODE)
+	@test/install.sh kube && test/install.sh vm
+	BERM_TEST_KUBE='$(KUBE)/bin' BERM_TEST_NODE='$(NODE)' go test -v -count=1 -timeout 0 -tags kube -short -run 'TestKubelet/$(RUN)' ./test/kube
+
 test-cpython: build
 	@test/install.sh cpython
 	test/no-skips.sh go test -v -count=1 -timeout 30m -tags cpython $(if $(SHORT),-short) ./test/cpython
@@ -86,11 +99,11 @@ lint: $(GOLANGCI) $(PYTHON_LINTERS)/bin/mypy $(CLIENTS)/node.done
 	@test/install.sh lint
 	go mod tidy -diff
 	cd tools/runsc && go mod tidy -diff
-	go vet -tags cpython ./...
+	go vet -tags cpython,kube ./...
 	go vet -tags kvm ./internal/tier/microvm
 	GOARCH=arm64 go build ./...
 	for os in darwin windows; do GOOS=$$os go build -o /dev/null ./cmd/berm || exit; done
-	$(GOLANGCI) run --build-tags cpython ./...
+	$(GOLANGCI) run --build-tags cpython,kube ./...
 	$(GOLANGCI) run --build-tags kvm ./internal/tier/microvm
 	git ls-files -z '*.sh' .ci/run 'packaging/deb/p*' | xargs -0 shellcheck
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINTERS)/bin/ruff check --no-cache
@@ -115,6 +128,15 @@ $(CLIENTS)/python.done:
 
 $(KERNEL)/vm/kernel: | build
 	$(BIN)/berm-image '{"Verb": "kernel", "Home": "$(KERNEL)"}'
+
+$(KUBE)/bin/helm:
+	@command -v micromamba >/dev/null || { echo 'This needs micromamba, to install Kubernetes from conda-forge.' >&2; exit 1; }
+	micromamba create -q -y -p '$(KUBE)' -c conda-forge kubernetes-server=$(KUBE_VERSION) kubernetes-node=$(KUBE_VERSION) etcd=3.4.16 kubernetes-helm=4.2.0
+
+# They are unpacked in the VM. Of Debian's runsc, only its shim for containerd is used.
+$(NODE):
+	@test/install.sh kube
+	mkdir -p '$@.part' && cd '$@.part' && apt-get download -qq containerd runc containernetworking-plugins runsc && mv '$@.part' '$@'
 
 $(RUBY):
 	mkdir -p '$(@D)' && cd '$(@D)' && tar -xzf "$$(npm pack --silent @ruby/3.4-wasm-wasi@$(RUBY_VERSION))" package/dist/$(@F)

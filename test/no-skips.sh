@@ -9,8 +9,8 @@ allowed=(
 
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
-# Progress shows as it comes; the detail, only after a failure.
-if ! "$@" 2>&1 | tee "$log" | { grep --line-buffered -E '^(ok|FAIL|PASS|vm:|--- )' || true; }; then
+# Progress shows as it comes; the detail, only after a failure or with VERBOSE.
+if ! "$@" 2>&1 | tee "$log" | { grep --line-buffered -E "^(ok|FAIL|PASS|vm:|--- )${VERBOSE:+|}" || true; }; then
 	grep -vE '^\s*(=== |--- PASS)' "$log"
 	exit 1
 fi

@@ -19,12 +19,16 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-cpython, test-vm, test-install, demo, lint]
+        target: [test, test-cpython, test-vm, test-kube, test-install, demo, lint]
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - run: git config --global --add safe.directory "$PWD"
+      - if: matrix.target == 'test-kube'
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
       - run: make ${{ matrix.target }} SHORT=1
 
   dist:

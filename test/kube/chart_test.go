@@ -34,7 +34,7 @@ func (c *cluster) chartInstallsWithEveryValue(t *testing.T) {
 		}
 	}
 	// With no container tier, the default runtime is for unprivileged witnesses alone.
-	c.await(t, "the admission policy", func() bool {
+	await(t, "the admission policy", func() bool {
 		err := admin.do("POST", "/api/v1/namespaces/other-sandboxes/pods?dryRun=All",
 			`{"metadata": {"name": "p"}, "spec": {"automountServiceAccountToken": false, "containers": [{"name": "c", "image": "i"}]}}`, nil)
 		return err != nil && strings.Contains(err.Error(), "one of the RuntimeClasses")
@@ -99,7 +99,7 @@ func (c *cluster) chartsServerWorks(t *testing.T) {
 		err = executor.StreamWithContext(t.Context(), remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr})
 		return stdout.String() + stderr.String(), err
 	}
-	c.await(t, "the chart's server", func() bool {
+	await(t, "the chart's server", func() bool {
 		var p corev1.Pod
 		if admin.do("GET", "/api/v1/namespaces/default/pods/berm-0", nil, &p) != nil || len(p.Status.ContainerStatuses) == 0 {
 			return false

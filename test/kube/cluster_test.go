@@ -33,10 +33,8 @@ func onStandIn(t *testing.T) (*cluster, *standIn) {
 	addClass(t, "gvisor", `"handler": "runsc", "scheduling": {"nodeSelector": {"kind": "sandboxed"}, "tolerations": [{"key": "sandboxed", "operator": "Exists"}]}`)
 	addClass(t, "kata", `"handler": "runc"`)
 	addClass(t, "unnamed", `"handler": "runc"`)
-	c.account = c.install(t, "classes: {gvisor: gvisor, microvm: kata}")
 	// Its server can't have kata, which is there to be refused.
-	testenv.Check(t, admin.do("PATCH", "/apis/apps/v1/namespaces/default/statefulsets/berm", object{"spec": object{"template": object{"spec": object{"containers": []object{
-		{"name": "server", "args": append(serverArgs(t, "berm"), "--kube-class=microvm=none")}}}}}}, nil))
+	c.account = c.install(t, "classes: {gvisor: gvisor, microvm: kata}\nserver: {args: [--kube-class=microvm=none]}")
 	return c, startStandIn(t)
 }
 
@@ -72,19 +70,19 @@ func (c *cluster) placedByClass(t *testing.T) {
 		testenv.Check(t, err)
 		var sizes struct {
 			Ceilings struct {
-				Cap int64 `json:"memory_cap_bytes"`
+				Cap policy.Size `json:"memory_cap"`
 			}
 		}
 		testenv.Check(t, json.Unmarshal(planned.Plan, &sizes))
 		if got := *cmp.Or(p.Spec.RuntimeClassName, new("")); got != class || (p.Spec.NodeName == "sandboxed") != (class != "") {
 			t.Errorf("the pod has the class %q, on %s", got, p.Spec.NodeName)
-		} else if r := p.Spec.Containers[0].Resources; r.Limits.Cpu().MilliValue() != 500 || r.Requests.Cpu().MilliValue() != 250 || r.Limits.Memory().Value()>>20 != (sizes.Ceilings.Cap+1<<20-1)>>20 {
+		} else if r := p.Spec.Containers[0].Resources; r.Limits.Cpu().MilliValue() != 500 || r.Requests.Cpu().MilliValue() != 250 || r.Limits.Memory().Value()>>20 != int64(sizes.Ceilings.Cap+1<<20-1)>>20 {
 			t.Errorf("its resources are %s, for a cap of %d", marshal(r), sizes.Ceilings.Cap)
 		} else if p.Spec.ActiveDeadlineSeconds == nil || len(p.OwnerReferences) != 1 || *p.Spec.AutomountServiceAccountToken {
 			t.Errorf("it is %s", marshal(p))
 		}
 		testenv.Check(t, b.Kill(t.Context()))
-		c.await(t, "its pod to go", func() bool { return admin.do("GET", podPath(&p), nil, nil) != nil })
+		await(t, "its pod to go", func() bool { return admin.do("GET", podPath(&p), nil, nil) != nil })
 	}
 }
 
@@ -106,7 +104,7 @@ func (c *cluster) fenceIsChecked(t *testing.T, node *standIn) {
 	testenv.Check(t, admin.do("POST", policies, `{"metadata": {"name": "dns"}, "spec": {"podSelector": {}, "egress": [{"ports": [{"port": 53}]}]}}`, nil))
 	defer func() { testenv.Check(t, admin.do("DELETE", policies+"/dns", nil, nil)) }()
 	const why = "the NetworkPolicy dns allows sandboxes some traffic"
-	c.await(t, "the running server to notice", func() bool {
+	await(t, "the running server to notice", func() bool {
 		_, err := s.client.Plan(t.Context(), api.Create{})
 		if err == nil {
 			_, err = s.try(api.Create{})
@@ -132,7 +130,7 @@ func (c *cluster) troubles(t *testing.T) {
 		b, err = s.try(api.Create{})
 		first = cmp.Or(first, b)
 	}
-	if refusal, _ := errors.AsType[*client.Refusal](err); first == nil || refusal == nil || refusal.Status != http.StatusServiceUnavailable || !strings.Contains(err.Error(), "Insufficient memory") {
+	if refusal, _ := errors.AsType[*client.Refusal](err); first == nil || refusal == nil || refusal.Code != http.StatusServiceUnavailable || !strings.Contains(err.Error(), "Insufficient memory") {
 		t.Fatalf("with the nodes full: %v", err)
 	}
 	c.evicts(t, s, first)
@@ -154,7 +152,7 @@ func (c *cluster) gpuIsRequested(t *testing.T) {
 
 func (c *cluster) poolAndSnapshots(t *testing.T) {
 	s := c.serve(t, "--pool", "2")
-	c.await(t, "the pool", func() bool { return s.Metric(t, "berm_pool_waiting") >= 2 })
+	await(t, "the pool", func() bool { return s.Metric(t, "berm_pool_waiting") >= 2 })
 	waiting := listPods(t)
 	b := s.create()
 	if p := s.podOf(b); !slices.ContainsFunc(waiting, func(w corev1.Pod) bool { return w.UID == p.UID }) {
@@ -165,7 +163,7 @@ func (c *cluster) poolAndSnapshots(t *testing.T) {
 	testenv.Refused(t, err, "saves only its disk")
 	p := s.podOf(b)
 	testenv.Check(t, b.Pause(t.Context(), false))
-	c.await(t, "the paused sandbox's pod to go", func() bool { return admin.do("GET", podPath(&p), nil, nil) != nil })
+	await(t, "the paused sandbox's pod to go", func() bool { return admin.do("GET", podPath(&p), nil, nil) != nil })
 	testenv.Check(t, b.Resume(t.Context(), time.Hour, false))
 	s.prints(b, "cat f", "kept\n")
 }
@@ -185,7 +183,7 @@ actions: [{name: pay, host: api.test, methods: [POST], paths: [/refunds], cost: 
 	var left []corev1.Pod
 	for round := range rounds + 1 {
 		s := c.serveOn(t, home, "-p", ceiling, "--tier", "container", "--accept-risk", "a test", "--pool", "1")
-		c.await(t, "the last server's pods to go", func() bool {
+		await(t, "the last server's pods to go", func() bool {
 			return !slices.ContainsFunc(left, func(p corev1.Pod) bool { return admin.do("GET", podPath(&p), nil, nil) == nil })
 		})
 		if round == rounds {
@@ -195,7 +193,7 @@ actions: [{name: pay, host: api.test, methods: [POST], paths: [/refunds], cost: 
 		// Each tries to pay more often than the last, and is killed at it.
 		reads := count("GET")
 		s.begin(s.create(), `while :; do wget -qO- --post-data= http://api.test/refunds; wget -qO- http://api.test/a; sleep 0.1; done >/dev/null 2>&1`)
-		c.await(t, "payments", func() bool { return count("GET") > reads+2*round })
+		await(t, "payments", func() bool { return count("GET") > reads+2*round })
 		left = listPods(t)
 		s.kill()
 	}
@@ -209,7 +207,7 @@ actions: [{name: pay, host: api.test, methods: [POST], paths: [/refunds], cost: 
 }
 
 func (c *cluster) collected(t *testing.T) {
-	lease := policy.Duration(c.patience / 20)
+	lease := policy.Duration(testenv.Patience / 20)
 	s := c.serve(t, "--pool", "1", "--kube-lease", lease.String())
 	b := s.create()
 	time.Sleep(time.Duration(lease) * 3 / 2)

@@ -69,7 +69,9 @@ func (c *container) pull() error {
 	return unpack.Run()
 }
 
-func (c *container) fenced() bool { return c.pod.Labels["berm/role"] == "sandbox" && !c.lax.Load() || len(c.pod.Spec.InitContainers) > 0 }
+func (c *container) fenced() bool {
+	return c.pod.Labels["berm/role"] == "sandbox" && !c.lax.Load() || len(c.pod.Spec.InitContainers) > 0
+}
 
 func (c *container) command(args ...string) *exec.Cmd {
 	flags := []string{"--root", c.dir + "/state"}

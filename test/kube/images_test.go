@@ -66,11 +66,15 @@ func startRegistry(t *testing.T) *images {
 	own, err := index.Image(manifest.Manifests[0].Digest)
 	testenv.Check(t, err)
 
-	entries := []imagetest.Entry{imagetest.File("bin/busybox", testenv.Read(t, "/usr/bin/busybox")).With(0o755, 0)}
+	entries := []imagetest.Entry{busybox(t)}
 	for applet := range strings.FieldsSeq("sh cat id ls uname wget sleep env dmesg grep head") {
 		entries = append(entries, imagetest.Symlink("bin/"+applet, "busybox"))
 	}
 	return &images{own: push(t, own), small: push(t, imageOf(t, imagetest.Tar(entries...)))}
+}
+
+func busybox(t *testing.T) imagetest.Entry {
+	return imagetest.File("bin/busybox", testenv.Read(t, "/bin/busybox")).With(0o755, 0)
 }
 
 func imageOf(t *testing.T, root []byte) v1.Image {

@@ -30,7 +30,10 @@ import (
 	"github.com/berm-sandbox/berm/internal/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	testenv.Patience = 2 * time.Minute
+	testenv.Main(m)
+}
 
 const (
 	apiServer = "https://127.0.0.1:6443"
@@ -89,12 +92,10 @@ func (a account) do(method, path string, in, out any) error {
 type plane struct {
 	dir    string
 	images *images
-	// patience bounds each wait, so as to end a hang.
-	patience time.Duration
 }
 
 func startPlane(t *testing.T) *plane {
-	p := &plane{dir: t.TempDir(), patience: 2 * time.Minute}
+	p := &plane{dir: t.TempDir()}
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	testenv.Check(t, err)
 	testenv.Write(t, p.dir+"/key", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
@@ -106,7 +107,7 @@ func startPlane(t *testing.T) *plane {
 		--service-account-key-file=key --service-account-signing-key-file=key --service-account-issuer=test
 		--disable-admission-plugins=TaintNodesByCondition --enable-admission-plugins=OwnerReferencesPermissionEnforcement`)...)
 	p.images = startRegistry(t)
-	p.await(t, "the API server", func() bool { return admin.do("GET", "/readyz", nil, nil) == nil })
+	await(t, "the API server", func() bool { return admin.do("GET", "/readyz", nil, nil) == nil })
 	common := []string{"--kubeconfig=" + p.kubeconfig(t, admin, apiServer), "--leader-elect=false", "--secure-port=0"}
 	p.daemon(t, program(t, "kube-scheduler"), common...)
 	p.daemon(t, program(t, "kube-controller-manager"), append(common, "--root-ca-file=apiserver.crt",
@@ -131,13 +132,13 @@ func (p *plane) daemon(t *testing.T, name string, args ...string) string {
 	return log.Name()
 }
 
-func (p *plane) await(t *testing.T, what string, done func() bool) {
+// await is [testenv.Eventually], for what takes a request to find out.
+func await(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(p.patience); !done(); time.Sleep(p.patience / 1000) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
+	testenv.Eventually(t, what, func() bool {
+		time.Sleep(testenv.Patience / 1000)
+		return done()
+	})
 }
 
 func (p *plane) kubeconfig(t *testing.T, a account, server string) string {
@@ -168,9 +169,9 @@ func listPods(t *testing.T) []corev1.Pod {
 	return list.Items
 }
 
-func (p *plane) awaitNoPod(t *testing.T) {
+func awaitNoPod(t *testing.T) {
 	t.Helper()
-	p.await(t, "the pods and their owners to go", func() bool {
+	await(t, "the pods and their owners to go", func() bool {
 		var jobs struct{ Items []any }
 		testenv.Check(t, admin.do("GET", "/apis/batch/v1/namespaces/"+namespace+"/jobs", nil, &jobs))
 		return len(jobs.Items)+len(listPods(t)) == 0
@@ -196,7 +197,7 @@ func (p *plane) install(t *testing.T, values string) account {
 	token, err := tokenOf("default", "berm")
 	testenv.Check(t, err)
 	t.Setenv("KUBECONFIG", p.kubeconfig(t, token, apiServer))
-	p.await(t, "the namespace's account", func() bool {
+	await(t, "the namespace's account", func() bool {
 		return admin.do("GET", "/api/v1/namespaces/"+namespace+"/serviceaccounts/default", nil, nil) == nil
 	})
 	return token

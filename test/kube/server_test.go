@@ -40,7 +40,7 @@ type testCase struct {
 func (c *cluster) runCases(t *testing.T, cases ...testCase) {
 	for _, one := range cases {
 		t.Run(one.name, func(t *testing.T) {
-			t.Cleanup(func() { c.awaitNoPod(t) })
+			t.Cleanup(func() { awaitNoPod(t) })
 			one.run(t)
 		})
 	}
@@ -62,11 +62,11 @@ func (c *cluster) refuses(t *testing.T, why string, flags ...string) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), testenv.Bin()+"/berm", append([]string{"serve", "--listen", "127.0.0.1:0"}, c.flags(flags)...)...)
 	cmd.Env = append(os.Environ(), "BERM_HOME="+t.TempDir())
-	defer time.AfterFunc(c.patience, func() { _ = cmd.Process.Signal(syscall.SIGTERM) }).Stop()
+	defer time.AfterFunc(testenv.Patience, func() { _ = cmd.Process.Signal(syscall.SIGTERM) }).Stop()
 	if out, err := cmd.CombinedOutput(); err == nil || !strings.Contains(string(out), why) {
 		t.Errorf("with %q it ended with %v, and not for %q: %s", flags, err, why, out)
 	}
-	c.awaitNoPod(t)
+	awaitNoPod(t)
 }
 
 // A server is a real one, which has only the chart's roles.
@@ -76,7 +76,9 @@ type server struct {
 	client *client.Client
 }
 
-func (c *cluster) serve(t *testing.T, flags ...string) *server { return c.serveOn(t, t.TempDir(), flags...) }
+func (c *cluster) serve(t *testing.T, flags ...string) *server {
+	return c.serveOn(t, t.TempDir(), flags...)
+}
 
 func (c *cluster) serveOn(t *testing.T, home string, flags ...string) *server {
 	s := &server{Server: testenv.Serve(t, home, c.flags(flags)...), t: t}

@@ -123,9 +123,7 @@ func (s *standIn) runPod(ctx context.Context, p *corev1.Pod) {
 			}
 		})
 		if s.running.Delete(p.Name); main || code != 0 {
-			// A patch can't take the other state away.
-			_ = admin.do("PATCH", podPath(p)+"/status", fmt.Sprintf(`{"status": {"phase": "Failed", %q: [{"name": %q, "state": {"terminated": {"exitCode": %d, "message": %s}}}]}}`,
-				map[bool]string{true: "containerStatuses", false: "initContainerStatuses"}[main], spec.Name, code, marshal(said)), nil)
+			report(corev1.PodFailed, corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: int32(code), Message: said}})
 			return
 		}
 	}

@@ -37,7 +37,7 @@ func withBase(t *testing.T) string {
 // runSuite runs tiertest with each class.
 func (c *cluster) runSuite(t *testing.T, named map[plan.Tier]string, emulated bool) {
 	connected, err := kube.Connect(t.Context(), kube.Config{Home: t.TempDir(), Namespace: namespace, Classes: named, Image: c.images.own, Overcommit: 16,
-		Pending: c.patience, Lease: c.patience, AcceptRisk: emulated, Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
+		Pending: testenv.Patience, Lease: testenv.Patience, AcceptRisk: emulated, Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
 	testenv.Check(t, err)
 	for _, on := range connected.Tiers()[:2] {
 		t.Run(string(on.Offer(policy.Default().Limits).Tier), func(t *testing.T) {
@@ -47,7 +47,7 @@ func (c *cluster) runSuite(t *testing.T, named map[plan.Tier]string, emulated bo
 		})
 	}
 	connected.Close()
-	c.awaitNoPod(t)
+	awaitNoPod(t)
 }
 
 func TestSuiteOnAStandIn(t *testing.T) {
@@ -56,4 +56,3 @@ func TestSuiteOnAStandIn(t *testing.T) {
 		c.runSuite(t, map[plan.Tier]string{plan.Container: "", plan.GVisor: "gvisor"}, false)
 	}
 }
-

@@ -1,0 +1,96 @@
+//go:build kube
+
+package kube
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berm-sandbox/berm/internal/image/imagetest"
+	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/testenv"
+)
+
+// startKubelet boots the VM rig as a node, with the Debian packages in a folder.
+func (p *plane) startKubelet(t *testing.T, packages string) {
+	pause, err := mutate.Config(imageOf(t, imagetest.Tar(busybox(t))), v1.Config{Entrypoint: []string{"/bin/busybox", "sleep", "1000d"}})
+	testenv.Check(t, err)
+	testenv.Check(t, remote.Write(name.MustParseReference(registryHost+"/pause:1"), pause))
+
+	dir := t.TempDir()
+	testenv.Check(t, errors.Join(os.CopyFS(dir, os.DirFS("node")), os.CopyFS(dir, os.DirFS(packages)),
+		os.Rename(p.kubeconfig(t, admin, "https://"+hostFromRig+":6443"), dir+"/kubeconfig")))
+	testenv.Write(t, dir+"/bin/kubelet", testenv.Read(t, program(t, "kubelet")))
+	testenv.Write(t, dir+"/bin/runsc", testenv.Read(t, testenv.Bin()+"/runsc"))
+	log := p.daemon(t, testenv.Bin()+"/rig", "-dir", dir, "-forward", "10250", "-timeout", "48h", "--", "./start.sh")
+	t.Cleanup(func() {
+		if said := testenv.Read(t, log); t.Failed() {
+			t.Logf("the node's last words: %s", said[max(0, len(said)-8000):])
+		}
+	})
+	await(t, "the node", func() bool {
+		var node corev1.Node
+		_ = admin.do("GET", "/api/v1/nodes/localhost", nil, &node) // it isn't there yet
+		return strings.Contains(string(marshal(node.Status.Conditions)), `"reason":"KubeletReady"`)
+	})
+}
+
+// onKubelet has the class gvisor, and one whose runtime the node lacks. Nothing there enforces NetworkPolicies.
+func onKubelet(t *testing.T, packages string) *cluster {
+	testenv.Patience = 20 * time.Minute
+	c := &cluster{plane: startPlane(t), always: []string{"--accept-risk", "a test", "--kube-pending", "5m"}}
+	addClass(t, "gvisor", `"handler": "runsc"`)
+	addClass(t, "kata", `"handler": "kata"`)
+	// With no kube-proxy, the API server's Service leads nowhere.
+	c.install(t, `acceptRisk: a test
+classes: {gvisor: gvisor, microvm: kata}
+server: {args: [--kube-class=microvm=none, --kube-class=gvisor=none], env: [{name: KUBERNETES_SERVICE_HOST, value: `+hostFromRig+`}, {name: KUBERNETES_SERVICE_PORT, value: "6443"}]}`)
+	c.startKubelet(t, packages)
+	return c
+}
+
+func TestKubelet(t *testing.T) {
+	packages := os.Getenv("BERM_TEST_NODE")
+	if packages == "" {
+		t.Skip("BERM_TEST_NODE doesn't name a folder with the node's packages")
+	}
+	rig := testenv.Built(t, "rig", "test/vm")
+	if !testenv.Rerun() { // its image is built from the network
+		if out, err := exec.CommandContext(t.Context(), rig, "--", "true").CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+	}
+	if !sealed(t, withBase(t)) {
+		return
+	}
+	c := onKubelet(t, packages)
+	c.runCases(t, c.kubeletCases()...)
+	c.runSuite(t, map[plan.Tier]string{plan.Container: "", plan.GVisor: "gvisor"}, true)
+}
+
+func (c *cluster) kubeletCases() []testCase {
+	return []testCase{
+		{"the chart's server works", c.chartsServerWorks},
+		{"refusals give the node's reasons", func(t *testing.T) {
+			c.refuses(t, "doesn't enforce NetworkPolicies", "--accept-risk", "")
+			c.refuses(t, `no runtime for "kata" is configured`, "--kube-class", "microvm=kata")
+			c.refuses(t, "the image "+registryHost+"/absent:1 can't be pulled", "--image", registryHost+"/absent:1")
+		}},
+		{"an eviction gives its reason", func(t *testing.T) {
+			s := c.serve(t)
+			c.evicts(t, s, s.create())
+		}},
+		{"a killed server leaves no pod, and exceeds no budget", c.killedAndRestarted},
+		{"a dead server's pods are collected", c.collected},
+	}
+}
