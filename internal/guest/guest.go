@@ -173,15 +173,15 @@ func (g *guest) takeClaim(_ *wire.Channel, c *wire.Claim) error {
 	for _, a := range c.Files {
 		add(a)
 	}
-	if g.VM || g.Pod {
-		g.baseline = g.sample(c.Memory).memory
-	}
 	if !g.PidsLimited {
 		if err := lowerLimit(0, unix.RLIMIT_NPROC, uint64(c.Pids+spareThreads+g.bystanders)); err != nil {
 			return fmt.Errorf("limiting processes: %w", err)
 		}
 	}
 	g.claim = c
+	if g.VM || g.Pod {
+		g.baseline = g.sample(c.Memory).memory
+	}
 	go g.watch()
 	return nil
 }

@@ -3,6 +3,7 @@ package guest
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,9 +26,15 @@ func setTag(id int) (uint64, error) {
 
 // owns reports whether c started the process.
 func (c *command) owns(pid int) bool {
+	if session, _ := unix.Getsid(pid); session == c.pid {
+		return true
+	}
 	var limit unix.Rlimit
-	session, _ := unix.Getsid(pid)
-	return session == c.pid || unix.Prlimit(pid, unix.RLIMIT_RSS, nil, &limit) == nil && limit.Cur == c.tag
+	err := unix.Prlimit(pid, unix.RLIMIT_RSS, nil, &limit)
+	if errors.Is(err, unix.EPERM) { // in a pod, the guest lacks the capability
+		return uint64(field(readText(strconv.Itoa(pid)+"/limits"), "Max resident set")) == c.tag
+	}
+	return err == nil && limit.Cur == c.tag
 }
 
 // kill ends c, if it is running, with all that it started.

@@ -16,9 +16,15 @@ import (
 	"github.com/berm-sandbox/berm/internal/wire"
 )
 
-// PodCapabilities names those that a pod's container must have. The first eight are all that
-// its workload can get, and the guest keeps one more. The last five have gone before any runs.
-const PodCapabilities = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID NET_BIND_SERVICE SYS_RESOURCE SYS_ADMIN NET_ADMIN SYS_CHROOT MKNOD SETPCAP"
+// PodCapabilities names those that a pod's container must have. The first eight are all that its
+// workload can get. The guest keeps SETPCAP too, and gVisor's SYS_RESOURCE. The rest have gone before any runs.
+func PodCapabilities(gvisor bool) []string {
+	names := strings.Fields("CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID NET_BIND_SERVICE SETPCAP SYS_ADMIN NET_ADMIN SYS_CHROOT MKNOD")
+	if gvisor { // where a limit on processes is set from outside them
+		return append(names, "SYS_RESOURCE")
+	}
+	return names
+}
 
 // A Pod describes the sandbox to make in a container of Kubernetes'. If it has mounts, a saved
 // disk follows it, in which the copies are named by their numbers.
@@ -78,6 +84,10 @@ func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts guest.Fac
 	} else if p.GVisor != facts.GVisor {
 		return nil, facts, errors.New(map[bool]string{true: "its RuntimeClass is not gVisor's", false: "its RuntimeClass is gVisor's"}[p.GVisor])
 	}
+	keep := uint32(rootCaps | 1<<unix.CAP_SETPCAP) // no command has them all, so none can trace the guest
+	if p.GVisor {
+		keep |= 1 << unix.CAP_SYS_RESOURCE
+	}
 	if err := take(
 		step{"limiting processes", func() error { return p.limit(&facts) }},
 		step{"copying the mounts", func() error { return p.receiveCopies(stream) }},
@@ -89,7 +99,7 @@ func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts guest.Fac
 			}
 			return seccomp.Install(seccomp.Options{Setuid: true})
 		}},
-		step{"dropping privileges", func() error { return dropPrivileges(rootCaps | 1<<unix.CAP_SYS_RESOURCE) }},
+		step{"dropping privileges", func() error { return dropPrivileges(keep) }},
 	); err != nil {
 		return nil, facts, err
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // A Server is a real `berm serve`, on loopback.
@@ -30,6 +32,10 @@ func Serve(t *testing.T, home string, flags ...string) *Server {
 	})
 	var out []byte
 	Eventually(t, "the server", func() bool {
+		var ended unix.Siginfo
+		if unix.Waitid(unix.P_PID, s.Process.Pid, &ended, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == nil && ended.Signo != 0 {
+			t.Fatal("the server ended as it started")
+		}
 		env := exec.CommandContext(t.Context(), s.Path, "env", "--dotenv")
 		env.Env = s.Env
 		out, _ = env.Output()

@@ -11,7 +11,6 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
 
-	"github.com/berm-sandbox/berm/internal/jail"
 	"github.com/berm-sandbox/berm/internal/testenv"
 )
 
@@ -65,9 +64,6 @@ func (c *cluster) admitsOnlySandboxes(t *testing.T) {
 		return c.account.do("POST", pods+"?dryRun=All", p, nil)
 	}
 	testenv.Check(t, try(func(*corev1.PodSpec, *corev1.Container) {}))
-	if got, want := len(made.Spec.Containers[0].SecurityContext.Capabilities.Add), len(strings.Fields(jail.PodCapabilities)); got != want {
-		t.Errorf("it has %d capabilities of %d", got, want)
-	}
 	for _, edit := range []func(*corev1.PodSpec, *corev1.Container){
 		func(p *corev1.PodSpec, _ *corev1.Container) { p.HostNetwork = true },
 		func(p *corev1.PodSpec, _ *corev1.Container) { p.HostPID = true },

@@ -60,7 +60,11 @@ func TestCluster(t *testing.T) {
 }
 
 func (c *cluster) placedByClass(t *testing.T) {
-	for class, flags := range map[string][]string{"": nil, "gvisor": {"--allow", "api.test"}} {
+	for _, class := range []string{"", "gvisor"} {
+		var flags []string
+		if class != "" {
+			flags = []string{"--allow", "api.test"}
+		}
 		s := c.serve(t, append(flags, "--kube-class", "gvisor=gvisor", "--cpus", "0.5", "--overcommit", "2")...)
 		b := s.create()
 		s.prints(b, `id -u; uname -n; echo $FROM_IMAGE; env | grep -c KUBERNETES; ls /var/run/secrets 2>/dev/null; dmesg 2>&1 | grep -c 'Starting gVisor'; true`,

@@ -42,7 +42,7 @@ type client struct {
 }
 
 func newClient(namespace string, log *slog.Logger) (*client, error) {
-	klog.SetSlogLogger(log)
+	klog.SetSlogLogger(slog.New(asDetail{log.Handler()}))
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, hint.With(errors.New("there is no cluster to use"), "Run berm in one, or set KUBECONFIG as for kubectl.")
@@ -70,6 +70,19 @@ func newClient(namespace string, log *slog.Logger) (*client, error) {
 		group("/apis", batchv1.SchemeGroupVersion), group("/apis", nodev1.SchemeGroupVersion), group("/apis", networkingv1.SchemeGroupVersion)}
 	return c, err
 }
+
+// asDetail logs client-go's words at the debug level. What it calls an error is a stream's
+// ordinary end, or comes back from a call too.
+type asDetail struct{ slog.Handler }
+
+func (d asDetail) Handle(ctx context.Context, r slog.Record) error {
+	if r.Level = slog.LevelDebug; !d.Enabled(ctx, r.Level) {
+		return nil
+	}
+	return d.Handler.Handle(ctx, r)
+}
+
+func (d asDetail) WithAttrs(attrs []slog.Attr) slog.Handler { return asDetail{d.Handler.WithAttrs(attrs)} }
 
 // in starts a request for a kind of thing in the namespace.
 func (c *client) in(group *rest.RESTClient, verb, resource string) *rest.Request {

@@ -99,7 +99,7 @@ func (t *Tier) describe(spec tier.Spec, guest string, copied policy.Size) *corev
 	install.Name, install.VolumeMounts = "install", []corev1.VolumeMount{shared}
 
 	capabilities := &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}
-	for name := range strings.FieldsSeq(jail.PodCapabilities) {
+	for _, name := range jail.PodCapabilities(t.name == plan.GVisor) {
 		capabilities.Add = append(capabilities.Add, corev1.Capability(name))
 	}
 	shared.ReadOnly = true
