@@ -28,7 +28,8 @@ func workloadPids() ([]int, error) {
 	names, err := list(".")
 	var pids []int
 	for _, name := range names {
-		if pid, err := strconv.Atoi(name); err == nil && pid != 1 {
+		// gVisor lists as 0 one that is reaped meanwhile. To kill and prlimit, that would be the guest.
+		if pid, err := strconv.Atoi(name); err == nil && pid > 1 {
 			pids = append(pids, pid)
 		}
 	}
