@@ -142,8 +142,9 @@ func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (*Box, er
 	if err != nil {
 		return nil, err
 	}
+	now := time.Now()
 	b := &Box{fleet: f, key: key.ID, turn: new(sync.Mutex), request: r, Tenant: t.Name, Template: r.Template, Metadata: r.Metadata, Ports: f.ports(r),
-		Policy: o.Policy, Volumes: r.Volumes, Lifecycle: r.Lifecycle, Began: time.Now(), since: time.Now(), narrowing: r.Network,
+		Policy: o.Policy, Volumes: r.Volumes, Lifecycle: r.Lifecycle, Began: now, since: now, narrowing: r.Network,
 		grants: map[string]Tokens{}, jobs: map[int]*Job{}, watchers: map[string]*Watcher{}}
 	if b.request.from = nil; r.resumes() {
 		b.request.Limits, b.request.Ports = r.Limits.Lower(b.Policy.Limits), b.Ports // for its forks
