@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"testing"
@@ -102,6 +103,9 @@ func (i *images) Push(t *testing.T, tarball string) string {
 }
 
 func (i *images) Base(t *testing.T) string {
-	i.once.Do(func() { i.base = i.Push(t, imagetest.Base(t)) })
+	i.once.Do(func() {
+		i.base = i.Push(t, imagetest.Base(t))
+		debug.FreeOSMemory() // a case watches the heap
+	})
 	return i.base
 }

@@ -172,7 +172,9 @@ var imageCases = []testCase{
 		testenv.Write(t.T, host+"/canary", "canary")
 		entries := []imagetest.Entry{program("bin/show", t.compile("cc", "-static")), imagetest.File(host+"/canary", "the image's")}
 		for _, name := range []string{"dev", "proc", "sys", "etc", "home", "usr", "data", ".berm-guest", ".berm-spec"} {
-			entries = append(entries, imagetest.Symlink(name, "../../../../../../../.."+host))
+			if name != "proc" || !t.Offer().Pod { // runc itself refuses that one
+				entries = append(entries, imagetest.Symlink(name, "../../../../../../../.."+host))
+			}
 		}
 		t.useImage(entries...)
 		t.Mounts = append(t.Mounts, tier.Mount{Host: host + "/canary", Guest: "/data/mounted"})
