@@ -34,6 +34,8 @@ type Facts struct {
 	AllThreads int
 	// PidsEvents is the file of that name, of a cgroup of the workload's that the host can't see.
 	PidsEvents *os.File
+	// WorkCgroup, if set, is the cgroup to start commands in.
+	WorkCgroup *os.File
 	// Swapped means that to gVisor the user is root, and root is the user.
 	Swapped bool
 	// OneUser means that the guest's own account is the only one there is.

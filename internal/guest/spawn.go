@@ -36,6 +36,9 @@ func (g *guest) spawn(c *command, req *wire.Exec, a account, stdio [3]int) error
 	if !g.OneUser {
 		attr.Sys.Credential = &syscall.Credential{Uid: uint32(a.uid), Gid: uint32(a.gid), Groups: []uint32{uint32(a.gid)}}
 	}
+	if g.WorkCgroup != nil {
+		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(g.WorkCgroup.Fd())
+	}
 	done := make(chan error)
 	g.onMain <- func() {
 		// The lock keeps the reaper from meeting a process that isn't listed yet.

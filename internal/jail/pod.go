@@ -71,7 +71,6 @@ func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts guest.Fac
 	env, _ := os.ReadFile("/proc/self/environ") // os.Environ would lack an image's own GOMAXPROCS
 	var device *tun
 	if err := take(
-		step{"making the container's mounts private", func() error { return unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "") }},
 		step{"mounting a tmpfs", func() error { return cmp.Or(unix.Mount("berm", stage, "tmpfs", 0, "mode=700"), unix.Chdir(stage)) }},
 		step{"setting up the network", func() (err error) { device, err = newTun(facts.GVisor); return err }},
 	); err != nil {
@@ -97,7 +96,7 @@ func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts guest.Fac
 			if p.GVisor {
 				return seccomp.InstallInGVisor(true)
 			}
-			return seccomp.Install(seccomp.Options{Setuid: true})
+			return seccomp.Install(seccomp.Options{Setuid: true, Chrooted: facts.WorkCgroup != nil})
 		}},
 		step{"dropping privileges", func() error { return dropPrivileges(keep) }},
 	); err != nil {
@@ -116,29 +115,3 @@ func inGVisor() bool {
 	return bytes.HasSuffix(first, []byte("] Starting gVisor..."))
 }
 
-// limit finds the container's cgroups, and makes one for the workload's processes. Kubernetes
-// has no such limit for a pod, and RLIMIT_NPROC would count those of every pod on the node.
-func (p *Pod) limit(facts *guest.Facts) (err error) {
-	if p.GVisor {
-		var all unix.Sysinfo_t
-		err = unix.Sysinfo(&all)
-		facts.AllThreads = int(all.Procs)
-		return err
-	}
-	mounts, _ := os.ReadFile("/proc/self/cgroup")
-	if err := cmp.Or(unix.Unshare(unix.CLONE_NEWCGROUP), unix.Mkdir("pids", 0o700), unix.Mkdir("memory", 0o700)); err != nil {
-		return err
-	}
-	v1 := strings.Contains(string(mounts), ":pids:")
-	for _, name := range []string{"pids", "memory"} {
-		if v1 {
-			err = cmp.Or(err, unix.Mount("cgroup", name, "cgroup", 0, name))
-		} else {
-			err = cmp.Or(err, unix.Mount("cgroup", name, "cgroup2", 0, ""))
-		}
-	}
-	if err = cmp.Or(err, limitPids("pids", v1, p.Pids, facts)); err == nil {
-		facts.MemoryStat, err = os.Open("memory/memory.stat")
-	}
-	return err
-}

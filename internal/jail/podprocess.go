@@ -65,6 +65,7 @@ func uninterrupted(call func() (int, error)) int {
 }
 
 // RunPod starts the guest in new namespaces, and returns when that has ended. A pod has only one.
+// It must be called on a locked thread.
 func RunPod() error {
 	conn := -1
 	err := await(func() (err error) {
@@ -74,6 +75,17 @@ func RunPod() error {
 	})
 	if err != nil || uninterrupted(func() (int, error) { return unix.Read(conn, make([]byte, 1)) }) != 1 {
 		return errors.New("this is not a pod that waits for its sandbox")
+	}
+	if err := take(
+		step{"making the container's mounts private", func() error {
+			if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+				return err
+			}
+			return unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
+		}},
+		step{"making a cgroup", vacateCgroup},
+	); err != nil {
+		return err
 	}
 	pid, err := syscall.ForkExec(os.Args[0], []string{"berm-guest", PodArgument}, &syscall.ProcAttr{
 		Env: append([]string{"GOMAXPROCS=1"}, os.Environ()...), Files: []uintptr{0, 1, 2},

@@ -21,6 +21,9 @@ type Options struct {
 	FixAffinity bool
 	// Setuid lets exec grant privileges. The caller must have CAP_SYS_ADMIN.
 	Setuid bool
+	// Chrooted allows clone3. The caller must be in a chroot that no command can
+	// leave, where the kernel itself refuses to make a user namespace.
+	Chrooted bool
 }
 
 type program = []unix.SockFilter
@@ -92,6 +95,9 @@ func build(o Options) program {
 		program{jump(unix.BPF_JEQ, unix.AF_INET, 2, 0), jump(unix.BPF_JEQ, unix.AF_INET6, 1, 0)}, fail(unix.EAFNOSUPPORT),
 		oneOf(2, fail(unix.EPROTONOSUPPORT), 0, unix.IPPROTO_TCP, unix.IPPROTO_UDP, unix.IPPROTO_ICMP, unix.IPPROTO_ICMPV6))
 	rules[unix.SYS_SOCKET], rules[unix.SYS_SOCKETPAIR] = &families, &families
+	if o.Chrooted {
+		rules[unix.SYS_CLONE3] = &allow
+	}
 	// Query, the default, and what debuggers and setarch use.
 	rules[unix.SYS_PERSONALITY] = new(oneOf(0, deny, 0xffffffff, 0, 0x8, 0x20000, 0x20008, 0x40000))
 	return compile(rules[:])

@@ -78,7 +78,6 @@ func (c *container) command(args ...string) *exec.Cmd {
 	if c.runtime != "runc" {
 		flags = append(flags, "--allow-suid", "--network="+map[bool]string{true: "none", false: "host"}[c.fenced()])
 	}
-	if c.runtime != "runc" { flags = append(flags, strings.Fields(os.Getenv("RF"))...) } // DEBUG
 	return exec.Command(c.runtime, append(flags, args...)...)
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/testenv"
 	"github.com/berm-sandbox/berm/internal/tier"
@@ -73,6 +74,19 @@ import socket
 print(sorted(name for _, name in socket.if_nameindex()))
 server = socket.create_server(("127.0.0.1", 0))
 print(socket.socket().connect_ex(server.getsockname()))`).Prints(devices + "\n0\n")
+	}},
+	{"only a VM may make a user namespace", func(t *T) {
+		want := "[True, False, False]\n"
+		if t.Offer().Tier == plan.MicroVM {
+			want = "[True, True, True]\n"
+		}
+		t.Start().Python(`import ctypes, os
+libc, user = ctypes.CDLL(None), 0x10000000
+def works(call):
+    if os.fork() == 0: os._exit(call() < 0)
+    return os.wait()[1] == 0
+clone3 = lambda: libc.syscall(435, (ctypes.c_uint64 * 8)(user), 64)
+print([works(call) for call in (lambda: libc.unshare(0), lambda: libc.unshare(user), clone3)])`).Prints(want)
 	}},
 	{"nothing of one task reaches another", func(t *T) {
 		first := t.Start()
