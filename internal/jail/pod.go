@@ -114,4 +114,3 @@ func inGVisor() bool {
 	first, _, _ := bytes.Cut(log[:max(n, 0)], []byte("\n"))
 	return bytes.HasSuffix(first, []byte("] Starting gVisor..."))
 }
-

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -104,7 +105,7 @@ func (p *Pod) mountProc() error {
 			err = cmp.Or(err, unix.Mount("berm", name, "tmpfs", unix.MS_RDONLY, "mode=555"))
 		case hidden:
 			err = cmp.Or(err, unix.Mount("dev/null", name, "", unix.MS_BIND, ""))
-		case statErr != nil || entry.IsDir() || info.Mode()&0o222 != 0:
+		default: // a change of mode, too, would be for the whole node
 			err = cmp.Or(err, remountReadOnly(name, name))
 		}
 	}
@@ -117,9 +118,11 @@ func (p *Pod) keepGPU() ([]Source, error) {
 	if !p.GPU {
 		return p.Mounts, nil
 	}
-	found := gpuDevices()
-	if len(found) == 0 {
+	found := slices.DeleteFunc(gpuDevices(), func(d device) bool { return d.name == "nvidia-modeset" })
+	if cards, _ := filepath.Glob("/dev/nvidia[0-9]*"); len(cards) == 0 { // the pattern is sound
 		return nil, errors.New("the pod has no NVIDIA device: its RuntimeClass must be one that passes them in")
+	} else if len(cards) > 1 {
+		return nil, errors.New("the pod asked for one GPU, and has more: its runtime must not heed an image's NVIDIA_VISIBLE_DEVICES")
 	}
 	table, err := os.ReadFile("/proc/self/mountinfo")
 	for _, d := range found {

@@ -73,6 +73,8 @@ func judge(r Request, floor Tier, o Offer) *step {
 	}
 	s.candidate = !meets.below(floor)
 	switch {
+	case o.Tier == MicroVM && !o.Pod && slices.Contains(r.Policy.Needs, policy.GPU): // no set-up would help
+		return verdict(RuledOut, "it doesn't offer gpu")
 	case !o.Available:
 		return verdict(Unavailable, cmp.Or(o.Detail, "this host doesn't have it"))
 	case s.lacks != nil:

@@ -52,13 +52,16 @@ func listen(a []string) error {
 	return nil
 }
 
-// dial takes silence for a refusal, as a cluster's firewall drops what it denies.
-func dial(a []string) error {
-	c, err := net.DialTimeout("tcp", a[0], 2*time.Second)
-	if err != nil {
-		return errors.New(err.Error())
+// dial succeeds if any address answers. It takes silence for a refusal, as a cluster's
+// firewall drops what it denies, but not before it has asked three times.
+func dial(addresses []string) (err error) {
+	for _, address := range addresses {
+		var c net.Conn
+		if c, err = net.DialTimeout("tcp", address, 4*time.Second); err == nil {
+			return c.Close()
+		}
 	}
-	return c.Close()
+	return errors.New(err.Error())
 }
 
 // connections holds a number of them open to an address.

@@ -290,6 +290,9 @@ func (p *Pool) fill(s *shelf) {
 	switch s.filling--; {
 	case errors.Is(err, tier.ErrFull):
 		s.fillsAfter = time.Now().Add(fullWait)
+	case err != nil && s.plan.Pod && s.kept && p.life.Err() == nil: // a cluster's troubles pass
+		s.fillsAfter = time.Now().Add(fullWait)
+		p.Failed(err)
 	case err != nil:
 		if p.drop(s); p.life.Err() == nil && err != errStale { //nolint:errorlint // make returns it as it is
 			p.Failed(err)
@@ -328,9 +331,11 @@ func (p *Pool) Shed() bool {
 		all, s.ready, s.fillsAfter = append(all, s.ready...), nil, time.Now().Add(time.Second)
 	}
 	p.mu.Unlock()
+	var gone sync.WaitGroup
 	for _, m := range all {
-		m.discard()
+		gone.Go(m.discard)
 	}
+	gone.Wait()
 	return all != nil
 }
 

@@ -52,7 +52,7 @@ type Remote interface {
 // ErrFull is matched by the error of a Boot that may work later, when other sandboxes have gone.
 var ErrFull = errors.New("the cluster has no room for another sandbox")
 
-// A Freezer is an instance that can be kept from using any CPU. Destroy works on a frozen one.
+// A Freezer is an instance that can be kept from using any CPU, or at least its network. Destroy works on a frozen one.
 type Freezer interface {
 	Freeze() error
 	Thaw() error

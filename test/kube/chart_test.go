@@ -23,11 +23,11 @@ func serverArgs(t *testing.T, release string) []string {
 }
 
 func (c *cluster) chartInstallsWithEveryValue(t *testing.T) {
-	const values = `image=berm:1,imagePullSecrets={pull},classes.container=,classes.gvisor=gvisor,tier=gvisor,acceptRisk=costs $(5),sandboxes.overcommit=2,` +
+	const values = `image=berm:1,imagePullSecrets={pull},classes.container=,classes.gvisor=gvisor,tier=gvisor,acceptRisk=costs $(5),sandboxes.overcommit=2.5,` +
 		`sandboxes.quota.pods=9,server.tlsSecret=tls,server.domain=sandboxes.test,server.args={--grace=1s},policy.limits.pids=1000000`
 	testenv.Check(t, c.helm(t, "install", "other", chart, "--set", values))
 	args := strings.Join(serverArgs(t, "other"), " ")
-	for _, want := range []string{"--kube-class=container=none", "--kube-class=gvisor=gvisor", "--accept-risk=costs $$(5)", "--overcommit=2", "--kube-pull-secret=pull", "--tls-key=", "--grace=1s"} {
+	for _, want := range []string{"--kube-class=container=none", "--kube-class=gvisor=gvisor", "--accept-risk=costs $$(5)", "--overcommit=2.5", "--kube-pull-secret=pull", "--tls-key=", "--grace=1s"} {
 		if !strings.Contains(args, want) {
 			t.Errorf("the server has %s, and not %s", args, want)
 		}
@@ -39,7 +39,7 @@ func (c *cluster) chartInstallsWithEveryValue(t *testing.T) {
 		return err != nil && strings.Contains(err.Error(), "one of the RuntimeClasses")
 	})
 	testenv.Check(t, c.helm(t, "uninstall", "other"))
-	for set, why := range map[string]string{"tier=gvisor": "image must name", "image=i,clases.gvisor=g": "clases", "image=i,sandboxes.namespace=default": "the release's own"} {
+	for set, why := range map[string]string{"tier=gvisor": "image must name", "image=i,classes.gvisor=default": "only container", "image=i,clases.gvisor=g": "clases", "image=i,sandboxes.namespace=default": "the release's own"} {
 		testenv.Refused(t, c.helm(t, "template", chart, "--set", set), why)
 	}
 }
@@ -64,6 +64,9 @@ func (c *cluster) admitsOnlySandboxes(t *testing.T) {
 		return c.account.do("POST", pods+"?dryRun=All", p, nil)
 	}
 	testenv.Check(t, try(func(*corev1.PodSpec, *corev1.Container) {}))
+	annotated := corev1.Pod{Spec: made.Spec}
+	annotated.Name, annotated.Annotations = "annotated", map[string]string{"dev.gvisor.flag.debug": "true"}
+	testenv.Refused(t, c.account.do("POST", pods+"?dryRun=All", annotated, nil), "asks nothing more")
 	for _, edit := range []func(*corev1.PodSpec, *corev1.Container){
 		func(p *corev1.PodSpec, _ *corev1.Container) { p.HostNetwork = true },
 		func(p *corev1.PodSpec, _ *corev1.Container) { p.HostPID = true },
@@ -71,6 +74,9 @@ func (c *cluster) admitsOnlySandboxes(t *testing.T) {
 		func(p *corev1.PodSpec, _ *corev1.Container) { p.RuntimeClassName = new("unnamed") },
 		func(p *corev1.PodSpec, _ *corev1.Container) {
 			p.Volumes[0].VolumeSource = corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/canary"}}
+		},
+		func(_ *corev1.PodSpec, c *corev1.Container) {
+			c.StartupProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"true"}}}}
 		},
 		func(_ *corev1.PodSpec, c *corev1.Container) { c.SecurityContext.Privileged = new(true) },
 		func(_ *corev1.PodSpec, c *corev1.Container) { c.SecurityContext.Capabilities.Add[0] = "SYS_MODULE" },

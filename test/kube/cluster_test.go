@@ -14,6 +14,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berm-sandbox/berm/internal/api"
 	"github.com/berm-sandbox/berm/internal/audit"
@@ -69,6 +70,9 @@ func (c *cluster) placedByClass(t *testing.T) {
 		b := s.create()
 		s.prints(b, `id -u; uname -n; echo $FROM_IMAGE; env | grep -c KUBERNETES; ls /var/run/secrets 2>/dev/null; dmesg 2>&1 | grep -c 'Starting gVisor'; true`,
 			"1000\nsandbox\nyes\n0\n"+map[string]string{"": "0\n", "gvisor": "1\n"}[class])
+		if class == "" {
+			s.prints(b, `grep -c ' /proc/version proc ro,' /proc/mounts`, "1\n")
+		}
 		p := s.podOf(b)
 		planned, err := b.Plan(t.Context())
 		testenv.Check(t, err)
@@ -214,7 +218,13 @@ func (c *cluster) collected(t *testing.T) {
 	lease := policy.Duration(testenv.Patience / 20)
 	s := c.serve(t, "--pool", "1", "--kube-lease", lease.String())
 	b := s.create()
+	// As when a deletion was lost.
+	made := s.podOf(b)
+	stray := corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "stray", Namespace: namespace, Labels: made.Labels, OwnerReferences: made.OwnerReferences}, Spec: made.Spec}
+	stray.Spec.NodeName, stray.Spec.NodeSelector = "", map[string]string{"kind": "absent"}
+	testenv.Check(t, admin.do("POST", pods, stray, nil))
 	time.Sleep(time.Duration(lease) * 3 / 2)
+	await(t, "the stray to go", func() bool { return admin.do("GET", podPath(&stray), nil, nil) != nil })
 	s.prints(b, "echo alive", "alive\n")
 	s.kill()
 }

@@ -25,7 +25,7 @@ const (
 	// With panic=-1 and QEMU's -no-reboot, a panic or an oops ends the VM. The
 	// rest saves time, or stops a busy host from failing the kernel's timer checks.
 	kernelArgs = "console=ttyS0 quiet panic=-1 oops=panic " +
-		"nokaslr mitigations=off cryptomgr.notests no_timer_check tsc=reliable " +
+		"nokaslr no5lvl init_on_alloc=0 mitigations=off cryptomgr.notests no_timer_check tsc=reliable " +
 		"systemd.unit=rig.service systemd.show_status=error"
 )
 

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -52,7 +53,10 @@ func (s *serve) clusterFlags(cmd *cobra.Command) {
 	fl.String("kube-lease", "", "have the cluster delete the pods of a server that has been gone for this `TIME` (default 2m)")
 }
 
-var objectName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$`)
+var (
+	objectName   = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$`)
+	resourceName = regexp.MustCompile(`^[-a-z0-9.]+/[-\w.]+$`)
+)
 
 func (s *serve) configureCluster(cmd *cobra.Command) (err error) {
 	c := &s.cluster
@@ -73,10 +77,14 @@ func (s *serve) configureCluster(cmd *cobra.Command) (err error) {
 		return err
 	}
 	switch _, err := image.Remote(s.Policy.Image, ""); {
-	case !objectName.MatchString(c.Namespace):
+	case !objectName.MatchString(c.Namespace) || strings.Contains(c.Namespace, "."):
 		return fmt.Errorf("--kube-namespace %q is not a namespace's name", c.Namespace)
 	case c.Image == "":
 		return hint.With(errors.New("--kube-image must name berm's own image"), "`make dist` builds it, for you to push to a registry that the cluster pulls from.")
+	case strings.ContainsFunc(c.Image, unicode.IsSpace):
+		return fmt.Errorf("--kube-image %q is not an image's name", c.Image)
+	case c.GPU != "" && !resourceName.MatchString(c.GPU):
+		return fmt.Errorf("--kube-gpu %q is not a device's resource, such as nvidia.com/gpu", c.GPU)
 	case c.Lease < 4*time.Second:
 		return errors.New("--kube-lease must be 4s or more")
 	case err != nil:

@@ -82,7 +82,9 @@ func (d asDetail) Handle(ctx context.Context, r slog.Record) error {
 	return d.Handler.Handle(ctx, r)
 }
 
-func (d asDetail) WithAttrs(attrs []slog.Attr) slog.Handler { return asDetail{d.Handler.WithAttrs(attrs)} }
+func (d asDetail) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return asDetail{d.Handler.WithAttrs(attrs)}
+}
 
 // in starts a request for a kind of thing in the namespace.
 func (c *client) in(group *rest.RESTClient, verb, resource string) *rest.Request {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,8 +33,12 @@ func (c *Cluster) refuseExposed() error {
 func (c *Cluster) readPolicies(ctx context.Context) error {
 	var policies networkingv1.NetworkPolicyList
 	if err := c.in(c.networking, http.MethodGet, "networkpolicies").Do(ctx).Into(&policies); err != nil {
-		return failure("list NetworkPolicies", err)
+		if err = failure("list NetworkPolicies", err); time.Since(c.policiesRead) > c.Lease {
+			c.unfenced.Store(new(fmt.Errorf("the server %s", err.Error())))
+		}
+		return err
 	}
+	c.policiesRead = time.Now()
 	var why error
 	for on := range c.Classes {
 		if why == nil {

@@ -20,7 +20,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/wire"
 )
 
-// An instance implements [tier.Instance], [tier.Remote] and [tier.Hanger].
+// An instance implements [tier.Instance], [tier.Remote], [tier.Freezer] and [tier.Hanger].
 type instance struct {
 	*pod
 	link   *socketLink
@@ -109,7 +109,7 @@ func (in *instance) enter(ctx context.Context, guest string, inside *jail.Pod, s
 	s, _ := in.now()
 	_, digest, _ := strings.Cut(s.main().ImageID, "@")
 	in.image = spec.Image.Pulled(digest, slices.DeleteFunc(report.Env, func(v string) bool { // the kubelet's and the runtime's
-		return strings.HasPrefix(v, "KUBERNETES_") || strings.HasPrefix(v, "HOSTNAME=")
+		return strings.HasPrefix(v, "KUBERNETES_") || strings.HasPrefix(v, "HOSTNAME=") || v == "NVIDIA_VISIBLE_DEVICES=void"
 	}))
 	return nil
 }
@@ -118,6 +118,10 @@ func (in *instance) Stream() io.ReadWriteCloser { return in.stream }
 func (in *instance) Link() (*os.File, error)    { return in.link.gateways, nil }
 func (in *instance) Pulled() *image.Image       { return in.image }
 func (in *instance) MayHang() string            { return "its pod, its node or the API server has stopped" }
+
+// Freeze only cuts the link, as Kubernetes can't freeze a pod. The guest stops its processes, but they may have arranged to go on.
+func (in *instance) Freeze() error { in.link.cut.Store(true); return nil }
+func (in *instance) Thaw() error   { in.link.cut.Store(false); return nil }
 
 func (in *instance) Place() (pod, node string) {
 	s, _ := in.now()

@@ -54,8 +54,9 @@ type Cluster struct {
 	pods   *watcher
 	anchor anchor
 	// unfenced and unenforced say why a pod may have its network, by the policies and by trial.
-	unfenced   atomic.Pointer[error]
-	unenforced error
+	unfenced     atomic.Pointer[error]
+	unenforced   error
+	policiesRead time.Time
 
 	end  context.CancelFunc
 	work sync.WaitGroup
@@ -73,9 +74,11 @@ func Connect(ctx context.Context, config Config) (_ *Cluster, err error) {
 	if c.server, err = identity(c.Home); err != nil {
 		return nil, err
 	}
-	if err := c.checkClasses(ctx); err != nil {
+	first, cancel := context.WithTimeout(ctx, 2*requestLimit)
+	defer cancel()
+	if err := c.checkClasses(first); err != nil {
 		return nil, err
-	} else if err := c.sweep(ctx); err != nil {
+	} else if err := c.sweep(first); err != nil {
 		return nil, err
 	}
 	life, end := context.WithCancel(context.Background())
@@ -85,14 +88,13 @@ func Connect(ctx context.Context, config Config) (_ *Cluster, err error) {
 			c.Close()
 		}
 	}()
-	if err := c.renew(ctx); err != nil {
+	if err := c.renew(first); err != nil {
+		return nil, err
+	} else if err := c.watch(first, life); err != nil {
 		return nil, err
 	}
-	c.work.Go(func() { c.keepUp(life) })
-	if err := c.watch(ctx, life); err != nil {
-		return nil, err
-	}
-	if err := c.readPolicies(ctx); err != nil {
+	err = c.readPolicies(first)
+	if c.work.Go(func() { c.keepUp(life) }); err != nil {
 		return nil, err
 	} else if c.exposed() != nil && !c.AcceptRisk {
 		return nil, c.refuseExposed()
@@ -121,7 +123,7 @@ func (c *Cluster) checkClasses(ctx context.Context) error {
 	return nil
 }
 
-// keepUp renews the lease, and looks at the policies again, until life ends.
+// keepUp renews the lease, looks at the policies again and tidies, until life ends.
 func (c *Cluster) keepUp(life context.Context) {
 	every := c.Lease / 4
 	for {
@@ -131,8 +133,8 @@ func (c *Cluster) keepUp(life context.Context) {
 		case <-time.After(every):
 		}
 		ctx, cancel := context.WithTimeout(life, every)
-		if err := errors.Join(c.renew(ctx), c.readPolicies(ctx)); err != nil && life.Err() == nil {
-			c.Log.Warn("the cluster can't be reached; if that lasts, it deletes this server's pods", "error", err)
+		if err := errors.Join(c.renew(ctx), c.readPolicies(ctx), c.removeStrays(ctx)); err != nil && life.Err() == nil {
+			c.Log.Warn("requests to the cluster fail; if that lasts, sandboxes are refused, or their pods deleted", "error", err)
 		}
 		cancel()
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -19,6 +20,8 @@ type socketLink struct {
 	raw           syscall.RawConn
 	// stuck says that the last packet found nobody reading, so the next must not wait.
 	stuck bool
+	// cut loses all that the sandbox sends.
+	cut atomic.Bool
 }
 
 func newLink() (*socketLink, error) {
@@ -55,6 +58,9 @@ func (l *socketLink) Take(p []byte) (n int) {
 }
 
 func (l *socketLink) Give(p []byte) {
+	if l.cut.Load() {
+		return
+	}
 	header := header4
 	if p[0]>>4 == 6 {
 		// A kernel greets a new link by multicast, and a pod's can't be told not to.

@@ -93,7 +93,7 @@ func (c *Cluster) start(ctx context.Context, described *corev1.Pod) (*pod, error
 	}
 	if err != nil {
 		c.pods.Delete(p.name)
-		_ = p.remove() // even a request that failed may have made it; if this fails too, it has its deadline
+		_ = p.remove() // even a request that failed may have made it; if this fails too, it is a stray
 		return nil, err
 	}
 	return p, nil

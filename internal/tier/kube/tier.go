@@ -110,6 +110,8 @@ func (t *Tier) describe(spec tier.Spec, guest string, copied policy.Size) *corev
 			AppArmorProfile: &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeUnconfined}}}
 	if spec.GPU != nil {
 		main.Resources.Limits[corev1.ResourceName(c.GPU)] = resource.MustParse("1")
+	} else { // CUDA's images ask NVIDIA's runtime for all of them
+		main.Env = []corev1.EnvVar{{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"}}
 	}
 	p := c.describe(sandboxRole, t.name, max(c.Lifetime, time.Duration(spec.Limits.Lifetime))+poolWait, main)
 	p.Spec.InitContainers = []corev1.Container{install}

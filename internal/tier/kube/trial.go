@@ -37,15 +37,18 @@ type trial struct {
 
 // tryOut finds whether the cluster enforces the policies, and that the class for microVMs has a kernel for each pod.
 func (c *Cluster) tryOut(ctx context.Context) error {
-	if _, vms := c.Classes[plan.MicroVM]; c.exposed() != nil && !vms {
-		return nil
+	if c.exposed() != nil { // and policies that are added later prove nothing
+		c.unenforced = errors.New("the NetworkPolicies didn't deny all when the server started, so it hasn't tried whether the cluster enforces them")
+		if _, vms := c.Classes[plan.MicroVM]; !vms {
+			return nil
+		}
 	}
 	c.Log.Info("trying the cluster's classes and its NetworkPolicies", "namespace", c.Namespace)
 	t := &trial{Cluster: c}
 	defer func() {
 		for _, l := range t.started {
 			c.pods.Delete(l.name)
-			_ = l.remove() // it has a short deadline
+			_ = l.remove() // else it is a stray
 		}
 	}()
 	witnesses, suspects, errs := make([]listener, 2), make([]listener, len(tiers)), make([]error, 2+len(tiers))
@@ -101,44 +104,46 @@ func (l listener) try(ctx context.Context, args ...string) (output string, succe
 func (l listener) reaches(ctx context.Context, to listener, expected bool) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
-	address := to.await(ctx, func(s state) bool { return s.PodIP != "" || s.over() }).PodIP
+	s := to.await(ctx, func(s state) bool { return s.PodIP != "" || s.over() })
+	dial := []string{"dial", net.JoinHostPort(s.PodIP, to.port)}
+	for _, other := range s.PodIPs[min(1, len(s.PodIPs)):] {
+		dial = append(dial, net.JoinHostPort(other.IP, to.port))
+	}
 	for deadline := time.Now().Add(settleLimit); ; time.Sleep(time.Second) {
-		_, reached, err := l.try(ctx, "dial", net.JoinHostPort(address, to.port))
+		_, reached, err := l.try(ctx, dial...)
 		if err != nil || reached == expected || time.Now().After(deadline) {
 			return reached, err
 		}
 	}
 }
 
+// tryFence takes a failure to connect for proof only if what is allowed succeeds, before and after.
 func (t *trial) tryFence(ctx context.Context, witnesses, suspects []listener) error {
-	if t.exposed() != nil {
-		return nil
+	type attempt struct {
+		from, to  listener
+		reaches   bool
+		otherwise string
 	}
-	// Failing to connect shows nothing, unless a pod that is allowed to succeeds, before and after.
-	control := func() error {
-		reached, err := witnesses[0].reaches(ctx, witnesses[1], true)
-		if err == nil && !reached {
-			t.unenforced = errors.New("berm's two witness pods can't reach each other, so it can't tell whether the cluster enforces NetworkPolicies")
-		}
-		return err
-	}
-	if err := control(); err != nil || t.unenforced != nil {
-		return err
-	}
+	const unproven, unenforced = ", so berm can't tell whether the cluster enforces NetworkPolicies", "the cluster doesn't enforce NetworkPolicies: "
+	control := attempt{witnesses[0], witnesses[1], true, "two witness pods can't reach each other" + unproven}
+	attempts := []attempt{control}
 	for i, suspect := range suspects {
-		if suspect.pod == nil {
-			continue
-		}
-		for way, pair := range [][2]listener{{suspect, witnesses[1]}, {witnesses[0], suspect}} {
-			if reached, err := pair[0].reaches(ctx, pair[1], false); err != nil {
-				return err
-			} else if reached {
-				t.unenforced = fmt.Errorf("the cluster doesn't enforce NetworkPolicies: a pod of the %s tier %s another", tiers[i], []string{"reached", "was reached by"}[way])
-				return nil
-			}
+		if which := "a pod of the " + string(tiers[i]) + " tier"; suspect.pod != nil {
+			attempts = append(attempts, attempt{suspect, suspect, true, which + " can't reach itself" + unproven},
+				attempt{suspect, witnesses[1], false, unenforced + which + " reached another"},
+				attempt{witnesses[0], suspect, false, unenforced + which + " was reached by another"})
 		}
 	}
-	return control()
+	for _, a := range append(attempts, control) {
+		if t.unenforced != nil {
+			break
+		} else if reached, err := a.from.reaches(ctx, a.to, a.reaches); err != nil {
+			return err
+		} else if reached != a.reaches {
+			t.unenforced = errors.New(a.otherwise)
+		}
+	}
+	return nil
 }
 
 // checkKernel compares a pod with one of the default runtime, on the same node. The guest tells gVisor from Linux by itself.

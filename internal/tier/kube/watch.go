@@ -11,7 +11,11 @@ import (
 )
 
 // A watcher passes one stream of changes on to the server's pods.
-type watcher struct{ sync.Map }
+type watcher struct {
+	sync.Map
+	// all has every pod with the server's label.
+	all cache.Store
+}
 
 // A state is the last that was heard of a pod.
 type state struct {
@@ -33,7 +37,8 @@ func (c *Cluster) watch(ctx, life context.Context) error {
 		return failure("list pods", err)
 	}
 	c.pods = new(watcher)
-	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+	var informer cache.Controller
+	c.pods.all, informer = cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: cache.NewFilteredListWatchFromClient(c.core, "pods", c.Namespace, func(o *metav1.ListOptions) { o.LabelSelector = c.selector() }),
 		ObjectType:    new(corev1.Pod),
 		Transform: func(item any) (any, error) {
@@ -51,6 +56,19 @@ func (c *Cluster) watch(ctx, life context.Context) error {
 	c.work.Go(func() { informer.RunWithContext(life) })
 	cache.WaitForCacheSync(ctx.Done(), informer.HasSynced)
 	return context.Cause(ctx)
+}
+
+// removeStrays deletes the pods that nothing tracks, such as those whose deletion fell in an outage.
+func (c *Cluster) removeStrays(ctx context.Context) error {
+	for _, item := range c.pods.all.List() {
+		p := item.(*corev1.Pod)
+		if _, tracked := c.pods.Load(p.Name); !tracked && p.DeletionTimestamp == nil {
+			if err := c.remove(ctx, c.core, "pods", p.Name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (w *watcher) hear(item any, gone bool) {

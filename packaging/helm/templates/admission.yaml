@@ -1,5 +1,5 @@
 {{- $sandboxes := include "berm.sandboxes" . }}
-# The right to make any pod is the right to any node. This leaves only the pods that berm makes.
+# The right to make any pod is the right to any node. This leaves pods with no more privilege than berm's.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -24,6 +24,13 @@ spec:
       expression: >-
         object.spec.?volumes.orValue([]).all(v, has(v.emptyDir)) && !object.spec.?automountServiceAccountToken.orValue(true) &&
         variables.containers.all(c, !has(c.envFrom) && c.?env.orValue([]).all(e, !has(e.valueFrom)))
+    - message: a sandbox asks nothing more of its node
+      # The kubelet would dial a probe's or a hook's host, and runtimes take settings from annotations.
+      expression: >-
+        !has(object.spec.resourceClaims) && !object.spec.?securityContext.?seLinuxOptions.hasValue() &&
+        object.metadata.?annotations.orValue({}).all(key, !key.matches('^(dev[.]gvisor|io[.]katacontainers|io[.]kubernetes[.]cri|k8s[.]v1[.]cni|v1[.]multus-cni|cdi[.]k8s)[./-]')) &&
+        variables.containers.all(c, !has(c.lifecycle) && !has(c.livenessProbe) && !has(c.readinessProbe) && !has(c.startupProbe) &&
+        !c.?securityContext.?seLinuxOptions.hasValue())
     - message: a sandbox is not privileged, and has only berm's capabilities
       expression: >-
         variables.containers.all(c, !c.?securityContext.?privileged.orValue(false)) &&

@@ -4,7 +4,8 @@
 {{- $args = concat $args (list (print "--kube-gpu=" $v.sandboxes.gpu) (print "--pool=" (int $v.sandboxes.pool)) (print "--max-sandboxes=" (int $v.sandboxes.max))) }}
 {{- range $tier := list "container" "gvisor" "microvm" }}
   {{- $class := get $v.classes $tier }}
-  {{- if not (and (eq $tier "container") (eq $class "default")) }}
+  {{- if and (ne $tier "container") (eq $class "default") }}{{ fail (print "classes." $tier " must name a RuntimeClass: only container can have the default runtime") }}{{ end }}
+  {{- if ne $class "default" }}
     {{- $args = append $args (print "--kube-class=" $tier "=" (default "none" $class)) }}
   {{- end }}
 {{- end }}

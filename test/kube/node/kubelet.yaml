@@ -9,5 +9,6 @@ resolvConf: ""
 # Under an emulator, all is slow.
 runtimeRequestTimeout: 20m
 nodeStatusUpdateFrequency: 1m
-evictionHard: {memory.available: 50Mi}
+localStorageCapacityIsolation: false
+evictionHard: {}
 imageGCHighThresholdPercent: 100

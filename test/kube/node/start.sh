@@ -18,4 +18,4 @@ ip route add default via 10.0.2.2
 
 containerd --config containerd.toml &
 until [ -S /run/containerd/containerd.sock ]; do sleep 1; done
-exec kubelet --config kubelet.yaml --kubeconfig kubeconfig --hostname-override localhost --node-ip 10.0.2.15
+exec kubelet --config kubelet.yaml --kubeconfig kubeconfig --hostname-override localhost --node-ip 10.0.2.15 --housekeeping-interval 5m
