@@ -133,10 +133,11 @@ $(KUBE)/bin/helm:
 	@command -v micromamba >/dev/null || { echo 'This needs micromamba, to install Kubernetes from conda-forge.' >&2; exit 1; }
 	micromamba create -q -y -p '$(KUBE)' -c conda-forge kubernetes-server=$(KUBE_VERSION) kubernetes-node=$(KUBE_VERSION) etcd=3.4.16 kubernetes-helm=4.2.0
 
-# They are unpacked in the VM. Of Debian's runsc, only its shim for containerd is used.
+# They are unpacked in the VM. tools/shim pins the gVisor that tools/runsc does.
 $(NODE):
 	@test/install.sh kube
-	mkdir -p '$@.part' && cd '$@.part' && apt-get download -qq containerd runc containernetworking-plugins runsc && mv '$@.part' '$@'
+	cd tools/shim && go build -o '$@.part/bin/containerd-shim-runsc-v1' gvisor.dev/gvisor/shim
+	cd '$@.part' && apt-get download -qq containerd runc containernetworking-plugins && mv '$@.part' '$@'
 
 $(RUBY):
 	mkdir -p '$(@D)' && cd '$(@D)' && tar -xzf "$$(npm pack --silent @ruby/3.4-wasm-wasi@$(RUBY_VERSION))" package/dist/$(@F)

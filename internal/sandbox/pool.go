@@ -58,7 +58,7 @@ type PoolOptions struct {
 	Size int
 	// Room reports whether the host can spare the memory for one more, which may grow to a size.
 	Room func(policy.Size) bool
-	// Failed hears why a kind is no longer kept.
+	// Failed hears why one could not be made. Its kind is then no longer kept, unless it is a pod.
 	Failed func(error)
 }
 

@@ -21,7 +21,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/testenv"
 )
 
-// startKubelet boots the VM rig as a node, with the Debian packages in a folder.
+// startKubelet boots the VM rig as a node, with the Debian packages and gVisor's shim in a folder.
 func (p *plane) startKubelet(t *testing.T, packages string) {
 	pause, err := mutate.Config(imageOf(t, imagetest.Tar(busybox(t))), v1.Config{Entrypoint: []string{"/bin/busybox", "sleep", "1000d"}})
 	testenv.Check(t, err)
