@@ -70,7 +70,7 @@ test-vm: build $(KERNEL)/vm/kernel
 test-kube: $(KUBE)/bin/helm
 	@test/install.sh kube
 	BERM_TEST_KUBE='$(KUBE)/bin' VERBOSE=1 test/no-skips.sh go test -v -count=1 -timeout 2h -tags kube -short \
-		-run '$(if $(SHORT),TestCluster,TestCluster|TestSuite)$(if $(RUN),/$(RUN))' ./test/kube
+		-run '$(if $(SHORT),TestCluster,TestCluster|TestSuite|TestMany)$(if $(RUN),/$(RUN))' ./test/kube
 
 test-kubelet: $(KUBE)/bin/helm $(NODE)
 	@test/install.sh kube && test/install.sh vm

@@ -54,8 +54,8 @@ func listen(a []string) error {
 
 // dial succeeds if any address answers. It takes silence for a refusal, as a cluster's
 // firewall drops what it denies, but not before it has asked three times.
-func dial(addresses []string) (err error) {
-	for _, address := range addresses {
+func dial(a []string) (err error) {
+	for address := range strings.FieldsSeq(a[0]) {
 		var c net.Conn
 		if c, err = net.DialTimeout("tcp", address, 4*time.Second); err == nil {
 			return c.Close()

@@ -105,12 +105,12 @@ func (l listener) reaches(ctx context.Context, to listener, expected bool) (bool
 	ctx, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
 	s := to.await(ctx, func(s state) bool { return s.PodIP != "" || s.over() })
-	dial := []string{"dial", net.JoinHostPort(s.PodIP, to.port)}
+	addresses := net.JoinHostPort(s.PodIP, to.port)
 	for _, other := range s.PodIPs[min(1, len(s.PodIPs)):] {
-		dial = append(dial, net.JoinHostPort(other.IP, to.port))
+		addresses += " " + net.JoinHostPort(other.IP, to.port)
 	}
 	for deadline := time.Now().Add(settleLimit); ; time.Sleep(time.Second) {
-		_, reached, err := l.try(ctx, dial...)
+		_, reached, err := l.try(ctx, "dial", addresses)
 		if err != nil || reached == expected || time.Now().After(deadline) {
 			return reached, err
 		}
