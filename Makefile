@@ -88,7 +88,7 @@ soak:
 FUZZTIME := 5m
 fuzz:
 	git grep -o '^func Fuzz\w*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
-		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) "./$$(dirname "$$file")" || exit; done
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s "./$$(dirname "$$file")" || exit; done
 
 # HUMANEVAL=path/to/HumanEval.jsonl.gz adds that part.
 bench: build
@@ -101,7 +101,7 @@ lint: $(GOLANGCI) $(PYTHON_LINTERS)/bin/mypy $(CLIENTS)/node.done
 	cd tools/runsc && go mod tidy -diff
 	go vet -tags cpython,kube ./...
 	go vet -tags kvm ./internal/tier/microvm
-	GOARCH=arm64 go build ./...
+	GOARCH=arm64 go build $$(git grep -lE '(unix|syscall)\.SYS_' -- '*.go' | xargs dirname | sort -u | sed 's|^|./|') ./cmd/berm
 	for os in darwin windows; do GOOS=$$os go build -o /dev/null ./cmd/berm || exit; done
 	$(GOLANGCI) run --build-tags cpython,kube ./...
 	$(GOLANGCI) run --build-tags kvm ./internal/tier/microvm

@@ -32,9 +32,13 @@ var lifeCases = []testCase{
 		j := b.begin(shell(`echo ready; while :; do date +%s >>beats; [ ! -e stop ] || break; sleep 0.1; done; echo survived`))
 		j.await("ready\n")
 		t.check(b.Pause())
-		from := time.Now().Unix()
-		time.Sleep(3 * time.Second)
-		until := time.Now().Unix()
+		var skew time.Duration
+		if t.Offer().Pod { // its clock is its node's
+			skew = 2 * time.Second
+		}
+		from := time.Now().Add(skew).Unix()
+		time.Sleep(3*time.Second + 2*skew)
+		until := time.Now().Add(-skew).Unix()
 		t.check(b.Resume())
 		t.check(b.WriteFile(t.Context(), "stop", strings.NewReader(""), 0o644))
 		j.finish().Prints("survived\n")
