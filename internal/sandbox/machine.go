@@ -44,11 +44,12 @@ type machine struct {
 
 // openImage returns the plan's image, which it pulls if need be.
 func (t *task) openImage(ctx context.Context, p *plan.Plan) (im *image.Image, err error) {
-	if t.From != nil {
+	switch {
+	case t.From != nil:
 		im, err = t.openSaved(p)
-	} else if p.Pod {
+	case p.Pod:
 		im, err = image.Remote(p.Image, "")
-	} else {
+	default:
 		im, err = image.Open(ctx, t.Home, p.Image, t.Progress)
 	}
 	if err != nil || p.Pod {

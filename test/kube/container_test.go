@@ -161,8 +161,8 @@ func (c *container) run(ctx context.Context, started func()) (code int, said str
 	if c.pod.Namespace != namespace { // the server's
 		cmd.Stdout, cmd.Stderr = c.t.Output(), c.t.Output()
 	}
-	ended := make(chan error)
-	go func() { ended <- cmd.Run() }()
+	ended := make(chan struct{})
+	go func() { _ = cmd.Run(); close(ended) }() // its status says enough
 	var stopped time.Time
 	for {
 		select {
@@ -170,14 +170,14 @@ func (c *container) run(ctx context.Context, started func()) (code int, said str
 			return cmd.ProcessState.ExitCode(), out.String()
 		case <-time.After(20 * time.Millisecond):
 		}
-		if _, err := os.Stat(dir + "/pid"); err != nil {
-			continue
-		} else if started != nil && c.isRunning() {
+		switch _, err := os.Stat(dir + "/pid"); {
+		case err != nil:
+		case started != nil && c.isRunning():
 			started()
 			started = nil
-		} else if ctx.Err() != nil && stopped.IsZero() {
+		case ctx.Err() != nil && stopped.IsZero():
 			stopped, _ = time.Now(), c.command("kill", c.id, "TERM").Run() // it may have ended
-		} else if ctx.Err() != nil && time.Since(stopped).Seconds() > float64(*c.pod.Spec.TerminationGracePeriodSeconds) {
+		case ctx.Err() != nil && time.Since(stopped).Seconds() > float64(*c.pod.Spec.TerminationGracePeriodSeconds):
 			_ = c.command("kill", c.id, "KILL").Run()
 		}
 	}

@@ -47,7 +47,7 @@ func newRig(t *testing.T, tier string, payments int, flags ...string) *rig {
 	testenv.Need(t, "curl")
 	r, file := &rig{T: t, home: t.TempDir()}, t.TempDir()+"/ceiling.yaml"
 	testenv.Write(t, file, fmt.Sprintf(ceiling, float64(payments)/100))
-	r.flags = append(flags, "-p", file, "--tier", tier, "--overcommit", "100", "--log-level", "error")
+	r.flags = append([]string{"-p", file, "--tier", tier, "--overcommit", "100", "--log-level", "error"}, flags...)
 	if tier == "container" {
 		r.flags = append(r.flags, "--accept-risk", "a test")
 	}
@@ -91,8 +91,8 @@ func expect(ctx context.Context, s *client.Sandbox, c sandbox.Command, reason, w
 	return err
 }
 
-func shell(script string, args ...string) sandbox.Command {
-	return sandbox.Command{Args: append([]string{"sh", "-c", script, "sh"}, args...)}
+func shell(script string) sandbox.Command {
+	return sandbox.Command{Args: []string{"sh", "-c", script}}
 }
 
 func prints(ctx context.Context, s *client.Sandbox, script, want string) error {

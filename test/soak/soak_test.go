@@ -104,7 +104,7 @@ func (r *rig) holding(cgroups map[string]bool) holding {
 	open = slices.DeleteFunc(open, func(fd string) bool { name, _ := os.Readlink(fd); return strings.Contains(name, "/server.db") })
 	connections := strings.Count(testenv.Read(r.T, proc+"/net/tcp"), " 01 0000")
 	h.Descriptors, h.Goroutines = len(open)-connections/2, h.Goroutines-connections/2
-	r.check(filepath.WalkDir(r.home, func(name string, d fs.DirEntry, err error) error {
+	r.check(filepath.WalkDir(r.home, func(_ string, d fs.DirEntry, err error) error {
 		if err == nil && d.IsDir() && (d.Name() == "audit" || d.Name() == "budgets") {
 			return fs.SkipDir
 		} else if err == nil && !d.IsDir() {

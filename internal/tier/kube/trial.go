@@ -37,7 +37,8 @@ type trial struct {
 
 // tryOut finds whether the cluster enforces the policies, and that the class for microVMs has a kernel for each pod.
 func (c *Cluster) tryOut(ctx context.Context) error {
-	if c.exposed() != nil { // and policies that are added later prove nothing
+	denied := c.exposed() == nil
+	if !denied { // and policies that are added later prove nothing
 		c.unenforced = errors.New("the NetworkPolicies didn't deny all when the server started, so it hasn't tried whether the cluster enforces them")
 		if _, vms := c.Classes[plan.MicroVM]; !vms {
 			return nil
@@ -71,6 +72,9 @@ func (c *Cluster) tryOut(ctx context.Context) error {
 				return err
 			}
 		}
+	}
+	if !denied {
+		return nil
 	}
 	return t.tryFence(ctx, witnesses, suspects)
 }
@@ -135,12 +139,11 @@ func (t *trial) tryFence(ctx context.Context, witnesses, suspects []listener) er
 		}
 	}
 	for _, a := range append(attempts, control) {
-		if t.unenforced != nil {
-			break
-		} else if reached, err := a.from.reaches(ctx, a.to, a.reaches); err != nil {
+		if reached, err := a.from.reaches(ctx, a.to, a.reaches); err != nil {
 			return err
 		} else if reached != a.reaches {
 			t.unenforced = errors.New(a.otherwise)
+			break
 		}
 	}
 	return nil
