@@ -59,7 +59,7 @@ if [ "$GOOS" = linux ]; then
 	"$here/files.sh" install "$stage/$name" /usr/local "$built/bin" "$built/share"
 	archive "$name" "$name.tar.gz"
 	deb
-	GOOS='' GOARCH='' go run "$here/../tools/oci" -arch "${name##*-}" -version "$VERSION" -level "$level" \
+	GOOS='' GOARCH='' go run "$(realpath "$here/../tools/oci")" -arch "${name##*-}" -version "$VERSION" -level "$level" \
 		"$out/$name.oci.tar" "$built/bin" "$here/../LICENSE" "$built/share/doc/berm/NOTICES"
 	chart
 else

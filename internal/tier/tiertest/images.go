@@ -172,7 +172,7 @@ var imageCases = []testCase{
 		testenv.Write(t.T, host+"/canary", "canary")
 		entries := []imagetest.Entry{program("bin/show", t.compile("cc", "-static")), imagetest.File(host+"/canary", "the image's")}
 		for _, name := range []string{"dev", "proc", "sys", "etc", "home", "usr", "data", ".berm-guest", ".berm-spec"} {
-			if name != "proc" || !t.Offer().Pod { // runc itself refuses that one
+			if name != "proc" && name != "sys" || !t.Offer().Pod { // runc itself refuses those
 				entries = append(entries, imagetest.Symlink(name, "../../../../../../../.."+host))
 			}
 		}
