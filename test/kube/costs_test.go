@@ -60,7 +60,7 @@ func TestManyPods(t *testing.T) {
 		s.prints(b, "! wget -q http://denied.test 2>/dev/null", "") // which starts its gateway
 	}
 	online := memory()
-	for _, name := range []string{"berm", "berm-kube", "berm-gateway", "berm-guest", "kube-apiserver", "etcd"} {
+	for _, name := range []string{"berm", "berm-gateway", "berm-guest", "kube-apiserver", "etcd"} {
 		t.Logf("%s: %d KiB at first; for each sandbox %d more, and %d with its gateway", name, before[name], (idle[name]-before[name])/count, (online[name]-before[name])/count)
 	}
 	slices.Sort(starts)

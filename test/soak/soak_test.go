@@ -93,7 +93,7 @@ func (r *rig) work(n, atOnce int) {
 }
 
 // A holding is what the server has.
-type holding struct{ Processes, Descriptors, Goroutines, Mounts, Cgroups, Files, HeapKiB, ResidentKiB int }
+type holding struct{ Processes, Descriptors, Goroutines, Mounts, Cgroups, Files, PoolSnapshots, HeapKiB, ResidentKiB int }
 
 func (r *rig) holding(cgroups map[string]bool) holding {
 	proc := fmt.Sprint("/proc/", r.Process.Pid)
@@ -104,8 +104,11 @@ func (r *rig) holding(cgroups map[string]bool) holding {
 	open = slices.DeleteFunc(open, func(fd string) bool { name, _ := os.Readlink(fd); return strings.Contains(name, "/server.db") })
 	connections := strings.Count(testenv.Read(r.T, proc+"/net/tcp"), " 01 0000")
 	h.Descriptors, h.Goroutines = len(open)-connections/2, h.Goroutines-connections/2
+	// When starts have been slow, the pool keeps a snapshot of each of its two kinds.
+	saved, _ := filepath.Glob(r.home + "/cache/pool/*")
+	h.PoolSnapshots = len(saved)
 	r.check(filepath.WalkDir(r.home, func(_ string, d fs.DirEntry, err error) error {
-		if err == nil && d.IsDir() && (d.Name() == "audit" || d.Name() == "budgets") {
+		if err == nil && d.IsDir() && slices.Contains([]string{"audit", "budgets", "pool"}, d.Name()) {
 			return fs.SkipDir
 		} else if err == nil && !d.IsDir() {
 			h.Files++
@@ -154,7 +157,7 @@ func TestSoak(t *testing.T) {
 				// The heap is collected only every two minutes, when there is no work.
 				memory := !whole || end.HeapKiB <= start.HeapKiB+4<<10
 				return memory && end.Processes <= start.Processes && end.Descriptors <= start.Descriptors && end.Goroutines <= start.Goroutines &&
-					end.Mounts == start.Mounts && end.Cgroups <= start.Cgroups && end.Files <= start.Files
+					end.Mounts == start.Mounts && end.Cgroups <= start.Cgroups && end.Files <= start.Files && end.PoolSnapshots <= 2
 			}
 			for deadline := time.Now().Add(time.Duration(size(1, 8)) * time.Minute); !back(); time.Sleep(200 * time.Millisecond) {
 				if time.Now().After(deadline) {
