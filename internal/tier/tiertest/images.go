@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -172,7 +173,7 @@ var imageCases = []testCase{
 		testenv.Write(t.T, host+"/canary", "canary")
 		entries := []imagetest.Entry{program("bin/show", t.compile("cc", "-static")), imagetest.File(host+"/canary", "the image's")}
 		for _, name := range []string{"dev", "proc", "sys", "etc", "home", "usr", "data", ".berm-guest", ".berm-spec"} {
-			if name != "proc" && name != "sys" || !t.Offer().Pod { // runc itself refuses those
+			if !t.Offer().Pod || !slices.Contains([]string{"dev", "proc", "sys"}, name) { // runc itself refuses those
 				entries = append(entries, imagetest.Symlink(name, "../../../../../../../.."+host))
 			}
 		}
