@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"testing"
 
+	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/testenv"
@@ -136,6 +137,9 @@ except PermissionError: pass
 child = os.fork()
 while time.process_time() < 0.4: pass
 os.wait() if child else os._exit(0)`
+		if o := t.Offer(); o.Pod && o.Tier == plan.GVisor {
+			t.Skip("a pod's only account of its CPU time is gVisor's, which counts the time that it was held back")
+		}
 		if t.HasCgroup() {
 			t.Limits.CPUs = 0.5
 		}
