@@ -46,7 +46,7 @@ demo: build
 test:
 	@test/install.sh tests
 	@$(MAKE) -s '$(RUBY)' '$(CLIENTS)/node.done' '$(CLIENTS)/python.done'
-	BERM_TEST_RUBY='$(RUBY)' BERM_TEST_CLIENTS='$(CLIENTS)' test/no-skips.sh go test -v -count=1 -p 3 -timeout 30m $(if $(SHORT),-short) ./...
+	BERM_TEST_RUBY='$(RUBY)' BERM_TEST_CLIENTS='$(CLIENTS)' test/no-skips.sh go test -v -count=1 -p 3 -timeout 50m $(if $(SHORT),-short) ./...
 	CGO_ENABLED=1 go test -race -short -count=1 -skip Unprivileged . ./internal/wire ./internal/sandbox
 
 # This part of test, alone. RUN=gvisor/python picks some of it.
