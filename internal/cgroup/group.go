@@ -130,7 +130,10 @@ func (g *Group) CanFreeze() bool { return g != nil && g.v2 != "" }
 
 // Freeze stops all of its processes, or lets them go on. They can still be killed.
 func (g *Group) Freeze(on bool) error {
-	return write(g.v2, "cgroup.freeze", map[bool]string{false: "0", true: "1"}[on])
+	if on {
+		return write(g.v2, "cgroup.freeze", "1")
+	}
+	return write(g.v2, "cgroup.freeze", "0")
 }
 
 func (g *Group) limitPids(dir string) error {

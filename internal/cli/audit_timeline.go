@@ -73,7 +73,11 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 	}
 	switch e := entry.Event.(type) {
 	case audit.Task:
-		row("task", "%s tier%s, berm %s", e.Tier, map[bool]string{true: " (emulated)"}[e.Emulated], e.Version)
+		emulated := ""
+		if e.Emulated {
+			emulated = " (emulated)"
+		}
+		row("task", "%s tier%s, berm %s", e.Tier, emulated, e.Version)
 		t.task(e)
 	case audit.Command:
 		row("command", "#%d %s", e.N, plain.Command(e.Argv))
@@ -87,9 +91,17 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 		row("owner", "the tenant %s, with the key %s", e.Tenant, e.Key)
 		t.labelled("sandbox", e.Sandbox)
 	case audit.Rest:
-		row(e.Verb, "%s", auditJoin(", ", e.Snapshot, map[bool]string{true: "with its memory"}[e.Memory]))
+		detail := e.Snapshot
+		if e.Memory {
+			detail = auditJoin(", ", detail, "with its memory")
+		}
+		row(e.Verb, "%s", detail)
 	case audit.Origin:
-		row("origin", "the %s of the snapshot %s, of %s", map[bool]string{true: "memory and disk", false: "disk"}[e.Memory], e.Snapshot, e.Parent)
+		taken := "disk"
+		if e.Memory {
+			taken = "memory and disk"
+		}
+		row("origin", "the %s of the snapshot %s, of %s", taken, e.Snapshot, e.Parent)
 	case audit.Pod:
 		row("pod", "%s, on the node %s", e.Name, e.Node)
 		t.labelled("digest", e.ImageDigest)
@@ -98,7 +110,11 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 	case audit.Inbound:
 		row("inbound", "connection %d to port %d", e.Count, e.Port)
 	case audit.Approval:
-		row("approval", "%s was %s, with the key %s", e.Action, map[bool]string{true: "allowed", false: "denied"}[e.Allowed], e.Key)
+		answer := "denied"
+		if e.Allowed {
+			answer = "allowed"
+		}
+		row("approval", "%s was %s, with the key %s", e.Action, answer, e.Key)
 	case audit.Stream:
 		row(e.Name, "#%d %s", e.Command, auditAmount(e.Content))
 		t.content(e.Content)

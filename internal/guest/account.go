@@ -38,7 +38,10 @@ func readAccounts() ([]account, error) {
 // account finds an account by name or number.
 func (g *guest) account(name string) (account, error) {
 	if name == wire.Overseer {
-		name = map[bool]string{false: "0", true: strconv.Itoa(os.Getuid())}[g.OneUser]
+		name = "0"
+		if g.OneUser {
+			name = strconv.Itoa(os.Getuid())
+		}
 	}
 	var names []string
 	for _, a := range g.accounts {

@@ -80,8 +80,10 @@ func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts guest.Fac
 	var p Pod
 	if err := ReadSpec(stream, &p); err != nil {
 		return nil, facts, fmt.Errorf("reading the sandbox's description: %w", err)
-	} else if p.GVisor != facts.GVisor {
-		return nil, facts, errors.New(map[bool]string{true: "its RuntimeClass is not gVisor's", false: "its RuntimeClass is gVisor's"}[p.GVisor])
+	} else if p.GVisor && !facts.GVisor {
+		return nil, facts, errors.New("its RuntimeClass is not gVisor's")
+	} else if facts.GVisor && !p.GVisor {
+		return nil, facts, errors.New("its RuntimeClass is gVisor's")
 	}
 	keep := uint32(rootCaps | 1<<unix.CAP_SETPCAP) // no command has them all, so none can trace the guest
 	if p.GVisor {

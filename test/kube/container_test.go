@@ -76,7 +76,11 @@ func (c *container) fenced() bool {
 func (c *container) command(args ...string) *exec.Cmd {
 	flags := []string{"--root", c.dir + "/state"}
 	if c.runtime != "runc" {
-		flags = append(flags, "--allow-suid", "--network="+map[bool]string{true: "none", false: "host"}[c.fenced()])
+		network := "host"
+		if c.fenced() {
+			network = "none"
+		}
+		flags = append(flags, "--allow-suid", "--network="+network)
 	}
 	return exec.Command(c.runtime, append(flags, args...)...)
 }
@@ -123,7 +127,11 @@ func (c *container) bundle(dir string) (err error) {
 	for _, m := range c.spec.VolumeMounts {
 		source, volumeErr := c.volume(m.Name)
 		err = errors.Join(err, volumeErr)
-		mounts = append(mounts, object{"destination": m.MountPath, "type": "bind", "source": source, "options": []string{"rbind", map[bool]string{true: "ro", false: "rw"}[m.ReadOnly]}})
+		access := "rw"
+		if m.ReadOnly {
+			access = "ro"
+		}
+		mounts = append(mounts, object{"destination": m.MountPath, "type": "bind", "source": source, "options": []string{"rbind", access}})
 	}
 	namespaces := []object{{"type": "pid"}, {"type": "mount"}, {"type": "ipc"}, {"type": "uts"}}
 	if c.fenced() {

@@ -108,7 +108,10 @@ func (s *standIn) runPod(ctx context.Context, p *corev1.Pod) {
 		main := spec.Name == p.Spec.Containers[0].Name
 		report := func(phase corev1.PodPhase, state corev1.ContainerState) {
 			status := corev1.PodStatus{Phase: phase, PodIP: "127.0.0.1"}
-			into := map[bool]*[]corev1.ContainerStatus{true: &status.ContainerStatuses, false: &status.InitContainerStatuses}[main]
+			into := &status.InitContainerStatuses
+			if main {
+				into = &status.ContainerStatuses
+			}
 			*into = []corev1.ContainerStatus{{Name: spec.Name, Image: spec.Image, ImageID: c.imageID, State: state}}
 			_ = admin.do("PATCH", podPath(p)+"/status", map[string]any{"status": status}, nil) // it may have gone
 		}

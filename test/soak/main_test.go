@@ -24,7 +24,12 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 var whole = os.Getenv("BERM_SOAK") != ""
 
-func size(small, large int) int { return map[bool]int{false: small, true: large}[whole] }
+func size(small, large int) int {
+	if whole {
+		return large
+	}
+	return small
+}
 
 const ceiling = `limits: {memory: 64MiB, disk: 16MiB}
 network: {allow: [{host: api.test, address: 127.0.0.1}]}

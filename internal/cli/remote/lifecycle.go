@@ -96,7 +96,11 @@ func snapshotCommand() *cobra.Command {
 			if s.Damage != "" {
 				return []string{s.ID, "-", "-", s.Damage}
 			}
-			return []string{s.ID, strings.Join(s.Names, " "), time.Since(s.Time).Round(time.Second).String(), map[bool]string{false: "disk", true: "disk and memory"}[s.Memory]}
+			has := "disk"
+			if s.Memory {
+				has = "disk and memory"
+			}
+			return []string{s.ID, strings.Join(s.Names, " "), time.Since(s.Time).Round(time.Second).String(), has}
 		})
 	}}
 	remove := &cobra.Command{Use: "rm NAME...", Short: "Delete snapshots, by their ids or names", Args: front.Takes(cobra.MinimumNArgs(1)), RunE: func(cmd *cobra.Command, names []string) (all error) {

@@ -94,7 +94,10 @@ func (s *serve) configure(cmd *cobra.Command) (err error) {
 		return err
 	}
 	if !cmd.Flags().Changed("overcommit") {
-		s.Overcommit = map[bool]float64{false: 8, true: 1}[s.Policy.Risk.Tenants == policy.MultiTenant]
+		s.Overcommit = 8
+		if s.Policy.Risk.Tenants == policy.MultiTenant {
+			s.Overcommit = 1
+		}
 	}
 	if !(s.Overcommit > 0 && s.Overcommit <= 1e6) || s.MaxSandboxes < 1 {
 		return errors.New("--overcommit and --max-sandboxes must be above 0")
@@ -154,7 +157,10 @@ func (s *serve) run(cmd *cobra.Command) error {
 		s.PublicPorts = s.loopback && s.Tenant != "" && s.Domain == ""
 	}
 	for _, weaker := range p.Weaker {
-		s.Log.Warn(weaker + map[bool]string{false: " `berm doctor` has the remedy."}[s.Pods])
+		if !s.Pods {
+			weaker += " `berm doctor` has the remedy."
+		}
+		s.Log.Warn(weaker)
 	}
 	for _, notice := range p.Notices() {
 		s.Log.Warn(notice)

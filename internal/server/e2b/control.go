@@ -172,11 +172,14 @@ type description struct {
 // describe gives tokens only to an agent's key.
 func (a *API) describe(b *fleet.Box, key tenant.Key) description {
 	l, n := b.Policy.Limits, b.Narrowing()
-	template := cmp.Or(b.Template, b.Policy.Image)
+	template, onTimeout := cmp.Or(b.Template, b.Policy.Image), "kill"
+	if b.Lifecycle.AutoPause {
+		onTimeout = "pause"
+	}
 	d := description{SandboxID: b.ID(), TemplateID: template, Alias: template, ClientID: "berm", EnvdVersion: envdVersion, Domain: a.Domain,
 		State: state(b), StartedAt: b.Began.UTC(), EndAt: b.Ends().UTC(), CPUCount: cpuCount(b), MemoryMB: int64(l.Memory >> 20), DiskSizeMB: int64(l.Disk >> 20),
 		Metadata: b.Metadata, Internet: !n.Offline && len(b.Policy.Network.Allow) > 0, Network: describeNetwork(n, b.Ports),
-		Lifecycle: map[string]any{"onTimeout": map[bool]string{false: "kill", true: "pause"}[b.Lifecycle.AutoPause], "autoResume": b.Lifecycle.AutoResume}, Tier: string(b.Tier)}
+		Lifecycle: map[string]any{"onTimeout": onTimeout, "autoResume": b.Lifecycle.AutoResume}, Tier: string(b.Tier)}
 	d.VolumeMounts = b.Volumes
 	if key.Role == tenant.Agent {
 		tokens := b.Grant(key)
@@ -185,7 +188,12 @@ func (a *API) describe(b *fleet.Box, key tenant.Key) description {
 	return d
 }
 
-func state(b *fleet.Box) string { return map[bool]string{false: "running", true: "paused"}[b.Paused()] }
+func state(b *fleet.Box) string {
+	if b.Paused() {
+		return "paused"
+	}
+	return "running"
+}
 
 func cpuCount(b *fleet.Box) int { return int(math.Ceil(b.Policy.Limits.CPUs)) }
 

@@ -46,7 +46,11 @@ func (a *API) connect(w http.ResponseWriter, r *http.Request, key tenant.Key, b 
 	if err != nil {
 		return err
 	}
-	return gate.Reply(w, map[bool]int{false: http.StatusOK, true: http.StatusCreated}[resumed], a.describe(b, key))
+	status := http.StatusOK
+	if resumed {
+		status = http.StatusCreated
+	}
+	return gate.Reply(w, status, a.describe(b, key))
 }
 
 func pause(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {

@@ -83,8 +83,10 @@ func (t *trial) listen(ctx context.Context, role string, on plan.Tier, node stri
 	l.port = strconv.Itoa(7400 + number)
 	described := t.describe(role, on, 5*time.Minute, t.own(t.resources(1, 256*policy.MiB), "berm-probe", "listen", l.port))
 	described.Spec.NodeName = node
-	if l.pod, err = t.start(ctx, described); err != nil {
-		return l, fmt.Errorf("can't start a pod of berm's own%s: %w", map[bool]string{true: ", on the " + string(on) + " tier"}[on != ""], err)
+	if l.pod, err = t.start(ctx, described); err != nil && on != "" {
+		return l, fmt.Errorf("can't start a pod of berm's own, on the %s tier: %w", on, err)
+	} else if err != nil {
+		return l, fmt.Errorf("can't start a pod of berm's own: %w", err)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()

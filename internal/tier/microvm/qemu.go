@@ -55,8 +55,12 @@ func (q qemu) describe(e engine, l *launch) error {
 		c.Command = append(c.Command, "-kernel", m.kernel, "-initrd", m.initramfs, "-append", m.arguments)
 	}
 	for i, d := range m.disks {
+		readOnly := "on"
+		if d.writable {
+			readOnly = "off"
+		}
 		c.Command = append(c.Command, "-device", fmt.Sprintf("virtio-blk-device,drive=d%d,num-queues=1", i),
-			"-drive", fmt.Sprintf("id=d%d,if=none,format=raw,cache=unsafe,werror=report,file.locking=off,file.drop-cache=off,read-only=%s,file=%s", i, map[bool]string{true: "off", false: "on"}[d.writable], d.path))
+			"-drive", fmt.Sprintf("id=d%d,if=none,format=raw,cache=unsafe,werror=report,file.locking=off,file.drop-cache=off,read-only=%s,file=%s", i, readOnly, d.path))
 	}
 	if m.linked {
 		c.Command = append(c.Command, "-netdev", "tap,id=link,script=no,downscript=no,ifname="+jail.MonitorTap,
