@@ -40,8 +40,7 @@ func Sealed(t *testing.T, env ...string) bool {
 	Write(t, resolver, "nameserver 127.0.0.1\n")
 	self, err := os.Executable()
 	Check(t, err)
-	cmd := exec.CommandContext(t.Context(), "sh", "-ec", `ip link set lo up; mount --bind "$0" /etc/resolv.conf; exec "$@"`, resolver,
-		self, "-test.v", "-test.run", ownPattern(t), "-test.short="+strconv.FormatBool(testing.Short()))
+	cmd := exec.CommandContext(t.Context(), "sh", append([]string{"-ec", `ip link set lo up; mount --bind "$0" /etc/resolv.conf; exec "$@"`, resolver, self}, ownFlags(t)...)...)
 	cmd.Env = slices.Concat(os.Environ(), env, []string{sealedVariable + "=1"})
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}
 	passes(t, cmd, "in a network namespace")
@@ -55,7 +54,7 @@ func Alone(t *testing.T) bool {
 	if os.Getenv(aloneVariable) != "" {
 		return true
 	}
-	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.v", "-test.timeout=1h", "-test.run", ownPattern(t), "-test.short="+strconv.FormatBool(testing.Short()))
+	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", append(ownFlags(t), "-test.timeout=1h")...)
 	cmd.Env = append(os.Environ(), aloneVariable+"=1")
 	passes(t, cmd, "alone")
 	return false
@@ -66,13 +65,13 @@ func Rerun() bool { return os.Getenv(aloneVariable)+os.Getenv(sealedVariable) !=
 
 const aloneVariable = "BERM_TEST_ALONE"
 
-// ownPattern selects t, and those of its subtests that the command line does.
-func ownPattern(t *testing.T) string {
+// ownFlags select t, and those of its subtests that the command line does.
+func ownFlags(t *testing.T) []string {
 	pattern := "^" + t.Name() + "$"
 	if _, below, ok := strings.Cut(flag.Lookup("test.run").Value.String(), "/"); ok {
 		pattern += "/" + below
 	}
-	return pattern
+	return []string{"-test.v", "-test.run", pattern, "-test.skip", flag.Lookup("test.skip").Value.String(), "-test.short=" + strconv.FormatBool(testing.Short())}
 }
 
 func passes(t *testing.T, rerun *exec.Cmd, how string) {
