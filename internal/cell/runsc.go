@@ -38,11 +38,11 @@ func (b *boot) describeRunsc(cores int) error {
 		r.Mounts = append(r.Mounts, source)
 	}
 
-	inside := jail.Inside{OneUser: b.jail.OneUser, Setuid: b.jail.Setuid, DiskInMemory: b.jail.Disk == 0, Cores: cores}
+	inside := jail.Inside{OneUser: b.jail.OneUser, Setuid: b.jail.Setuid, DiskInMemory: b.jail.Disk == 0, GPU: b.spec.GPU != nil, Cores: cores}
 	for _, m := range b.spec.Mounts {
 		inside.ReadOnly = append(inside.ReadOnly, m.Guest)
 	}
-	if b.spec.GPU != nil {
+	if inside.GPU {
 		inside.ReadOnly = append(inside.ReadOnly, gpu.Dir)
 	}
 	b.jail.Nodes = append(b.jail.Nodes, jail.Node{Kind: jail.File, Path: jail.InsideSpec, Data: string(wire.Encode(&inside)), Mode: 0o644})

@@ -27,6 +27,7 @@ type Inside struct {
 	OneUser      bool
 	Setuid       bool
 	DiskInMemory bool
+	GPU          bool
 	Cores        int
 	// ReadOnly are the mounts, which gVisor's layer would otherwise make writable.
 	ReadOnly []string
@@ -37,6 +38,7 @@ func (in *Inside) Fields(c *wire.Coder) {
 	c.Bool(&in.OneUser)
 	c.Bool(&in.Setuid)
 	c.Bool(&in.DiskInMemory)
+	c.Bool(&in.GPU)
 	wire.Int(c, &in.Cores)
 	wire.List(c, &in.ReadOnly, (*wire.Coder).Text)
 }
@@ -94,7 +96,10 @@ func Settle() (facts guest.Facts, err error) {
 func (in *Inside) rearrange() error {
 	unix.Umask(0)
 	defer unix.Umask(0o022)
-	gpu := gpuDevices()
+	var gpu []device
+	if in.GPU {
+		gpu = gpuDevices()
+	}
 	for _, dir := range []string{"/dev", "/sys", "/tmp"} {
 		// EINVAL: it mounts nothing on a /tmp that has files.
 		if err := unix.Unmount(dir, unix.MNT_DETACH); err != nil && (dir != "/tmp" || !errors.Is(err, unix.EINVAL)) {
