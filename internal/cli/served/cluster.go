@@ -110,6 +110,9 @@ func parseClasses(given []string) (map[plan.Tier]string, error) {
 	}
 	if vm := classes[plan.MicroVM]; vm != "" && (vm == classes[plan.GVisor] || vm == classes[plan.Container]) {
 		return nil, fmt.Errorf("--kube-class names %s for microvm, and for a weaker tier too", vm)
+	} else if class := classes[plan.GVisor]; class != "" && class == classes[plan.Container] {
+		return nil, hint.With(fmt.Errorf("--kube-class names %s for gvisor, and for container too", class),
+			"To run every task on gVisor: --kube-class container=none")
 	}
 	return classes, nil
 }
