@@ -13,7 +13,7 @@ RUBY_VERSION := 2.10.1
 RUBY := $(TOOLS)/ruby-wasm-$(RUBY_VERSION)/ruby+stdlib.wasm
 KUBE_VERSION := 1.34.3
 KUBE := $(TOOLS)/kube-$(KUBE_VERSION)
-NODE := $(TOOLS)/node-packages
+NODE := $(TOOLS)/node-packages-2
 KERNEL := $(TOOLS)/guest
 PYTHON_LINTERS := $(TOOLS)/python-linters-1
 CLIENT_PINS := $(addprefix test/clients/,package-lock.json requirements.txt sandbox-requirements.txt)
@@ -137,6 +137,7 @@ $(KUBE)/bin/helm:
 $(NODE):
 	@test/install.sh kube
 	cd tools/shim && go build -o '$@.part/bin/containerd-shim-runsc-v1' gvisor.dev/gvisor/shim
+	GOBIN='$@.part/bin' go install sigs.k8s.io/kube-network-policies/cmd@v0.8.0 && mv '$@.part/bin/cmd' '$@.part/bin/kube-network-policies'
 	cd '$@.part' && apt-get download -qq containerd runc containernetworking-plugins && mv '$@.part' '$@'
 
 $(RUBY):

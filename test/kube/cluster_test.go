@@ -57,6 +57,7 @@ func TestCluster(t *testing.T) {
 		testCase{"a pool has pods, and only disks are saved", c.poolAndSnapshots},
 		testCase{"a killed server leaves no pod, and exceeds no budget", c.killedAndRestarted},
 		testCase{"a dead server's pods are collected", c.collected},
+		testCase{"the server outlasts the API server", c.outlastsAPIServer},
 	)
 }
 
@@ -227,4 +228,27 @@ func (c *cluster) collected(t *testing.T) {
 	await(t, "the stray to go", func() bool { return admin.do("GET", podPath(&stray), nil, nil) != nil })
 	s.prints(b, "echo alive", "alive\n")
 	s.kill()
+}
+
+func (c *cluster) outlastsAPIServer(t *testing.T) {
+	s := c.serve(t, "--pool", "1", "--kube-lease", "20s")
+	b := s.create()
+	s.prints(b, "echo before", "before\n")
+	wait := s.begin(b, "sleep 300")
+	await(t, "the pool", func() bool { return s.Metric(t, "berm_pool_waiting") >= 1 })
+	cut := listPods(t)
+
+	testenv.Check(t, c.apiServer.Kill())
+	if _, err := wait(); err == nil {
+		t.Error("a command whose stream was cut succeeded")
+	}
+	_, err := s.try(api.Create{})
+	testenv.Refused(t, err, "can't make a pod")
+
+	c.startAPIServer()
+	awaitAPIServer(t)
+	s.prints(s.create(), "echo after", "after\n")
+	await(t, "the pods that were cut off to go", func() bool {
+		return !slices.ContainsFunc(cut, func(p corev1.Pod) bool { return admin.do("GET", podPath(&p), nil, nil) == nil })
+	})
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/testenv"
 )
 
-// startKubelet boots the VM rig as a node, with the Debian packages and gVisor's shim in a folder.
+// startKubelet boots the VM rig as a node, with the Debian packages, gVisor's shim and kube-network-policies in a folder.
 func (p *plane) startKubelet(t *testing.T, packages string) {
 	pause, err := mutate.Config(imageOf(t, imagetest.Tar(busybox(t))), v1.Config{Entrypoint: []string{"/bin/busybox", "sleep", "1000d"}})
 	testenv.Check(t, err)
@@ -32,10 +32,15 @@ func (p *plane) startKubelet(t *testing.T, packages string) {
 		os.Rename(p.kubeconfig(t, admin, "https://"+hostFromRig+":6443"), dir+"/kubeconfig")))
 	testenv.Write(t, dir+"/bin/kubelet", testenv.Read(t, program(t, "kubelet")))
 	testenv.Write(t, dir+"/bin/runsc", testenv.Read(t, testenv.Bin()+"/runsc"))
-	log := p.daemon(t, testenv.Bin()+"/rig", "-dir", dir, "-forward", "10250", "-timeout", "48h", "--", "./start.sh")
+	testenv.Check(t, admin.do("POST", "/api/v1/namespaces/default/serviceaccounts", `{"metadata": {"name": "enforcer"}}`, nil))
+	token, err := tokenOf("default", "enforcer")
+	testenv.Check(t, err)
+	testenv.Write(t, dir+"/enforcer/token", string(token))
+	testenv.Write(t, dir+"/enforcer/ca.crt", testenv.Read(t, p.dir+"/apiserver.crt"))
+	p.daemon(testenv.Bin()+"/rig", "-dir", dir, "-forward", "10250", "-timeout", "48h", "--", "./start.sh")
 	t.Cleanup(func() {
-		if said := testenv.Read(t, log); t.Failed() {
-			t.Logf("the node's last words: %s", said[max(0, len(said)-8000):])
+		if t.Failed() {
+			t.Logf("the node's last words: %s", p.lastWords("rig"))
 		}
 	})
 	await(t, "the node", func() bool {
@@ -45,7 +50,7 @@ func (p *plane) startKubelet(t *testing.T, packages string) {
 	})
 }
 
-// onKubelet has the class gvisor, and one whose runtime the node lacks. Nothing there enforces NetworkPolicies.
+// onKubelet has the class gvisor, and one whose runtime the node lacks. Nothing there enforces NetworkPolicies until fenceIsReal has run.
 func onKubelet(t *testing.T, packages string) *cluster {
 	testenv.Patience = 20 * time.Minute
 	c := &cluster{plane: startPlane(t), always: []string{"--accept-risk", "a test", "--kube-pending", "5m"}}
@@ -81,8 +86,8 @@ func TestKubelet(t *testing.T) {
 func (c *cluster) kubeletCases() []testCase {
 	return []testCase{
 		{"the chart's server works", c.chartsServerWorks},
+		{"the network is open until a plug-in closes it", c.fenceIsReal},
 		{"refusals give the node's reasons", func(t *testing.T) {
-			c.refuses(t, "doesn't enforce NetworkPolicies", "--accept-risk", "")
 			c.refuses(t, `no runtime for "kata" is configured`, "--kube-class", "microvm=kata")
 			c.refuses(t, "the image "+registryHost+"/absent:1 can't be pulled", "--image", registryHost+"/absent:1")
 		}},
@@ -92,5 +97,21 @@ func (c *cluster) kubeletCases() []testCase {
 		}},
 		{"a killed server leaves no pod, and exceeds no budget", c.killedAndRestarted},
 		{"a dead server's pods are collected", c.collected},
+	}
+}
+
+// fenceIsReal lets the node's plug-in read the policies, which it has been trying to.
+func (c *cluster) fenceIsReal(t *testing.T) {
+	c.refuses(t, "doesn't enforce NetworkPolicies", "--accept-risk", "")
+
+	testenv.Check(t, admin.do("POST", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", `{"metadata": {"name": "enforcer"},
+		"roleRef": {"kind": "ClusterRole", "name": "cluster-admin"}, "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": "enforcer"}]}`, nil))
+	await(t, "the plug-in", func() bool { return strings.Contains(testenv.Read(t, c.logOf("rig")), "Syncing nftables rules") })
+	s := c.serve(t, "--accept-risk", "", "--kube-class", "gvisor=gvisor")
+	b := s.create()
+	s.prints(b, "echo fenced", "fenced\n")
+	planned, err := b.Plan(t.Context())
+	if testenv.Check(t, err); strings.Contains(string(planned.Plan), "its pod's network") {
+		t.Errorf("the plan is %s", planned.Plan)
 	}
 }

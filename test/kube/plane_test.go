@@ -92,32 +92,52 @@ func (a account) do(method, path string, in, out any) error {
 type plane struct {
 	dir    string
 	images *images
+	// owner is the test that it lasts for.
+	owner     *testing.T
+	apiServer *os.Process
 }
 
 func startPlane(t *testing.T) *plane {
-	p := &plane{dir: t.TempDir()}
+	p := &plane{dir: t.TempDir(), owner: t}
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	testenv.Check(t, err)
 	testenv.Write(t, p.dir+"/key", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
 	testenv.Write(t, p.dir+"/tokens", string(admin)+",admin,admin,system:masters\n")
-	p.daemon(t, program(t, "etcd"), "--unsafe-no-fsync", "--data-dir=etcd")
-	p.daemon(t, program(t, "kube-apiserver"), strings.Fields(`--etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --cert-dir=.
-		--advertise-address=`+hostFromRig+` --endpoint-reconciler-type=none --service-cluster-ip-range=192.0.2.0/24
-		--token-auth-file=tokens --authorization-mode=RBAC --allow-privileged --kubelet-preferred-address-types=Hostname
-		--service-account-key-file=key --service-account-signing-key-file=key --service-account-issuer=test
-		--disable-admission-plugins=TaintNodesByCondition --enable-admission-plugins=OwnerReferencesPermissionEnforcement`)...)
+	p.daemon(program(t, "etcd"), "--unsafe-no-fsync", "--data-dir=etcd")
+	p.startAPIServer()
 	p.images = startRegistry(t)
-	await(t, "the API server", func() bool { return admin.do("GET", "/readyz", nil, nil) == nil })
+	awaitAPIServer(t)
 	common := []string{"--kubeconfig=" + p.kubeconfig(t, admin, apiServer), "--leader-elect=false", "--secure-port=0"}
-	p.daemon(t, program(t, "kube-scheduler"), common...)
-	p.daemon(t, program(t, "kube-controller-manager"), append(common, "--root-ca-file=apiserver.crt",
+	p.daemon(program(t, "kube-scheduler"), common...)
+	p.daemon(program(t, "kube-controller-manager"), append(common, "--root-ca-file=apiserver.crt",
 		"--controllers=garbagecollector,job,ttl-after-finished,serviceaccount,statefulset,root-ca-cert-publisher,resourcequota")...)
 	return p
 }
 
-// daemon runs a program until the test ends, and returns the file with its output.
-func (p *plane) daemon(t *testing.T, name string, args ...string) string {
-	log, err := os.Create(filepath.Join(p.dir, filepath.Base(name)+".log"))
+func (p *plane) startAPIServer() {
+	p.apiServer = p.daemon(program(p.owner, "kube-apiserver"), strings.Fields(`--etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --cert-dir=.
+		--advertise-address=`+hostFromRig+` --endpoint-reconciler-type=none --service-cluster-ip-range=192.0.2.0/24
+		--token-auth-file=tokens --authorization-mode=RBAC --allow-privileged --kubelet-preferred-address-types=Hostname
+		--service-account-key-file=key --service-account-signing-key-file=key --service-account-issuer=test
+		--disable-admission-plugins=TaintNodesByCondition --enable-admission-plugins=OwnerReferencesPermissionEnforcement`)...)
+}
+
+func awaitAPIServer(t *testing.T) {
+	await(t, "the API server", func() bool { return admin.do("GET", "/readyz", nil, nil) == nil })
+}
+
+// lastWords returns the end of what a daemon has written.
+func (p *plane) lastWords(name string) string {
+	said := testenv.Read(p.owner, p.logOf(name))
+	return said[max(0, len(said)-8000):]
+}
+
+func (p *plane) logOf(name string) string { return filepath.Join(p.dir, filepath.Base(name)+".log") }
+
+// daemon runs a program until the plane's test ends.
+func (p *plane) daemon(name string, args ...string) *os.Process {
+	t := p.owner
+	log, err := os.Create(p.logOf(name))
 	testenv.Check(t, err)
 	defer log.Close()
 	cmd := exec.CommandContext(t.Context(), name, args...)
@@ -125,11 +145,10 @@ func (p *plane) daemon(t *testing.T, name string, args ...string) string {
 	testenv.Check(t, cmd.Start())
 	t.Cleanup(func() {
 		if _ = cmd.Wait(); cmd.ProcessState.Exited() {
-			said := testenv.Read(t, log.Name())
-			t.Errorf("%s ended by itself: %s", name, said[max(0, len(said)-3000):])
+			t.Errorf("%s ended by itself: %s", name, p.lastWords(name))
 		}
 	})
-	return log.Name()
+	return cmd.Process
 }
 
 // await is [testenv.Eventually], for what takes a request to find out.

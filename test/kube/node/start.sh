@@ -5,7 +5,7 @@ set -euo pipefail
 
 for package in ./*.deb; do dpkg-deb -x "$package" packages; done
 export PATH=$PWD/bin:$PWD/packages/usr/bin:$PWD/packages/usr/sbin:$PATH
-modprobe -a virtio_net bridge veth tun overlay
+modprobe -a virtio_net bridge veth tun overlay br_netfilter nft_queue nft_ct
 touch /etc/hosts /etc/resolv.conf
 
 # Pods are on the emulator's own network, where 10.0.2.2 is the control plane's loopback.
@@ -15,6 +15,10 @@ ip link set eth0 master pods up
 ip address add 10.0.2.15/24 dev pods
 ip link set pods up
 ip route add default via 10.0.2.2
+
+# It enforces NetworkPolicies, once its account may read them.
+mkdir -p /var/run/secrets/kubernetes.io && ln -s "$PWD/enforcer" /var/run/secrets/kubernetes.io/serviceaccount
+KUBERNETES_SERVICE_HOST=10.0.2.2 KUBERNETES_SERVICE_PORT=6443 kube-network-policies -hostname-override localhost -disable-nri &
 
 containerd --config containerd.toml &
 until [ -S /run/containerd/containerd.sock ]; do sleep 1; done
