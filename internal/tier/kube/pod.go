@@ -100,11 +100,12 @@ func (c *Cluster) start(ctx context.Context, described *corev1.Pod) (*pod, error
 }
 
 func (p *pod) awaitStart(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, p.cluster.Pending+startLimit, errors.New("the pod did not start in "+policy.Duration(startLimit).String()))
+	limit := p.cluster.Pending + startLimit
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errors.New("the pod did not start in "+policy.Duration(limit).String()))
 	defer cancel()
 	look := time.NewTicker(2 * time.Second)
 	defer look.Stop()
-	var warning string
+	var last string
 	for began := time.Now(); ; {
 		s, changed := p.now()
 		if err := s.obstacle(); err != nil || s.main().State.Running != nil {
@@ -118,29 +119,33 @@ func (p *pod) awaitStart(ctx context.Context) error {
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return because(context.Cause(ctx).Error(), warning)
+			return because(context.Cause(ctx).Error(), last)
 		case <-look.C:
-			var hopeless bool
-			if warning, hopeless = p.warning(ctx); hopeless {
-				return because("the node can't start the pod", warning)
+			message, hopeless := p.news(ctx)
+			if hopeless {
+				return because("the node can't start the pod", message)
 			}
+			last = cmp.Or(message, last)
 		}
 	}
 }
 
-// warning returns the last one about the pod. A kubelet that lacks the class's runtime says so in no other way, and keeps trying.
-func (p *pod) warning(ctx context.Context) (message string, hopeless bool) {
+// news returns the pod's last event, such as a pull that goes on, or "" if there is none to be had.
+// A kubelet that lacks the class's runtime says so in no other way, and keeps trying.
+func (p *pod) news(ctx context.Context) (message string, hopeless bool) {
 	c := p.cluster
 	var events corev1.EventList
-	_ = c.in(c.core, http.MethodGet, "events").Param("fieldSelector", "type=Warning,involvedObject.name="+p.name).Do(ctx).Into(&events) // it is only for the reason
-	slices.SortFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	_ = c.in(c.core, http.MethodGet, "events").Param("fieldSelector", "involvedObject.name="+p.name).Do(ctx).Into(&events) // it is only for the reason
+	slices.SortStableFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
 	var tries int32
 	for _, e := range events.Items {
 		if message = e.Message; e.Reason == "FailedCreatePodSandBox" {
-			tries += max(e.Count, 1)
+			if tries += max(e.Count, 1); tries > 1 {
+				return message, true
+			}
 		}
 	}
-	return message, tries > 1
+	return message, false
 }
 
 func (p *pod) remove() error {
