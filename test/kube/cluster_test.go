@@ -116,7 +116,7 @@ func (c *cluster) fenceIsChecked(t *testing.T, node *standIn) {
 	await(t, "the running server to notice", func() bool {
 		_, err := s.client.Plan(t.Context(), api.Create{})
 		if err == nil {
-			_, err = s.try(api.Create{})
+			_, err = s.try()
 		}
 		return err != nil && strings.Contains(err.Error(), why)
 	})
@@ -136,7 +136,7 @@ func (c *cluster) troubles(t *testing.T) {
 	var err error
 	for made := 0; err == nil && made < 4; made++ {
 		var b *client.Sandbox
-		b, err = s.try(api.Create{})
+		b, err = s.try()
 		first = cmp.Or(first, b)
 	}
 	if refusal, _ := errors.AsType[*client.Refusal](err); first == nil || refusal == nil || refusal.Code != http.StatusServiceUnavailable || !strings.Contains(err.Error(), "Insufficient memory") {
@@ -242,7 +242,7 @@ func (c *cluster) outlastsAPIServer(t *testing.T) {
 	if _, err := wait(); err == nil {
 		t.Error("a command whose stream was cut succeeded")
 	}
-	_, err := s.try(api.Create{})
+	_, err := s.try()
 	testenv.Refused(t, err, "can't make a pod")
 
 	c.startAPIServer()

@@ -88,14 +88,13 @@ func (c *cluster) serveOn(t *testing.T, home string, flags ...string) *server {
 	return s
 }
 
-func (s *server) try(request api.Create) (*client.Sandbox, error) {
-	request.Timeout = 3600e9
-	return s.client.Create(s.t.Context(), sandbox.Private(s.Home), request)
+func (s *server) try() (*client.Sandbox, error) {
+	return s.client.Create(s.t.Context(), sandbox.Private(s.Home), api.Create{Timeout: 3600e9})
 }
 
 func (s *server) create() *client.Sandbox {
 	s.t.Helper()
-	b, err := s.try(api.Create{})
+	b, err := s.try()
 	testenv.Check(s.t, err)
 	return b
 }
