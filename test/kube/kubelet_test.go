@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -37,7 +38,7 @@ func (p *plane) startKubelet(t *testing.T, packages string) {
 	testenv.Check(t, err)
 	testenv.Write(t, dir+"/enforcer/token", string(token))
 	testenv.Write(t, dir+"/enforcer/ca.crt", testenv.Read(t, p.dir+"/apiserver.crt"))
-	p.daemon(testenv.Bin()+"/rig", "-dir", dir, "-forward", "10250", "-timeout", "48h", "--", "./start.sh")
+	p.daemon(testenv.Bin()+"/rig", "-dir", dir, "-disk", storeWith(t, packages, p.images.Base(t)), "-forward", "10250", "-timeout", "48h", "--", "./start.sh")
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("the node's last words: %s", p.lastWords("rig"))
@@ -48,6 +49,24 @@ func (p *plane) startKubelet(t *testing.T, packages string) {
 		_ = admin.do("GET", "/api/v1/nodes/localhost", nil, &node) // it isn't there yet
 		return strings.Contains(string(marshal(node.Status.Conditions)), `"reason":"KubeletReady"`)
 	})
+}
+
+// storeWith returns a disk with containerd's state after a pull, which for `base` takes the emulated node half an hour.
+// This containerd only keeps images: it has no CRI, and runs nothing.
+func storeWith(t *testing.T, packages, image string) string {
+	cmd := exec.CommandContext(t.Context(), "sh", "-ec", `dpkg-deb -x "$0"/containerd_*.deb .
+		printf '%s\n' 'version = 2' 'disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]' >config
+		mount -t tmpfs state /run
+		usr/bin/containerd --config config --root "$PWD/store" &
+		until [ -S /run/containerd/containerd.sock ]; do kill -0 $!; sleep 0.1; done
+		usr/bin/ctr --namespace k8s.io images pull --plain-http "$1" >/dev/null
+		kill $! && wait
+		mke2fs -q -t ext4 -O ^has_journal -E lazy_itable_init=0 -d store disk 8G && rm -r store`, packages, image)
+	cmd.Dir, cmd.SysProcAttr = t.TempDir(), &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("pulling %s: %v: %s", image, err, out)
+	}
+	return cmd.Dir + "/disk"
 }
 
 // onKubelet has the class gvisor, and one whose runtime the node lacks. Nothing there enforces NetworkPolicies until fenceIsReal has run.

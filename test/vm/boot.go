@@ -52,7 +52,7 @@ func boot(ctx context.Context, image string, j job) (status int, err error) {
 	defer stuck.Stop()
 
 	var console bytes.Buffer
-	vm := child(ctx, qemu, qemuArgs(j.forward)...)
+	vm := child(ctx, qemu, qemuArgs(j)...)
 	vm.Dir = image
 	vm.Stdout, vm.Stderr = &console, &console
 	vm.ExtraFiles = []*os.File{disk, portWriter}
@@ -123,12 +123,12 @@ func jobDisk(j job, marker string) (*os.File, error) {
 
 // qemuArgs expects the image's folder as the working directory, the job's disk
 // as descriptor 3 and the output pipe as descriptor 4.
-func qemuArgs(forward int) []string {
+func qemuArgs(j job) []string {
 	nic := "none"
-	if forward != 0 {
-		nic = fmt.Sprintf("user,model=virtio-net-pci,ipv6=off,hostfwd=tcp:127.0.0.1:%d-10.0.2.15:%[1]d", forward)
+	if j.forward != 0 {
+		nic = fmt.Sprintf("user,model=virtio-net-pci,ipv6=off,hostfwd=tcp:127.0.0.1:%d-10.0.2.15:%[1]d", j.forward)
 	}
-	return []string{
+	args := []string{
 		"-M", "q35,sata=off,smbus=off", "-accel", "tcg", "-cpu", "max",
 		"-smp", strconv.Itoa(min(runtime.NumCPU(), 4)), "-m", "4G",
 		"-nodefaults", "-no-user-config", "-nic", nic, "-display", "none", "-no-reboot",
@@ -140,4 +140,8 @@ func qemuArgs(forward int) []string {
 		"-device", "virtio-serial-pci,max_ports=2",
 		"-device", "virtserialport,chardev=output",
 	}
+	if j.disk != "" {
+		args = append(args, "-drive", "if=virtio,format=raw,snapshot=on,file="+strings.ReplaceAll(j.disk, ",", ",,"))
+	}
+	return args
 }

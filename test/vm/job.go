@@ -2,6 +2,7 @@ package main
 
 import (
 	"archive/tar"
+	"cmp"
 	"embed"
 	"errors"
 	"fmt"
@@ -26,6 +27,8 @@ type job struct {
 	command  []string
 	// forward is a port, or 0 for no network.
 	forward int
+	// disk is the absolute path of a further one, if any.
+	disk string
 }
 
 func (j job) validate() error {
@@ -40,6 +43,11 @@ func (j job) validate() error {
 	devices, err := net.Interfaces()
 	if j.forward != 0 && (err != nil || slices.ContainsFunc(devices, func(d net.Interface) bool { return d.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp })) {
 		return errors.New("-forward would give the VM the host's network: run it in a namespace that has only a loopback")
+	}
+	if j.disk != "" {
+		if _, err := os.Stat(j.disk); err != nil || !path.IsAbs(j.disk) {
+			return fmt.Errorf("-disk: %w", cmp.Or(err, errors.New("the path must be absolute")))
+		}
 	}
 	if j.dir != "" {
 		if _, err := os.ReadDir(j.dir); err != nil {

@@ -20,6 +20,7 @@ ip route add default via 10.0.2.2
 mkdir -p /var/run/secrets/kubernetes.io && ln -s "$PWD/enforcer" /var/run/secrets/kubernetes.io/serviceaccount
 KUBERNETES_SERVICE_HOST=10.0.2.2 KUBERNETES_SERVICE_PORT=6443 kube-network-policies -hostname-override localhost -disable-nri &
 
+mkdir -p /var/lib/containerd && mount /dev/vdc /var/lib/containerd
 containerd --config containerd.toml &
 until [ -S /run/containerd/containerd.sock ]; do sleep 1; done
 exec kubelet --config kubelet.yaml --kubeconfig kubeconfig --hostname-override localhost --node-ip 10.0.2.15 --housekeeping-interval 5m
