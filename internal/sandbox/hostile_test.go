@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -26,6 +27,7 @@ type standIn struct {
 	inner     net.Conn
 	answer    func(wire.Op, *wire.Channel)
 	destroyed chan struct{}
+	once      sync.Once
 }
 
 func (*standIn) Offer(policy.Limits) plan.Offer {
@@ -46,7 +48,7 @@ func (g *standIn) Stream() io.ReadWriteCloser { return g.Conn }
 func (*standIn) Link() (*os.File, error)      { return nil, nil }
 func (*standIn) Usage() tier.Usage            { return tier.Usage{} }
 func (*standIn) Explain() error               { return nil }
-func (g *standIn) Destroy() error             { close(g.destroyed); return nil }
+func (g *standIn) Destroy() error             { g.once.Do(func() { close(g.destroyed) }); return nil }
 
 func start(t *testing.T, o Options, answer func(wire.Op, *wire.Channel)) (*Sandbox, *standIn) {
 	t.Helper()

@@ -24,7 +24,7 @@ const (
 	maxShelves = 32
 	// A shelf that keeps running out grows to so many times the pool's size.
 	maxGrowth = 16
-	// Each tidying halves a shelf that hasn't run out, and drops what has waited, or gone unwanted, for too long.
+	// Each tidying halves a shelf that hasn't run out, and drops what has died, or has waited or gone unwanted for too long.
 	tidyEvery = time.Minute
 	maxWait   = 15 * time.Minute
 	// A task that has just taken a sandbox gets a head start before its place is filled: half of what that takes, within these.
@@ -316,6 +316,13 @@ func (p *Pool) tidy() {
 			s.want = min(s.want, max(s.want/2, p.Size))
 		}
 		s.ranOut = false
+		s.ready = slices.DeleteFunc(s.ready, func(m *machine) bool {
+			dead := !m.alive()
+			if dead {
+				p.discard(m)
+			}
+			return dead
+		})
 		for len(s.ready) > s.want || len(s.ready) > 0 && time.Since(s.ready[0].booted) > maxWait {
 			p.discard(s.ready[0])
 			s.ready = s.ready[1:]
