@@ -204,6 +204,9 @@ func (b *Box) start(ctx context.Context, o sandbox.Options, t tenant.Tenant) (er
 			f.Pool.Shed()
 		}
 		f.Refused.Add(1)
+	} else if errors.Is(err, tier.ErrAway) {
+		err = Busy{Reason: err.Error()}
+		f.Refused.Add(1)
 	}
 	if err != nil && b.claim != nil {
 		f.forget(b)

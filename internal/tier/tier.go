@@ -52,6 +52,9 @@ type Remote interface {
 // ErrFull is matched by the error of a Boot that may work later, when other sandboxes have gone.
 var ErrFull = errors.New("the cluster has no room for another sandbox")
 
+// ErrAway is matched by the error of a Boot that may work later, when the cluster answers again.
+var ErrAway = errors.New("the cluster is unavailable")
+
 // A Freezer is an instance that can be kept from using any CPU, or at least its network. Destroy works on a frozen one.
 type Freezer interface {
 	Freeze() error

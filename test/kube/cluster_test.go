@@ -128,6 +128,15 @@ func (c *cluster) fenceIsChecked(t *testing.T, node *standIn) {
 	}
 }
 
+// isUnavailable requires the status after which a client tries again.
+func isUnavailable(t *testing.T, err error, why string) {
+	t.Helper()
+	testenv.Refused(t, err, why)
+	if refusal, _ := errors.AsType[*client.Refusal](err); refusal == nil || refusal.Code != http.StatusServiceUnavailable {
+		t.Errorf("got %#v, want a 503", err)
+	}
+}
+
 func (c *cluster) troubles(t *testing.T) {
 	c.refuses(t, "the image "+registryHost+"/absent:1 can't be pulled", "--image", registryHost+"/absent:1")
 
@@ -139,8 +148,8 @@ func (c *cluster) troubles(t *testing.T) {
 		b, err = s.try()
 		first = cmp.Or(first, b)
 	}
-	if refusal, _ := errors.AsType[*client.Refusal](err); first == nil || refusal == nil || refusal.Code != http.StatusServiceUnavailable || !strings.Contains(err.Error(), "Insufficient memory") {
-		t.Fatalf("with the nodes full: %v", err)
+	if isUnavailable(t, err, "Insufficient memory"); first == nil {
+		t.Fatal("the nodes were full from the start")
 	}
 	c.evicts(t, s, first)
 }
@@ -243,7 +252,7 @@ func (c *cluster) outlastsAPIServer(t *testing.T) {
 		t.Error("a command whose stream was cut succeeded")
 	}
 	_, err := s.try()
-	testenv.Refused(t, err, "can't make a pod")
+	isUnavailable(t, err, "can't make a pod")
 
 	c.startAPIServer()
 	awaitAPIServer(t)
