@@ -68,12 +68,12 @@ test-vm: build $(KERNEL)/vm/kernel
 
 # RUN picks some of a test's cases, as with RUN=container/limits.
 test-kube: $(KUBE)/bin/helm
-	@test/install.sh kube
+	@test/install.sh kube$(if $(SHORT),, && test/install.sh tests)
 	BERM_TEST_KUBE='$(KUBE)/bin' VERBOSE=1 test/no-skips.sh go test -v -count=1 -timeout 2h -tags kube -short \
 		-run '$(if $(SHORT),TestCluster,TestCluster|TestSuite|TestMany)$(if $(RUN),/$(RUN))' ./test/kube
 
 test-kubelet: $(KUBE)/bin/helm $(NODE)
-	@test/install.sh kube && test/install.sh vm
+	@test/install.sh kube && test/install.sh vm && test/install.sh tests
 	BERM_TEST_KUBE='$(KUBE)/bin' BERM_TEST_NODE='$(NODE)' go test -v -count=1 -timeout 0 -tags kube -short -run 'TestKubelet/$(RUN)' ./test/kube
 
 test-cpython: build
