@@ -21,6 +21,8 @@ type Offer struct {
 	Detail    string // what was found, or why not, as a clause: "runsc was not found"
 	Remedy    string // how to make it available; may be empty or several lines
 	Emulated  bool
+	// Away means that it is unavailable only until its cluster answers again.
+	Away bool
 	// NoHostImage means that the standard image stands in for the host's.
 	NoHostImage bool
 	Supports    []policy.Need // also when not available: what it would support

@@ -58,7 +58,7 @@ type PoolOptions struct {
 	Size int
 	// Room reports whether the host can spare the memory for one more, which may grow to a size.
 	Room func(policy.Size) bool
-	// Failed hears why one could not be made. Its kind is then no longer kept, unless it is a pod.
+	// Failed hears why one could not be made. Its kind is then no longer kept, unless the trouble is a cluster's.
 	Failed func(error)
 }
 
@@ -290,7 +290,7 @@ func (p *Pool) fill(s *shelf) {
 	switch s.filling--; {
 	case errors.Is(err, tier.ErrFull):
 		s.fillsAfter = time.Now().Add(fullWait)
-	case err != nil && s.plan.Pod && s.kept && p.life.Err() == nil: // a cluster's troubles pass
+	case (errors.Is(err, tier.ErrAway) || err != nil && s.plan.Pod && s.kept) && p.life.Err() == nil: // a cluster's troubles pass
 		s.fillsAfter = time.Now().Add(fullWait)
 		p.Failed(err)
 	case err != nil:

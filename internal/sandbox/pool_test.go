@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"testing"
 
 	"github.com/berm-sandbox/berm/internal/policy"
@@ -40,4 +41,33 @@ func TestAPoolReplacesASandboxThatDiedWaiting(t *testing.T) {
 		return len(guests.booted) > 0
 	})
 	<-first.destroyed
+}
+
+// failing is a tier whose boots fail as the test says.
+type failing struct {
+	*standIn
+	with chan error
+}
+
+func (f failing) Boot(ctx context.Context, _ tier.Spec) (tier.Instance, error) {
+	select {
+	case err := <-f.with:
+		return nil, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func TestAPoolKeepsAKindThroughAnOutage(t *testing.T) {
+	for cause, lacking := range map[error]int64{tier.ErrAway: 1, errors.New("the image is broken"): 0} {
+		home, broken, failed := t.TempDir(), failing{with: make(chan error)}, make(chan error, 1)
+		pool := NewPool(PoolOptions{Home: home, Size: 1, Room: func(policy.Size) bool { return true }, Failed: func(err error) { failed <- err }})
+		testenv.Check(t, pool.Keep(t.Context(), Options{Home: home, Policy: policy.Default(), Tiers: []tier.Tier{broken}}))
+		broken.with <- cause
+		testenv.Refused(t, <-failed, cause.Error())
+		if got := pool.Counts().Lacking; got != lacking {
+			t.Errorf("after %q the pool means to make %d, want %d", cause, got, lacking)
+		}
+		pool.Close()
+	}
 }

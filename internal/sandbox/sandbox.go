@@ -87,7 +87,9 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 		s.runtime = r.Runtime
 	}
 	s.Copier = hostfs.NewCopier(s, t.private.Private, s.limits.Disk)
-	if err := s.plan.Refusal(); err != nil {
+	if i := slices.IndexFunc(t.request.Offers, func(o plan.Offer) bool { return o.Away }); i >= 0 && s.plan.Tier == "" {
+		return nil, fmt.Errorf("%w: %s", tier.ErrAway, t.request.Offers[i].Detail)
+	} else if err := s.plan.Refusal(); err != nil {
 		return nil, err
 	}
 	if t.Admit != nil {

@@ -253,10 +253,21 @@ func (c *cluster) outlastsAPIServer(t *testing.T) {
 	}
 	_, err := s.try()
 	isUnavailable(t, err, "can't make a pod")
+	await(t, "what the server knows of the fence to be a lease old", func() bool {
+		_, err = s.try()
+		return !strings.Contains(fmt.Sprint(err), "can't make a pod")
+	})
+	isUnavailable(t, err, "can't list NetworkPolicies")
 
 	c.startAPIServer()
 	awaitAPIServer(t)
-	s.prints(s.create(), "echo after", "after\n")
+	await(t, "the server to read the fence again", func() bool {
+		if b, err = s.try(); err != nil {
+			isUnavailable(t, err, "")
+		}
+		return err == nil
+	})
+	s.prints(b, "echo after", "after\n")
 	await(t, "the pods that were cut off to go", func() bool {
 		return !slices.ContainsFunc(cut, func(p corev1.Pod) bool { return admin.do("GET", podPath(&p), nil, nil) == nil })
 	})

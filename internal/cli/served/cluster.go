@@ -112,7 +112,7 @@ func parseClasses(given []string) (map[plan.Tier]string, error) {
 		return nil, fmt.Errorf("--kube-class names %s for microvm, and for a weaker tier too", vm)
 	} else if class := classes[plan.GVisor]; class != "" && class == classes[plan.Container] {
 		return nil, hint.With(fmt.Errorf("--kube-class names %s for gvisor, and for container too", class),
-			"To run every task on gVisor: --kube-class container=none")
+			`To run every task on gVisor: --kube-class container=none, or classes.container: "" in the chart's values`)
 	}
 	return classes, nil
 }

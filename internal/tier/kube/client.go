@@ -29,6 +29,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/tier"
 	"github.com/berm-sandbox/berm/internal/version"
 )
 
@@ -124,15 +125,23 @@ func (c *client) exec(ctx context.Context, pod string, streams remotecommand.Str
 // passing reports whether the API server could not be reached, or said to come back later. A certificate that is wrong stays so.
 func passing(err error) bool {
 	failed, ok := errors.AsType[*net.OpError](err)
-	return ok && failed.Op == "dial" || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err) ||
+	return ok && failed.Op == "dial" || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err) || utilnet.IsTimeout(err) ||
 		apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err) || apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err)
 }
+
+// An outage is a failure that matches [tier.ErrAway].
+type outage string
+
+func (o outage) Error() string      { return string(o) }
+func (outage) Is(target error) bool { return target == tier.ErrAway }
 
 // failure describes a request that failed.
 func failure(what string, err error) error {
 	said := fmt.Errorf("can't %s: %s", what, plain.Line(err.Error()))
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsForbidden(err) && strings.Contains(status.Status().Message, " cannot ") {
 		return hint.With(said, "berm's Helm chart has the roles that it needs.")
+	} else if passing(err) {
+		return outage(said.Error())
 	}
 	return said
 }

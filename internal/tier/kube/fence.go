@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/tier"
 )
 
 const fenceRemedy = "Install berm's Helm chart, which has the NetworkPolicies, on a cluster whose network plug-in enforces them."
@@ -34,7 +36,11 @@ func (c *Cluster) readPolicies(ctx context.Context) error {
 	var policies networkingv1.NetworkPolicyList
 	if err := c.in(c.networking, http.MethodGet, "networkpolicies").Do(ctx).Into(&policies); err != nil {
 		if err = failure("list NetworkPolicies", err); time.Since(c.policiesRead) > c.Lease {
-			c.unfenced.Store(new(fmt.Errorf("the server %s", err.Error())))
+			why := fmt.Errorf("the server %s", err.Error()) // with no hint, as it is to be a clause
+			if errors.Is(err, tier.ErrAway) {
+				why = outage(why.Error())
+			}
+			c.unfenced.Store(&why)
 		}
 		return err
 	}

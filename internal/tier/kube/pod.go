@@ -88,8 +88,6 @@ func (c *Cluster) start(ctx context.Context, described *corev1.Pod) (*pod, error
 		err = p.awaitStart(ctx)
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota"):
 		err = fmt.Errorf("%w: %w", tier.ErrFull, because("its quota is used up", err.Error()))
-	case ctx.Err() == nil && passing(err):
-		err = fmt.Errorf("%w: %w", tier.ErrAway, failure("make a pod", err))
 	default:
 		err = failure("make a pod", err)
 	}

@@ -41,7 +41,9 @@ func (t *Tier) Offer(l policy.Limits) plan.Offer {
 		o.Detail, o.Remedy = "no RuntimeClass is named for it", "--kube-class "+string(t.name)+"=CLASS, or classes."+string(t.name)+" in the chart's values"
 		return o
 	case exposed != nil && !c.AcceptRisk:
-		o.Detail, o.Remedy = exposed.Error(), fenceRemedy
+		if o.Detail, o.Away = exposed.Error(), errors.Is(exposed, tier.ErrAway); !o.Away {
+			o.Remedy = fenceRemedy
+		}
 		return o
 	case exposed != nil:
 		o.Waived = "A task that gets past berm-guest has its pod's network, because " + exposed.Error() + "."
@@ -61,7 +63,9 @@ func (t *Tier) memoryCap(l policy.Limits) policy.Size {
 
 // Boot implements [tier.Tier].
 func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) {
-	if o := t.Offer(spec.Limits); !o.Available {
+	if o := t.Offer(spec.Limits); o.Away {
+		return nil, outage(o.Detail)
+	} else if !o.Available {
 		return nil, errors.New(o.Detail)
 	} else if !spec.Image.Remote || spec.From != nil {
 		return nil, errors.New("a pod starts from a registry's image, and from no saved memory")
