@@ -99,6 +99,9 @@ func (p *Process) judge(exit *wire.Exit, err error) *verdict {
 		v.refused(refusal)
 		return v
 	}
+	if err == nil && exit.Killed && stopped == nil && s.life.Err() != nil {
+		err = wire.ErrLost // the sandbox's end killed it, and the guest said so before the stream closed
+	}
 	if err != nil {
 		if !errors.Is(err, wire.ErrLost) { // the guest broke the protocol
 			s.end(fmt.Errorf("%w: %w", wire.ErrLost, untrusted{err}))
