@@ -8,6 +8,7 @@ package seccomp
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"unsafe"
 
@@ -52,6 +53,10 @@ const newNamespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID 
 func Install(o Options) error { return install(build(o), o.Setuid) }
 
 func install(p program, setuid bool) error {
+	// no_new_privs is one thread's, and only that thread may then install the filter.
+	// TSYNC gives both to the others.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	if !setuid {
 		if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 			return fmt.Errorf("setting no_new_privs: %w", err)
