@@ -93,6 +93,8 @@ type Plan struct {
 	Exposure     Exposure `json:"exposure"`
 	NotCovered   []string `json:"not_covered"`
 	Refusals     []string `json:"refusals"` // why run would refuse, each with its remedies
+
+	awaited *Offer
 }
 
 const (
@@ -152,6 +154,8 @@ func Make(r Request) *Plan {
 	p.refuse(r, f, l)
 	if chosen != nil {
 		chosen.Status = Chosen
+	} else {
+		p.awaited = awaited(r)
 	}
 	for _, s := range l {
 		p.Ladder = append(p.Ladder, s.Rung)

@@ -47,6 +47,9 @@ func host(words string) []Offer {
 		if slices.Contains(traits, "missing") {
 			o.Available, o.Detail, o.Remedy = false, "runsc was not found", "make runsc\nberm doctor"
 		}
+		if slices.Contains(traits, "away") {
+			o.Available, o.Away, o.Detail = false, true, "the cluster doesn't answer"
+		}
 		offers = append(offers, o)
 	}
 	return offers
@@ -56,6 +59,31 @@ const (
 	online = "network: {allow: [pypi.org]}\n"
 	secret = "secrets: {K: {from: env:K, hosts: [a.org]}}\n"
 )
+
+func TestOnlyATaskThatCouldRunAwaitsAnOutagesEnd(t *testing.T) {
+	for _, c := range []struct {
+		policy, offers string
+		want           Tier
+	}{
+		{"", "container:away gvisor:away", Container},
+		{online, "container:away gvisor:missing microvm:away", MicroVM},
+		{"", "container gvisor:away", ""},
+		{online, "container:away gvisor:missing", ""},
+		{"needs: [ebpf]", "container:away gvisor:away", ""},
+		{online + "risk: {accepted_upload: 1KiB}", "gvisor:away", ""},
+	} {
+		var got Tier
+		p := Make(Request{Policy: parse(t, c.policy), Offers: host(c.offers)})
+		if o := p.Awaits(); o != nil {
+			if got = o.Tier; !o.Away || p.Refusal() == nil {
+				t.Errorf("%q on %s awaits %+v, with the refusal %v", c.policy, c.offers, o, p.Refusal())
+			}
+		}
+		if got != c.want {
+			t.Errorf("%q on %s awaits %q, want %q", c.policy, c.offers, got, c.want)
+		}
+	}
+}
 
 func TestFloors(t *testing.T) {
 	for text, want := range map[string]Tier{

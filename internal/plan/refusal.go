@@ -16,6 +16,26 @@ func (p *Plan) Exceeded() error { return together(p.Exposure.excesses()) }
 // Refusal gives every reason why the task must not run, or nil if it may.
 func (p *Plan) Refusal() error { return together(p.Refusals) }
 
+// Awaits returns the offer that is away, if that is all that keeps the task from running.
+func (p *Plan) Awaits() *Offer { return p.awaited }
+
+// awaited plans a task that has no tier again, as if the offers that are away were back.
+func awaited(r Request) *Offer {
+	offers := r.Offers
+	if !slices.ContainsFunc(offers, func(o Offer) bool { return o.Away }) {
+		return nil
+	}
+	r.Offers = slices.Clone(offers)
+	for i, o := range offers {
+		r.Offers[i].Available, r.Offers[i].Away = o.Available || o.Away, false
+	}
+	then := Make(r)
+	if len(then.Refusals) > 0 {
+		return nil
+	}
+	return &offers[slices.IndexFunc(offers, func(o Offer) bool { return o.Tier == then.Tier })]
+}
+
 func together(refusals []string) error {
 	if len(refusals) == 0 {
 		return nil

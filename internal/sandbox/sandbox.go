@@ -87,8 +87,8 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 		s.runtime = r.Runtime
 	}
 	s.Copier = hostfs.NewCopier(s, t.private.Private, s.limits.Disk)
-	if i := slices.IndexFunc(t.request.Offers, func(o plan.Offer) bool { return o.Away }); i >= 0 && s.plan.Tier == "" {
-		return nil, fmt.Errorf("%w: %s", tier.ErrAway, t.request.Offers[i].Detail)
+	if awaited := s.plan.Awaits(); awaited != nil {
+		return nil, fmt.Errorf("%w: %s", tier.ErrAway, awaited.Detail)
 	} else if err := s.plan.Refusal(); err != nil {
 		return nil, err
 	}
