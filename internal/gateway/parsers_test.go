@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"crypto/tls"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"net/url"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -216,17 +218,44 @@ func FuzzRequest(f *testing.F) {
 	})
 }
 
+// FuzzHello holds that the name which berm checks is the one that it then passes on,
+// however the greeting is cut into records and packets.
 func FuzzHello(f *testing.F) {
 	client, server := net.Pipe()
 	go tls.Client(client, &tls.Config{ServerName: "api.test"}).Handshake() //nolint:errcheck // it gets no answer
 	hello, sent := readHello(server)
-	if server.Close(); hello == nil || hello.ServerName != "api.test" {
-		f.Fatalf("the hello is %v", hello)
+	server.Close()
+	var crumbs []byte
+	for _, b := range sent[5:] {
+		crumbs = append(crumbs, sent[0], sent[1], sent[2], 0, 1, b)
+	}
+	if crumbled, _ := readHello(bytes.NewReader(crumbs)); hello == nil || crumbled == nil || hello.ServerName != "api.test" || crumbled.ServerName != "api.test" {
+		f.Fatalf("the hello is %v, and in records of one byte %v", hello, crumbled)
 	}
 	f.Add(sent)
+	f.Add(crumbs)
+	f.Add(sent[:len(sent)-1])
+	f.Add(slices.Concat(bytes.Replace(sent, []byte("api.test"), []byte("bad.test"), 1), sent))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if hello, read := readHello(bytes.NewReader(data)); !bytes.HasPrefix(data, read) || hello != nil && len(read) == 0 {
-			t.Error("what would be passed on isn't what was read")
+		source := bytes.NewReader(data)
+		hello, read := readHello(source)
+		if !bytes.Equal(read, data[:len(data)-source.Len()]) {
+			t.Fatal("what would be passed on isn't what was read")
+		}
+		slow, needed := readHello(iotest.OneByteReader(bytes.NewReader(data)))
+		if (slow == nil) != (hello == nil) || hello != nil && slow.ServerName != hello.ServerName {
+			t.Fatalf("the hello is %v at once, and %v byte by byte", hello, slow)
+		}
+		if hello == nil || hello.ServerName == "" {
+			return
+		}
+		var message []byte
+		for len(needed) > 0 {
+			end := 5 + int(binary.BigEndian.Uint16(needed[3:]))
+			message, needed = append(message, needed[5:end]...), needed[end:]
+		}
+		if entry := binary.BigEndian.AppendUint16([]byte{0}, uint16(len(hello.ServerName))); !bytes.Contains(message, append(entry, hello.ServerName...)) {
+			t.Errorf("the first greeting doesn't name %q", hello.ServerName)
 		}
 	})
 }
