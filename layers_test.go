@@ -13,6 +13,7 @@ const module = "github.com/berm-sandbox/berm"
 
 // layers go from the bottom up. A package may import only from those below its own.
 var layers = [][]string{
+	{"atomicfile", "filelock"},
 	{"tier/tiertest/wasitool", "tier/tiertest/fetch", "hint", "plain", "version", "testenv", "link", "ask", "mock", "snapshot", "probe"},
 	{"ids", "companion", "module", "gpu"},
 	{"policy", "audit", "wire", "seccomp", "cgroup", "slot", "image"},
