@@ -10,8 +10,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
+	"github.com/berm-sandbox/berm/internal/atomicfile"
+	"github.com/berm-sandbox/berm/internal/filelock"
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
@@ -51,7 +52,7 @@ func (a *account) since(first int64) (sum tally) {
 type shelf struct {
 	home   string
 	minute int64
-	dir    *os.File
+	held   *filelock.Lock
 }
 
 func (s *shelf) path(action string) string {
@@ -61,30 +62,20 @@ func (s *shelf) path(action string) string {
 
 func (s *shelf) lock(dir string) (err error) {
 	if err = os.Mkdir(dir, 0o700); err == nil {
-		err = syncFile(s.home)
+		err = atomicfile.SyncDir(s.home)
 	}
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if s.dir, err = os.Open(dir); err != nil {
-		return err
-	}
-	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
-		err = syscall.Flock(int(s.dir.Fd()), syscall.LOCK_EX)
-	}
+	s.held, err = filelock.Acquire(dir, filelock.Exclusive)
 	return err
 }
 
-func (s *shelf) close() {
-	if s.dir != nil {
-		_ = syscall.Flock(int(s.dir.Fd()), syscall.LOCK_UN) // a child that is being started may have a copy
-		s.dir.Close()
-	}
-}
+func (s *shelf) close() { s.held.Release() }
 
 func (s *shelf) read(action string) (*account, error) {
 	name := s.path(action)
-	if s.dir == nil {
+	if s.held == nil {
 		if err := s.lock(filepath.Dir(name)); err != nil {
 			return nil, err
 		}
@@ -111,17 +102,8 @@ func (s *shelf) write(a *account, call tally) error {
 	}
 	a.Minutes[len(a.Minutes)-1].add(call)
 	text, err := json.Marshal(a)
-	name := s.path(a.Action)
-	if err = errors.Join(err, os.WriteFile(name+".new", text, 0o600), syncFile(name+".new")); err == nil {
-		err = errors.Join(os.Rename(name+".new", name), s.dir.Sync())
-	}
-	return err
-}
-
-func syncFile(name string) error {
-	f, err := os.Open(name)
 	if err != nil {
 		return err
 	}
-	return errors.Join(f.Sync(), f.Close())
+	return atomicfile.Write(s.path(a.Action), text, 0o600)
 }

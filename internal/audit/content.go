@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berm-sandbox/berm/internal/filelock"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/plain"
 )
@@ -57,7 +58,7 @@ func (l *Log) publish(addresses []digest, record func() error) error {
 	if err := os.MkdirAll(l.store.contentDir(), 0o700); err != nil {
 		return err
 	}
-	return withLock(l.store.contentDir(), shared, func() error {
+	return withLock(l.store.contentDir(), filelock.Shared, func() error {
 		for _, address := range addresses {
 			if partial, ok := l.pending[address]; ok {
 				if err := l.store.adopt(partial, address); err != nil {

@@ -9,9 +9,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/atomicfile"
+	"github.com/berm-sandbox/berm/internal/filelock"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/plain"
 )
@@ -136,11 +137,12 @@ func (b *Bookmark) Hold() (err error) {
 	stem := strings.TrimSuffix(b.path, ".json")
 	if b.lock, err = create(stem+".lock", os.O_RDWR); err != nil {
 		return fmt.Errorf("the cursor %s can't be kept: %w", filepath.Base(stem), err)
-	} else if err = lock(b.lock, exclusive|syscall.LOCK_NB); err == nil {
+	} else if err = filelock.LockFile(b.lock, filelock.Exclusive|filelock.NoWait); err == nil {
+		atomicfile.RemoveStale(b.path)
 		return nil
 	}
 	b.lock.Close()
-	if errors.Is(err, syscall.EWOULDBLOCK) {
+	if errors.Is(err, filelock.ErrLocked) {
 		err = hint.With(fmt.Errorf("another export is using the cursor %s", filepath.Base(stem)), "Give each collector a cursor of its own, with --cursor NAME.")
 	}
 	return err
@@ -197,14 +199,7 @@ func (b *Bookmark) Save(f *Follower) error {
 	if err != nil || string(data) == b.saved {
 		return err
 	}
-	next, err := create(b.path+".new", os.O_WRONLY|os.O_TRUNC)
-	if err == nil {
-		_, err = next.Write(data)
-		if err = errors.Join(err, next.Sync(), next.Close()); err == nil {
-			err = os.Rename(next.Name(), b.path)
-		}
-	}
-	if err != nil {
+	if err := atomicfile.Write(b.path, data, 0o600); err != nil {
 		return fmt.Errorf("the cursor can't be saved: %w", err)
 	}
 	b.saved = string(data)

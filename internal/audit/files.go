@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/berm-sandbox/berm/internal/filelock"
 )
 
 var errNotRegular = errors.New("not a regular file")
@@ -78,47 +80,29 @@ func remove(path string) error {
 	return nil
 }
 
-const (
-	shared    = syscall.LOCK_SH
-	exclusive = syscall.LOCK_EX
-	unlocked  = syscall.LOCK_UN
-)
-
-func lock(f *os.File, how int) error {
-	for {
-		err := syscall.Flock(int(f.Fd()), how)
-		if !errors.Is(err, syscall.EINTR) {
-			return os.NewSyscallError("flock", err)
-		}
-	}
-}
-
-// release unlocks and closes f. Closing alone would leave the lock with any
-// child that has been forked and has not yet called exec.
+// release unlocks and closes f.
 func release(f *os.File) error {
-	return errors.Join(lock(f, unlocked), f.Close())
+	return errors.Join(filelock.UnlockFile(f), f.Close())
 }
 
 // withLock runs do while it holds a lock on the folder dir.
-func withLock(dir string, how int, do func() error) error {
-	f, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+func withLock(dir string, mode filelock.Mode, do func() error) error {
+	held, err := filelock.Acquire(dir, mode)
 	if err != nil {
 		return err
 	}
-	if err = lock(f, how); err == nil {
-		err = do()
-	}
-	return errors.Join(err, release(f))
+	defer held.Release()
+	return do()
 }
 
 // hasWriter reports whether a live process holds the log f.
 func hasWriter(f *os.File) (bool, error) {
-	err := lock(f, shared|syscall.LOCK_NB)
-	if errors.Is(err, syscall.EWOULDBLOCK) {
+	err := filelock.LockFile(f, filelock.Shared|filelock.NoWait)
+	if errors.Is(err, filelock.ErrLocked) {
 		return true, nil
 	}
 	if err != nil {
 		return false, err
 	}
-	return false, lock(f, unlocked)
+	return false, filelock.UnlockFile(f)
 }

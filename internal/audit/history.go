@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/berm-sandbox/berm/internal/filelock"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/plain"
 )
@@ -113,10 +114,10 @@ func (h *history) openLedger() (*os.File, error) {
 }
 
 func (h *history) findEnd(f *os.File) (end ledgerEnd, err error) {
-	if err := lock(f, shared); err != nil {
+	if err := filelock.LockFile(f, filelock.Shared); err != nil {
 		return end, err
 	}
-	defer func() { err = errors.Join(err, lock(f, unlocked)) }()
+	defer func() { err = errors.Join(err, filelock.UnlockFile(f)) }()
 	noted, err := readAtMost(h.store.headPath(), maxHeadFile)
 	if err != nil && !absent(err) {
 		return end, err

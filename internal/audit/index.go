@@ -3,10 +3,13 @@ package audit
 import (
 	"bufio"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 )
 
 // The index has a line for each sealed log, with what a filter might ask of it,
@@ -104,18 +107,18 @@ func (p *pruner) sweepIndex() error {
 	if p.opts.DryRun || len(p.gone) == 0 {
 		return nil
 	}
-	next, err := create(p.store.indexPath()+".new", os.O_WRONLY|os.O_TRUNC)
+	atomicfile.RemoveStale(p.store.indexPath())
+	err := atomicfile.Stream(p.store.indexPath(), 0o600, func(w io.Writer) error {
+		out := bufio.NewWriter(w)
+		err := p.store.eachIndexed(func(line []byte) {
+			if id := field(line, "id"); !p.gone[id] && p.tasks[id].pruning == nil {
+				_, _ = out.Write(line) // Flush has the error
+			}
+		})
+		return errors.Join(err, out.Flush())
+	})
 	if err != nil {
 		return remove(p.store.indexPath()) // pruning must work on a full disk
 	}
-	out := bufio.NewWriter(next)
-	err = p.store.eachIndexed(func(line []byte) {
-		if id := field(line, "id"); !p.gone[id] && p.tasks[id].pruning == nil {
-			_, _ = out.Write(line) // Flush has the error
-		}
-	})
-	if errors.Join(err, out.Flush(), next.Close()) != nil {
-		return errors.Join(remove(next.Name()), remove(p.store.indexPath()))
-	}
-	return os.Rename(next.Name(), p.store.indexPath())
+	return nil
 }

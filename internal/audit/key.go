@@ -12,9 +12,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"strings"
 
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 	"github.com/berm-sandbox/berm/internal/hint"
 )
 
@@ -53,16 +53,7 @@ func (s *Store) makeKey() (*ecdsa.PrivateKey, error) {
 	if err != nil {
 		return nil, err
 	}
-	f, err := create(s.keyPath+".new", os.O_WRONLY|os.O_TRUNC)
-	if err != nil {
-		return nil, err
-	}
-	_, err = f.WriteString(tag("key") + hex.EncodeToString(raw) + "\n")
-	// The only fsync: a key emptied by a power cut would stop every later run.
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return nil, err
-	}
-	return key, os.Rename(f.Name(), s.keyPath)
+	return key, atomicfile.Create(s.keyPath, []byte(tag("key")+hex.EncodeToString(raw)+"\n"), 0o600)
 }
 
 const signaturePrefix = `,"signature":"`

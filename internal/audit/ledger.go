@@ -6,6 +6,8 @@ import (
 	"io"
 	"os"
 	"strings"
+
+	"github.com/berm-sandbox/berm/internal/filelock"
 )
 
 // The types of the ledger's entries. A log's last line is a seal too.
@@ -91,7 +93,7 @@ func (s *Store) withLedger(do func(*ledger) error) (err error) {
 		return err
 	}
 	defer l.headFile.Close()
-	if err := lock(l.file, exclusive); err != nil {
+	if err := filelock.LockFile(l.file, filelock.Exclusive); err != nil {
 		return err
 	}
 	noted := make([]byte, maxHeadFile)

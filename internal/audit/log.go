@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/berm-sandbox/berm/internal/filelock"
 )
 
 var errSealed = errors.New("the task's audit record is already closed")
@@ -84,7 +86,7 @@ func (l *Log) open(ledger *ledger) (err error) {
 	if l.file, err = create(l.store.logPath(l.id), os.O_WRONLY|os.O_APPEND|os.O_EXCL); err != nil {
 		return err
 	}
-	if err = lock(l.file, exclusive); err == nil {
+	if err = filelock.LockFile(l.file, filelock.Exclusive); err == nil {
 		err = ledger.note(typeOpen, l.id, nil)
 	}
 	if err != nil {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/berm-sandbox/berm/internal/filelock"
 )
 
 // PruneOptions say what to prune.
@@ -42,7 +44,7 @@ func (s *Store) Prune(opts PruneOptions) (*PruneReport, error) {
 	if _, err := os.Stat(s.dir); errors.Is(err, fs.ErrNotExist) {
 		return &p.report, nil
 	}
-	return &p.report, withLock(s.dir, exclusive, func() error {
+	return &p.report, withLock(s.dir, filelock.Exclusive, func() error {
 		ids, err := p.ids()
 		if err != nil {
 			return err
@@ -161,7 +163,7 @@ func (p *pruner) sweepContent() error {
 		return named[name] || !isAddress
 	})
 	for batch := range slices.Chunk(stored, sweepBatch) {
-		err := withLock(p.store.contentDir(), exclusive, func() (err error) {
+		err := withLock(p.store.contentDir(), filelock.Exclusive, func() (err error) {
 			if err := p.catchUp(); err != nil {
 				return err
 			}

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/berm-sandbox/berm/internal/filelock"
 )
 
 func TestEveryChangedByteAndEveryCutIsFound(t *testing.T) {
@@ -95,7 +97,7 @@ func TestTampering(t *testing.T) {
 			editLines(s.logPath(b), dropLast)
 			f := must(os.Open(s.logPath(b)))
 			t.Cleanup(func() { f.Close() })
-			check(lock(f, exclusive))
+			check(filelock.LockFile(f, filelock.Exclusive))
 		}, "cut short"},
 		"from another folder": {func(s *Store, _, _ string) {
 			other := newStore(t)

@@ -9,15 +9,14 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/sandbox"
@@ -172,17 +171,9 @@ func Succeed(ctx context.Context, box *sandbox.Sandbox, c sandbox.Command) error
 	return hint.With(fmt.Errorf("the command ended with the status %d", r.ExitCode), append(hints, "Its record: berm audit show "+box.ID())...)
 }
 
-// WriteFile makes or replaces a file, whole or not at all.
+// WriteFile makes or replaces a private file, whole or not at all.
 func WriteFile(name string, write func(io.Writer) error) error {
-	f, err := os.CreateTemp(filepath.Dir(name), partial)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	if err := errors.Join(write(f), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), name)
+	return atomicfile.Stream(name, 0o600, write)
 }
 
 // partial starts the name of what is not whole yet.

@@ -12,9 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/filelock"
 )
 
 // maxKept bounds the number of files in a cache.
@@ -33,26 +31,27 @@ func OpenWorkspace(cache string, size int64) (*Workspace, error) {
 	if err := os.MkdirAll(cache, 0o700); err != nil {
 		return nil, err
 	}
-	all, err := image.Lock(cache, unix.LOCK_EX) // so that no folder is seen before its own lock
+	all, err := filelock.Acquire(cache, filelock.Exclusive) // so that no folder is seen before its own lock
 	if err != nil {
 		return nil, err
 	}
-	defer all.Close()
+	defer all.Release()
 	entries, _ := os.ReadDir(cache)
 	for _, e := range entries {
 		if !e.IsDir() {
 			continue
 		}
-		if left, err := image.Lock(filepath.Join(cache, e.Name()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			os.RemoveAll(left.Name())
-			left.Close()
+		dir := filepath.Join(cache, e.Name())
+		if left, err := filelock.Acquire(dir, filelock.Exclusive|filelock.NoWait); err == nil {
+			os.RemoveAll(dir)
+			left.Release()
 		}
 	}
 	dir, err := os.MkdirTemp(cache, partial)
 	if err != nil {
 		return nil, err
 	}
-	own, err := image.Lock(dir, unix.LOCK_EX)
+	own, err := filelock.Open(dir, filelock.Exclusive)
 	return &Workspace{cache, size, own}, err
 }
 

@@ -13,8 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/berm-sandbox/berm/internal/filelock"
 	"github.com/berm-sandbox/berm/internal/hint"
 )
 
@@ -154,27 +153,8 @@ func (s Store) Tree(id string) (t Tree, err error) {
 
 // Hold keeps a tree in the store until the file is closed. Whoever removes a tree
 // first takes the same lock for itself alone, and moves the tree away.
-func (s Store) Hold(id string) (*os.File, error) { return Lock(s.Path(TreesDir, id), unix.LOCK_SH) }
-
-// Lock opens and locks a folder. If the lock's last holder has moved or removed it,
-// the error matches [fs.ErrNotExist].
-func Lock(dir string, how int) (*os.File, error) {
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(f.Fd()), how)
-	}
-	if err == nil {
-		locked, _ := f.Stat()
-		if now, _ := os.Stat(dir); os.SameFile(locked, now) {
-			return f, nil
-		}
-		err = fs.ErrNotExist
-	}
-	f.Close()
-	return nil, &fs.PathError{Op: "lock", Path: dir, Err: err}
+func (s Store) Hold(id string) (*os.File, error) {
+	return filelock.Open(s.Path(TreesDir, id), filelock.Shared)
 }
 
 func readJSON(name string, v any) error {

@@ -17,6 +17,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/berm-sandbox/berm/internal/filelock"
 )
 
 // What a sandbox has, read-only, for running modules. Each is a mount point at the top,
@@ -84,7 +86,7 @@ func (c *Cache) Get(file string, compile func(source io.Reader, dir string) erro
 
 func (c *Cache) hold(entry string) (err error) {
 	c.Release()
-	if c.held, err = lock(entry, syscall.LOCK_SH); err != nil {
+	if c.held, err = filelock.Open(entry, filelock.Shared); err != nil {
 		return err
 	}
 	// After the lock, as it may just have been evicted. It may also have been damaged.
@@ -102,21 +104,9 @@ func (c *Cache) hold(entry string) (err error) {
 // Release lets the folder that [Cache.Get] returned be evicted.
 func (c *Cache) Release() { c.held.Close() }
 
-func lock(dir string, how int) (*os.File, error) {
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	if err := syscall.Flock(int(f.Fd()), how); err != nil {
-		f.Close()
-		return nil, err
-	}
-	return f, nil
-}
-
 // remove takes an entry away, unless a sandbox is using it.
 func (c *Cache) remove(entry string) {
-	f, err := lock(entry, syscall.LOCK_EX|syscall.LOCK_NB)
+	f, err := filelock.Open(entry, filelock.Exclusive|filelock.NoWait)
 	if err != nil {
 		return
 	}

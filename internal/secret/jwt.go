@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 	"github.com/berm-sandbox/berm/internal/hint"
 )
 
@@ -61,16 +62,7 @@ func makeKey(name string) error {
 	if err = errors.Join(err, os.MkdirAll(filepath.Dir(name), 0o700)); err != nil {
 		return err
 	}
-	f, err := os.CreateTemp(filepath.Dir(name), "jwt.key.")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.WriteString(keyTag + hex.EncodeToString(raw) + "\n")
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := os.Link(f.Name(), name); !errors.Is(err, fs.ErrExist) { // else another berm was quicker
+	if err := atomicfile.Create(name, []byte(keyTag+hex.EncodeToString(raw)+"\n"), 0o600); !errors.Is(err, fs.ErrExist) { // else another berm was quicker
 		return err
 	}
 	return nil

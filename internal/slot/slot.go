@@ -17,6 +17,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/filelock"
 )
 
 // Max is how many slots there are.
@@ -57,7 +59,7 @@ func Take(dir string) (*Slot, error) {
 			continue
 		}
 		f, err := lock(filepath.Join(dir, strconv.Itoa(n)))
-		if errors.Is(err, unix.EWOULDBLOCK) {
+		if errors.Is(err, filelock.ErrLocked) {
 			continue
 		} else if err != nil {
 			return nil, err
@@ -76,16 +78,17 @@ func lock(name string) (*os.File, error) {
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: name, Err: err}
 	}
-	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		unix.Close(fd)
-		return nil, &os.PathError{Op: "lock", Path: name, Err: err}
+	f := os.NewFile(uintptr(fd), name)
+	if err := filelock.LockFile(f, filelock.Exclusive|filelock.NoWait); err != nil {
+		f.Close()
+		return nil, err
 	}
 	var info unix.Stat_t
 	if err := unix.Fstat(fd, &info); err == nil && info.Nlink == 0 { // its last holder removed it
-		unix.Close(fd)
+		f.Close()
 		return lock(name)
 	}
-	return os.NewFile(uintptr(fd), name), nil
+	return f, nil
 }
 
 // Note records things that are about to be made.

@@ -14,8 +14,9 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
+
+	"github.com/berm-sandbox/berm/internal/filelock"
 )
 
 //go:embed recipe
@@ -47,14 +48,11 @@ func cachedImage(ctx context.Context) (string, error) {
 
 	// The lock makes a second rig wait for the first one's image, and makes it
 	// safe to clear what a killed build left behind.
-	lock, err := os.Create(filepath.Join(cache, "vm.lock"))
+	lock, err := filelock.Wait(ctx, filepath.Join(cache, "vm.lock"))
 	if err != nil {
 		return "", err
 	}
-	defer lock.Close()
-	if err := waitForLock(ctx, lock); err != nil {
-		return "", err
-	}
+	defer lock.Release()
 	if _, err := os.Stat(image); err == nil {
 		return image, nil
 	}
@@ -71,20 +69,6 @@ func cachedImage(ctx context.Context) (string, error) {
 	}
 	log.Printf("built the image in %v", since(start))
 	return image, os.Rename(partial, image)
-}
-
-func waitForLock(ctx context.Context, f *os.File) error {
-	for {
-		err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if !errors.Is(err, syscall.EWOULDBLOCK) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(time.Second):
-		}
-	}
 }
 
 func buildImage(ctx context.Context, dir, suite string) error {

@@ -12,8 +12,7 @@ import (
 	"runtime"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/berm-sandbox/berm/internal/filelock"
 	"github.com/berm-sandbox/berm/internal/ids"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/base"
@@ -53,10 +52,9 @@ func lockCache(t *testing.T, name string) (cache string, unlock func()) {
 	}
 	cache = filepath.Join(cache, "berm-dev")
 	testenv.Check(t, os.MkdirAll(cache, 0o755))
-	lock, err := os.Create(filepath.Join(cache, name+".lock"))
+	lock, err := filelock.Wait(t.Context(), filepath.Join(cache, name+".lock"))
 	testenv.Check(t, err)
-	testenv.Check(t, unix.Flock(int(lock.Fd()), unix.LOCK_EX))
-	return cache, func() { lock.Close() }
+	return cache, lock.Release
 }
 
 // publish gives a file a second name, outside a home that others may not enter.

@@ -21,6 +21,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/image"
 )
@@ -136,5 +137,5 @@ func install(files map[string][]byte, stage, home string) error {
 	if err := os.Rename(dir, filepath.Join(filepath.Dir(link), name)); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return os.Rename(stage+"/link", link)
+	return atomicfile.Rename(stage+"/link", link)
 }

@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/atomicfile"
+	"github.com/berm-sandbox/berm/internal/filelock"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/ids"
 	"github.com/berm-sandbox/berm/internal/image"
@@ -71,7 +73,7 @@ func (c *change) add(ctx context.Context, im *source.Image) (string, error) {
 // name writes a record. The lock keeps prune from removing it for the damaged one that
 // it replaces.
 func (c *change) name(st *stage, r image.Record) error {
-	lock, err := image.Lock(c.store.Path(image.NamesDir), unix.LOCK_SH)
+	lock, err := filelock.Open(c.store.Path(image.NamesDir), filelock.Shared)
 	if err != nil {
 		return err
 	}
@@ -88,8 +90,8 @@ func (c *change) hold(ctx context.Context, id string) (*os.File, error) {
 			return hold, err
 		}
 		hold.Close()
-		lock, err := image.Lock(hold.Name(), unix.LOCK_EX|unix.LOCK_NB)
-		if errors.Is(err, unix.EWOULDBLOCK) {
+		lock, err := filelock.Open(hold.Name(), filelock.Exclusive|filelock.NoWait)
+		if errors.Is(err, filelock.ErrLocked) {
 			return nil, hint.With(errors.New("its stored copy is damaged, and is in use"), "End the sandboxes that run on it, and try again.")
 		} else if err != nil {
 			return nil, err
@@ -150,11 +152,11 @@ func (c *change) publish(ctx context.Context, st *stage, tree image.Tree) (*os.F
 		return nil, fmt.Errorf("writing the image to disk: %w", err)
 	}
 	for {
-		hold, err := image.Lock(st.path(staged), unix.LOCK_SH)
+		hold, err := filelock.Open(st.path(staged), filelock.Shared)
 		if err != nil {
 			return nil, err
 		}
-		if err = rename(st.path(staged), c.store.Path(image.TreesDir, tree.ID())); err == nil {
+		if err = atomicfile.Rename(st.path(staged), c.store.Path(image.TreesDir, tree.ID())); err == nil {
 			return hold, nil
 		}
 		hold.Close()

@@ -8,8 +8,8 @@ import (
 	"os"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/berm-sandbox/berm/internal/atomicfile"
+	"github.com/berm-sandbox/berm/internal/filelock"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/layer"
@@ -33,7 +33,7 @@ func (c *change) remove(ctx context.Context) (string, error) {
 		return "", err
 	}
 	report := "removed " + c.Name
-	if err := syncDir(c.store.Path(image.NamesDir)); err != nil || record.Tree == "" {
+	if err := atomicfile.SyncDir(c.store.Path(image.NamesDir)); err != nil || record.Tree == "" {
 		return report, err
 	}
 	f, err := c.collect(ctx, record.Tree)
@@ -78,7 +78,7 @@ func (c *change) prune(ctx context.Context) (string, error) {
 
 // dropDamagedNames removes the names that can't be read, and counts them.
 func (c *change) dropDamagedNames() (int, error) {
-	lock, err := image.Lock(c.store.Path(image.NamesDir), unix.LOCK_EX)
+	lock, err := filelock.Open(c.store.Path(image.NamesDir), filelock.Exclusive)
 	if err != nil {
 		return 0, err
 	}
@@ -94,7 +94,7 @@ func (c *change) dropDamagedNames() (int, error) {
 
 // collect deletes a tree, unless it has a name or is in use.
 func (c *change) collect(ctx context.Context, id string) (fate, error) {
-	lock, lockErr := image.Lock(c.store.Path(image.TreesDir, id), unix.LOCK_EX|unix.LOCK_NB)
+	lock, lockErr := filelock.Open(c.store.Path(image.TreesDir, id), filelock.Exclusive|filelock.NoWait)
 	if lockErr == nil {
 		defer lock.Close()
 	}
@@ -103,7 +103,7 @@ func (c *change) collect(ctx context.Context, id string) (fate, error) {
 	switch {
 	case err != nil || slices.ContainsFunc(records, func(r image.Record) bool { return r.Tree == id }):
 		return named, err
-	case errors.Is(lockErr, unix.EWOULDBLOCK) || c.store.Pinned(id):
+	case errors.Is(lockErr, filelock.ErrLocked) || c.store.Pinned(id):
 		return inUse, nil
 	case errors.Is(lockErr, fs.ErrNotExist):
 		return gone, nil
@@ -119,7 +119,7 @@ func (c *change) discard(ctx context.Context, lock *os.File) (fate, error) {
 	if err != nil {
 		return gone, err
 	}
-	if err := rename(lock.Name(), st.path(staged)); err != nil {
+	if err := atomicfile.Rename(lock.Name(), st.path(staged)); err != nil {
 		st.close()
 		return gone, err
 	}
@@ -131,7 +131,7 @@ func (c *change) discard(ctx context.Context, lock *os.File) (fate, error) {
 func (c *change) sweep(ctx context.Context) (n int, failures error) {
 	stages, failures := os.ReadDir(c.store.Path(image.StagesDir))
 	for _, entry := range stages {
-		if f, err := image.Lock(c.store.Path(image.StagesDir, entry.Name()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		if f, err := filelock.Open(c.store.Path(image.StagesDir, entry.Name()), filelock.Exclusive|filelock.NoWait); err == nil {
 			st := &stage{f}
 			failures = errors.Join(failures, stuck(st, st.destroy(ctx)))
 			n++

@@ -5,13 +5,14 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/berm-sandbox/berm/internal/atomicfile"
+	"github.com/berm-sandbox/berm/internal/filelock"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/confine"
 )
@@ -32,7 +33,7 @@ func takeStage(ctx context.Context, s image.Store, name string, waiting func()) 
 		if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, err
 		}
-		f, err := image.Lock(dir, unix.LOCK_EX|unix.LOCK_NB)
+		f, err := filelock.Open(dir, filelock.Exclusive|filelock.NoWait)
 		switch {
 		case err == nil:
 			st := &stage{f}
@@ -41,7 +42,7 @@ func takeStage(ctx context.Context, s image.Store, name string, waiting func()) 
 				return nil, err
 			}
 			return st, nil
-		case errors.Is(err, unix.EWOULDBLOCK):
+		case errors.Is(err, filelock.ErrLocked):
 			waiting()
 			time.Sleep(50 * time.Millisecond)
 		case !errors.Is(err, fs.ErrNotExist):
@@ -75,28 +76,10 @@ func (st *stage) close() { _ = st.destroy(context.Background()) }
 
 // install replaces a file with v as JSON, all at once and durably.
 func (st *stage) install(name string, v any) error {
-	f, err := os.CreateTemp(st.Name(), "")
-	if err != nil {
+	// It is written in the stage, where a killed process's leftovers are swept.
+	staged := st.path(rand.Text())
+	if err := atomicfile.Stream(staged, 0o600, func(w io.Writer) error { return json.NewEncoder(w).Encode(v) }); err != nil {
 		return err
 	}
-	if err := errors.Join(json.NewEncoder(f).Encode(v), f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return rename(f.Name(), name)
-}
-
-func rename(from, to string) error {
-	if err := os.Rename(from, to); err != nil {
-		return err
-	}
-	return syncDir(filepath.Dir(to))
-}
-
-func syncDir(name string) error {
-	dir, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return atomicfile.Rename(staged, name)
 }

@@ -4,15 +4,16 @@
 package stock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/ids"
 	"github.com/berm-sandbox/berm/internal/image"
@@ -160,27 +161,9 @@ func (c *change) build(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer st.close()
-	dir := st.path()
-	if c.Path != "" {
-		dir = filepath.Dir(c.Path)
-	}
-	tarball, err := os.CreateTemp(dir, ".berm-base-")
-	if err != nil {
+	tarball := cmp.Or(c.Path, st.path("base.tar"))
+	if err := atomicfile.Stream(tarball, 0o644, func(w io.Writer) error { return recipe.Build(ctx, st.File, w, c.progress) }); err != nil {
 		return "", err
 	}
-	defer os.Remove(tarball.Name())
-	defer tarball.Close()
-	if err := recipe.Build(ctx, st.File, tarball, c.progress); err != nil {
-		return "", err
-	}
-	if c.Path == "" {
-		return c.addLocal(ctx, tarball.Name(), st)
-	}
-	if err := errors.Join(tarball.Chmod(0o644), tarball.Sync()); err != nil {
-		return "", err
-	}
-	if err := os.Rename(tarball.Name(), c.Path); err != nil {
-		return "", err
-	}
-	return c.addLocal(ctx, c.Path, st)
+	return c.addLocal(ctx, tarball, st)
 }

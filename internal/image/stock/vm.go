@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/base"
 	"github.com/berm-sandbox/berm/internal/image/confine"
@@ -40,7 +41,7 @@ func (c *change) makeDisk(ctx context.Context) error {
 	if err := errors.Join(f.Chmod(0o444), f.Sync()); err != nil {
 		return err
 	}
-	return rename(f.Name(), name)
+	return atomicfile.Rename(f.Name(), name)
 }
 
 // prepareKernel makes the request's kernel, or else Debian's, the one that VMs boot.
