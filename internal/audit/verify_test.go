@@ -1,6 +1,9 @@
 package audit
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -124,7 +127,7 @@ func TestTampering(t *testing.T) {
 			check(os.Remove(s.logPath(a)))
 		}, "pruning was not signed"},
 		"pruning signed with another key": {func(s *Store, a, _ string) {
-			key := must(newStore(t).makeKey())
+			key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 			check(s.withLedger(func(l *ledger) error { return l.note(typePrune, a, key, "was", "sealed") }))
 			check(os.Remove(s.logPath(a)))
 		}, "pruning was not signed"},
