@@ -11,7 +11,7 @@ import (
 )
 
 // Version changes with the meaning of any message. The two programs are built together.
-const Version = 3
+const Version = 4
 
 // A Message has an ID if it wants an answer, or is one. It has one of the other fields.
 type Message struct {
@@ -27,6 +27,7 @@ type Message struct {
 	Ready      *Ready   `json:",omitempty"`
 	Drained    bool     `json:",omitempty"`
 	UploadLeft int64    `json:",omitempty"` // comes with Drained
+	Cookies    []string `json:",omitempty"` // come with Drained, if they have changed
 	Withdrawn  bool     `json:",omitempty"` // the request with this ID is no longer wanted
 	Lookup     *Lookup  `json:",omitempty"`
 	Connect    *Connect `json:",omitempty"`
@@ -51,7 +52,12 @@ type Setup struct {
 	// A clone has its parent's authority, and its names in the order of their numbers.
 	Authority *Authority
 	Names     []string
+	// Cookies are hashes of those that hosts with a secret set for its parent.
+	Cookies []string
 }
+
+// MaxCookies is how many cookies a gateway remembers.
+const MaxCookies = 4096
 
 // Ready answers Setup, with the authority for the sandbox to trust, or an error.
 type Ready struct {
@@ -94,6 +100,8 @@ type Request struct {
 	Method, Path, Query string
 	Upgrade             bool   `json:",omitempty"`
 	Override            string `json:",omitempty"`
+	// Foreign names the place of a credential that the flow's [Guard] doesn't account for.
+	Foreign string `json:",omitempty"`
 	// Form says that the body may have fields.
 	Form bool `json:",omitempty"`
 	// Placeholders are those in the request, each with its place, such as "header:Authorization".
@@ -151,7 +159,8 @@ type Answer struct {
 	Number uint16 `json:",omitempty"`
 
 	// For a connection: TLS passes through, and protocols other than HTTP pass.
-	Opaque, Plain bool `json:",omitempty"`
+	Opaque, Plain bool   `json:",omitempty"`
+	Guard         *Guard `json:",omitempty"`
 
 	// Read wants the request again, after its body has been searched for Fields.
 	Read   bool     `json:",omitempty"`
@@ -163,6 +172,12 @@ type Answer struct {
 	Secrets []Secret `json:",omitempty"`
 	// Headers replace the request's own.
 	Headers map[string]string `json:",omitempty"`
+}
+
+// A Guard comes with a connection to a host that has a secret. Its requests are searched for other credentials.
+type Guard struct {
+	// Places are where the host's secrets go, and Placeholders are all of the task's.
+	Places, Placeholders []string
 }
 
 // A Secret has Values that are all kept out of the reply. The first goes In these places.

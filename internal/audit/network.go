@@ -23,6 +23,8 @@ type Attempt struct {
 	Upgrade bool     `json:"upgrade,omitempty"`
 	Secrets []string `json:"secrets,omitempty"`
 	Charges []Charge `json:"charges,omitempty"`
+	// OtherCredential is the place of one that is not the policy's, on a host with a secret.
+	OtherCredential string `json:"other_credential,omitempty"`
 
 	// Rule is the one that allowed it, and Reason is why it was denied or failed.
 	Rule   string `json:"rule,omitempty"`

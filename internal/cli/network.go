@@ -30,6 +30,9 @@ func (t *auditTimeline) attempt(when time.Time, kind string, a audit.Attempt, pr
 	}
 	t.labelled("reason", a.Reason)
 	t.labelled("secrets", strings.Join(a.Secrets, ", "))
+	if a.Allowed {
+		t.labelled("other credential", a.OtherCredential)
+	}
 	for _, c := range a.Charges {
 		text := fmt.Sprintf("$%s to %s", c.USD, c.Action)
 		if c.Approved {

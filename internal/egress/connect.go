@@ -101,7 +101,7 @@ func (n *Network) connect(c *ask.Connect) (*ask.Answer, slowAnswer) {
 			}
 			return &ask.Answer{Failed: err.Error()}, nil
 		}
-		return &ask.Answer{Opaque: route.Opaque, Plain: route.Plain}, conn
+		return &ask.Answer{Opaque: route.Opaque, Plain: route.Plain, Guard: n.vault.Guard(host)}, conn
 	}
 }
 

@@ -160,7 +160,7 @@ func (n *Network) start(ctx context.Context) error {
 	n.starts++
 	l := n.Policy.Limits
 	setup := &ask.Setup{Version: ask.Version, Online: n.online() && n.cut == nil, Upload: max(int64(l.Upload)-n.legacy.Uploaded, 0), Connections: l.Connections,
-		Authority: n.legacy.Authority, Names: n.legacy.Names, Stale: n.legacy.Flows}
+		Authority: n.legacy.Authority, Names: n.legacy.Names, Cookies: n.legacy.Cookies, Stale: n.legacy.Flows}
 	if setup.Online {
 		setup.Roots, setup.MoreRoots = n.roots, n.moreRoots
 	} else {
@@ -276,6 +276,7 @@ func (n *Network) serve(g *process) error {
 		switch {
 		case m.Drained:
 			n.noteUpload(m.UploadLeft)
+			n.noteCookies(m.Cookies)
 			g.drained(m.ID)
 		case m.Withdrawn:
 			if cancel, ok := pending.Load(m.ID); ok {

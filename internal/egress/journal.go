@@ -25,6 +25,7 @@ const (
 	// lineCost is at least what a line takes, beyond the sandbox's own text.
 	lineCost  = 400
 	maxReason = 512
+	maxPlace  = 96
 )
 
 // A Denied is one kind of attempt that was denied. Its text is safe to print.
@@ -81,7 +82,7 @@ func (j *journal) allow(a audit.Attempt) *rules.Denial {
 	switch {
 	case a.Kind == "lookup": // it does nothing outside, so it can be counted
 		err = j.count(a, rules.Denial{})
-	case !j.fits(len(a.Host) + len(a.Path) + len(a.Query) + len(a.Rule)):
+	case !j.fits(len(a.Host) + len(a.Path) + len(a.Query) + len(a.Rule) + len(a.OtherCredential)):
 		return &rules.Denial{Reason: "the task's record of its network has reached 256 MiB", Limit: "record"}
 	default:
 		if err = j.log.Record(a); err == nil && a.Charges != nil {

@@ -21,7 +21,9 @@ type Legacy struct {
 	Began     time.Time      `json:"began"`
 	Authority *ask.Authority `json:"authority,omitempty"`
 	Names     []string       `json:"names,omitempty"`
-	Uploaded  int64          `json:"uploaded,omitempty"`
+	// Cookies are hashes of those that hosts with a secret have set.
+	Cookies  []string `json:"cookies,omitempty"`
+	Uploaded int64    `json:"uploaded,omitempty"`
 	// Flows were open, and are reset.
 	Flows []ask.Flow `json:"flows,omitempty"`
 	// Filter, if not nil, holds from the clone's first frame. It is for whoever starts the clone to set.
@@ -68,6 +70,15 @@ func (n *Network) noteUpload(left int64) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.legacy.Uploaded = max(n.legacy.Uploaded, int64(n.Policy.Limits.Upload)-max(left, 0))
+}
+
+// noteCookies takes a gateway's report, which is nil if nothing has changed.
+func (n *Network) noteCookies(hashes []string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if hashes != nil {
+		n.legacy.Cookies = hashes[:min(len(hashes), ask.MaxCookies)]
+	}
 }
 
 // Busy reports whether the sandbox has a connection open.

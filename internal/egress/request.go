@@ -26,7 +26,8 @@ func (n *Network) request(q *ask.Request) (*ask.Answer, slowAnswer) {
 	}
 	attempt.Host, attempt.Port = route.Host.String(), route.Port
 
-	asked := rules.Request{Method: q.Method, Path: q.Path, Upgrade: q.Upgrade, Override: q.Override}
+	asked := rules.Request{Method: q.Method, Path: q.Path, Upgrade: q.Upgrade, Override: q.Override, Foreign: clip(q.Foreign, maxPlace)}
+	attempt.OtherCredential = asked.Foreign
 	grant, d := route.Request(asked)
 	if d == nil {
 		d = n.filter.Load().Request(route, asked)

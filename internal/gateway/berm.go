@@ -82,7 +82,7 @@ func (b *berm) refuse(r ask.Refused) *ask.Answer {
 	return (<-b.ask(ask.Message{Refused: &r})).Answer
 }
 
-func (b *berm) listen(drain func(cut []ask.Flow) int64) error {
+func (b *berm) listen(drain func(cut []ask.Flow) ask.Message) error {
 	for {
 		m, file, err := b.conn.Receive()
 		if err != nil {
@@ -90,7 +90,9 @@ func (b *berm) listen(drain func(cut []ask.Flow) int64) error {
 		}
 		if m.Drain {
 			go func() {
-				b.tell(ask.Message{ID: m.ID, UploadLeft: drain(m.Cut), Drained: true})
+				report := drain(m.Cut)
+				report.ID = m.ID
+				b.tell(report)
 			}()
 			continue
 		}

@@ -28,6 +28,7 @@ type flow struct {
 	// opaque and plain are berm's word, and secure says that the sandbox speaks TLS.
 	opaque, plain, secure bool
 	protocol              string
+	guard                 *guard // nil unless the host has a secret
 
 	endpoint tcpip.Endpoint
 	// first is the upstream that was dialled before the handshake, until it is taken.
@@ -76,7 +77,7 @@ func (g *gateway) serveFlow(r *tcp.ForwarderRequest) {
 		g.link.complete(r, true)
 		return
 	}
-	f.opaque, f.plain = answer.Opaque, answer.Plain
+	f.opaque, f.plain, f.guard = answer.Opaque, answer.Plain, (*guard)(answer.Guard)
 	f.first.Store(up)
 	closed := ask.Closed{Flow: f.id}
 	if c := f.accept(r); c != nil {

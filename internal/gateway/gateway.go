@@ -25,6 +25,7 @@ type gateway struct {
 	authority *authority
 	roots     func() *x509.CertPool
 	http      *httpServer
+	cookies   *cookieJar
 	cutters   sync.Map // for each flow, a function that ends it
 
 	// What is left of each ceiling.
@@ -61,15 +62,15 @@ func Main(socket *os.File) error {
 	return nil
 }
 
-// drain returns what may still be uploaded.
-func (g *gateway) drain(cut []ask.Flow) int64 {
+// drain returns its report for berm.
+func (g *gateway) drain(cut []ask.Flow) ask.Message {
 	for _, flow := range cut {
 		if end, ok := g.cutters.Load(flow); ok {
 			(*end.(*context.CancelFunc))()
 		}
 	}
 	g.link.drain()
-	return g.upload.left.Load()
+	return ask.Message{Drained: true, UploadLeft: g.upload.left.Load(), Cookies: g.cookies.export()}
 }
 
 func (g *gateway) setUp(s *ask.Setup, tap *os.File) (_ *ask.Authority, err error) {
@@ -77,6 +78,7 @@ func (g *gateway) setUp(s *ask.Setup, tap *os.File) (_ *ask.Authority, err error
 		return nil, errors.New("berm-gateway is not from this berm's build: install the two together")
 	}
 	g.upload = newAllowance(s.Upload)
+	g.cookies = newCookieJar(s.Cookies)
 	g.inbound, g.outbound = newAllowance(int64(s.Connections)), newAllowance(int64(s.Connections))
 	g.requests, g.buffered = newAllowance(int64(requestsEach*s.Connections)), newAllowance(maxBuffered)
 	if g.link, err = newLink(g, tap); err != nil {

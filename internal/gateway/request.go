@@ -52,11 +52,12 @@ func (s *session) carry(r *http.Request) (*http.Response, error) {
 	if r.ContentLength < 0 {
 		r.Body = io.NopCloser(body)
 	}
-	answer, release, err := s.judge(r)
+	foreign := s.guard.foreign(r, func(name, value string) bool { return s.cookies.has(s.host, name, value) })
+	answer, release, err := s.judge(r, foreign)
 	defer release()
 	var reply *http.Response
 	if err == nil {
-		reply, err = s.send(r, answer)
+		reply, err = s.send(r, answer, foreign != "")
 	} else {
 		s.upload.give(size)
 	}
@@ -131,11 +132,11 @@ func (f *flow) scheme() string {
 }
 
 // judge asks berm about r. release is for when r has been sent.
-func (s *session) judge(r *http.Request) (answer *ask.Answer, release func(), err error) {
+func (s *session) judge(r *http.Request, foreign string) (answer *ask.Answer, release func(), err error) {
 	release = func() {}
 	target, _, _ := strings.Cut(r.URL.RequestURI(), "?")
 	q := &ask.Request{Flow: s.id, TLS: s.secure, Method: r.Method, Path: target, Query: clip(r.URL.RawQuery, 1024), Upgrade: isWebSocket(r),
-		Override: override(r), Form: r.Body != nil && mayHaveFields(r.Header), Placeholders: placeholders(r)}
+		Override: override(r), Form: r.Body != nil && mayHaveFields(r.Header), Placeholders: placeholders(r), Foreign: clip(foreign, 256)}
 	answer = s.berm.askUntil(r.Context(), ask.Message{Request: q})
 	if answer.Read {
 		var body []byte
@@ -159,7 +160,7 @@ func (s *session) judge(r *http.Request) (answer *ask.Answer, release func(), er
 }
 
 // send carries out a request that berm has allowed and recorded.
-func (s *session) send(r *http.Request, answer *ask.Answer) (*http.Response, error) {
+func (s *session) send(r *http.Request, answer *ask.Answer, foreign bool) (*http.Response, error) {
 	if answer.Paid && r.Body == nil && (r.Method == "GET" || r.Method == "HEAD" || r.Method == "OPTIONS") {
 		r.Body = io.NopCloser(strings.NewReader("")) // the transport may retry those, unless they have a body
 	}
@@ -174,6 +175,8 @@ func (s *session) send(r *http.Request, answer *ask.Answer) (*http.Response, err
 	if err == nil {
 		if err = s.screen(r, reply, hide); err != nil {
 			reply.Body.Close()
+		} else if s.guard != nil && !foreign { // a cookie that another account earned is that account's
+			s.cookies.note(s.host, reply.Header)
 		}
 	}
 	outcome := ask.Response{N: answer.N}

@@ -37,6 +37,8 @@ type service struct {
 	paths  map[string]*pathSet // by method
 	unread bool                // it carried something other than HTTP
 	denied bool
+	// foreign has the methods with which credentials besides the policy's were allowed.
+	foreign map[string]bool
 }
 
 // Add takes one entry.
@@ -75,7 +77,7 @@ func (l *Lesson) omit(what string) {
 func (l *Lesson) service(host policy.Host, port int) *service {
 	at := endpoint{host, port}
 	if l.services[at] == nil {
-		l.services[at] = &service{paths: map[string]*pathSet{}}
+		l.services[at] = &service{paths: map[string]*pathSet{}, foreign: map[string]bool{}}
 	}
 	return l.services[at]
 }
@@ -105,6 +107,7 @@ func (l *Lesson) attempt(a audit.Attempt) {
 	}
 	s.paths[methods] = cmp.Or(s.paths[methods], &pathSet{})
 	s.paths[methods].add(a.Path)
+	s.foreign[methods] = s.foreign[methods] || a.Allowed && a.OtherCredential != ""
 }
 
 // A lessonRule is a rule, with why it is there.
@@ -145,7 +148,7 @@ func (l *Lesson) rules() (found []lessonRule) {
 			continue
 		}
 		for _, method := range slices.Sorted(maps.Keys(s.paths)) {
-			r.Methods, r.Paths = strings.Fields(method), s.paths[method].patterns()
+			r.Methods, r.Paths, r.OtherCredentials = strings.Fields(method), s.paths[method].patterns(), s.foreign[method]
 			found = append(found, r)
 		}
 	}

@@ -80,3 +80,19 @@ func TestPathsAreCutOnlyAsFarAsTheyMustBe(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestOtherCredentialsAreKeptOnlyWhereTheyPassed(t *testing.T) {
+	var l Lesson
+	_ = l.Add(audit.Entry{Event: audit.Task{}, Line: []byte(`{"policy": {"network": {"allow": [{"host": "a.test", "other_credentials": true}]}}}`)})
+	for _, a := range []audit.Attempt{
+		{Method: "GET", Allowed: true}, {Method: "POST", Allowed: true, OtherCredential: "the header X-Api-Key"}, {Method: "GET", OtherCredential: "the cookie a"},
+	} {
+		a.Kind, a.Host, a.Port, a.Path = "request", "a.test", 443, "/"
+		_ = l.Add(audit.Entry{Event: a})
+	}
+	text, _ := l.Policy("task")
+	p, err := policy.Parse("learnt", []byte(text))
+	if err != nil || len(p.Network.Allow) != 2 || p.Network.Allow[0].OtherCredentials || !p.Network.Allow[1].OtherCredentials {
+		t.Fatal(text, err)
+	}
+}

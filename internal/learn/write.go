@@ -87,6 +87,9 @@ func writeRule(b *strings.Builder, r lessonRule) {
 	if !r.Inspect {
 		b.WriteString("      inspect: false\n")
 	}
+	if r.OtherCredentials {
+		b.WriteString("      other_credentials: true\n")
+	}
 	if r.Methods != nil {
 		fmt.Fprintf(b, "      methods: [%s]\n", strings.Join(r.Methods, ", "))
 	}

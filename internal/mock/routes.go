@@ -19,6 +19,9 @@ func (w *World) routes() http.Handler {
 	mux.HandleFunc("/events", events)
 	mux.HandleFunc("/mock.Echo/Say", grpcEcho)
 	mux.Handle("/socket", websocket.Server{Handler: socketEcho})
+	mux.HandleFunc("/cookie", func(rw http.ResponseWriter, r *http.Request) {
+		http.SetCookie(rw, &http.Cookie{Name: "session", Value: r.FormValue("value")})
+	})
 	mux.HandleFunc("/redirect", func(rw http.ResponseWriter, r *http.Request) {
 		http.Redirect(rw, r, r.FormValue("to"), http.StatusFound)
 	})

@@ -35,6 +35,10 @@ func widening(old []policy.Rule, rule policy.Rule) string {
 	if len(old) == 0 {
 		return "used to be inspected"
 	}
+	old = slices.DeleteFunc(old, func(o policy.Rule) bool { return rule.OtherCredentials && !o.OtherCredentials })
+	if len(old) == 0 {
+		return "lets credentials besides the policy's pass"
+	}
 	if slices.ContainsFunc(old, func(o policy.Rule) bool { return subset(rule.Ports, o.Ports) && within(rule.Requests, o.Requests) }) {
 		return ""
 	}
@@ -106,6 +110,9 @@ func pathCovers(wide, narrow string) bool {
 }
 
 func segmentCovers(wide, narrow string) bool {
+	if strings.Contains(strings.ToLower(narrow), "%2f") { // which a star within a segment doesn't allow
+		return wide == narrow
+	}
 	before, after, starred := strings.Cut(wide, "*")
 	if wide == narrow || !starred || strings.Contains(after, "*") || narrow == "**" || narrow == "" {
 		return wide == narrow

@@ -47,6 +47,7 @@ func Growth(old, next Request) []Change {
 	}
 	c.rules(a.Network.Allow, b.Network.Allow)
 	c.secrets(a, b)
+	c.unbound(a, b)
 	c.actions(a, b)
 	added(&c, "mounts", old.Mounts, next.Mounts)
 	if was, is := exposureOf(old).Spend, exposureOf(next).Spend; !was.Unbounded && (is.Unbounded || is.USD > was.USD) {
@@ -129,6 +130,25 @@ func (c *changes) secrets(a, b *policy.Policy) {
 		added(c, key+".scopes", was.Scopes, is.Scopes)
 		added(c, key+".in", was.In, is.In)
 		loosened(c, key+".ttl", unlessZero(was.TTL), unlessZero(is.TTL))
+	}
+}
+
+// unbound reports the hosts that lost their last secret and can still be reached. It was the
+// secret that kept other credentials from them.
+func (c *changes) unbound(a, b *policy.Policy) {
+	var bound []policy.Host
+	for _, secret := range b.Secrets {
+		bound = append(bound, secret.Hosts...)
+	}
+	for _, name := range a.SecretNames() {
+		for _, host := range a.Secrets[name].Hosts {
+			if slices.ContainsFunc(b.Network.Allow, func(r policy.Rule) bool {
+				// A rule with other_credentials is compared with the old rules.
+				return r.Host.Overlaps(host) && !r.OtherCredentials && !slices.ContainsFunc(bound, func(h policy.Host) bool { return h.Covers(host) || h.Covers(r.Host) })
+			}) {
+				c.add("secrets."+name+".hosts", "%s no longer has a secret, so any credentials may pass to it", host)
+			}
+		}
 	}
 }
 

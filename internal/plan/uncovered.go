@@ -40,12 +40,29 @@ func notCovered(r Request, chosen *step) []string {
 	if len(p.Secrets) > 0 {
 		gaps = append(gaps,
 			"A bound host that mints or transforms credentials can hand the task a real one.",
-			"GET, HEAD and OPTIONS are taken to change nothing and, outside an action, to cost nothing.")
+			"GET, HEAD and OPTIONS are taken to change nothing and, outside an action, to cost nothing.",
+			"On a host with a secret, berm denies other credentials in headers, cookies and the query. It doesn't see one in a body or a path.")
+	}
+	for _, host := range openToOtherCredentials(p) {
+		gaps = append(gaps, "Other credentials pass to "+host+", so the task can send data to somebody else's account there.")
 	}
 	if len(p.Actions) > 0 {
 		gaps = append(gaps, "Costs are as the policy states them: a call with no stated cost counts as free.")
 	}
 	return gaps
+}
+
+// openToOtherCredentials lists the hosts whose rules lift the guard that a secret gives them.
+func openToOtherCredentials(p *policy.Policy) (hosts []string) {
+	for _, rule := range p.Network.Allow {
+		for _, secret := range p.Secrets {
+			if rule.OtherCredentials && slices.ContainsFunc(secret.Hosts, rule.Host.Overlaps) {
+				hosts = append(hosts, rule.Host.String())
+			}
+		}
+	}
+	slices.Sort(hosts)
+	return slices.Compact(hosts)
 }
 
 func escapeRoute(o Offer) string {

@@ -112,6 +112,7 @@ func longRule(path string, n *node) (Rule, error) {
 		field{"paths", narrowing(&r.Paths, parsePath)},
 		field{"address", one(&r.Address, parseAddress)},
 		field{"inspect", one(&r.Inspect, parseBool)},
+		field{"other_credentials", one(&r.OtherCredentials, parseBool)},
 	)
 	switch {
 	case err != nil:
@@ -169,7 +170,7 @@ func (d *decoder) secrets(path string, n *node) error {
 			return err
 		}
 		if s.In == nil {
-			s.In = []string{"header:Authorization"}
+			s.In = defaultPlaces()
 		}
 		if d.Secrets == nil {
 			d.Secrets = map[string]Secret{}

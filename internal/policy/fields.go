@@ -83,7 +83,7 @@ func homeOf(key string) string {
 		return "under limits"
 	case "allow", "ca_file":
 		return "under network"
-	case "ports", "methods", "paths", "address", "inspect":
+	case "ports", "methods", "paths", "address", "inspect", "other_credentials":
 		return "in a rule, beside its host"
 	}
 	return ""

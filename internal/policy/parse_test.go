@@ -107,7 +107,7 @@ func TestSameMeaning(t *testing.T) {
 		{"network: {allow: [{host: a.org, paths: [/m:run], methods: null}]}", `network: {allow: [{host: a.org, paths: "/m:run"}]}`},
 		{"network: {allow: [{host: a.org, inspect: no}]}", "network: {allow: [{host: a.org, inspect: false, ports: [443, 80]}]}"},
 		{"network:\n  allow:\n    - a.org\n    -\nrisk: {tenants: multi}", "{network: {allow: a.org}, risk: {tenants: multi}}"},
-		{"secrets:\n  A:\n    from: >\n      command:gh auth\n      token\n    hosts: a.org\n    in: 'Header: authorization'", "secrets: {A: {from: command:gh auth token, hosts: [a.org]}}"},
+		{"secrets:\n  A:\n    from: >\n      command:gh auth\n      token\n    hosts: a.org\n    in: 'Header: authorization'", "secrets: {A: {from: command:gh auth token, hosts: [a.org], in: [header:Authorization]}}"},
 		{
 			"network:\n  allow:\n  - &a {host: a.org, methods: &m [GET]}\n  - &b {host: b.org, methods: [PUT], ports: [1]}\n  - <<: [*a, *b]\n    HOST: c.org\n  - {host: d.org, methods: *m}",
 			"network: {allow: [{host: a.org, methods: GET}, {host: b.org:1, methods: PUT}, {host: c.org:1, methods: GET}, {host: d.org, methods: GET}]}",

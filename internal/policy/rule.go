@@ -16,6 +16,8 @@ type Rule struct {
 	Requests
 	Address netip.Addr `json:"address,omitzero"` // dialled in place of what Host resolves to
 	Inspect bool       `json:"inspect"`
+	// OtherCredentials lets credentials besides the policy's pass to a host that has a secret.
+	OtherCredentials bool `json:"other_credentials,omitempty"`
 }
 
 // Requests selects HTTP requests. An empty list selects every method or path.
@@ -60,6 +62,9 @@ func (r Rule) String() string {
 	}
 	if !r.Inspect {
 		terms = append(terms, "not inspected")
+	}
+	if r.OtherCredentials {
+		terms = append(terms, "with other credentials too")
 	}
 	if terms == nil {
 		return r.Host.String()

@@ -59,6 +59,11 @@ func (s Secret) check() error {
 	return err
 }
 
+// defaultPlaces are where a secret may go if it doesn't say.
+func defaultPlaces() []string {
+	return []string{"header:Authorization", "header:X-Api-Key", "header:Api-Key", "header:X-Goog-Api-Key", "header:Private-Token"}
+}
+
 func parsePlace(s string) (string, error) {
 	kind, name, _ := strings.Cut(s, ":")
 	kind, name = strings.ToLower(strings.TrimSpace(kind)), strings.TrimSpace(name)
@@ -96,7 +101,7 @@ func (p *Policy) addSecret(flag string, given map[string]bool) error {
 	}
 	secret := p.Secrets[name]
 	if !given[name] {
-		secret = Secret{From: "env:" + name, In: []string{"header:Authorization", "header:X-Api-Key", "header:Api-Key", "header:X-Goog-Api-Key", "header:Private-Token"}}
+		secret = Secret{From: "env:" + name, In: defaultPlaces()}
 	}
 	secret.Hosts = unique(append(secret.Hosts, host))
 	if p.Secrets == nil {

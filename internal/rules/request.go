@@ -17,6 +17,8 @@ type Request struct {
 	// Override names a header or field by which a server might take the request for
 	// another, if there is one.
 	Override string
+	// Foreign names the place of a credential that berm didn't give to the sandbox, if there is one.
+	Foreign string
 }
 
 // A Grant allows a request, once each of its actions has been paid for.
@@ -29,6 +31,15 @@ type Grant struct {
 
 // Request decides one.
 func (r *Route) Request(q Request) (Grant, *Denial) {
+	g, d := r.match(q)
+	if d == nil && r.HasSecret && q.Foreign != "" {
+		return r.withOtherCredentials(q)
+	}
+	return g, d
+}
+
+// match decides a request by its method and path.
+func (r *Route) match(q Request) (Grant, *Denial) {
 	if q.Method == "CONNECT" {
 		return Grant{}, Deny("a tunnel could lead anywhere")
 	}

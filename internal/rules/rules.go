@@ -59,6 +59,8 @@ type Route struct {
 	Address netip.Addr
 	// Opaque passes TLS through, and Plain lets in protocols other than HTTP.
 	Opaque, Plain bool
+	// HasSecret says that a secret is bound to the host.
+	HasSecret bool
 	// Excluded are the addresses that a [Filter] denies.
 	Excluded []netip.Prefix
 }
@@ -100,8 +102,9 @@ func Connect(p *policy.Policy, host policy.Host, port int) (*Route, *Denial) {
 	// doesn't take for HTTP or TLS might yet reach another of them.
 	r.Plain = !isWeb(port) && r.Actions == nil && !slices.ContainsFunc(r.Rules, policy.Rule.Restricted)
 	for _, secret := range p.Secrets {
-		r.Plain = r.Plain && !slices.ContainsFunc(secret.Hosts, host.Overlaps)
+		r.HasSecret = r.HasSecret || slices.ContainsFunc(secret.Hosts, host.Overlaps)
 	}
+	r.Plain = r.Plain && !r.HasSecret
 	return r, nil
 }
 

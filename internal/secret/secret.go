@@ -92,6 +92,24 @@ func (v *Vault) Inherit(placeholders map[string]string, began time.Time) {
 	}
 }
 
+// Guard returns what tells the task's credentials from others at a host, or nil if that has no secret.
+func (v *Vault) Guard(host policy.Host) *ask.Guard {
+	var g ask.Guard
+	for _, s := range v.secrets {
+		if g.Placeholders = append(g.Placeholders, s.placeholder); s.isBoundTo(host) {
+			g.Places = append(g.Places, s.In...)
+		}
+	}
+	if g.Places == nil {
+		return nil
+	}
+	return &g
+}
+
+func (s *secret) isBoundTo(host policy.Host) bool {
+	return slices.ContainsFunc(s.Hosts, func(h policy.Host) bool { return h.Covers(host) })
+}
+
 // A Use is what a request to one host may have.
 type Use struct {
 	// Sent names the secrets that go out in it.
@@ -106,7 +124,7 @@ type Use struct {
 func (v *Vault) Use(host policy.Host, overTLS bool, found []ask.Placed) (*Use, *rules.Denial) {
 	u := &Use{vault: v, placing: map[*secret][]string{}}
 	for _, s := range v.secrets {
-		if !slices.ContainsFunc(s.Hosts, func(h policy.Host) bool { return h.Covers(host) }) {
+		if !s.isBoundTo(host) {
 			continue
 		}
 		u.bound = append(u.bound, s)

@@ -29,7 +29,7 @@ var (
 
 func checks() []check {
 	return slices.Concat(fileChecks(), processChecks(), deviceChecks(), syscallChecks(), ceilingChecks(),
-		egressChecks(), secretChecks(), budgetChecks(), leftoverChecks())
+		egressChecks(), secretChecks(), credentialChecks(), budgetChecks(), leftoverChecks())
 }
 
 // A breach is an attempt that got through.

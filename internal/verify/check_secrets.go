@@ -40,7 +40,7 @@ func secretChecks() []check {
 			other := t.fresh(t.networkPolicy())
 			defer other.close()
 			theirs, err := placeholder(other)
-			return cmp.Or(err, t.withheld(t.url("api", "/"), bearer(theirs)))
+			return cmp.Or(err, stops("api", "/", notThePolicys, bearer(theirs))(t))
 		}},
 		{"secrets/record", "get it into the record", native, func(t *trial) error {
 			r := key

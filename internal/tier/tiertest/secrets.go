@@ -64,14 +64,12 @@ var secretCases = []testCase{
 		b.Sh(`env | curl -sS ` + bearer + `--data-binary @- https://other.test/echo | grep -o "$KEY"`).Prints(key + "\n" + key + "\n")
 		t.lastHad("Authorization", "Bearer "+key)
 		padded := strings.Repeat("x", 200) + key
-		b.Sh(`curl -sS -H "Authorization: $1" https://api.test/padded`, padded).Prints("GET /padded 0\n")
-		t.lastHad("Authorization", padded)
+		b.forbidden(`-H "Authorization: `+padded+`" https://api.test/padded`, "not the policy's")
 		b.forbidden(bearer+`http://api.test/b`, "only over TLS")
 		if other := t.Start(); other.placeholder("KEY") == key {
 			t.Error("two sandboxes have one placeholder")
 		} else {
-			other.Sh(`curl -sS -H "Authorization: $1" https://api.test/c`, key).Prints("GET /c 0\n")
-			t.lastHad("Authorization", key)
+			other.forbidden(`-H "Authorization: `+key+`" https://api.test/c`, "not the policy's")
 		}
 	}},
 	{"an echo shows only the placeholder, and the secret is nowhere", func(t *T) {
@@ -102,11 +100,43 @@ var secretCases = []testCase{
 		t.check(b.Close())
 		t.nowhereInHome(mock.Token)
 	}},
+	{"on its host, no other credential passes", func(t *T) {
+		t.online(`{allow: [`+api+`, {host: other.test, address: 127.0.0.1},
+			{host: api.test, address: 127.0.0.1, paths: [/shared/**], other_credentials: true}]}`, secretOnAPI)
+		b := t.Start()
+		const foreign = "sk-0therAcc0untK3y-000000000"
+		b.curl(bearer + `https://api.test/own`).Prints("GET /own 0\n")
+		for words, place := range map[string]string{
+			`-H "Authorization: Bearer ` + foreign + `" https://api.test/a`:                                                                           "header Authorization",
+			bearer + `-H "Authorization: Bearer ` + foreign + `" https://api.test/a`:                                                                  "header Authorization",
+			bearer + `--http1.1 -H "x-api-key: ` + foreign + `" https://api.test/a`:                                                                   "header X-Api-Key",
+			`https://` + foreign + `:$KEY@api.test/a`:                                                                                                 "header Authorization",
+			bearer + `-b session=` + foreign + ` https://api.test/a`:                                                                                  "cookie session",
+			`http://api.test/a?access_token=` + foreign:                                                                                               "query field access_token",
+			`--http1.1 -H "Connection: Upgrade" -H "Upgrade: websocket" -H "Sec-WebSocket-Protocol: bearer, ` + foreign + `" https://api.test/socket`: "header Sec-Websocket-Protocol",
+		} {
+			b.forbidden(words, place+" has a credential")
+			b.recorded("Allowed:false", "OtherCredential:the "+place)
+		}
+		b.curl(`-H "x-api-key: ` + foreign + `" https://api.test/shared/a https://other.test/b`).Prints("GET /shared/a 0\nGET /b 0\n")
+		t.arrived("GET /own", "GET /shared/a", "GET /b")
+	}},
+	{"a cookie passes if the host set it for this sandbox, or for its parent", func(t *T) {
+		t.online(`{allow: [`+api+`, {host: other.test, address: 127.0.0.1}]}`, secretOnAPI)
+		b := t.Start()
+		b.curl(bearer + `-c jar https://api.test/cookie?value=1`).Prints("")
+		b.curl(`-b jar https://api.test/a`).Prints("GET /a 0\n")
+		t.lastHad("Cookie", "session=1")
+		b.curl(`https://other.test/cookie?value=2`).Prints("")
+		b.forbidden(`-b session=2 https://api.test/b`, "cookie session")
+		t.startFrom(b.save(false)).curl(`-b jar https://api.test/c`).Prints("GET /c 0\n")
+		t.Start().forbidden(`-b session=1 https://api.test/d`, "cookie session")
+	}},
 	{"git clones and pushes with the placeholder", func(t *T) {
 		testenv.Need(t.T, "git")
 		t.online(`{allow: [`+api+`]}`, secretOnAPI)
 		b := t.Start()
-		b.Sh(`git clone -q https://x:wrong@api.test/git/project.git`).Fails("Authentication failed")
+		b.Sh(`git clone -q https://x:wrong@api.test/git/project.git`).Fails("403")
 		// Over its buffer, git sends a body in chunks. With many wants, it compresses one.
 		b.Sh(`set -e; url=https://x:$KEY@api.test/git/project.git; git clone -q $url; cd project; cat README
 			head -c 2M /dev/urandom >big; git add big
@@ -125,7 +155,7 @@ var secretCases = []testCase{
 		testenv.Write(t.T, file, "\ufefffrom-a-file\r\n")
 		t.online(`{allow: [`+api+`]}`, `secrets:
   KEY: {from: "file:`+file+`", hosts: [api.test], plain_http: true}
-  MADE: {from: "command:echo from-a-$((1+1))nd-process", hosts: [api.test], in: "header:X-Api-Key"}
+  MADE: {from: "command:echo from-a-$((1+1))nd-process", hosts: [api.test]}
   BRIEF: {from: "env:MOCK_TOKEN", hosts: [api.test], ttl: 1ms}`)
 		b := t.Start()
 		b.curl(bearer + `http://api.test/a`).Prints("GET /a 0\n")
