@@ -15,8 +15,8 @@ import (
 	"strings"
 )
 
-// screen readies a reply for the sandbox. hide is nil unless the host has secrets.
-func (s *session) screen(r *http.Request, reply *http.Response, hide *scrubber) error {
+// screen readies a reply for the sandbox. hide is nil unless the host has secrets, and part unless r has a range too.
+func (s *session) screen(r *http.Request, reply *http.Response, hide *scrubber, part *byteRange) error {
 	reply.Header.Del("Alt-Svc") // it advertises QUIC, or other hosts
 	hide.header(reply.Header)
 	if reply.StatusCode == http.StatusSwitchingProtocols {
@@ -40,10 +40,17 @@ func (s *session) screen(r *http.Request, reply *http.Response, hide *scrubber) 
 		return nil
 	}
 	body, err := decoded(reply)
+	partial := reply.StatusCode == http.StatusPartialContent
+	if err == nil && partial && (part == nil || body != reply.Body) {
+		err = errors.New("the reply is a part of a whole" + unscrubbable)
+	} else if err == nil && partial {
+		err = part.cut(reply, hide)
+	}
 	if err != nil {
 		return s.refuseRequest(r, hide.text(err.Error()), "")
+	} else if partial {
+		return nil
 	}
-	reply.Header.Del("Accept-Ranges")
 	if body == reply.Body && reply.ContentLength >= 0 && reply.ContentLength <= bufferSize && reply.Trailer == nil && !isGRPC(reply.Header) {
 		return hide.whole(reply)
 	}
@@ -99,14 +106,13 @@ func (t scrubbedTrailer) Close() error {
 	return err
 }
 
+// unscrubbable ends the reason for refusing a reply.
+const unscrubbable = ", so berm can't keep the host's secrets out of it"
+
 // decoded returns the body as plain bytes, or refuses one in which a secret could hide.
 func decoded(reply *http.Response) (io.Reader, error) {
-	const why = ", so berm can't keep the host's secrets out of it"
 	if kind := strings.ToLower(reply.Header.Get("Content-Type")); strings.Contains(kind, "utf-16") || strings.Contains(kind, "utf-32") {
-		return nil, errors.New("the reply has a wide character set" + why)
-	}
-	if reply.StatusCode == http.StatusPartialContent {
-		return nil, errors.New("the reply is a part of a whole" + why)
+		return nil, errors.New("the reply has a wide character set" + unscrubbable)
 	}
 	var open func(io.Reader) (io.Reader, error)
 	switch encoding := strings.ToLower(strings.Join(reply.Header["Content-Encoding"], ",")); encoding {
@@ -117,7 +123,7 @@ func decoded(reply *http.Response) (io.Reader, error) {
 	case "deflate":
 		open = func(r io.Reader) (io.Reader, error) { return zlib.NewReader(r) }
 	default:
-		return nil, fmt.Errorf("the reply has the encoding %.64q%s", encoding, why)
+		return nil, fmt.Errorf("the reply has the encoding %.64q%s", encoding, unscrubbable)
 	}
 	return &lazy{from: reply.Body, open: open}, nil
 }

@@ -168,12 +168,13 @@ func (s *session) send(r *http.Request, answer *ask.Answer, foreign bool) (*http
 		r.Body, r.TransferEncoding = http.NoBody, []string{"identity"}
 	}
 	hide := s.swapIn(r, answer.Secrets)
+	part := hide.askForReadable(r)
 	for name, value := range answer.Headers {
 		r.Header.Set(name, value)
 	}
 	reply, err := s.transport.RoundTrip(r)
 	if err == nil {
-		if err = s.screen(r, reply, hide); err != nil {
+		if err = s.screen(r, reply, hide, part); err != nil {
 			reply.Body.Close()
 		} else if s.guard != nil && !foreign { // a cookie that another account earned is that account's
 			s.cookies.note(s.host, reply.Header)

@@ -105,8 +105,15 @@ func (s *session) swapIn(r *http.Request, secrets []ask.Secret) *scrubber {
 		}
 		return text
 	}, func(before, after string) { hide.add(after, before) })
+	return hide
+}
 
-	// A reply must come whole and readable, or a secret could leave in pieces.
+// askForReadable changes r so that its reply can be scrubbed. It returns r's range, if it has one that is passed on.
+func (s *scrubber) askForReadable(r *http.Request) *byteRange {
+	if s == nil {
+		return nil
+	}
+	part := parseRange(r)
 	for name := range r.Header {
 		switch strings.ToLower(name) {
 		case "range", "if-range", "request-range", "x-ms-range", "accept-charset", "sec-websocket-extensions", "grpc-accept-encoding", "connect-accept-encoding":
@@ -116,5 +123,8 @@ func (s *session) swapIn(r *http.Request, secrets []ask.Secret) *scrubber {
 	if r.Header.Set("Accept-Encoding", "identity"); r.Method != http.MethodHead && !isWebSocket(r) {
 		r.Header.Set("Accept-Encoding", "gzip")
 	}
-	return hide
+	if part != nil {
+		part.request(r.Header, s.longest)
+	}
+	return part
 }

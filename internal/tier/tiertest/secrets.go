@@ -2,6 +2,7 @@ package tiertest
 
 import (
 	"encoding/json"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -78,10 +79,13 @@ var secretCases = []testCase{
 		b := t.Start()
 		key := b.placeholder("KEY")
 		for _, version := range []string{"--http1.1 ", "--http2 "} {
-			for _, how := range []string{`''`, `?as=gzip`, `?as=pieces`, ` -r 10-20`, ` --compressed`} {
+			for _, how := range []string{`''`, `?as=gzip`, `?as=pieces`, ` -r 10-20,22-30`, ` --compressed`} {
 				b.curl(version + bearer + `https://api.test/echo` + how).Prints("Bearer " + key + "\n")
 				t.lastHad("Authorization", "Bearer "+mock.Token)
 			}
+			masked := "Bearer " + key[:len(mock.Token)] + "\n" // a range states its length
+			b.curl(version + bearer + `-r 5-20 -w ' %{http_code} %header{content-range}' https://api.test/echo`).Prints(fmt.Sprintf("%s 206 bytes 5-20/%d", masked[5:21], len(masked)))
+			b.curl(version + `$(for i in $(seq 0 ` + fmt.Sprint(len(masked)-1) + `); do echo --oauth2-bearer $KEY -r $i-$i https://api.test/echo --next -sS --cacert $NODE_EXTRA_CA_CERTS; done) https://api.test/a`).Prints(masked + "GET /a 0\n")
 			b.curl(version + `-u "x:$KEY" 'https://api.test/echo?as=pieces' | cut -c7- | base64 -d`).Prints("x:" + key)
 			b.curl(version + `"https://api.test/echo?key=$KEY" "https://api.test/spelled?key=$KEY"`).Prints(key + "\nGET /spelled?key=" + key + " 0\n")
 			b.curl(version + bearer + `-D- 'https://api.test/echo?as=headers' | tr -d '\r' | grep Bearer | cut -d' ' -f3`).Prints(key + "\n" + key + "\n")
