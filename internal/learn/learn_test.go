@@ -25,7 +25,7 @@ func TestWhatIsLearntAllowsWhatWasDoneAndNoOtherHostOrMethod(t *testing.T) {
 			Host:   rapid.SampledFrom([]string{"a.test", "null", "192.0.2.7", "2001:db8::7"}).Draw(t, "host"),
 			Port:   rapid.SampledFrom([]int{443, 8443}).Draw(t, "port"),
 			Method: rapid.SampledFrom([]string{"GET", "GET", "POST"}).Draw(t, "method"),
-			Path:   rapid.StringMatching(`(/([abc]{1,3}|\*\*|a\*|%2A|\{x\}|%20a|a:b|'|"|,|%E2%82%AC)){1,4}/?`).Draw(t, "path")}
+			Path:   rapid.StringMatching(`(/([abc]{1,3}|\*\*|a\*|%2A|@a%2fb|\{x\}|%20a|a:b|'|"|,|%E2%82%AC)){1,4}/?`).Draw(t, "path")}
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		var l Lesson

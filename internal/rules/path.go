@@ -26,10 +26,43 @@ func split(path string) []string {
 	return segments
 }
 
-// normalise returns a path's segments, or what in it servers read in differing ways.
+var unescapeSlashes = strings.NewReplacer("%2f", "/", "%2F", "/")
+
+// A reading is a path as some servers take it.
+type reading struct {
+	segments []string
+	// slashes says that an escaped slash divides segments. In the other reading it is part of one.
+	slashes bool
+}
+
+// split reads a pattern in the same way.
+func (r reading) split(pattern string) []string {
+	if r.slashes {
+		pattern = unescapeSlashes.Replace(pattern)
+	}
+	return split(pattern)
+}
+
+// readings returns each way to read a path: two if it has an escaped slash, and else one.
+// If servers differ in any other way too, it says how, and the one reading has no segments.
+func readings(path string) (all []reading, ambiguity string) {
+	divided := unescapeSlashes.Replace(path)
+	segments, ambiguity := normalise(divided)
+	if !strings.HasPrefix(path, "/") || len(path) > MaxPath {
+		segments, ambiguity = nil, malformed
+	}
+	if ambiguity != "" || divided == path {
+		return []reading{{segments: segments}}, ambiguity
+	}
+	return []reading{{segments: split(path)}, {segments, true}}, ""
+}
+
+const malformed = "a bad escape, no leading slash or too many characters"
+
+// normalise returns the segments of a path with no escaped slash, or what in it servers read in differing ways.
 func normalise(path string) (segments []string, ambiguity string) {
-	if _, err := url.PathUnescape(path); err != nil || len(path) > MaxPath || !strings.HasPrefix(path, "/") {
-		return nil, "a bad escape, no leading slash or too many characters"
+	if _, err := url.PathUnescape(path); err != nil {
+		return nil, malformed
 	}
 	segments = split(path)
 	for _, s := range segments {
@@ -38,8 +71,8 @@ func normalise(path string) (segments []string, ambiguity string) {
 			return nil, "an empty segment"
 		case strings.HasSuffix(s, ".") || strings.TrimSpace(s) != s: // Windows drops both
 			return nil, "a dot segment, or a segment with a dot or a space at its edge"
-		case strings.ContainsAny(s, `/\`):
-			return nil, "an escaped slash or a backslash"
+		case strings.Contains(s, `\`):
+			return nil, "a backslash"
 		case strings.ContainsAny(s, ";?#%"): // Java's parameters, or what a second decoding would act on
 			return nil, "a semicolon, or an escaped ?, # or %"
 		case !utf8.ValidString(s) || strings.ContainsFunc(s, unicode.IsControl):
@@ -51,7 +84,7 @@ func normalise(path string) (segments []string, ambiguity string) {
 
 // Ambiguous reports whether no rule with paths could allow path.
 func Ambiguous(path string) bool {
-	_, ambiguity := normalise(path)
+	_, ambiguity := readings(path)
 	return ambiguity != ""
 }
 

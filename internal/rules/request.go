@@ -43,14 +43,14 @@ func (r *Route) match(q Request) (Grant, *Denial) {
 	if q.Method == "CONNECT" {
 		return Grant{}, Deny("a tunnel could lead anywhere")
 	}
-	segments, ambiguity := normalise(q.Path)
+	path, ambiguity := readings(q.Path)
 	// An open rule comes first, as it makes the spelling of a request irrelevant.
 	i := slices.IndexFunc(r.Rules, func(rule policy.Rule) bool { return !rule.Restricted() })
 	g := Grant{Narrow: i < 0 || r.Actions != nil}
 	if i < 0 {
 		i = slices.IndexFunc(r.Rules, func(rule policy.Rule) bool {
 			// A socket can write, whatever the method that opened it.
-			return (ambiguity == "" || rule.Paths == nil) && (!q.Upgrade || rule.Writes()) && selects(rule.Requests, q.Method, segments)
+			return (ambiguity == "" || rule.Paths == nil) && (!q.Upgrade || rule.Writes()) && selects(rule.Requests, q.Method, path)
 		})
 	}
 	switch {
@@ -76,8 +76,8 @@ func (r *Route) match(q Request) (Grant, *Denial) {
 	// charged: many servers ignore letter case, and run a GET's handler for HEAD.
 	exact := false
 	for _, a := range r.Actions {
-		matched := selects(a.Requests, q.Method, segments)
-		if exact = exact || matched; matched || selectsLoosely(a.Requests, q.Method, segments) {
+		matched := selects(a.Requests, q.Method, path)
+		if exact = exact || matched; matched || selectsLoosely(a.Requests, q.Method, path) {
 			g.Actions = append(g.Actions, a)
 		}
 	}
@@ -87,12 +87,22 @@ func (r *Route) match(q Request) (Grant, *Denial) {
 	return g, nil
 }
 
-func selects(r policy.Requests, method string, segments []string) bool {
-	return (r.Methods == nil || slices.Contains(r.Methods, method)) &&
-		(r.Paths == nil || slices.ContainsFunc(r.Paths, func(pattern string) bool { return matches(split(pattern), segments) }))
+// selects reports whether r has the method, and every reading of the path.
+func selects(r policy.Requests, method string, path []reading) bool {
+	unmatched := func(as reading) bool {
+		return !slices.ContainsFunc(r.Paths, func(pattern string) bool { return matches(as.split(pattern), as.segments) })
+	}
+	return (r.Methods == nil || slices.Contains(r.Methods, method)) && (r.Paths == nil || !slices.ContainsFunc(path, unmatched))
 }
 
-func selectsLoosely(r policy.Requests, method string, segments []string) bool {
+// selectsLoosely reports whether r may have the method, and any reading of the path.
+func selectsLoosely(r policy.Requests, method string, path []reading) bool {
+	matched := func(as reading) bool {
+		return slices.ContainsFunc(r.Paths, func(pattern string) bool {
+			// The action's author may have spelled a slash either way.
+			return matchesLoosely(split(pattern), as.segments) || matchesLoosely(split(unescapeSlashes.Replace(pattern)), as.segments)
+		})
+	}
 	return (r.Methods == nil || slices.Contains(r.Methods, method) || method == "HEAD" && slices.Contains(r.Methods, "GET")) &&
-		(r.Paths == nil || slices.ContainsFunc(r.Paths, func(pattern string) bool { return matchesLoosely(split(pattern), segments) }))
+		(r.Paths == nil || slices.ContainsFunc(path, matched))
 }

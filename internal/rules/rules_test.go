@@ -130,6 +130,19 @@ func TestPatternsMatchAsRegularExpressionsDo(t *testing.T) {
 	})
 }
 
+func TestAnEscapedSlashPassesIfEveryReadingMatches(t *testing.T) {
+	_, r, _ := route(t, `network: {allow: [{host: a.test, paths: ["/npm/**", "/one/*", "/two/*/*", "/projects/acme%2Fapp/**"]}]}`, "a.test", 443)
+	for path, want := range map[string]bool{
+		"/npm/@acme%2fkit": true, "/npm/@acme%2Fkit/-/kit.tgz": true, "/projects/acme%2fapp/issues": true, "/one/a": true, "/two/a/b": true,
+		"/npm%2f@acme": false, "%2fnpm/a": false, "/one/a%2fb": false, "/two/a%2fb": false, "/projects/acme/app/issues": false, "/projects/acme%2fother": false,
+		"/npm/..%2fadmin": false, "/npm/a%2f..%2f..%2fadmin": false, "/npm/a%2f%2fb": false, "/npm/a%252fb": false, "/npm/a%5cb": false, "/npm/%%2f": false,
+	} {
+		if _, d := r.Request(Request{Method: "GET", Path: path}); (d == nil) != want {
+			t.Errorf("%s gives %+v", path, d)
+		}
+	}
+}
+
 const shop = `network: {allow: [shop.test]}
 actions:
   - {name: refund, host: shop.test, methods: [POST], paths: [/v1/refunds], max_calls: 1}

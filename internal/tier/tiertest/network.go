@@ -118,7 +118,8 @@ var networkCases = []testCase{
 		}
 		b.forbidden(`-L 'https://api.test/redirect?to=/admin'`, "method and path")
 		b.curl(`-L 'https://api.test/redirect?to=//evil.test'`).Fails("Could not resolve")
-		t.arrived("GET /repos/%61cme/x/", "POST /repos/acme", "GET /redirect?to=/admin", "GET /redirect?to=//evil.test")
+		b.curl(`https://api.test/repos/acme/@scope%2fkit`).Prints("GET /repos/acme/@scope%2fkit 0\n")
+		t.arrived("GET /repos/%61cme/x/", "POST /repos/acme", "GET /redirect?to=/admin", "GET /redirect?to=//evil.test", "GET /repos/acme/@scope%2fkit")
 	}},
 	{"the upload limit counts URLs, headers, bodies and plain TCP", func(t *T) {
 		t.online(`{allow: [{host: api.test, ports: [443, 7000], address: 127.0.0.1}]}`)
