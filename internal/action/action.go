@@ -119,6 +119,8 @@ type Books struct {
 	mu     sync.Mutex
 	task   map[string]tally
 	family string
+	// uploaded counts bytes until there is a family, whose account then starts from it.
+	uploaded int64
 }
 
 // A Purse is what a tenant's sandboxes share. The zero value is nobody's.

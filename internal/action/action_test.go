@@ -1,6 +1,7 @@
 package action
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"sync"
@@ -75,5 +76,32 @@ func TestAnAccountOpensAsItWasStoredAndADamagedOneDenies(t *testing.T) {
 	testenv.Check(t, os.Remove(file))
 	if d := b.Reserve([]Charge{dollar("refund", policy.PerDay, 9)}); d != nil {
 		t.Error(d)
+	}
+}
+
+func TestAFamilyNeverUploadsMoreThanItsLimit(t *testing.T) {
+	const limit, before = 10_000, 1000
+	home := t.TempDir()
+	parent := NewBooks(home, Purse{})
+	_, err := parent.TakeUpload(before, limit)
+	testenv.Check(t, errors.Join(err, parent.Share("family")))
+	var sent atomic.Int64
+	var all sync.WaitGroup
+	for range 20 {
+		all.Go(func() {
+			clone := NewBooks(home, Purse{})
+			clone.Join("family", parent.Uploaded())
+			if taken, err := clone.TakeUpload(1000, limit); err != nil {
+				t.Error(err)
+			} else {
+				sent.Add(taken)
+			}
+		})
+	}
+	all.Wait()
+	testenv.Check(t, parent.ReturnUpload(5))
+	tooMany, _ := parent.TakeUpload(6, limit)
+	if rest, _ := parent.TakeUpload(5, limit); sent.Load() != limit-before || tooMany != 0 || rest != 5 {
+		t.Errorf("the clones took %d, and then the parent %d and %d", sent.Load(), tooMany, rest)
 	}
 }

@@ -5,8 +5,8 @@ import "math"
 // Sandboxes that come from one another are a family, and have one task's budgets between them.
 // Those are then kept on the disk, as the sandboxes may be in other processes, or years apart.
 
-// Join makes a new task's books a family's.
-func (b *Books) Join(family string) { b.family = family }
+// Join makes a new task's books a family's. uploaded is from [Books.Uploaded], after [Books.Share].
+func (b *Books) Join(family string, uploaded int64) { b.family, b.uploaded = family, uploaded }
 
 // Share starts a family, with what the task has used so far. It does nothing for one that has a family.
 func (b *Books) Share(family string) error {

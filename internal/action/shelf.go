@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/berm-sandbox/berm/internal/atomicfile"
 	"github.com/berm-sandbox/berm/internal/filelock"
@@ -23,6 +24,8 @@ type account struct {
 	Format  int      `json:"format"`
 	Action  string   `json:"action"`
 	Minutes []minute `json:"minutes"`
+	// Uploaded is in bytes. Only a family's upload account has it.
+	Uploaded *int64 `json:"uploaded,omitempty"`
 }
 
 type minute struct {
@@ -73,7 +76,8 @@ func (s *shelf) lock(dir string) (err error) {
 
 func (s *shelf) close() { s.held.Release() }
 
-func (s *shelf) read(action string) (*account, error) {
+func (s *shelf) read(action string) (_ *account, err error) {
+	defer withoutPath(&err)
 	name := s.path(action)
 	if s.held == nil {
 		if err := s.lock(filepath.Dir(name)); err != nil {
@@ -87,7 +91,7 @@ func (s *shelf) read(action string) (*account, error) {
 		return nil, err
 	}
 	var a account
-	if json.Unmarshal(text, &a) != nil || a.Format != format || !strings.EqualFold(a.Action, action) ||
+	if json.Unmarshal(text, &a) != nil || a.Format != format || !strings.EqualFold(a.Action, action) || a.Uploaded != nil && *a.Uploaded < 0 ||
 		slices.ContainsFunc(a.Minutes, func(m minute) bool { return m.Calls < 0 || m.Nanos < 0 }) {
 		return nil, fmt.Errorf("budgets/%s in berm's state folder is damaged, or from a later berm", filepath.Base(name))
 	}
@@ -95,7 +99,8 @@ func (s *shelf) read(action string) (*account, error) {
 }
 
 // write replaces the file whole, so that a crash leaves the old account or the new.
-func (s *shelf) write(a *account, call tally) error {
+func (s *shelf) write(a *account, call tally) (err error) {
+	defer withoutPath(&err)
 	a.Minutes = slices.DeleteFunc(a.Minutes, func(m minute) bool { return m.Minute < s.minute-window(policy.PerDay) })
 	if n := len(a.Minutes); n == 0 || a.Minutes[n-1].Minute < s.minute {
 		a.Minutes = append(a.Minutes, minute{Minute: s.minute})
@@ -106,4 +111,11 @@ func (s *shelf) write(a *account, call tally) error {
 		return err
 	}
 	return atomicfile.Write(s.path(a.Action), text, 0o600)
+}
+
+// withoutPath leaves only the system's reason in an error, which the sandbox and its tenant will read.
+func withoutPath(err *error) {
+	if errno, ok := errors.AsType[syscall.Errno](*err); ok {
+		*err = errno
+	}
 }

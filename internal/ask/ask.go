@@ -24,16 +24,17 @@ type Message struct {
 	Cut    []Flow  `json:",omitempty"` // are no longer allowed; it comes with Drain
 
 	// From the gateway.
-	Ready      *Ready   `json:",omitempty"`
-	Drained    bool     `json:",omitempty"`
-	UploadLeft int64    `json:",omitempty"` // comes with Drained
-	Cookies    []string `json:",omitempty"` // come with Drained, if they have changed
-	Withdrawn  bool     `json:",omitempty"` // the request with this ID is no longer wanted
-	Lookup     *Lookup  `json:",omitempty"`
-	Connect    *Connect `json:",omitempty"`
-	Request    *Request `json:",omitempty"`
-	Refused    *Refused `json:",omitempty"`
-	Closed     *Closed  `json:",omitempty"`
+	Ready        *Ready   `json:",omitempty"`
+	Drained      bool     `json:",omitempty"`
+	UploadLeft   int64    `json:",omitempty"` // was granted and is given back; it comes with Drained
+	Cookies      []string `json:",omitempty"` // come with Drained, if they have changed
+	Withdrawn    bool     `json:",omitempty"` // the request with this ID is no longer wanted
+	UploadWanted int64    `json:",omitempty"` // asks for at least so many bytes of the upload limit
+	Lookup       *Lookup  `json:",omitempty"`
+	Connect      *Connect `json:",omitempty"`
+	Request      *Request `json:",omitempty"`
+	Refused      *Refused `json:",omitempty"`
+	Closed       *Closed  `json:",omitempty"`
 	// Responses may come with any of those, or alone.
 	Responses []Response `json:",omitempty"`
 }
@@ -45,7 +46,6 @@ type Setup struct {
 	Online bool
 	// Roots verify upstreams, and so do MoreRoots, which are the policy's.
 	Roots, MoreRoots []byte
-	Upload           int64
 	Connections      int
 	// Stale are connections that an earlier gateway left open.
 	Stale []Flow
@@ -154,6 +154,9 @@ type Answer struct {
 	Remedy string `json:",omitempty"`
 	// Failed is for what was allowed, and could not be done.
 	Failed string `json:",omitempty"`
+
+	// For UploadWanted: the bytes granted, which are none if there weren't enough.
+	Upload int64 `json:",omitempty"`
 
 	// For a lookup: the name's number, from 1, or 0 if there are no more.
 	Number uint16 `json:",omitempty"`

@@ -11,7 +11,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"math"
 	"net"
 	"os"
 	"slices"
@@ -158,13 +157,10 @@ func (n *Network) wake() *process {
 // start must be called with n.mu held.
 func (n *Network) start(ctx context.Context) error {
 	n.starts++
-	l := n.Policy.Limits
-	setup := &ask.Setup{Version: ask.Version, Online: n.online() && n.cut == nil, Upload: max(int64(l.Upload)-n.legacy.Uploaded, 0), Connections: l.Connections,
+	setup := &ask.Setup{Version: ask.Version, Online: n.online() && n.cut == nil, Connections: n.Policy.Limits.Connections,
 		Authority: n.legacy.Authority, Names: n.legacy.Names, Cookies: n.legacy.Cookies, Stale: n.legacy.Flows}
 	if setup.Online {
 		setup.Roots, setup.MoreRoots = n.roots, n.moreRoots
-	} else {
-		setup.Upload = math.MaxInt64 // nothing leaves, and that limit must not be given as the reason
 	}
 	for flow := range n.flows {
 		setup.Stale = append(setup.Stale, flow)
@@ -263,6 +259,7 @@ func (n *Network) serve(g *process) error {
 	// The gateway keeps within this by itself, unless it has been subverted.
 	slots := make(chan struct{}, 8*n.Policy.Limits.Connections)
 	var pending sync.Map // how to withdraw each slow question
+	var upload uploadGrants
 	for {
 		m, _, err := g.conn.Receive()
 		if err != nil {
@@ -275,13 +272,15 @@ func (n *Network) serve(g *process) error {
 		var slow slowAnswer
 		switch {
 		case m.Drained:
-			n.noteUpload(m.UploadLeft)
+			n.returnUpload(&upload, m.UploadLeft)
 			n.noteCookies(m.Cookies)
 			g.drained(m.ID)
 		case m.Withdrawn:
 			if cancel, ok := pending.Load(m.ID); ok {
 				cancel.(context.CancelFunc)()
 			}
+		case m.UploadWanted != 0:
+			answer = n.grantUpload(&upload, m.UploadWanted)
 		case m.Lookup != nil:
 			answer = n.lookUp(m.Lookup)
 		case m.Connect != nil:
@@ -289,7 +288,7 @@ func (n *Network) serve(g *process) error {
 		case m.Request != nil:
 			answer, slow = n.request(m.Request)
 		case m.Refused != nil:
-			answer = n.refused(m.Refused)
+			answer = n.refused(upload.explain(m.Refused))
 		case m.Closed != nil:
 			n.closed(m.Closed)
 		}

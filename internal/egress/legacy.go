@@ -22,8 +22,9 @@ type Legacy struct {
 	Authority *ask.Authority `json:"authority,omitempty"`
 	Names     []string       `json:"names,omitempty"`
 	// Cookies are hashes of those that hosts with a secret have set.
-	Cookies  []string `json:"cookies,omitempty"`
-	Uploaded int64    `json:"uploaded,omitempty"`
+	Cookies []string `json:"cookies,omitempty"`
+	// Uploaded is what the family's upload account starts from.
+	Uploaded int64 `json:"uploaded,omitempty"`
 	// Flows were open, and are reset.
 	Flows []ask.Flow `json:"flows,omitempty"`
 	// Filter, if not nil, holds from the clone's first frame. It is for whoever starts the clone to set.
@@ -39,7 +40,9 @@ func (n *Network) Bequeath() (*Legacy, error) {
 	l.Family = cmp.Or(l.Family, n.journal.log.ID())
 	l.Placeholders, l.Began = n.vault.Placeholders()
 	l.Names, l.Flows = slices.Clone(l.Names), slices.Collect(maps.Keys(n.flows))
-	return &l, n.books.Share(l.Family)
+	err := n.books.Share(l.Family)
+	l.Uploaded = n.books.Uploaded()
+	return &l, err
 }
 
 // inherit is called by Prepare.
@@ -51,7 +54,7 @@ func (n *Network) inherit(l Legacy) {
 		n.number(name)
 	}
 	n.vault.Inherit(l.Placeholders, l.Began)
-	n.books.Join(l.Family)
+	n.books.Join(l.Family, l.Uploaded)
 }
 
 // number gives each allowed name one of its own, for good, from which its address is made. It is 0 if there are no more.
@@ -63,13 +66,6 @@ func (n *Network) number(name string) uint16 {
 		n.numbers[name] = uint16(len(n.legacy.Names))
 	}
 	return n.numbers[name]
-}
-
-// noteUpload takes the gateway's word for what is left, but never gives any back.
-func (n *Network) noteUpload(left int64) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.legacy.Uploaded = max(n.legacy.Uploaded, int64(n.Policy.Limits.Upload)-max(left, 0))
 }
 
 // noteCookies takes a gateway's report, which is nil if nothing has changed.

@@ -42,7 +42,7 @@ func (a *allowance) give(n int64) { a.left.Add(n) }
 // A metered reader gives out only bytes that an allowance has paid for.
 type metered struct {
 	io.Reader
-	from  *allowance
+	from  interface{ take(int64) bool }
 	spent atomic.Bool
 }
 

@@ -29,7 +29,8 @@ type gateway struct {
 	cutters   sync.Map // for each flow, a function that ends it
 
 	// What is left of each ceiling.
-	upload, inbound, outbound, requests, buffered *allowance
+	upload                                *uploadAllowance
+	inbound, outbound, requests, buffered *allowance
 }
 
 // Main confines the process, and serves one link until berm hangs up.
@@ -70,14 +71,14 @@ func (g *gateway) drain(cut []ask.Flow) ask.Message {
 		}
 	}
 	g.link.drain()
-	return ask.Message{Drained: true, UploadLeft: g.upload.left.Load(), Cookies: g.cookies.export()}
+	return ask.Message{Drained: true, UploadLeft: g.upload.surrender(), Cookies: g.cookies.export()}
 }
 
 func (g *gateway) setUp(s *ask.Setup, tap *os.File) (_ *ask.Authority, err error) {
 	if s == nil || s.Version != ask.Version || tap == nil {
 		return nil, errors.New("berm-gateway is not from this berm's build: install the two together")
 	}
-	g.upload = newAllowance(s.Upload)
+	g.upload = &uploadAllowance{berm: g.berm, offline: !s.Online}
 	g.cookies = newCookieJar(s.Cookies)
 	g.inbound, g.outbound = newAllowance(int64(s.Connections)), newAllowance(int64(s.Connections))
 	g.requests, g.buffered = newAllowance(int64(requestsEach*s.Connections)), newAllowance(maxBuffered)

@@ -182,6 +182,25 @@ var lifeNetworkCases = []testCase{
 			t.Error("the search doesn't even find the placeholder")
 		}
 	}},
+	{"clones share their parent's upload limit", func(t *T) {
+		t.online(`{allow: [` + api + `]}`)
+		t.Limits.Upload = 1 << 20
+		send := func(b *Box, size string) Outcome {
+			return b.Sh(`head -c "$1" /dev/zero >data; curl -sS -o /dev/null -w '%{http_code}' -T data https://api.test/up`, size)
+		}
+		parent := t.Start()
+		send(parent, "100000").Prints("200")
+		saved := parent.save(parent.SavesMemory())
+		first, second := t.startFrom(saved), t.startFrom(saved)
+		send(second, "1000").Prints("200")
+		send(first, "900000").Prints("200")
+		send(second, "60000").Prints("403").Hits("upload")
+		send(parent, "60000").Prints("403").Hits("upload")
+		t.check(errors.Join(parent.Close(), first.Close(), second.Close()))
+		last := t.startFrom(saved)
+		send(last, "60000").Prints("403").Hits("upload")
+		send(last, "40000").Prints("200") // the others held nothing back
+	}},
 	{"a sandbox from a pool gets its task's network", func(t *T) {
 		t.online(`{allow: [`+api+`]}`, secretOnAPI)
 		next := t.pooled()
