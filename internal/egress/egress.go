@@ -16,6 +16,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -61,14 +62,15 @@ type Network struct {
 	work sync.WaitGroup
 	tap  *os.File
 
-	mu      sync.Mutex
-	gateway *process // nil until one is needed, and after it has died
-	starts  int
-	closing bool
-	cut     error // why all is refused, since a gateway died
-	flows   map[ask.Flow]*rules.Route
-	legacy  Legacy
-	numbers map[string]uint16 // of legacy.Names
+	mu         sync.Mutex
+	gateway    *process // nil until one is needed, and after it has died
+	starts     int
+	restarting bool // a start is on its way
+	closing    bool
+	cut        error // why all is refused, since a gateway died
+	flows      map[ask.Flow]*rules.Route
+	legacy     Legacy
+	numbers    map[string]uint16 // of legacy.Names
 }
 
 // Prepare reads what the policy's network needs, and starts nothing.
@@ -138,20 +140,46 @@ func (n *Network) awaitFrame() error {
 	return nil
 }
 
-// maxStarts bounds the gateways of one sandbox, which may have found how to crash them.
-const maxStarts = 4
+// A sandbox may have found how to crash its gateway. After quickStarts, each new one waits for
+// restartPause, which bounds the work that it can cause. The sandbox's frames wait in the tap.
+const (
+	quickStarts  = 4
+	restartPause = time.Second
+)
 
 // wake returns the gateway, after starting one if need be. It may return nil.
 func (n *Network) wake() *process {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.gateway == nil && n.starts < maxStarts && n.life.Err() == nil {
+	if n.gateway == nil && n.life.Err() == nil {
 		if err := n.start(n.life); err != nil && n.life.Err() == nil {
-			n.starts = maxStarts
 			n.cutOff(fmt.Errorf("berm's gateway could not be started: %w", err))
+			n.restart()
 		}
 	}
 	return n.gateway
+}
+
+// restart replaces a gateway that has died, or didn't start. Its keys are gone, so the next one only
+// refuses. With none, the sandbox's attempts would hang unrecorded. It must be called with n.mu held.
+func (n *Network) restart() {
+	if n.restarting {
+		return
+	}
+	var pause time.Duration
+	if n.restarting = true; n.starts >= quickStarts {
+		pause = restartPause
+	}
+	n.work.Go(func() {
+		select {
+		case <-time.After(pause):
+		case <-n.life.Done():
+		}
+		n.mu.Lock()
+		n.restarting = false
+		n.mu.Unlock()
+		n.wake()
+	})
 }
 
 // start must be called with n.mu held.
@@ -174,13 +202,11 @@ func (n *Network) start(ctx context.Context) error {
 	n.work.Go(func() {
 		why := g.stop(n.serve(g))
 		n.mu.Lock()
+		defer n.mu.Unlock()
 		if n.gateway = nil; n.life.Err() == nil {
 			n.cutOff(why)
+			n.restart()
 		}
-		n.mu.Unlock()
-		// Its keys, names and counts are gone, so the next one only refuses. With
-		// none, the sandbox's connections would hang.
-		n.wake()
 	})
 	return nil
 }
@@ -189,7 +215,7 @@ func (n *Network) start(ctx context.Context) error {
 func (n *Network) cutOff(why error) {
 	why = fmt.Errorf("the network was cut, because %w", why)
 	n.cut = cmp.Or(n.cut, why)
-	_ = n.journal.log.Record(audit.Failure{Message: why.Error()}) // a broken log shows when it is sealed
+	n.journal.note(audit.Failure{Message: why.Error()})
 }
 
 // Cut says why the network has stopped, if it has.

@@ -293,7 +293,7 @@ func FuzzFrame(f *testing.F) {
 		}
 	}()
 	g := &gateway{berm: &berm{conn: conn, waiting: map[uint64]chan reply{}}}
-	if _, err := g.setUp(&ask.Setup{Version: ask.Version, Upload: 1 << 60, Connections: 100}, tap); err != nil {
+	if _, err := g.setUp(&ask.Setup{Version: ask.Version, Connections: 100}, tap); err != nil {
 		f.Fatal(err)
 	}
 	go g.berm.listen(nil) //nolint:errcheck // it lasts as long as the test

@@ -224,6 +224,10 @@ for port in [81] * 3000 + list(range(1000, 2500)):
 		if !slices.Contains(b.events(), audit.Event(audit.Failure{Message: why})) {
 			t.Error("the record doesn't say so")
 		}
+		for range 5 {
+			t.check(syscall.Kill(t.gatewayPID(), syscall.SIGKILL))
+			b.curl(`https://api.test/b`).Ends(sandbox.Exited, 6).Denies("api.test:0", why)
+		}
 		t.arrived("GET /events?gap=1h")
 	}},
 }

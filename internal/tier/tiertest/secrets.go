@@ -133,8 +133,8 @@ var secretCases = []testCase{
 		t.lastHad("Cookie", "session=1")
 		b.curl(`https://other.test/cookie?value=2`).Prints("")
 		b.forbidden(`-b session=2 https://api.test/b`, "cookie session")
-		t.startFrom(b.save(false)).curl(`-b jar https://api.test/c`).Prints("GET /c 0\n")
 		t.Start().forbidden(`-b session=1 https://api.test/d`, "cookie session")
+		t.startFrom(b.save(false)).curl(`-b jar https://api.test/c`).Prints("GET /c 0\n")
 	}},
 	{"git clones and pushes with the placeholder", func(t *T) {
 		testenv.Need(t.T, "git")
