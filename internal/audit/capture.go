@@ -1,7 +1,9 @@
 package audit
 
 import (
+	"cmp"
 	"crypto/sha256"
+	"errors"
 	"hash"
 	"os"
 	"path/filepath"
@@ -30,18 +32,21 @@ type Capture struct {
 	kept    int64
 	address digest // of the kept bytes; set when the first byte is left out
 	closed  bool
+	err     error // of a failed write, after which the capture takes no more
 }
 
 // Capture starts a capture. It makes no system call until the first byte.
 func (l *Log) Capture() *Capture { return &Capture{log: l, whole: sha256.New()} }
 
 // Write returns once the part of p that is kept has been written. If it fails,
-// p must not be passed on.
+// p must not be passed on, and later writes fail too. Other captures are not affected.
 func (c *Capture) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
 		return 0, os.ErrClosed
+	} else if c.err != nil {
+		return 0, c.err
 	}
 	complete := c.kept == c.size
 	var want int64
@@ -54,7 +59,8 @@ func (c *Capture) Write(p []byte) (int, error) {
 	}
 	if n > 0 {
 		if err := c.keep(p[:n]); err != nil {
-			return 0, c.log.fail(err)
+			c.err = c.log.store.unwritable(err)
+			return 0, c.err
 		}
 	}
 	c.whole.Write(p[:n])
@@ -78,7 +84,8 @@ func (c *Capture) keep(p []byte) (err error) {
 }
 
 // Close ends the capture and describes it, for an event of the same log.
-// Calling it again gives the same description.
+// After a failed write, it describes what came before that, and returns the error
+// too. Calling it again gives the same description.
 func (c *Capture) Close() (Content, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -88,10 +95,7 @@ func (c *Capture) Close() (Content, error) {
 		c.address = whole
 	}
 	if !c.closed && c.file != nil {
-		if err := c.file.Close(); err != nil {
-			_ = c.log.fail(err) // returned below
-		}
-		c.log.addPending(c.address, c.file.Name())
+		c.closeFile()
 	}
 	c.closed = true
 	if _, err := c.log.reserve(0, 0); err != nil {
@@ -101,7 +105,21 @@ func (c *Capture) Close() (Content, error) {
 	if c.kept > 0 {
 		content.KeptSHA256 = c.address.String()
 	}
-	return content, nil
+	return content, c.err
+}
+
+func (c *Capture) closeFile() {
+	var err error
+	if c.err != nil { // the write that failed may have left some of its bytes
+		err = c.file.Truncate(c.kept)
+	}
+	if err = errors.Join(err, c.file.Close()); err != nil {
+		c.kept, c.err = 0, cmp.Or(c.err, c.log.store.unwritable(err)) // the file stays a partial one
+	} else if c.kept == 0 {
+		_ = remove(c.file.Name()) // it is empty
+	} else {
+		c.log.addPending(c.address, c.file.Name())
+	}
 }
 
 // reserve takes up to n bytes of what the task may still keep.
@@ -113,16 +131,10 @@ func (l *Log) reserve(n, had int64) (int64, error) {
 	const start = 64 << 10
 	n = min(n, MaxKeptTask-l.kept, max(MaxKeptTask*3/4-l.kept, start-had, 0))
 	l.kept += n
-	return n, l.err
-}
-
-func (l *Log) fail(err error) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.err == nil {
-		l.err = l.store.unwritable(err)
+	if l.sealing {
+		return 0, errSealed
 	}
-	return l.err
+	return n, nil
 }
 
 func (l *Log) nextPartial() string {
@@ -136,8 +148,8 @@ func (l *Log) addPending(address digest, path string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case l.err != nil:
-		// The file may be incomplete, and stays a partial one.
+	case l.sealing:
+		// No event can name it, so it stays a partial file.
 	case l.pending[address] != "":
 		_ = remove(path) // a duplicate; at worst it stays until the task is pruned
 	case l.pending == nil:

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -64,20 +65,38 @@ func (l *Log) publish(addresses []digest, record func() error) error {
 				if err := l.store.adopt(partial, address); err != nil {
 					return err
 				}
-				delete(l.pending, address)
 			}
 		}
-		return record()
+		if err := record(); err != nil {
+			return err // the partial files stay, as Prune may remove the content before the next try
+		}
+		for _, address := range addresses {
+			if partial, ok := l.pending[address]; ok {
+				_ = remove(partial) // at worst it stays until the task is pruned
+				delete(l.pending, address)
+			}
+			if len(l.unsynced) <= maxUnsynced && !slices.Contains(l.unsynced, address) {
+				l.unsynced = append(l.unsynced, address)
+			}
+		}
+		return nil
 	})
 }
 
-// adopt replaces an existing copy only if it is damaged: renaming over a file
-// makes ext4 write the new one out, and the task would wait for that.
+// adopt gives a partial file its address as a second name. It replaces an existing copy only if that
+// is damaged: renaming over a file makes ext4 write the new one out, and the task would wait for that.
 func (s *Store) adopt(partial string, address digest) error {
-	if _, err := s.readContent(address); err == nil {
-		return os.Remove(partial)
+	if os.Link(partial, s.contentPath(address)) == nil {
+		return nil
 	}
-	return os.Rename(partial, s.contentPath(address))
+	if _, err := s.readContent(address); err == nil {
+		return nil
+	}
+	// If an earlier try has moved it and Prune has removed it, Verify says so. The log must go on.
+	if err := os.Rename(partial, s.contentPath(address)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 var (

@@ -130,6 +130,7 @@ func killAfter(cmd *exec.Cmd, n int) {
 // childFullDisk runs tasks while files can't grow past a limit, which the
 // kernel enforces as it does a full disk: by a short write, and then an error.
 func childFullDisk(home string) {
+	sealRetry = time.Hour // as if each task's process ended at once
 	var unlimited syscall.Rlimit
 	check(syscall.Getrlimit(syscall.RLIMIT_FSIZE, &unlimited))
 	for limit := uint64(0); limit < 1800; limit += 47 {

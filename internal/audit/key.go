@@ -53,7 +53,11 @@ func (s *Store) makeKey() (*ecdsa.PrivateKey, error) {
 	if err != nil {
 		return nil, err
 	}
-	return key, atomicfile.Create(s.keyPath, []byte(tag("key")+hex.EncodeToString(raw)+"\n"), 0o600)
+	// With a key, a ledger or a head that is missing means tampering, so those go to the disk first.
+	if err := errors.Join(s.syncLedger(), syncFile(s.headPath()), atomicfile.SyncDir(s.dir)); err != nil {
+		return nil, err
+	}
+	return key, atomicfile.Write(s.keyPath, []byte(tag("key")+hex.EncodeToString(raw)+"\n"), 0o600)
 }
 
 const signaturePrefix = `,"signature":"`

@@ -148,8 +148,14 @@ func (l *ledger) note(kind, id string, key *ecdsa.PrivateKey, fields ...string) 
 	if _, err := l.file.WriteAt(line, l.end.size); err != nil {
 		return err
 	}
+	before := l.end.Head
 	l.end.Head = Head{l.end.size + int64(len(line)), hash}
-	// The entry stands even if this fails: findEnd allows for a lagging head.
-	_ = l.noteHead()
+	// The entry stands even if the rest fails: findEnd allows for a lagging head. So the head
+	// is synced only when it grows, which a power failure could otherwise leave half done.
+	if len(l.end.String()) == len(before.String()) {
+		_ = l.noteHead()
+	} else if l.file.Sync() == nil && l.noteHead() == nil {
+		_ = l.headFile.Sync()
+	}
 	return nil
 }

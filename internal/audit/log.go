@@ -13,8 +13,6 @@ import (
 	"github.com/berm-sandbox/berm/internal/filelock"
 )
 
-var errSealed = errors.New("the task's audit record is already closed")
-
 // A Log is the open record of one task. It is safe for concurrent use. Its
 // file stays locked until Seal or the death of the process, which is how
 // readers tell a running task from an interrupted one.
@@ -23,15 +21,21 @@ type Log struct {
 	id    string
 	key   *ecdsa.PrivateKey
 
-	mu   sync.Mutex
-	file *os.File // nil after Seal
-	hash digest   // of the last line
-	err  error    // once set, the answer to every call
+	syncOpening *time.Timer
+	syncing     sync.Mutex // taken before mu
+	opened      bool       // the log's name and its entry in the ledger are on the disk; syncing guards it
+
+	mu       sync.Mutex
+	file     *os.File
+	hash     digest // of the last line
+	size     int64  // of the whole lines
+	torn     bool   // a failed write may have left part of a line
+	backlog  backlog
+	unsynced []digest // content that lines have named since the last sync; past maxUnsynced, only some of it
+	// The steps of Seal. No event is taken after the first.
+	sealing, signed, noted bool
 
 	traits traits
-
-	named    sync.Once
-	namedErr error
 
 	partials int               // files that captures have made
 	kept     int64             // bytes that captures have kept
@@ -66,6 +70,7 @@ func (s *Store) Begin(task Task) (*Log, error) {
 		}
 		return nil, s.unwritable(err)
 	}
+	l.syncOpening = time.AfterFunc(openingDelay, func() { _ = l.Sync() }) // Seal tries again
 	// encoding/json is slow on a type's first use. Now the sandbox is booting;
 	// later the user would be waiting.
 	for _, e := range []Event{Command{}, Exit{}, End{}} {
@@ -99,8 +104,8 @@ func (l *Log) open(ledger *ledger) (err error) {
 func (l *Log) ID() string { return l.id }
 
 // Record appends e with one write, and does not wait for the disk. If it
-// fails, what e describes must not happen. After a failed write every call
-// fails, because a later line would hide the gap.
+// fails, what e describes must not happen. The log takes events again
+// once it can be written, and then first accounts for those that failed.
 func (l *Log) Record(e Event) error {
 	fields, err := checkedFields(e)
 	if err != nil {
@@ -108,32 +113,23 @@ func (l *Log) Record(e Event) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.err != nil {
-		return l.err
+	if l.sealing {
+		return errSealed
 	}
 	body := append(startLine(e.Type()), fields...)
-	if err := l.publish(references(body), func() error { return l.write(body) }); err != nil {
-		l.err = l.store.unwritable(err)
+	if err = l.backlog.flush(l.append); err == nil {
+		err = l.append(body)
 	}
-	return l.err
+	if err != nil {
+		l.backlog.add(e, body)
+		return l.store.unwritable(err)
+	}
+	return nil
 }
 
-// Sync waits until all that was recorded is on the disk.
-func (l *Log) Sync() error {
-	l.mu.Lock()
-	file, err := l.file, l.err
-	l.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	// Outside the lock, so that other events needn't wait. The log's name must last too.
-	l.named.Do(func() {
-		var dir *os.File
-		if dir, l.namedErr = os.Open(l.store.dir); l.namedErr == nil {
-			l.namedErr = errors.Join(dir.Sync(), dir.Close())
-		}
-	})
-	return errors.Join(l.namedErr, file.Sync())
+// append writes a line, after the content that it names.
+func (l *Log) append(body []byte) error {
+	return l.publish(references(body), func() error { return l.write(body) })
 }
 
 func checkedFields(e Event) ([]byte, error) {
@@ -151,47 +147,26 @@ func checkedFields(e Event) ([]byte, error) {
 	return fields, nil
 }
 
+// write adds a whole line, or leaves the log as it was.
 func (l *Log) write(body []byte) error {
+	if err := l.dropTornLine(); err != nil {
+		return err
+	}
 	line, hash := finishLine(l.hash, body)
-	l.hash = hash
+	if _, err := l.file.Write(line); err != nil {
+		l.torn = true
+		_ = l.dropTornLine() // else the next write does
+		return err
+	}
+	l.hash, l.size = hash, l.size+int64(len(line))
 	l.traits.add(line)
-	_, err := l.file.Write(line)
-	return err
+	return nil
 }
 
-// Seal signs the log, notes that in the ledger, and closes the log. If it
-// fails, or a write failed earlier, the log is closed and reads as interrupted.
-func (l *Log) Seal() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.file == nil {
-		return l.err
-	}
-	if l.err == nil {
-		if err := l.seal(); err != nil {
-			l.err = l.store.unwritable(err)
-		} else {
-			l.store.index(l.id, l.traits)
-		}
-	}
-	err := errors.Join(l.err, release(l.file))
-	if l.file = nil; l.err == nil {
-		l.err = errSealed
+func (l *Log) dropTornLine() (err error) {
+	if l.torn {
+		err = l.file.Truncate(l.size)
+		l.torn = err != nil
 	}
 	return err
-}
-
-// seal writes to the log first, so that a seal in the ledger that the log
-// lacks always means truncation.
-func (l *Log) seal() error {
-	body, err := sign(l.key, l.hash, startLine(typeSeal))
-	if err != nil {
-		return err
-	}
-	if err := l.write(body); err != nil {
-		return err
-	}
-	return l.store.withLedger(func(ledger *ledger) error {
-		return ledger.note(typeSeal, l.id, nil, "log", l.hash.String())
-	})
 }

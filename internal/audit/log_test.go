@@ -181,22 +181,6 @@ func TestConcurrentRecordsKeepTheChain(t *testing.T) {
 	expectError(t, l.Seal(), "already closed")
 }
 
-func TestAfterAFailedWriteEverythingFails(t *testing.T) {
-	s := newStore(t)
-	l := start(s, "fine so far")
-	writable := l.file
-	l.file = must(os.Open(writable.Name()))
-	expectError(t, l.Record(End{}), "can't be written")
-	check(l.file.Close())
-	l.file = writable
-
-	expectError(t, l.Record(End{}), "can't be written")
-	_, err := l.Capture().Write([]byte("x"))
-	expectError(t, err, "can't be written")
-	expectError(t, l.Seal(), "can't be written")
-	expect(t, s, map[string]Status{l.ID(): Interrupted})
-}
-
 func TestAnUnusableFolderIsARefusalWithARemedy(t *testing.T) {
 	home := filepath.Join(t.TempDir(), "a file")
 	write(home, "")

@@ -23,6 +23,8 @@ type PruneOptions struct {
 	// Force also prunes tampered records, which the ledger then says they
 	// were, and goes ahead on a broken ledger.
 	Force bool
+	// Keep, if not nil, lists sealed records that are still in use, as a paused sandbox's is.
+	Keep func() ([]string, error)
 }
 
 // A PruneReport says what was removed, or on a dry run would be.
@@ -34,13 +36,15 @@ type PruneReport struct {
 	// Items and Bytes count the content that nothing refers to any more.
 	Items int
 	Bytes int64
+	// Gone has every record that the ledger says was pruned, by this call or an earlier one.
+	Gone map[string]bool
 }
 
-// Prune removes old records, never a running task's, and then the content that
+// Prune removes old records, never one that is in use, and then the content that
 // no log refers to. If it is stopped, all still verifies and the next call
 // finishes the work. After an error the report covers what was done.
 func (s *Store) Prune(opts PruneOptions) (*PruneReport, error) {
-	p := &pruner{verifier: s.newVerifier(nil, nil), opts: opts, gone: map[string]bool{}}
+	p := &pruner{verifier: s.newVerifier(nil, nil), opts: opts, gone: map[string]bool{}, report: PruneReport{Gone: map[string]bool{}}}
 	if _, err := os.Stat(s.dir); errors.Is(err, fs.ErrNotExist) {
 		return &p.report, nil
 	}
@@ -52,8 +56,12 @@ func (s *Store) Prune(opts PruneOptions) (*PruneReport, error) {
 		if len(p.problems) > 0 && !opts.Force {
 			return p.broken("Nothing was pruned. See all that is wrong with `berm audit verify`, and prune anyway with --force.")
 		}
-		for _, id := range ids {
-			if err := p.prune(id); err != nil {
+		used, err := p.inUse(ids)
+		if err != nil {
+			return err
+		}
+		for batch := range slices.Chunk(ids, pruneBatch) {
+			if err := p.pruneSome(batch, used); err != nil {
 				return err
 			}
 		}
@@ -77,44 +85,60 @@ func (p *pruner) hasLog(id string) bool {
 	return !p.gone[id] && !errors.Is(err, fs.ErrNotExist)
 }
 
-func (p *pruner) prune(id string) error {
-	// Earlier prunings are left to Verify, or each would be checked daily for ever.
-	if !idTime(id).Before(p.opts.Before) || p.tasks[id].pruning != nil && !p.hasLog(id) {
-		return nil
-	}
-	f, err := p.verify(id)
-	switch {
-	case err != nil || f.Status == "" || f.running || !f.last.Before(p.opts.Before):
-		return err
-	case f.Status == Unverifiable || f.Status == Tampered && !p.opts.Force:
-		p.report.Refused = append(p.report.Refused, f)
-		return nil
-	case !p.opts.DryRun:
-		if err := p.erase(f); err != nil {
-			return err
-		}
-	}
-	p.gone[id] = true
-	p.report.Removed = append(p.report.Removed, f)
-	return nil
-}
+// pruneBatch is how many prunings share one sync of the ledger.
+const pruneBatch = 256
 
-// erase writes the entry first, so that a missing log is never unexplained.
-func (p *pruner) erase(f Finding) (err error) {
-	if p.signer == nil {
-		if p.signer, err = p.store.readKey(); err != nil {
-			return fmt.Errorf("a pruning must be signed: %w", err)
+// pruneSome puts the entries on the disk first, so that a missing log is never unexplained.
+// If an entry can't be written, it still removes the logs before it.
+func (p *pruner) pruneSome(ids []string, used map[string]bool) (err error) {
+	var noted []Finding
+	for _, id := range ids {
+		// Earlier prunings are left to Verify, or each would be checked daily for ever.
+		if p.tasks[id].pruning != nil && !p.hasLog(id) {
+			p.report.Gone[id] = true
+		} else if err == nil && !used[id] && idTime(id).Before(p.opts.Before) {
+			noted, err = p.note(noted, id)
 		}
 	}
-	if f.Status != Pruned {
-		err := p.store.withLedger(func(l *ledger) error {
-			return l.note(typePrune, f.ID, p.signer, "was", string(f.Status))
-		})
-		if err != nil {
+	if len(noted) > 0 && !p.opts.DryRun {
+		if err := p.store.syncLedger(); err != nil {
 			return p.store.unwritable(err)
 		}
 	}
-	return remove(p.store.logPath(f.ID))
+	for _, f := range noted {
+		if !p.opts.DryRun {
+			if err := remove(p.store.logPath(f.ID)); err != nil {
+				return err
+			}
+			p.report.Gone[f.ID] = true
+		}
+		p.gone[f.ID] = true
+		p.report.Removed = append(p.report.Removed, f)
+	}
+	return err
+}
+
+// note adds a record to the list, and its pruning to the ledger, if it is to be pruned.
+func (p *pruner) note(list []Finding, id string) ([]Finding, error) {
+	f, err := p.verify(id)
+	switch {
+	case err != nil || f.Status == "" || f.running || !f.last.Before(p.opts.Before):
+		return list, err
+	case f.Status == Unverifiable || f.Status == Tampered && !p.opts.Force:
+		p.report.Refused = append(p.report.Refused, f)
+		return list, nil
+	case p.opts.DryRun || f.Status == Pruned:
+		return append(list, f), nil
+	}
+	if p.signer == nil {
+		if p.signer, err = p.store.readKey(); err != nil {
+			return list, fmt.Errorf("a pruning must be signed: %w", err)
+		}
+	}
+	if err := p.store.withLedger(func(l *ledger) error { return l.note(typePrune, f.ID, p.signer, "was", string(f.Status)) }); err != nil {
+		return list, p.store.unwritable(err)
+	}
+	return append(list, f), nil
 }
 
 func (p *pruner) discard(path string) error {

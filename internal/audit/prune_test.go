@@ -86,3 +86,21 @@ func TestAStoppedPruneIsFinishedByTheNext(t *testing.T) {
 		t.Error("the log is still there, or was noted twice")
 	}
 }
+
+func TestPruneLeavesTheRecordsOfSandboxesThatGoOn(t *testing.T) {
+	s := newStore(t)
+	from := func(parent string) *Log {
+		l := must(s.Begin(Task{}))
+		check(l.Record(Origin{Parent: parent}))
+		return l
+	}
+	ended, first, firstOfPaused := run(s, "a"), run(s, "b"), run(s, "c")
+	second, paused := finish(from(first)), finish(from(firstOfPaused))
+	live := from(second)
+	report := must(s.Prune(PruneOptions{Before: time.Now().Add(time.Hour), Keep: func() ([]string, error) { return []string{paused}, nil }}))
+	expect(t, s, map[string]Status{ended: Pruned, first: Sealed, second: Sealed, live.ID(): Running, firstOfPaused: Sealed, paused: Sealed})
+	finish(live)
+	if later := pruneAll(s); len(report.Gone) != 1 || len(later.Removed) != 5 || len(later.Gone) != 6 {
+		t.Errorf("the reports are %+v and %+v", report, later)
+	}
+}
