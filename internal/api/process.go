@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -23,6 +24,16 @@ func (c Codec) Name() string { return string(c) }
 
 // Marshal implements connect.Codec.
 func (Codec) Marshal(v any) ([]byte, error) { return json.Marshal(v) }
+
+// MarshalAppend lets Connect reuse its buffers. Without it, Connect adds each message's buffer
+// to its pool and never takes one out, so the heap grows with all that a command prints.
+func (Codec) MarshalAppend(to []byte, v any) ([]byte, error) {
+	b := bytes.NewBuffer(to)
+	if err := json.NewEncoder(b).Encode(v); err != nil {
+		return nil, err
+	}
+	return b.Bytes()[:b.Len()-len("\n")], nil
+}
 
 // Unmarshal implements connect.Codec.
 func (Codec) Unmarshal(text []byte, v any) error { return json.Unmarshal(text, v) }
