@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"sync"
@@ -123,7 +124,7 @@ var mcpRequest = fleet.Request{Template: fleet.InterpreterTemplate, Fleeting: tr
 func (h *mcpHost) Open(ctx context.Context, first *sdk.CallToolRequest) (*mcp.Workplace, error) {
 	b, err := h.Create(ctx, keyOf(first), mcpRequest)
 	if err != nil {
-		return nil, err
+		return nil, errors.New(h.Message(err, "route", "/mcp"))
 	}
 	// A session can't close while a call runs, so the sandbox goes first.
 	good, drop := h.WhileGood(keyOf(first).ID)

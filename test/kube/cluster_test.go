@@ -252,12 +252,12 @@ func (c *cluster) outlastsAPIServer(t *testing.T) {
 		t.Error("a command whose stream was cut succeeded")
 	}
 	_, err := s.try()
-	isUnavailable(t, err, "can't make a pod")
+	isUnavailable(t, err, "the cluster is unavailable")
 	await(t, "what the server knows of the fence to be a lease old", func() bool {
 		_, err = s.try()
 		return !strings.Contains(fmt.Sprint(err), "can't make a pod")
 	})
-	isUnavailable(t, err, "can't list NetworkPolicies")
+	isUnavailable(t, err, "the cluster is unavailable")
 
 	c.startAPIServer()
 	awaitAPIServer(t)

@@ -35,7 +35,7 @@ func (a *API) routeProcesses() {
 		})
 	}
 	const streamed = api.ProcessService + "StreamInput"
-	a.handleRPC(streamed, connect.NewClientStreamHandler(streamed, streamInput, rpcOptions))
+	a.handleRPC(streamed, connect.NewClientStreamHandler(streamed, a.streamInput, rpcOptions))
 }
 
 func find(jobs []*fleet.Job, s api.Selector) (*fleet.Job, error) {
@@ -124,7 +124,7 @@ func follow(c call, j *fleet.Job, l *fleet.Listener, send func(*api.Update) erro
 		case chunk != nil:
 			event = api.Event{Data: &api.Data{Stdout: chunk.Data}}
 		case more == nil:
-			return sendEnd(j, send)
+			return sendEnd(c, j, send)
 		default:
 			event = api.Event{}
 			select {
@@ -137,7 +137,7 @@ func follow(c call, j *fleet.Job, l *fleet.Listener, send func(*api.Update) erro
 	}
 }
 
-func sendEnd(j *fleet.Job, send func(*api.Update) error) error {
+func sendEnd(c call, j *fleet.Job, send func(*api.Update) error) error {
 	result, err := j.Wait()
 	end := &api.End{ExitCode: result.ExitCode, Exited: result.Reason == sandbox.Exited, Status: fmt.Sprint("exit status ", result.ExitCode)}
 	if !end.Exited {
@@ -149,7 +149,7 @@ func sendEnd(j *fleet.Job, send func(*api.Update) error) error {
 	switch {
 	case j.About.Berm != nil:
 		if end.Result = &result; err != nil {
-			end.Failure = err.Error()
+			end.Failure = c.message(err)
 		}
 	case err != nil:
 		return err
@@ -196,8 +196,8 @@ func sendSignal(_ call, j *fleet.Job, r *api.Control) error {
 
 type inputEvent struct{ Start, Data *api.Control }
 
-func streamInput(ctx context.Context, s *connect.ClientStream[inputEvent]) (*connect.Response[api.Empty], error) {
-	c := call{ctx, boxOf(ctx), s.RequestHeader()}
+func (a *API) streamInput(ctx context.Context, s *connect.ClientStream[inputEvent]) (*connect.Response[api.Empty], error) {
+	c := call{ctx, boxOf(ctx), s.RequestHeader(), a.Gate}
 	var j *fleet.Job
 	var err error
 	for err == nil && s.Receive() {

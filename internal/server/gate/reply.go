@@ -87,13 +87,11 @@ func (g *Gate) Fail(w http.ResponseWriter, r *http.Request, err error) {
 		fallthrough
 	case http.StatusRequestEntityTooLarge, http.StatusRequestTimeout:
 		h.Set("Connection", "close") // neither a stranger nor the rest of a huge body is waited for
-	case http.StatusInternalServerError:
-		g.Log.Error("a request failed", "method", r.Method, "route", r.Pattern, "error", err)
 	}
 	if status == http.StatusForbidden || status == http.StatusNotImplemented {
 		h.Set("Should-Retry", "false")
 	}
-	_ = Reply(w, status, api.Error{Code: status, Message: err.Error()})
+	_ = Reply(w, status, api.Error{Code: status, Message: g.Message(err, "method", r.Method, "route", r.Pattern)})
 }
 
 // Reply writes JSON. If the client has gone, there is nobody to tell.

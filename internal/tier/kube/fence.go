@@ -36,7 +36,8 @@ func (c *Cluster) readPolicies(ctx context.Context) error {
 	var policies networkingv1.NetworkPolicyList
 	if err := c.in(c.networking, http.MethodGet, "networkpolicies").Do(ctx).Into(&policies); err != nil {
 		if err = failure("list NetworkPolicies", err); time.Since(c.policiesRead) > c.Lease {
-			why := fmt.Errorf("the server %s", err.Error()) // with no hint, as it is to be a clause
+			// Tenants read this in a plan, so the API server's address stays in err, for the log.
+			why := errors.New("the server can't list NetworkPolicies")
 			if errors.Is(err, tier.ErrAway) {
 				why = outage(why.Error())
 			}
