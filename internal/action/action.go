@@ -139,18 +139,23 @@ func NewBooks(home string, purse Purse) *Books {
 }
 
 // Check says whether the charges could be met now, and reserves nothing.
-func (b *Books) Check(charges []Charge) *rules.Denial { return b.settle(charges, false) }
+func (b *Books) Check(charges []Charge) *rules.Denial { return b.settle(charges, nil) }
 
-// Reserve takes all of the charges or none. What holds across runs is on the disk when
-// it returns. Nothing is ever given back: a call that failed may yet have been made.
-func (b *Books) Reserve(charges []Charge) *rules.Denial { return b.settle(charges, true) }
+// Reserve takes all of the charges or none, and then calls record, which may yet deny the call. What holds
+// across runs is on the disk by then. Once it has returned nil, nothing is given back: a call that failed
+// may yet have been made.
+func (b *Books) Reserve(charges []Charge, record func() *rules.Denial) *rules.Denial {
+	return b.settle(charges, record)
+}
 
-func (b *Books) settle(charges []Charge, reserve bool) *rules.Denial {
+func unkept(err error) *rules.Denial { return rules.Deny("the budget can't be kept: %v", err) }
+
+// settle only checks if record is nil.
+func (b *Books) settle(charges []Charge, record func() *rules.Denial) *rules.Denial {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	shared := shelf{home: b.home, minute: b.now().Unix() / 60}
 	defer shared.close()
-	unkept := func(err error) *rules.Denial { return rules.Deny("the budget can't be kept: %v", err) }
 	accounts := map[string]*account{}
 	for _, c := range charges {
 		used := b.task[c.Name]
@@ -190,23 +195,25 @@ func (b *Books) settle(charges []Charge, reserve bool) *rules.Denial {
 				p.Tenant, left, p.Budget, period(p.Per), policy.USD(sum.Nanos)), Remedy: "the operator can raise the tenant's budget", Limit: "budget"}
 		}
 	}
-	if !reserve {
+	if record == nil {
 		return nil
 	}
+	calls := map[*account]tally{}
 	if sum.Calls = 1; whole != nil {
-		if err := shared.write(whole, sum); err != nil {
-			return unkept(err)
-		}
+		calls[whole] = sum
 	}
 	for _, c := range charges {
-		used, call := b.task[c.Name], tally{1, int64(c.USD)}
-		used.add(call)
-		b.task[c.Name] = used
 		if a := accounts[c.Name]; a != nil {
-			if err := shared.write(a, call); err != nil {
-				return unkept(err)
-			}
+			calls[a] = tally{1, int64(c.USD)}
 		}
+	}
+	if d := shared.charge(calls, record); d != nil {
+		return d
+	}
+	for _, c := range charges {
+		used := b.task[c.Name]
+		used.add(tally{1, int64(c.USD)})
+		b.task[c.Name] = used
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/ask"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/rules"
 	"github.com/berm-sandbox/berm/internal/testenv"
 )
 
@@ -37,7 +38,7 @@ func TestBooksThatShareAFolderNeverOverspend(t *testing.T) {
 	var all sync.WaitGroup
 	for range 100 {
 		all.Go(func() {
-			if NewBooks(home, Purse{}).Reserve([]Charge{dollar("refund", policy.PerHour, 10)}) == nil {
+			if NewBooks(home, Purse{}).Reserve([]Charge{dollar("refund", policy.PerHour, 10)}, recorded) == nil {
 				granted.Add(1)
 			}
 		})
@@ -55,7 +56,7 @@ func TestWindowsRollAndChargesAreAllOrNone(t *testing.T) {
 		ok    bool
 	}{{0, true}, {time.Hour - 1, false}, {-5 * time.Hour, false}, {61 * time.Minute, true}, {23 * time.Hour, false}, {24*time.Hour + time.Minute, true}} {
 		b.now = func() time.Time { return start.Add(c.after) }
-		if checked, d := b.Check([]Charge{hourly, daily}), b.Reserve([]Charge{hourly, daily}); (d == nil) != c.ok || (checked == nil) != c.ok {
+		if checked, d := b.Check([]Charge{hourly, daily}), b.Reserve([]Charge{hourly, daily}, recorded); (d == nil) != c.ok || (checked == nil) != c.ok {
 			t.Errorf("after %v: %v, %v", c.after, checked, d)
 		}
 	}
@@ -68,13 +69,13 @@ func TestAnAccountOpensAsItWasStoredAndADamagedOneDenies(t *testing.T) {
 	const stored = `{"format":1,"action":"Refund","minutes":[{"minute":1000,"calls":9,"nano_usd":9000000000}]}`
 	for text, want := range map[string]string{stored: "$0 left", stored[:40]: "damaged", "": "damaged", strings.Replace(stored, ":1,", ":2,", 1): "later berm"} {
 		testenv.Write(t, file, text)
-		d := b.Reserve([]Charge{dollar("refund", policy.PerDay, 9)})
+		d := b.Reserve([]Charge{dollar("refund", policy.PerDay, 9)}, recorded)
 		if d == nil || !strings.Contains(d.Reason, want) || testenv.Read(t, file) != text {
 			t.Errorf("%q gives %v", text, d)
 		}
 	}
 	testenv.Check(t, os.Remove(file))
-	if d := b.Reserve([]Charge{dollar("refund", policy.PerDay, 9)}); d != nil {
+	if d := b.Reserve([]Charge{dollar("refund", policy.PerDay, 9)}, recorded); d != nil {
 		t.Error(d)
 	}
 }
@@ -103,5 +104,18 @@ func TestAFamilyNeverUploadsMoreThanItsLimit(t *testing.T) {
 	tooMany, _ := parent.TakeUpload(6, limit)
 	if rest, _ := parent.TakeUpload(5, limit); sent.Load() != limit-before || tooMany != 0 || rest != 5 {
 		t.Errorf("the clones took %d, and then the parent %d and %d", sent.Load(), tooMany, rest)
+	}
+}
+
+func recorded() *rules.Denial { return nil }
+
+func TestACallThatCannotBeRecordedCostsNothing(t *testing.T) {
+	b := NewBooks(t.TempDir(), Purse{Tenant: "a", Budget: new(4 * policy.Dollar), Per: policy.PerDay})
+	charges := []Charge{dollar("daily", policy.PerDay, 2), dollar("once", policy.PerTask, 2)}
+	unrecorded := func() *rules.Denial { return rules.Deny("the disk is full") }
+	for i, record := range []func() *rules.Denial{recorded, unrecorded, unrecorded, recorded, recorded} {
+		if d, want := b.Reserve(charges, record), []string{"", "full", "full", "", "$0 left"}[i]; (d == nil) != (want == "") || d != nil && !strings.Contains(d.Reason, want) {
+			t.Errorf("call %d gives %+v, want %q", i, d, want)
+		}
 	}
 }

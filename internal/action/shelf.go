@@ -15,6 +15,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/atomicfile"
 	"github.com/berm-sandbox/berm/internal/filelock"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/rules"
 )
 
 const format = 1
@@ -96,6 +97,26 @@ func (s *shelf) read(action string) (_ *account, err error) {
 		return nil, fmt.Errorf("budgets/%s in berm's state folder is damaged, or from a later berm", filepath.Base(name))
 	}
 	return &a, nil
+}
+
+// charge adds to each account, and then calls record. If any step fails, the call is not made, so it
+// puts the accounts back as they were. Otherwise calls that a full disk refused would use up a budget.
+func (s *shelf) charge(calls map[*account]tally, record func() *rules.Denial) (d *rules.Denial) {
+	var before []account
+	defer func() {
+		for i := 0; d != nil && i < len(before); i++ {
+			_ = s.write(&before[i], tally{}) // else the charge stands
+		}
+	}()
+	for a, call := range calls {
+		was := *a
+		was.Minutes = slices.Clone(a.Minutes)
+		if err := s.write(a, call); err != nil {
+			return unkept(err)
+		}
+		before = append(before, was)
+	}
+	return record()
 }
 
 // write replaces the file whole, so that a crash leaves the old account or the new.

@@ -100,7 +100,7 @@ func (j *journal) fits(text int) bool { return j.recorded.Add(int64(lineCost+tex
 // note records what has already happened.
 func (j *journal) note(e audit.Event) {
 	if j.fits(0) {
-		_ = j.log.Record(e) // a broken log denies what comes next
+		_ = j.log.Record(e) // the log keeps it until it can be written
 	}
 }
 

@@ -77,17 +77,21 @@ func (n *Network) grant(ctx context.Context, route *rules.Route, attempt audit.A
 	}
 	granted := attempt
 	granted.Secrets = use.Sent
-	if charges != nil {
-		if d := n.books.Reserve(charges); d != nil {
-			return n.journal.deny(attempt, d)
-		}
-	}
 	for _, c := range charges {
 		usd, _ := c.USD.MarshalJSON() // it can't fail
 		granted.Charges = append(granted.Charges, audit.Charge{Action: c.Name, USD: json.Number(usd), Approved: c.NeedsApproval()})
 	}
-	granted.N = int(n.journal.requests.Add(1))
-	if d := n.journal.allow(granted); d != nil {
+	record := func() *rules.Denial {
+		granted.N = int(n.journal.requests.Add(1))
+		return n.journal.allow(granted)
+	}
+	var d *rules.Denial
+	if charges == nil {
+		d = record()
+	} else {
+		d = n.books.Reserve(charges, record)
+	}
+	if d != nil {
 		return n.journal.deny(attempt, d)
 	}
 	return &ask.Answer{N: granted.N, Paid: charges != nil, Secrets: secrets, Headers: headers}

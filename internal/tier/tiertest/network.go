@@ -1,6 +1,7 @@
 package tiertest
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -193,6 +194,26 @@ for port in [81] * 3000 + list(range(1000, 2500)):
 		b.recorded("Host:nowhere.test", "Proxy:127.0.0.1:3128")
 		t.Setenv("NO_PROXY", ".test")
 		t.Start().curl(`https://nowhere.test/d`).Ends(sandbox.Exited, 7)
+	}},
+	{"after the record's disk has been full, commands and the network work again", func(t *T) {
+		t.online(`{allow: [` + api + `]}`)
+		dir := t.home + "/audit"
+		t.check(errors.Join(os.Mkdir(dir, 0o700), syscall.Mount("small", dir, "tmpfs", 0, "size=1m,mode=700")))
+		t.Cleanup(func() { t.check(syscall.Unmount(dir, syscall.MNT_DETACH)) })
+		b := t.Start()
+		b.curl(`https://api.test/before`).Prints("GET /before 0\n")
+		t.refused(os.WriteFile(dir+"/filler", make([]byte, 2<<20), 0o600), "no space")
+		_, err := b.Start(t.Context(), shell(`curl https://api.test/unrecorded`, strings.Repeat("x", 70<<10)))
+		t.refused(err, "no space")
+		t.check(os.Remove(dir + "/filler"))
+		b.curl(`https://api.test/after`).Prints("GET /after 0\n")
+		t.arrived("GET /before", "GET /after")
+		t.check(b.Close())
+		store, err := audit.Open(t.home)
+		t.check(err)
+		if report, err := store.Verify(audit.VerifyOptions{}); err != nil || !report.OK() || report.Tasks[0].Status != audit.Sealed {
+			t.Errorf("verify gives %+v, %v", report, err)
+		}
 	}},
 	{"the gateway is jailed", func(t *T) {
 		t.online(`{allow: [` + api + `]}`)
