@@ -12,5 +12,6 @@ import (
 func main() {
 	cli.BuildDockerfile = served.BuildDockerfile
 	cli.ExportAudit = served.ExportAudit
+	cli.PruneAudit = served.PruneAudit
 	os.Exit(cli.Main(os.Args[1:], served.Commands()...))
 }

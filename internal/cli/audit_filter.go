@@ -111,7 +111,7 @@ func auditParseTime(flag, text string, now time.Time) (time.Time, error) {
 	if text == "" {
 		return time.Time{}, nil
 	}
-	if age, err := auditParseAge(text); err == nil {
+	if age, err := ParseAge("", text); err == nil {
 		return now.Add(-age), nil
 	}
 	for _, layout := range []string{"2006-01-02 15:04:05Z07:00", time.DateTime, "2006-01-02 15:04", time.DateOnly} {

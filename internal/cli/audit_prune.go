@@ -3,6 +3,8 @@ package cli
 import (
 	"fmt"
 	"math"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -10,9 +12,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/companion"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/plain"
 )
+
+// PruneAudit is set in berm-service, which has SQLite. It is for a state folder that a server has used.
+var PruneAudit func(home string, opts audit.PruneOptions) (*audit.PruneReport, error)
 
 func auditPruneCommand() *cobra.Command {
 	var olderThan string
@@ -23,14 +29,14 @@ func auditPruneCommand() *cobra.Command {
 		Long: `Remove the records whose last event is older than AGE, and the content that no
 other record refers to. The ledger keeps a signed note of each removal.
 
-A running task is never pruned. A record that does not verify stays, and the exit
-status is 1.`,
+The records of a sandbox that is running or paused are never pruned. A record that
+does not verify stays, and the exit status is 1.`,
 		Example: `  berm audit prune --older-than 30d --dry-run
   berm audit prune --older-than 12h`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: auditRun(func(c *auditCall) error {
-			age, err := auditParseAge(olderThan)
+			age, err := ParseAge("--older-than", olderThan)
 			if err != nil {
 				return err
 			}
@@ -44,9 +50,9 @@ status is 1.`,
 	return cmd
 }
 
-// auditParseAge guesses nothing, since what it prunes is gone: whoever writes
+// ParseAge reads a flag's value. It guesses nothing, since what it prunes is gone: whoever writes
 // 30 or 1M hardly means seconds or a minute.
-func auditParseAge(text string) (time.Duration, error) {
+func ParseAge(flag, text string) (time.Duration, error) {
 	const day = 24 * time.Hour
 	rest := strings.ReplaceAll(text, " ", "")
 	ok := rest != "" && !strings.Contains(rest, "-")
@@ -67,12 +73,22 @@ func auditParseAge(text string) (time.Duration, error) {
 	if ok && age < math.MaxInt64 {
 		return time.Duration(age), nil
 	}
-	return 0, hint.With(fmt.Errorf("--older-than needs a time with its unit, not '%s'", plain.Line(text)),
-		"For example: berm audit prune --older-than 30d")
+	return 0, hint.With(fmt.Errorf("%s needs a time with its unit, not '%s'", flag, plain.Line(text)), "For example: "+flag+" 30d")
 }
 
 func (c *auditCall) prune(opts audit.PruneOptions) error {
-	report, err := c.store.Prune(opts)
+	home, err := audit.DefaultHome()
+	if err != nil {
+		return err
+	}
+	var report *audit.PruneReport
+	if _, err = os.Stat(filepath.Join(home, "server.db")); err != nil {
+		report, err = c.store.Prune(opts)
+	} else if PruneAudit == nil {
+		return Become(companion.Service)
+	} else {
+		report, err = PruneAudit(home, opts)
+	}
 	if err != nil && len(report.Removed) == 0 {
 		return err
 	}

@@ -264,12 +264,12 @@ func TestAuditPrune(t *testing.T) {
 
 func TestAuditAges(t *testing.T) {
 	for text, hours := range map[string]float64{"30d": 720, "2w": 336, "1.5d": 36, "1d 12h": 36, "90m": 1.5, "0": 0} {
-		if got, err := auditParseAge(text); err != nil || got != time.Duration(hours*float64(time.Hour)) {
+		if got, err := ParseAge("--older-than", text); err != nil || got != time.Duration(hours*float64(time.Hour)) {
 			t.Errorf("%q: %v, %v", text, got, err)
 		}
 	}
 	for _, text := range []string{"", "30", "-1d", "1d-25h", "d", "nand", "infd", "999999999w", "1mo", "1M", "30days"} {
-		if got, err := auditParseAge(text); err == nil {
+		if got, err := ParseAge("--older-than", text); err == nil {
 			t.Errorf("%q was read as %v", text, got)
 		}
 	}

@@ -34,10 +34,11 @@ var ceilingFlags = strings.Fields("policy tier accept-risk image mount allow sec
 type serve struct {
 	server.Config
 	door
-	task    cli.TaskFlags
-	cluster Cluster
-	grace   policy.Duration
-	level   slog.Level
+	task      cli.TaskFlags
+	cluster   Cluster
+	grace     policy.Duration
+	level     slog.Level
+	retention time.Duration
 }
 
 func serveCommand() *cobra.Command {
@@ -77,6 +78,7 @@ is paused to the disk, if its tier can, or ends. A second signal ends the wait.`
 	fl.Float64Var(&s.Overcommit, "overcommit", 0, "let their memory caps add up to `N` times the host's memory (default 8, or 1 with several tenants)")
 	s.volumeFlags(cmd)
 	s.clusterFlags(cmd)
+	s.retentionFlags(cmd)
 	fl.IntVar(&s.PoolSize, "pool", 2, "keep `N` sandboxes of each kind booted, and more as demand grows; 0 keeps none")
 	fl.String("standby", "", "freeze a sandbox that has been idle for this `TIME`, until its next use; 0 never does (default 5s)")
 	fl.String("pause-to-disk", "", "move a sandbox to the disk when it has been paused for this `TIME` (default 1m)")
@@ -116,7 +118,7 @@ func (s *serve) configure(cmd *cobra.Command) (err error) {
 	} else {
 		s.Progress = slog.NewLogLogger(s.Log.Handler(), slog.LevelInfo).Writer()
 	}
-	return cmp.Or(front.Filled(cmd, "tls-cert", "tls-key", "domain"), front.Parsed(cmd, "grace", &s.grace, policy.ParseDuration), checkDomain(&s.Domain), s.configureVolumes(cmd), s.configureCluster(cmd))
+	return cmp.Or(front.Filled(cmd, "tls-cert", "tls-key", "domain"), front.Parsed(cmd, "grace", &s.grace, policy.ParseDuration), checkDomain(&s.Domain), s.configureVolumes(cmd), s.configureCluster(cmd), s.configureRetention(cmd))
 }
 
 // check refuses to start a server that could start no sandbox.
@@ -188,6 +190,7 @@ func (s *serve) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	defer s.startPruning()()
 	go func() { served <- running.Serve() }()
 	s.Log.Info("serving; for E2B's SDKs, run: eval $(berm env); for the web console: berm console", "url", url, "tier", p.Tier, "hosts", len(p.Exposure.Hosts))
 
