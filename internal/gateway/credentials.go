@@ -16,9 +16,9 @@ import (
 
 // Names are compared in lower case, with only their letters and digits.
 var (
-	credentialHeader = regexp.MustCompile(`(auth|authorization|authentication|credentials?|key|keyid|token|jwt|secret|password|sessionid)$`)
+	credentialHeader = regexp.MustCompile(`(auth|authorization|authentication|credentials?|key|keyid|token|jwt|secret|password)$`)
 	// These end like a credential, but name a request, a page or a piece of data. A CSRF token is no use without its cookie.
-	ordinaryHeader = regexp.MustCompile(`(idempotency|websocket|cache|surrogate|partition|routing|encryption|customer|object|public|kms)key(id)?$|` +
+	ordinaryHeader = regexp.MustCompile(`(idempotency|request|websocket|cache|surrogate|partition|routing|encryption|customer|object|public|kms)key(id)?$|` +
 		`(csrf|xsrf|page|next|continuation|idempotency|request|sync|lock|consistency)token$`)
 	credentialField = regexp.MustCompile(`^(key|token|sig|auth|jwt|secret|appid|googleaccessid)$|` +
 		`(authorization|credentials?|password|accesskeyid|clientsecret|apisecret|` +

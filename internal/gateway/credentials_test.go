@@ -42,7 +42,7 @@ func TestOrdinaryRequestsHaveNoForeignCredential(t *testing.T) {
 		"Authorization: Basic OWN:x-oauth-basic", "Authorization: Basic OWN:OWN", "Authorization: Basic some.person+bot2@corp.example:OWN",
 		"Idempotency-Key: 6f1c0a52-7d0e", "Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==", "X-CSRF-Token: 1234", "Sec-WebSocket-Protocol: graphql-ws, mqtt",
 		"Sec-WebSocket-Protocol: realtime, openai-insecure-api-key.OWN", "Sec-WebSocket-Protocol: bearer, OWN",
-		"Cookie: set=by-host; other=OWN; empty=", `Cookie: set="by-host"`, "X-Note: anything", "Anthropic-Version: 2023-06-01",
+		"Cookie: set=by-host; other=OWN; empty=", `Cookie: set="by-host"`, "X-Note: anything", "Mcp-Session-Id: 6f1c0a52", "Npm-Auth-Type: web", "Anthropic-Version: 2023-06-01",
 		"?key=OWN&pageToken=abc&continuation-token=abc&q=token&max_tokens=5&author=me&sort_key=name",
 	} {
 		if place := foreignIn(text); place != "" {
