@@ -23,7 +23,7 @@ var layers = [][]string{
 	{"image/stock", "image/imagetest"},
 	{"plan", "tree", "wasi", "rules", "gateway"},
 	{"secret", "action", "learn", "volume", "otlp", "job", "hostfs"},
-	{"egress"},
+	{"egress", "volume/livefs"},
 	{"tier", "guest"},
 	{"jail"},
 	{"cell"},

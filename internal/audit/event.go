@@ -77,7 +77,7 @@ type Copy struct {
 	To        string `json:"to"`
 }
 
-// File is one "file", "dir" or "symlink" of a copy "in" or "out".
+// File is one "file", "dir" or "symlink" of a copy "in" or "out", or a file that was "changed" in a volume.
 type File struct {
 	Direction string `json:"direction"`
 	Path      string `json:"path"`

@@ -86,8 +86,16 @@ func (k Kind) boot(ctx context.Context, home string, spec tier.Spec) (_ *Instanc
 	if err := b.describe(ctx, cgroups != nil && cgroups.CPU, loopDisk); err != nil {
 		return nil, err
 	}
+	volumes, err := b.describeVolumes()
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(volumes)
 	if err := jail.Send(b.socket, &b.jail, b.given); err != nil {
 		return nil, errors.Join(fmt.Errorf("starting berm-guest: %w", err), b.Explain())
+	}
+	if err := b.serveVolumes(volumes); err != nil {
+		return nil, err
 	}
 	if b.stream == nil {
 		if err := unix.SetNonblock(b.socket, true); err != nil {

@@ -1,7 +1,6 @@
 package cell
 
 import (
-	"errors"
 	"fmt"
 	"os"
 
@@ -40,14 +39,11 @@ func (in *Instance) Link() (*os.File, error) {
 	if in.tapSocket < 0 || in.tap != nil || in.destroyed {
 		return in.tap, nil
 	}
-	oob := make([]byte, unix.CmsgSpace(4))
-	_, n, _, _, err := unix.Recvmsg(in.tapSocket, make([]byte, 1), oob, unix.MSG_CMSG_CLOEXEC)
-	if messages, _ := unix.ParseSocketControlMessage(oob[:n]); len(messages) == 1 {
-		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
-			// In this order Go doesn't poll it, which would wake berm for every frame.
-			in.tap = os.NewFile(uintptr(fds[0]), "tap")
-			return in.tap, unix.SetNonblock(fds[0], true)
-		}
+	fd, err := receiveDescriptor(in.tapSocket)
+	if err != nil {
+		return nil, fmt.Errorf("the jail sent no tap: %w", err)
 	}
-	return nil, errors.Join(errors.New("the jail sent no tap"), err)
+	// In this order Go doesn't poll it, which would wake berm for every frame.
+	in.tap = os.NewFile(uintptr(fd), "tap")
+	return in.tap, unix.SetNonblock(fd, true)
 }

@@ -42,6 +42,9 @@ func (b *boot) describeRunsc(cores int) error {
 	for _, m := range b.spec.Mounts {
 		inside.ReadOnly = append(inside.ReadOnly, m.Guest)
 	}
+	for _, v := range b.spec.Volumes {
+		inside.Volumes = append(inside.Volumes, v.Guest)
+	}
 	if inside.GPU {
 		inside.ReadOnly = append(inside.ReadOnly, gpu.Dir)
 	}

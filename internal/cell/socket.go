@@ -1,6 +1,9 @@
 package cell
 
 import (
+	"cmp"
+	"errors"
+	"io"
 	"os"
 	"strconv"
 
@@ -55,4 +58,19 @@ func SendFiles(socket *os.File, message []byte, files ...*os.File) error {
 		return err
 	}
 	return sendErr
+}
+
+// receiveDescriptor reads a message that has one.
+func receiveDescriptor(socket int) (int, error) {
+	oob := make([]byte, unix.CmsgSpace(4))
+	_, n, _, _, err := unix.Recvmsg(socket, make([]byte, 1), oob, unix.MSG_CMSG_CLOEXEC)
+	if errors.Is(err, unix.EINTR) {
+		return receiveDescriptor(socket)
+	}
+	if messages, _ := unix.ParseSocketControlMessage(oob[:n]); len(messages) == 1 {
+		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
+			return fds[0], nil
+		}
+	}
+	return -1, cmp.Or(err, io.ErrUnexpectedEOF)
 }

@@ -85,7 +85,7 @@ func (f *Fleet) admit(t tenant.Tenant, p *plan.Plan) (*claim, error) {
 		}
 	}
 	switch {
-	case f.stopping:
+	case f.draining():
 		return nil, errStopping
 	case t.MaxMemory > 0 && c.memory > t.MaxMemory:
 		return nil, rules.Exceeds("the tenant %s has a quota of %s of memory, and the sandbox would have %s", t.Name, t.MaxMemory, c.memory)
@@ -103,6 +103,13 @@ func (f *Fleet) admit(t tenant.Tenant, p *plan.Plan) (*claim, error) {
 	f.claims[c] = true
 	f.alive.Add(1)
 	return c, nil
+}
+
+// unclaim frees a sandbox's place.
+func (f *Fleet) unclaim(c *claim) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.claims, c)
 }
 
 // Promised returns the sum of the sandboxes' memory caps, and the most that it may be.

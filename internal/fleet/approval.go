@@ -29,7 +29,7 @@ func (f *Fleet) ask(ctx context.Context, b *Box, call egress.Approval) error {
 	f.approvals = append(f.approvals, a)
 	f.mu.Unlock()
 	defer f.withdraw(func(other *Approval) bool { return other == a })
-	f.Log.Warn("a call waits for approval", "approval", a.ID, "sandbox", b.ID(), "tenant", b.Tenant, "action", a.Action, "cost", a.Cost.String())
+	f.Log.Warn("a call waits for approval", "approval", a.ID, "sandbox", b.ID(), "tenant", b.tenant, "action", a.Action, "cost", a.Cost.String())
 	select {
 	case err := <-a.answer:
 		return err
@@ -54,7 +54,7 @@ func (f *Fleet) withdraw(match func(*Approval) bool) *Approval {
 func (f *Fleet) Approvals(key tenant.Key) []*Approval {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(f.approvals), func(a *Approval) bool { return !key.Sees(a.Box.Tenant) })
+	return slices.DeleteFunc(slices.Clone(f.approvals), func(a *Approval) bool { return !key.Sees(a.Box.tenant) })
 }
 
 // Answer allows or denies a call.
@@ -62,7 +62,7 @@ func (f *Fleet) Answer(key tenant.Key, id string, allow bool) error {
 	if key.Role != tenant.Operator {
 		return rules.Exceeds("only an operator's key can answer an approval")
 	}
-	a := f.withdraw(func(a *Approval) bool { return a.ID == id && key.Sees(a.Box.Tenant) })
+	a := f.withdraw(func(a *Approval) bool { return a.ID == id && key.Sees(a.Box.tenant) })
 	if a == nil {
 		return Missing("no approval %.64q is waiting: it may have been answered, or its caller may have given up", id)
 	}

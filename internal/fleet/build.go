@@ -142,7 +142,7 @@ func (f *Fleet) NewBuild(key tenant.Key, name string, limits policy.Limits) (*Bu
 	if dir, _ := f.findSnapshot(key.Tenant, name); dir != "" || strings.HasPrefix(name, snapshotPrefix) {
 		return nil, conflict("a snapshot has the name %s, or could have: choose another, or delete the snapshot", name)
 	}
-	if _, _, _, err := f.narrow(key, Request{Limits: limits}); err != nil {
+	if _, _, _, err := f.narrow(key, &Request{Limits: limits}); err != nil {
 		return nil, err
 	}
 	s := f.shelf()

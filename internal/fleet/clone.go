@@ -26,11 +26,11 @@ type Clone struct {
 }
 
 // Fork starts copies of the sandbox, which goes on. They have its settings but for its volumes, and share its budgets.
-func (b *Box) Fork(ctx context.Context, key tenant.Key, count int, timeout time.Duration, memory bool) ([]Clone, error) {
+func (f *Fleet) Fork(ctx context.Context, e *Entry, key tenant.Key, count int, timeout time.Duration, memory bool) ([]Clone, error) {
 	if count < 1 || count > maxForks {
 		return nil, Invalid("the count of forks must be from 1 to %d", maxForks)
 	}
-	o, err := b.saveAs(ctx, forksDir, "", memory)
+	o, err := f.saveAs(ctx, e, forksDir, "", memory)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +41,7 @@ func (b *Box) Fork(ctx context.Context, key tenant.Key, count int, timeout time.
 	clones := make([]Clone, count)
 	var all sync.WaitGroup
 	for i := range clones {
-		all.Go(func() { clones[i].Box, clones[i].Err = b.fleet.create(ctx, key, r) })
+		all.Go(func() { clones[i].Box, clones[i].Err = f.create(ctx, key, r) })
 	}
 	all.Wait()
 	return clones, nil
@@ -50,16 +50,21 @@ func (b *Box) Fork(ctx context.Context, key tenant.Key, count int, timeout time.
 // snapshotPrefix starts the id of each, and no name.
 const snapshotPrefix = "snap-"
 
-func (b *Box) saveAs(ctx context.Context, kind, name string, memory bool) (*origin, error) {
-	b, done, err := b.takeTurn()
-	defer done()
-	if err != nil {
-		return nil, err
-	} else if b.OnDisk() {
-		return nil, conflict("the sandbox %s is paused on the disk: resume it first", b.id)
-	}
+func (f *Fleet) saveAs(ctx context.Context, e *Entry, kind, name string, memory bool) (*origin, error) {
 	// The record's id sorts by time, and makes the snapshot's plain to trace.
-	return b.saveTo(ctx, kind, snapshotPrefix+b.id+"-"+strings.ToLower(rand.Text()[:8]), name, memory, nil)
+	folder := snapshotPrefix + e.ID() + "-" + strings.ToLower(rand.Text()[:8])
+	if err := e.withMachine(func(m machine) error {
+		b := m.(*Box)
+		release, err := b.reserveRoom(ctx, kind, pausing{memory: memory && b.SavesMemory()})
+		if err != nil {
+			return err
+		}
+		defer release()
+		return b.saveTo(ctx, kind, folder, name, memory)
+	}); err != nil {
+		return nil, err
+	}
+	return f.open(f.path(kind, e.Tenant(), folder))
 }
 
 // A Snapshot is one that a tenant has asked to keep. Its id, or its name, serves as a template.
@@ -84,25 +89,24 @@ func (s Snapshot) Called(name string) bool {
 }
 
 // Keep makes a snapshot of the sandbox, which goes on. If it has a name, it replaces any other of that name.
-func (b *Box) Keep(ctx context.Context, name string, memory bool) (Snapshot, error) {
+func (f *Fleet) Keep(ctx context.Context, e *Entry, name string, memory bool) (Snapshot, error) {
 	name = plainName(name)
 	if name != "" && (!snapshotName.MatchString(name) || strings.HasPrefix(name, snapshotPrefix) || name == BaseTemplate || name == InterpreterTemplate) {
 		return Snapshot{}, Invalid("a snapshot can't be called %.140q: a name has letters, digits, '_', '.' and '-', is not one of berm's templates, and doesn't start with %s", name, snapshotPrefix)
 	}
-	f := b.fleet
-	if _, err := f.Template(tenant.Key{Tenant: b.Tenant}, name); err == nil {
+	if _, err := f.Template(tenant.Key{Tenant: e.Tenant()}, name); err == nil {
 		return Snapshot{}, conflict("a template has the name %s: choose another, or delete the template", name)
 	}
-	o, err := b.saveAs(ctx, snapshotsDir, name, memory)
+	o, err := f.saveAs(ctx, e, snapshotsDir, name, memory)
 	if err != nil {
 		return Snapshot{}, err
 	}
 	made := summarize(filepath.Base(o.Dir), o, nil)
 	if name != "" {
-		others, _ := f.Snapshots(b.Tenant) // the newest of a name is the one that is used
+		others, _ := f.Snapshots(e.Tenant()) // the newest of a name is the one that is used
 		for _, other := range others {
 			if other.Name == name && other.Time.Before(made.Time) {
-				err = errors.Join(err, snapshot.Remove(f.path(snapshotsDir, b.Tenant, other.ID)))
+				err = errors.Join(err, snapshot.Remove(f.path(snapshotsDir, e.Tenant(), other.ID)))
 			}
 		}
 	}

@@ -12,6 +12,8 @@ import (
 const (
 	sampleEvery = 5 * time.Second
 	maxSamples  = 720
+	// measureTimeout is for a measure that a save waits for.
+	measureTimeout = time.Minute
 )
 
 // A Sample is a sandbox's load at one time.
@@ -37,7 +39,7 @@ func (b *Box) wakeMeter() {
 		_, err := b.Samples(b.Life())
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if b.meter.awake = false; err == nil && b.visits+b.running > 0 && !b.Paused() {
+		if b.meter.awake = false; err == nil && b.visits+b.running > 0 && !b.closed.Load() {
 			b.wakeMeter()
 		}
 	})
@@ -49,12 +51,12 @@ func (b *Box) Samples(ctx context.Context) ([]Sample, error) {
 		if n := len(b.meter.samples); n > 0 {
 			return b.meter.samples[n-1]
 		}
-		return Sample{Time: b.Began}
+		return Sample{Time: b.since}
 	}
 	due := func() bool { return b.meter.samples == nil || time.Since(newest().Time) >= time.Second }
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if due() && !b.Paused() && (!b.Resting() || b.meter.samples == nil) {
+	if due() && !b.closed.Load() && (!b.Resting() || b.meter.samples == nil) {
 		b.mu.Unlock()
 		load, err := b.Load(ctx)
 		if b.mu.Lock(); err != nil {
@@ -67,4 +69,14 @@ func (b *Box) Samples(ctx context.Context) ([]Sample, error) {
 		}
 	}
 	return slices.Clone(b.meter.samples), nil
+}
+
+// LastSample returns the newest, if there is one. Unlike [Box.Samples] it asks nothing of the sandbox.
+func (b *Box) LastSample() (Sample, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if n := len(b.meter.samples); n > 0 {
+		return b.meter.samples[n-1], true
+	}
+	return Sample{}, false
 }

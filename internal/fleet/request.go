@@ -27,7 +27,7 @@ const (
 // maxLabels bounds a sandbox's metadata, and apart from it its variables, in bytes.
 const maxLabels = 256 << 10
 
-// A Request asks for a sandbox. The zero value gets all of the ceiling. Snapshots hold it as JSON, so its fields keep their names.
+// A Request asks for a sandbox. The zero value gets all of the ceiling. Snapshots and the store hold it as JSON, so its fields keep their names.
 type Request struct {
 	// Template is one of E2B's two, one of the tenant's, the name of the ceiling's image, or empty for that.
 	Template string
@@ -71,6 +71,10 @@ func Invalid(format string, args ...any) error {
 	return &wire.Status{Code: wire.Invalid, Message: fmt.Sprintf(format, args...)}
 }
 
+func conflict(format string, args ...any) error {
+	return &wire.Status{Code: wire.Exists, Message: fmt.Sprintf(format, args...)}
+}
+
 // Missing returns the error for something that isn't there. It matches [fs.ErrNotExist].
 func Missing(format string, args ...any) error {
 	return &wire.Status{Code: wire.NotFound, Message: fmt.Sprintf(format, args...)}
@@ -84,10 +88,10 @@ func (f *Fleet) complete(key tenant.Key, r Request) (_ Request, done func(), err
 	return r, done, err
 }
 
-// narrow works out what a request gets. The filter is nil if it asks for the whole network.
+// narrow works out what a request gets, and lowers one that has a snapshot to that. The filter is nil if it asks for the whole network.
 //
 // The sandbox is planned on all of the ceiling's hosts, since an update may ask for them later.
-func (f *Fleet) narrow(key tenant.Key, r Request) (o sandbox.Options, t tenant.Tenant, filter *rules.Filter, err error) {
+func (f *Fleet) narrow(key tenant.Key, r *Request) (o sandbox.Options, t tenant.Tenant, filter *rules.Filter, err error) {
 	o = f.Options
 	if key.Tenant != "" {
 		if t, err = f.DB.Tenant(key.Tenant); err != nil {
@@ -106,15 +110,19 @@ func (f *Fleet) narrow(key tenant.Key, r Request) (o sandbox.Options, t tenant.T
 		if o.From, o.Cold = from.Saved, from.cold; from.Image != policy.HostImage {
 			p.Image = from.Image
 		}
-	} else if p.Image, o.Disk, err = f.rootFor(r, p.Image); err != nil {
+	} else if p.Image, o.Disk, err = f.rootFor(*r, p.Image); err != nil {
 		return o, t, nil, err
 	}
 	if r.recipe != nil && r.recipe.Build == "" { // each step of a build has a disk of its own
 		o.Pool = nil
 	}
 	if r.resumes() { // nobody can change its request, so a ceiling that has come down would shut it out for good
-		r.Limits, r.Ports = r.Limits.Lower(ceiling.Limits), f.ports(r)
+		r.Limits, r.Ports = r.Limits.Lower(ceiling.Limits), f.ports(*r)
 		r.Network = r.Network.Within(&p)
+	} else if r.from != nil {
+		if err := r.holdToSource(&p); err != nil {
+			return o, t, nil, err
+		}
 	}
 	if p.Limits, err = within(ceiling.Limits, r.Limits); err != nil {
 		return o, t, nil, err
@@ -212,7 +220,7 @@ func (f *Fleet) Plan(key tenant.Key, r Request) (*plan.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	o, _, _, err := f.narrow(key, r)
+	o, _, _, err := f.narrow(key, &r)
 	if err != nil {
 		return nil, err
 	}

@@ -7,9 +7,12 @@ import (
 	"errors"
 	"maps"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/interp"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/rules"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/snapshot"
 )
@@ -37,17 +40,16 @@ type estate struct {
 	Self *self `json:"self,omitempty"`
 }
 
+// A self lets a paused sandbox be resumed even if server.db has no row for it.
 type self struct {
 	Key    string            `json:"key"`
 	Grants map[string]Tokens `json:"grants"`
 	Began  time.Time         `json:"began"`
 	Ends   time.Time         `json:"ends"`
-	// Volumes has the stamp of each, by its name, as the sandbox left it.
+	// Volumes has the stamp of each that is a copy, by its name, as the sandbox left it.
 	Volumes map[string]string `json:"volumes,omitempty"`
-	// Stopped says that it was running when the server stopped, so any call resumes it, until it ends.
+	// Stopped is in format 1 alone, where it stands for the state of that name.
 	Stopped bool `json:"stopped,omitempty"`
-	// Forgot says that it was paused with its memory, which could not be saved.
-	Forgot bool `json:"forgot,omitempty"`
 }
 
 // An origin is a snapshot that has been opened.
@@ -57,8 +59,8 @@ type origin struct {
 	name string
 	// cold leaves its memory unused.
 	cold bool
-	// of is the sandbox that it resumes, if it does.
-	of *Box
+	// resumes says that the sandbox goes on as itself, and not as a clone.
+	resumes bool
 }
 
 func (f *Fleet) path(kind, tenant string, id ...string) string {
@@ -86,47 +88,48 @@ func (f *Fleet) open(dir string) (*origin, error) {
 	return nil, snapshot.Refuse("it was made for another tenant, or under another server.seed")
 }
 
-// saveTo must be called with the box's turn. self is nil unless the sandbox is to end, and go on from there.
-func (b *Box) saveTo(ctx context.Context, kind, id, name string, memory bool, self *self) (*origin, error) {
-	f, dir := b.fleet, b.fleet.path(kind, b.Tenant, id)
-	sealer, err := f.sealer()
-	release, roomErr := f.reserveRoom(kind, b, memory)
-	defer release()
-	if err = cmp.Or(err, roomErr); err != nil {
-		return nil, err
+// saveTo must be called in the entry's turn, with room reserved. Among the paused, it is of a sandbox that is to go on as itself.
+func (b *Box) saveTo(ctx context.Context, kind, folder, name string, memory bool) error {
+	sealer, err := b.fleet.sealer()
+	if err != nil {
+		return err
 	}
-	e := estate{Request: b.request, Self: self}
-	b.narrowMu.Lock()
-	e.Request.Network = b.narrowing
-	b.narrowMu.Unlock()
-	if kind == snapshotsDir {
+	d := b.Entry.Describe()
+	e := estate{Request: d.Request}
+	switch kind {
+	case snapshotsDir:
 		e.Request.Network.Headers = nil // its sandboxes ask for their own
+	case pausedDir:
+		e.Self = &self{Key: d.Key, Grants: d.Grants, Began: d.Began, Ends: d.Ends}
+		if e.Self.Volumes, err = b.VolumeStamps(); err != nil {
+			return err
+		}
 	}
 	var kept []*sandbox.Process
-	if memory && b.Paused() {
+	if memory && b.closed.Load() {
 		e.Contexts, kept = b.contexts, b.kernels
 	} else if memory {
 		var release func()
 		e.Contexts, kept, release = b.Interpreter.Hold(ctx)
 		defer release()
 	}
-	if err := b.Snapshot(ctx, dir, sandbox.Saving{Memory: memory, Last: self != nil, Fleeting: kind == forksDir, Keep: func() ([]*sandbox.Process, any) {
-		if memory {
-			jobs, processes := b.describeJobs(self != nil)
-			e.Jobs, kept = jobs, append(kept, processes...)
-		}
-		text, _ := json.Marshal(e) // it is made of strings and numbers
-		return kept, note{name, sealer.Seal(nil, nil, text, []byte(b.Tenant))}
-	}}); errors.Is(err, sandbox.ErrDiskOnly) {
-		return nil, Invalid("%v", err)
-	} else if err != nil {
-		return nil, err
+	err = b.Snapshot(ctx, b.fleet.path(kind, b.tenant, folder), sandbox.Saving{Memory: memory, Last: e.Self != nil, Fleeting: kind == forksDir,
+		Keep: func() ([]*sandbox.Process, any) {
+			if memory {
+				jobs, processes := b.describeJobs(e.Self != nil)
+				e.Jobs, kept = jobs, slices.Concat(kept, processes)
+			}
+			text, _ := json.Marshal(e) // it is made of strings and numbers
+			return kept, note{name, sealer.Seal(nil, nil, text, []byte(b.tenant))}
+		}})
+	if errors.Is(err, sandbox.ErrDiskOnly) {
+		return Invalid("%v", err)
 	}
-	return f.open(dir)
+	return hostDisk(err)
 }
 
 // resumes reports whether the request brings a sandbox back from the disk.
-func (r Request) resumes() bool { return r.from != nil && r.from.of != nil }
+func (r Request) resumes() bool { return r.from != nil && r.from.resumes }
 
 // inherit fills in what a request leaves to its snapshot.
 func (r Request) inherit(o *origin) Request {
@@ -139,6 +142,24 @@ func (r Request) inherit(o *origin) Request {
 	}
 	r.User, r.Dir, r.from = cmp.Or(r.User, o.Request.User), o.Request.Dir, o
 	return r
+}
+
+// holdToSource keeps a clone from reaching, sending or showing more than the sandbox that its snapshot is of.
+func (r *Request) holdToSource(ceiling *policy.Policy) (err error) {
+	source := r.from.Request
+	if _, err := within(ceiling.Limits, r.Limits); err != nil {
+		return err
+	}
+	had := ceiling.Limits.Lower(source.Limits)
+	r.Limits = r.Limits.Lower(policy.Limits{Upload: had.Upload, Connections: had.Connections, Rate: had.Rate})
+	if public := source.Ports.Public; public != nil && !*public {
+		r.Ports.Public = public
+	}
+	r.Ports.Outward = r.Ports.Outward || source.Ports.Outward
+	if r.Network, err = r.Network.Under(source.Network, ceiling); err != nil && !errors.As(err, new(rules.Beyond)) {
+		err = Invalid("%v", err)
+	}
+	return err
 }
 
 // takeOver gives a new sandbox the interpreter and the jobs that its memory has.

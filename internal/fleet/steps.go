@@ -27,7 +27,7 @@ var filesHash = regexp.MustCompile(`^[0-9a-f]{16,128}$`)
 
 // workspace opens one in the cache of a tenant's steps and uploads. It also returns the tenant's limit on a disk.
 func (f *Fleet) workspace(key tenant.Key) (_ *build.Workspace, disk int64, err error) {
-	o, _, _, err := f.narrow(key, Request{})
+	o, _, _, err := f.narrow(key, &Request{})
 	if err != nil {
 		return nil, 0, err
 	}

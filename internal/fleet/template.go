@@ -179,7 +179,7 @@ func (f *Fleet) startingPoint(key tenant.Key, d Definition) (_ *build.State, rel
 			drop()
 		}
 	}()
-	o, _, _, err := f.narrow(key, r)
+	o, _, _, err := f.narrow(key, &r)
 	if err != nil {
 		return nil, nil, err
 	}

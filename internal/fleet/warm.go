@@ -24,7 +24,7 @@ func (f *Fleet) Warm(ctx context.Context, name string) error {
 		return nil
 	}
 	for _, template := range []string{BaseTemplate, "", InterpreterTemplate} {
-		o, _, _, err := f.narrow(tenant.Key{Tenant: name}, Request{Template: template})
+		o, _, _, err := f.narrow(tenant.Key{Tenant: name}, &Request{Template: template})
 		if err == nil {
 			err = f.Pool.Keep(ctx, o)
 		}

@@ -100,6 +100,7 @@ type saver struct {
 	oneUser bool
 	foreign foreign
 	put     func(*wire.Item) error
+	keeps   func(full string, stat *unix.Stat_t) bool // if not nil, it picks the files to send only the names of
 	linked  map[inode]string
 	buf     []byte
 	zeros   int64 // how many were read, for want of a way to skip them
@@ -173,6 +174,9 @@ func (s *saver) entry(dir int, name, full string, depth int) error {
 	if err := unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return err
 	} else if depth > 0 && !s.whole && !s.changed(&stat) {
+		return s.put(item)
+	}
+	if s.keeps != nil && stat.Mode&unix.S_IFMT != unix.S_IFSOCK && s.keeps(full, &stat) && stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 		return s.put(item)
 	}
 	item.Mode, item.UID, item.GID, item.ModTime = stat.Mode&0o7777, stat.Uid, stat.Gid, stat.Mtim.Nano()

@@ -22,6 +22,7 @@ type loader struct {
 	foreign foreign
 	// into is the folder to add to, for an installation, and only is the name for its one file.
 	into, only string
+	mirror     bool // as in [wire.Disk]
 	// open are the folders above the next item, and perhaps a file after them.
 	open []*loading
 }
@@ -47,7 +48,7 @@ func (g *guest) loadDisk(ch *wire.Channel, _ *wire.Disk) error {
 }
 
 func (g *guest) install(ch *wire.Channel, req *wire.Disk) error {
-	l := &loader{oneUser: g.OneUser, into: path.Join("/", req.Path)}
+	l := &loader{oneUser: g.OneUser, into: path.Join("/", req.Path), mirror: req.Mirror}
 	if req.Rename && !isFolder(l.into) {
 		l.into, l.only = path.Dir(l.into), path.Base(l.into)
 	}
@@ -116,7 +117,7 @@ func (l *loader) take(item *wire.Item) error {
 	if item.Kind == wire.ItemFolder || item.Kind == wire.ItemFile {
 		l.open = append(l.open, e)
 	}
-	if l.into != "" {
+	if l.into != "" && !l.mirror {
 		if e.found = item.Kind == wire.ItemFolder && isFolder(e.full); e.found { // as where /bin is a link
 			e.full = path.Join("/", followed(e.full))
 			item.Name = e.full
@@ -143,6 +144,12 @@ func (e *loading) failure(err error) error {
 func (l *loader) create(dir int, e *loading) (err error) {
 	if e.Kind == wire.ItemFolder {
 		if e.file, e.fd, err = openIn(dir, e.Name, unix.O_DIRECTORY); err == nil {
+			return nil
+		}
+	}
+	var old unix.Stat_t
+	if l.mirror && e.Kind == wire.ItemFile && unix.Fstatat(dir, e.Name, &old, unix.AT_SYMLINK_NOFOLLOW) == nil && old.Mode&unix.S_IFMT == unix.S_IFREG && old.Nlink == 1 {
+		if e.file, e.fd, err = openIn(dir, e.Name, unix.O_WRONLY|unix.O_TRUNC); err == nil {
 			return nil
 		}
 	}
@@ -193,7 +200,7 @@ func (l *loader) finish(depth int) error {
 		var err error
 		if e.Kind == wire.ItemFile {
 			err = e.file.Truncate(e.Size)
-		} else if l.into == "" {
+		} else if l.into == "" || l.mirror {
 			err = l.prune(e)
 		}
 		for _, label := range e.Labels {

@@ -131,6 +131,10 @@ func (g *guest) handle(op wire.Op, ch *wire.Channel) {
 		err = serve(ch, g.measure)
 	case op == wire.OpInstall:
 		err = serve(ch, g.install)
+	case op == wire.OpSaveFolder:
+		err = serve(ch, g.saveFolder)
+	case op == wire.OpFlushFolder:
+		err = serve(ch, g.flushFolder)
 	case op == wire.OpSaveDisk:
 		err = serve(ch, g.saveDisk)
 	default:

@@ -31,6 +31,8 @@ type Inside struct {
 	Cores        int
 	// ReadOnly are the mounts, which gVisor's layer would otherwise make writable.
 	ReadOnly []string
+	// Volumes are the paths that those at [InsideVolume] are to have.
+	Volumes []string
 }
 
 // Fields implements [wire.Message].
@@ -41,6 +43,7 @@ func (in *Inside) Fields(c *wire.Coder) {
 	c.Bool(&in.GPU)
 	wire.Int(c, &in.Cores)
 	wire.List(c, &in.ReadOnly, (*wire.Coder).Text)
+	wire.List(c, &in.Volumes, (*wire.Coder).Text)
 }
 
 // InsideCapabilities names those of gVisor's that the guest must be started with.
@@ -118,13 +121,13 @@ func (in *Inside) rearrange() error {
 			return fmt.Errorf("making %s read-only: %w", name, err)
 		}
 	}
-	return nil
+	return in.placeVolumes()
 }
 
 // swapAccounts starts the guest again where root and the user have each other's
 // ids, so that the caller's files are the user's. It returns when that guest ends.
 func swapAccounts() error {
-	const u, count = 1000, 1 << 16 // as in package ids, which the guest is too thin to link
+	const u, count = userID, 1 << 16
 	swap := []syscall.SysProcIDMap{
 		{ContainerID: 0, HostID: u, Size: 1}, {ContainerID: u, HostID: 0, Size: 1},
 		{ContainerID: 1, HostID: 1, Size: u - 1}, {ContainerID: u + 1, HostID: u + 1, Size: count - u - 1},

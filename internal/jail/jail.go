@@ -17,6 +17,7 @@ type jail struct {
 	*Spec
 	received []int
 	opened   []int // by the jail itself, on the host's files
+	volumes  []int // detached mounts
 	proc     int   // the guest's way into /proc
 }
 
@@ -35,6 +36,9 @@ func Enter(socket int) (guest.Facts, error) {
 	j := &jail{Spec: spec, received: received}
 	if err := j.network(); err != nil {
 		return guest.Facts{}, fmt.Errorf("setting up the network: %w", err)
+	}
+	if err := j.openVolumes(); err != nil {
+		return guest.Facts{}, err
 	}
 	if len(j.Runsc.Command) > 0 {
 		return guest.Facts{}, take(step{"building the root filesystem", j.buildRoot}, step{"choosing cores", j.pin}, step{"starting runsc", j.becomeRunsc})

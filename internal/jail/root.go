@@ -61,9 +61,14 @@ func (j *jail) buildRoot() error {
 	}
 	// Only now, so that a link on the way to a mount point resolves in the sandbox.
 	if len(j.Runsc.Command) > 0 {
-		return j.placeForRunsc(sources)
+		err = j.placeForRunsc(sources)
+	} else {
+		err = placeAll(j.Mounts, sources)
 	}
-	return placeAll(j.Mounts, sources)
+	if err != nil {
+		return err
+	}
+	return j.placeVolumes()
 }
 
 // furnish makes the sandbox's root on the disk, and ends in the folder to pivot to.

@@ -60,6 +60,10 @@ type Spec struct {
 	Join        []Descriptor
 	PidsLimited bool
 
+	// Volumes are the paths of FUSE mounts, whose devices are sent to the host on VolumeSocket.
+	Volumes      []string
+	VolumeSocket Descriptor
+
 	Runsc   Runsc
 	Monitor Monitor
 }
@@ -124,6 +128,8 @@ func (s *Spec) Fields(c *wire.Coder) {
 	wire.Int(c, &s.MemoryStat)
 	wire.List(c, &s.Join, wire.Int)
 	c.Bool(&s.PidsLimited)
+	wire.List(c, &s.Volumes, (*wire.Coder).Text)
+	wire.Int(c, &s.VolumeSocket)
 	wire.List(c, &s.Runsc.Command, (*wire.Coder).Text)
 	wire.List(c, &s.Runsc.Nodes, node)
 	wire.List(c, &s.Runsc.Mounts, source)
@@ -153,7 +159,7 @@ func source(c *wire.Coder, s *Source) {
 // of a spec would be weaker than was asked for, so the version must change with
 // every new field.
 const (
-	specVersion = 5
+	specVersion = 6
 	headerSize  = 5
 	maxSpec     = 32 << 20
 )

@@ -14,11 +14,10 @@ import (
 func (s *Sandbox) converse(ctx context.Context, op wire.Op, request wire.Message, talk func(*wire.Channel) error) error {
 	switch op {
 	case wire.OpWatch: // nothing changes in an idle sandbox
-	case wire.OpMeasure: // which shouldn't keep it awake
-		s.rest.working.Add(1)
-		defer s.rest.working.Add(-1)
+	case wire.OpMeasure, wire.OpStill, wire.OpSaveFolder, wire.OpFlushFolder:
+		defer s.activity.housekeeping()()
 	default:
-		defer s.rest.work()()
+		defer s.activity.work()()
 	}
 	var open atomic.Pointer[wire.Channel]
 	returned := make(chan struct{})

@@ -72,10 +72,14 @@ func (f Files) do(ctx context.Context, op wire.Op, verb string, req wire.File, c
 			return err
 		}
 	}
-	if err = s.converse(ctx, op, &req, talk); err != nil && change != nil {
+	if err = s.converse(ctx, op, &req, talk); change == nil {
+		return err
+	} else if err != nil {
 		return s.fail(err)
+	} else if op == wire.OpRead {
+		return nil
 	}
-	return err
+	return s.StoreVolumes()
 }
 
 // infos reads descriptions up to the last status.

@@ -38,8 +38,11 @@ type machine struct {
 	carried []Carried
 	lastID  int
 	plain   bool // it has only its image's files
-	booted  time.Time
-	env     []string // of the last claim
+	// oldGuest says that its berm-guest came with a snapshot of format 1, and so lacks the operations on a folder.
+	oldGuest bool
+	volumes  []tier.LiveVolume
+	booted   time.Time
+	env      []string // of the last claim
 }
 
 // openImage returns the plan's image, which it pulls if need be.
@@ -83,7 +86,7 @@ func (t *task) boot(ctx context.Context, on plan.Tier, spec tier.Spec) (*machine
 	if err != nil {
 		return nil, err
 	}
-	m := &machine{Instance: instance, image: spec.Image}
+	m := &machine{Instance: instance, image: spec.Image, volumes: spec.Volumes}
 	if remote, ok := instance.(tier.Remote); ok {
 		m.image = remote.Pulled()
 	} else if spec.GPU != nil {
@@ -105,18 +108,34 @@ func (t *task) obtain(ctx context.Context, p *plan.Plan, spec tier.Spec) (*machi
 		return m, nil
 	}
 	disk := t.Disk
-	if t.warmly() {
-		spec.From = t.From.Snapshot
+	if spec.Volumes = t.newMounts(); t.warmly() {
+		return t.restore(ctx, p.Tier, spec)
 	} else if t.From != nil {
 		disk = t.From.Path(snapshot.Disk)
 	}
 	m, err := t.boot(ctx, p.Tier, spec)
-	if err == nil && t.warmly() {
-		m.claimed, m.carried, m.lastID = true, t.From.Memory.Commands, t.From.Memory.LastID
-	} else if err == nil && disk != "" {
+	if errors.Is(err, tier.ErrNoLiveVolumes) { // they are copies, then
+		spec.Volumes = nil
+		m, err = t.boot(ctx, p.Tier, spec)
+	}
+	if err == nil && disk != "" {
 		err = m.loadDiskFile(ctx, disk)
 	}
 	return m, err
+}
+
+// restore boots a machine from the task's snapshot. Its processes need their volumes from the start.
+func (t *task) restore(ctx context.Context, on plan.Tier, spec tier.Spec) (m *machine, err error) {
+	spec.From = t.From.Snapshot
+	if err = t.attachLive(spec.Volumes); err == nil {
+		m, err = t.boot(ctx, on, spec)
+	}
+	if err != nil {
+		return m, errors.Join(err, detachAll(spec.Volumes))
+	}
+	needs := t.From.Memory
+	m.claimed, m.carried, m.lastID, m.oldGuest = true, needs.Commands, needs.LastID, !needs.SavesFolders
+	return m, nil
 }
 
 // claim gives the machine to a task, with fresh entropy for its kernel.

@@ -23,6 +23,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/tier/gvisor"
 	"github.com/berm-sandbox/berm/internal/tier/microvm"
 	"github.com/berm-sandbox/berm/internal/tier/wasm"
+	"github.com/berm-sandbox/berm/internal/volume"
 )
 
 // Options describe a task. The zero value is an offline one with the defaults.
@@ -41,8 +42,11 @@ type Options struct {
 	// Pool, if not nil, may have a sandbox that has booted, and in which Warm may be running.
 	Pool *Pool
 	Warm *Warm
-	// Standby, if not zero, is how long the sandbox must be idle to be frozen, until its next use.
-	Standby time.Duration
+	// Volumes are those that the sandbox is to have. NewMount makes what serves a live one; without it all are copies.
+	Volumes  []Volume
+	NewMount func() volume.Mount
+	// CallerExpires leaves it to the caller to pause the sandbox, or to call [Sandbox.Expire], when its lifetime is spent.
+	CallerExpires bool
 	// Module is the program, if that is WebAssembly.
 	Module *Module
 	// Progress, if not nil, hears of what is slow the first time: a pull, or a compile.
@@ -69,6 +73,8 @@ type task struct {
 	private private
 	// gpu is nil unless the task needs one.
 	gpu *gpu.GPU
+	// live has the paths of the volumes that are to be live mounts, once there is a plan.
+	live []string
 }
 
 func prepare(o Options) (t *task, err error) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -102,6 +103,10 @@ func (t *task) kind(p *plan.Plan, im *image.Image) (kind, edition string) {
 	if t.From != nil || t.Module != nil || t.gpu != nil || (p.Pod || p.Tier == plan.MicroVM) && len(t.Mounts) > 0 {
 		return "", ""
 	}
+	// An interpreter writes in its home as it starts, and a volume's mount is read-only until it is claimed.
+	if t.Warm != nil && slices.ContainsFunc(t.live, func(at string) bool { return at == image.Home || strings.HasPrefix(at, image.Home+"/.") }) {
+		return "", ""
+	}
 	edition = im.Edition()
 	for _, m := range t.Mounts {
 		var info syscall.Stat_t
@@ -115,7 +120,7 @@ func (t *task) kind(p *plan.Plan, im *image.Image) (kind, edition string) {
 	if t.Warm != nil {
 		warm = t.Warm.Name + " " + t.User
 	}
-	return fmt.Sprintf("%q %v %d %d %d %v %q", []string{string(p.Tier), im.Name, t.Disk, tenant, warm}, l.CPUs, l.Memory, l.Disk, l.Pids, t.online(), t.request.Mounts), edition
+	return fmt.Sprintf("%q %v %d %d %d %v %q %q", []string{string(p.Tier), im.Name, t.Disk, tenant, warm}, l.CPUs, l.Memory, l.Disk, l.Pids, t.online(), t.request.Mounts, t.live), edition
 }
 
 // Keep has the pool hold sandboxes for such a task, before any is asked for.

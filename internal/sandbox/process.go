@@ -94,10 +94,10 @@ func (s *Sandbox) launch(ctx context.Context, c Command, about Carried, open fun
 		s.busy.Done()
 		return nil, err
 	}
-	if p.rested = s.rest.work(); p.interpreter { // it keeps the sandbox awake only while it starts, or has a snippet
+	if p.rested = s.activity.work(); p.interpreter { // it keeps the sandbox awake only while it starts, or has a snippet
 		defer p.rested()
-		s.rest.interpreters.Add(1)
-		p.rested = func() { s.rest.interpreters.Add(-1) }
+		s.activity.interpreters.Add(1)
+		p.rested = func() { s.activity.interpreters.Add(-1) }
 	}
 	p.names = [3]string{"stdin", "stdout", "stderr"}
 	if about.OneOutput || about.TTY {

@@ -62,8 +62,11 @@ func (p *Process) finish(exit *wire.Exit, err error) {
 	})
 }
 
-// recordEnd records the streams, limits and exit of a command or a snippet.
+// recordEnd stores what a command or a snippet has changed in a volume, and records its streams, limits and exit.
 func (s *Sandbox) recordEnd(v *verdict, n int, names []string, streams []*audit.Capture) {
+	if v.Started && s.life.Err() == nil { // else whoever ended the sandbox sees to them
+		v.err = cmp.Or(v.err, s.StoreVolumes())
+	}
 	var events []audit.Event
 	for i, name := range names {
 		content, err := streams[i].Close()

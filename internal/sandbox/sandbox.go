@@ -44,8 +44,19 @@ type Sandbox struct {
 	user     string
 	began    time.Time
 	commands atomic.Int64
-	running  sync.Map // its processes
-	rest     rest
+	running  sync.Map  // its processes
+	expires  time.Time // by the clock of [Sandbox.now]
+	stopped  stopwatch
+	activity activity
+
+	freezing       sync.Mutex // held through a freeze, a thaw, a pause, a resume or a snapshot
+	frozen, paused bool
+	stopping       sync.Mutex
+	stops          int // how many need the workload stopped
+
+	volumes []*attachment
+	storing sync.Mutex // held while they are stored
+
 	// These are for its snapshots.
 	home    string
 	mounts  []string
@@ -82,7 +93,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	}
 	s := &Sandbox{plan: t.provenPlan(ctx), limits: t.Policy.Limits, user: cmp.Or(t.User, image.User),
 		gone: make(chan struct{}), offline: make(chan struct{}), fileOps: make(chan struct{}, maxFileOps), ports: make(chan struct{}, maxPorts)}
-	s.home, s.mounts, s.online, s.rest.woken = t.Home, t.request.Mounts, t.online(), make(chan struct{}, 1)
+	s.home, s.mounts, s.online, t.live = t.Home, t.request.Mounts, t.online(), t.livePaths(s.plan.Tier)
 	if r, ok := t.tiers[s.plan.Tier].(tier.Restorer); ok {
 		s.runtime = r.Runtime
 	}
@@ -113,6 +124,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 		if s.life == nil {
 			if im.Close(); s.machine != nil {
 				s.machine.image.Close()
+				_ = detachAll(s.machine.volumes) // nothing has run that could have changed them
 			}
 			s.launcher.close()
 		}
@@ -147,7 +159,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 			furnishing, err = s.connect(ctx, network, s.online)
 		}
 		if err == nil {
-			err = s.machine.claim(ctx, s.ID(), entropy, s.limits, furnishing)
+			err = s.claim(ctx, t, entropy, furnishing)
 		} else {
 			err = errors.Join(err, s.machine.Destroy())
 		}
@@ -158,14 +170,25 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 		return nil, errors.Join(s.fail(err), s.log.Seal())
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
-	go s.live()
+	s.expires = time.Now().Add(time.Duration(s.limits.Lifetime))
+	go s.live(t.CallerExpires)
 	if h, ok := s.machine.Instance.(tier.Hanger); ok {
 		go s.takePulse(h.MayHang())
 	}
-	if t.Standby > 0 {
-		go s.doze(t.Standby)
-	}
 	return s, nil
+}
+
+// claim gives the machine to the task, with its volumes. A claim lets a snapshot's workload go on, so that gets them first.
+func (s *Sandbox) claim(ctx context.Context, t *task, entropy string, f *egress.Furnishing) error {
+	if t.warmly() {
+		if err := s.takeVolumes(ctx, t); err != nil {
+			return err
+		}
+	}
+	if err := s.machine.claim(ctx, s.ID(), entropy, s.limits, f); err != nil || t.warmly() {
+		return err
+	}
+	return s.takeVolumes(ctx, t)
 }
 
 func (s *Sandbox) openRecord(t *task, im *image.Image) error {
@@ -230,8 +253,10 @@ func (s *Sandbox) Record(e audit.Event) error {
 }
 
 // live waits for the first reason to end the sandbox, and destroys it.
-func (s *Sandbox) live() {
-	defer s.at(s.now().Add(time.Duration(s.limits.Lifetime)), func() { s.end(errLifetime) })()
+func (s *Sandbox) live(callerExpires bool) {
+	if !callerExpires {
+		defer s.at(s.expires, s.Expire)()
+	}
 	select {
 	case <-s.life.Done():
 	case <-s.machine.conn.Done():
@@ -242,7 +267,7 @@ func (s *Sandbox) live() {
 	}
 	close(s.offline)
 	s.machine.conn.Close()
-	s.destroyErr = s.machine.Destroy()
+	s.destroyErr = errors.Join(s.machine.Destroy(), detachAll(s.machine.volumes))
 	s.machine.image.Close()
 	s.launcher.close()
 	close(s.gone)
@@ -292,9 +317,13 @@ func (s *Sandbox) Close() error { return s.CloseBecause("") }
 
 // CloseBecause is like Close, with a reason for the record and for those who still use the sandbox.
 func (s *Sandbox) CloseBecause(why string) error {
-	err := s.Seal(why)
+	return errors.Join(s.Seal(why), s.AwaitGone())
+}
+
+// AwaitGone waits until a sandbox that has ended has no process left, and its live volumes are on the disk.
+func (s *Sandbox) AwaitGone() error {
 	<-s.gone
-	return errors.Join(err, s.destroyErr)
+	return s.destroyErr
 }
 
 // Seal is like CloseBecause, but doesn't wait for the last of the sandbox to go.

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -41,6 +40,8 @@ type About struct {
 	Tree    string         `json:"tree,omitempty"`
 	Limits  policy.Limits  `json:"limits"`
 	Network *egress.Legacy `json:"network,omitempty"`
+	// Volumes are those that were live mounts. A copy is a part of the disk.
+	Volumes []SavedVolume `json:"volumes,omitempty"`
 	// Memory is nil for a snapshot of the disk alone.
 	Memory *Needs `json:"memory,omitempty"`
 	// Note is its maker's.
@@ -55,6 +56,8 @@ type Needs struct {
 	Online   bool      `json:"online"`
 	Commands []Carried `json:"commands,omitempty"`
 	LastID   int       `json:"last_id"`
+	// SavesFolders says that the berm-guest in it has [wire.OpSaveFolder].
+	SavesFolders bool `json:"saves_folders,omitempty"`
 }
 
 // OpenSaved reads what a snapshot says of itself. [Start] checks the rest.
@@ -74,7 +77,7 @@ func (s *Sandbox) SavesMemory() bool {
 // A Saving says what a snapshot is to be.
 type Saving struct {
 	Memory bool
-	// Last leaves the sandbox paused, as it is about to be closed.
+	// Last says that the sandbox is paused, and is to go on from the snapshot as itself, with its volumes.
 	Last bool
 	// Fleeting says that it is about to be used and deleted, so it needn't reach the disk.
 	Fleeting bool
@@ -88,8 +91,8 @@ func (s *Sandbox) Snapshot(ctx context.Context, dir string, how Saving) (err err
 	if how.Memory && !s.SavesMemory() {
 		return ErrDiskOnly
 	}
-	s.rest.mu.Lock()
-	defer s.rest.mu.Unlock()
+	s.freezing.Lock()
+	defer s.freezing.Unlock()
 	if err := s.Record(audit.Rest{Verb: "snapshot", Snapshot: filepath.Base(dir), Memory: how.Memory}); err != nil {
 		return err
 	}
@@ -99,20 +102,21 @@ func (s *Sandbox) Snapshot(ctx context.Context, dir string, how Saving) (err err
 	}
 	defer w.Close()
 	w.Fleeting = how.Fleeting
-	wasPaused := s.rest.state.Load() == paused
-	s.rouse()
-	s.rest.stopClock(true)
+	s.thaw()
+	s.stopped.set(true)
+	err = s.stopWorkload()
 	defer func() {
-		if s.rouse(); wasPaused || how.Last && err == nil {
-			_ = s.settle() // if it has ended, that shows at its next use
-		} else {
-			s.rest.stopClock(false)
-			_ = s.still(false) // likewise
+		s.thaw()
+		if _ = s.continueWorkload(); s.paused { // if the sandbox has ended, that shows at its next use
+			_ = s.freeze()
 		}
 	}()
+	if err != nil {
+		return err
+	}
 	// The disk is there even beside the memory, for when the runtime that the memory needs has gone.
 	disk, err := w.File(snapshot.Disk)
-	if err = cmp.Or(err, s.still(true)); err == nil {
+	if err == nil {
 		err = s.SaveDisk(ctx, disk)
 	}
 	if err != nil {
@@ -121,11 +125,13 @@ func (s *Sandbox) Snapshot(ctx context.Context, dir string, how Saving) (err err
 	im := s.machine.image
 	about := About{Parent: s.ID(), Time: time.Now().UTC(), Tier: s.plan.Tier, Pod: s.plan.Pod, Image: im.Name, Tree: im.Tree(), Limits: s.limits}
 	if how.Memory {
-		s.rest.state.Store(saving)
-		about.Memory = &Needs{Runtime: s.runtime(), Edition: s.machine.edition, Mounts: s.mounts, Online: s.online}
+		about.Memory = &Needs{Runtime: s.runtime(), Edition: s.machine.edition, Mounts: s.mounts, Online: s.online, SavesFolders: !s.machine.oldGuest}
 		if err := s.machine.save(ctx, w, s.end); err != nil {
 			return s.fail(fmt.Errorf("can't save the sandbox's memory: %w", err))
 		}
+	}
+	if about.Volumes, err = s.saveVolumes(w, how); err != nil {
+		return err
 	}
 	if err := s.describe(&about, how); err != nil {
 		return err
@@ -229,6 +235,8 @@ func (t *task) fits(p *plan.Plan, im *image.Image) error {
 		why = fmt.Sprintf("its own limits: %v CPUs, %s of memory, %s of disk and %d processes", was.CPUs, was.Memory, was.Disk, was.Pids)
 	case !slices.Equal(needs.Mounts, t.request.Mounts):
 		why = fmt.Sprintf("the mounts %q", needs.Mounts)
+	case len(t.From.Volumes) > 0 && !t.mountsVolumes(p.Tier):
+		why = "a host that allows FUSE, for its volumes"
 	case needs.Online != t.online():
 		why = "a policy that has a network, or has none, as it did"
 	case needs.Edition != im.Edition():

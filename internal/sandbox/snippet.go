@@ -69,7 +69,7 @@ func (p *Process) Snippet(ctx context.Context, language, text string, env []stri
 	}
 	n.mark, n.began = s.mark(), time.Now()
 	n.Context, n.stop = context.WithCancelCause(ctx)
-	stopClock, rested := s.at(s.now().Add(n.timeout), func() { n.stop(errTimeout) }), s.rest.work()
+	stopClock, rested := s.at(s.now().Add(n.timeout), func() { n.stop(errTimeout) }), s.activity.work()
 	n.cancel = func() { stopClock(); n.stop(nil); rested() }
 	return n, nil
 }

@@ -42,6 +42,9 @@ func (s *Sandbox) PutTree(ctx context.Context, from, to, name string, produce fu
 		}
 		return s.explainFull(err)
 	})
+	if err == nil {
+		err = s.StoreVolumes()
+	}
 	return t.skipped, err
 }
 

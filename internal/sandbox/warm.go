@@ -59,7 +59,7 @@ func (s *shelf) make(ctx context.Context, dir string, hurried bool) (m *machine,
 		return nil, errStale
 	}
 	began := time.Now()
-	if m, err = s.boot(ctx, s.plan.Tier, tier.Spec{Image: im, Limits: s.Policy.Limits, Mounts: s.Mounts, From: s.golden, Savable: true}); err != nil {
+	if m, err = s.boot(ctx, s.plan.Tier, tier.Spec{Image: im, Limits: s.Policy.Limits, Mounts: s.Mounts, Volumes: s.newMounts(), From: s.golden, Savable: true}); err != nil {
 		return nil, err
 	}
 	if s.golden != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/api"
 	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/fleet"
 	"github.com/berm-sandbox/berm/internal/server"
 	"github.com/berm-sandbox/berm/internal/tenant"
 	"github.com/berm-sandbox/berm/internal/testenv"
@@ -131,7 +132,7 @@ func consoleWakesNothing(t *testing.T) {
 	busy.prints("head -c 8M /dev/zero >file; sleep 300 >/dev/null 2>&1 & echo made", "made")
 	resting, err := r.Lookup(idle.ID)
 	r.check(err)
-	testenv.Eventually(t, "standby", resting.Resting)
+	testenv.Eventually(t, "standby", func() bool { return resting.State() == fleet.Standby })
 	var page struct {
 		Sandboxes []struct {
 			State string

@@ -77,22 +77,6 @@ func poolsAreNeverStale(t *testing.T) {
 	}
 }
 
-func resumesKeepVolumes(t *testing.T) {
-	r := start(t, "")
-	key := r.key("", tenant.Agent)
-	v := r.volume(key)
-	b := r.create(key, "{"+mountWork+"}")
-	// No save stores such a link, so only the sandbox's own copy has it.
-	b.prints("ln -s /usr /mnt/work/link", "")
-	r.call(key, "POST /sandboxes/"+b.ID+"/pause", diskOnly).is(http.StatusNoContent)
-	r.call(key, "POST /sandboxes/"+b.ID+"/connect", "").is(http.StatusCreated)
-	b.prints("readlink /mnt/work/link; echo since >/mnt/work/new", "/usr")
-	r.call(key, "POST /sandboxes/"+b.ID+"/pause", diskOnly).is(http.StatusNoContent)
-	v.call("PUT file?path=kept", "STORED").is(http.StatusCreated)
-	r.call(key, "POST /sandboxes/"+b.ID+"/connect", "").is(http.StatusCreated)
-	b.prints("cat /mnt/work/kept /mnt/work/new", "STOREDsince")
-}
-
 func resumesFitTheCeiling(t *testing.T) {
 	r := start(t, "")
 	key := r.key("", tenant.Agent)

@@ -54,7 +54,6 @@ func TestServer(t *testing.T) {
 		"a template outlives its server, and pulls nothing": templatesAreKept,
 		"a snapshot is its tenant's":                        snapshotsAreGuarded,
 		"forks and resumes count against quotas":            forksCountAgainstQuotas,
-		"a resume replaces only a volume that has changed":  resumesKeepVolumes,
 		"a resume comes down to a lower ceiling":            resumesFitTheCeiling,
 		"what is on the disk is found, and can be killed":   pausedAreRecovered,
 		"a pool never has a stale template":                 poolsAreNeverStale,
@@ -97,10 +96,27 @@ func start(t *testing.T, ceiling string, edits ...func(*server.Config)) *rig {
 	r.Server, r.url = server.New(c, l), "http://"+l.Addr().String()
 	go r.Serve() //nolint:errcheck // every request would fail
 	t.Cleanup(func() {
-		r.Stop(t.Context()) // which has ended
+		testenv.Check(t, r.Stop(t.Context(), t.Context())) // which has ended
 		testenv.Check(t, c.DB.Close())
 	})
 	return r
+}
+
+// restart stops the server gracefully, and starts another on its state folder.
+func (r *rig) restart(edits ...func(*server.Config)) *rig {
+	r.Helper()
+	now, cancel := context.WithCancel(r.Context())
+	cancel()
+	r.check(r.Stop(now, now))
+	next := start(r.T, "", append([]func(*server.Config){func(c *server.Config) {
+		r.check(c.DB.Close())
+		var err error
+		c.Home, c.Policy = r.Home, new(*r.Policy)
+		c.DB, err = tenant.Open(c.Home)
+		r.check(err)
+	}}, edits...)...)
+	next.check(next.Recover())
+	return next
 }
 
 func (r *rig) Write(p []byte) (int, error) {
@@ -183,27 +199,41 @@ type box struct {
 	Access  string `json:"envdAccessToken"`
 	Traffic string `json:"trafficAccessToken"`
 
-	r   *rig
-	own *client.Sandbox
+	r    *rig
+	own  *client.Sandbox
+	user string // of its commands
 }
 
 func (r *rig) create(key, body string) *box {
 	r.Helper()
 	b := &box{r: r}
 	r.call(key, "POST /sandboxes", body).is(http.StatusCreated).into(b)
+	b.reopen(r, key)
+	return b
+}
+
+// reopen is for a server that has been restarted.
+func (b *box) reopen(r *rig, key string) {
+	r.Helper()
 	c, err := client.New(r.url, key)
 	r.check(err)
+	b.r = r
 	b.own, err = c.Open(r.Context(), sandbox.Private(r.Home), b.ID)
 	r.check(err)
-	return b
+}
+
+func (b *box) start(script string, output ...io.Writer) sandbox.Running {
+	b.r.Helper()
+	p, err := b.own.Start(b.r.Context(), sandbox.Command{Args: []string{"sh", "-c", script}, User: b.user, Stdout: io.MultiWriter(output...), OneOutput: true})
+	b.r.check(err)
+	return p
 }
 
 // begin starts a script. Its result is that and its output.
 func (b *box) begin(script string) (wait func() (sandbox.Result, string)) {
 	b.r.Helper()
 	var out bytes.Buffer
-	p, err := b.own.Start(b.r.Context(), sandbox.Command{Args: []string{"sh", "-c", script}, Stdout: &out, OneOutput: true})
-	b.r.check(err)
+	p := b.start(script, &out)
 	return func() (sandbox.Result, string) {
 		b.r.Helper()
 		result, err := p.Wait()

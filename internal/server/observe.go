@@ -42,7 +42,7 @@ func newMetrics(f *fleet.Fleet) *metrics {
 		counter("berm_sandboxes_started_total", "Sandboxes started.", f.Started.Load),
 		counter("berm_sandboxes_refused_total", "Sandboxes refused for a quota, or for want of room.", f.Refused.Load),
 		gauge("berm_sandboxes_resting", "Sandboxes in standby, or paused.", func() int64 {
-			return int64(len(slices.DeleteFunc(f.List(fleet.Everyone), func(b *fleet.Box) bool { return !b.Paused() && !b.Resting() })))
+			return int64(len(slices.DeleteFunc(f.List(fleet.Everyone), func(e *fleet.Entry) bool { return e.State() == fleet.Running })))
 		}),
 		gauge("berm_pool_waiting", "Sandboxes that wait in the pool.", func() int64 { return f.Pool.Counts().Waiting }),
 		gauge("berm_pool_lacking", "Sandboxes that the pool is still to make.", func() int64 { return f.Pool.Counts().Lacking }),
@@ -63,8 +63,9 @@ func (liveSandboxes) Describe(out chan<- *prometheus.Desc) { out <- liveDescript
 
 func (l liveSandboxes) Collect(out chan<- prometheus.Metric) {
 	counts := map[[2]string]float64{}
-	for _, b := range l.List(fleet.Everyone) {
-		counts[[2]string{b.Tenant, string(b.Tier)}]++
+	for _, e := range l.List(fleet.Everyone) {
+		d := e.Describe()
+		counts[[2]string{d.Tenant, string(d.Tier)}]++
 	}
 	for labels, n := range counts {
 		out <- prometheus.MustNewConstMetric(liveDescription, prometheus.GaugeValue, n, labels[:]...)

@@ -86,9 +86,10 @@ func replyPlan(w http.ResponseWriter, p *plan.Plan) error {
 	return gate.Reply(w, http.StatusOK, api.Plan{Plan: encoded, Text: text.String()})
 }
 
-func describe(b *fleet.Box) api.Sandbox {
-	d := api.Sandbox{ID: b.ID(), Tenant: b.Tenant, Template: b.Template, Tier: b.Tier, Image: b.Image, Paused: b.Paused(), Record: b.LastRecord(),
-		Started: b.Began.UTC(), Ends: b.Ends().UTC(), Limits: b.Policy.Limits, Metadata: b.Metadata}
+func describe(e *fleet.Entry) api.Sandbox {
+	s := e.Describe()
+	d := api.Sandbox{ID: s.ID, Tenant: s.Tenant, Template: s.Request.Template, Tier: s.Tier, Image: s.Image, Paused: s.State.IsPaused(), Record: cmp.Or(s.Record, s.ID),
+		Started: s.Began.UTC(), Ends: s.Ends.UTC(), Limits: s.Limits, Metadata: s.Request.Metadata}
 	if d.Metadata == nil {
 		d.Metadata = map[string]string{}
 	}
@@ -104,25 +105,25 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request, key tenant.Key) 
 	if err != nil {
 		return err
 	}
-	return gate.Reply(w, http.StatusCreated, describe(b))
+	return gate.Reply(w, http.StatusCreated, describe(b.Entry))
 }
 
 func (s *Server) list(w http.ResponseWriter, _ *http.Request, key tenant.Key) error {
 	list := []api.Sandbox{}
-	for _, b := range s.List(key) {
-		list = append(list, describe(b))
+	for _, e := range s.List(key) {
+		list = append(list, describe(e))
 	}
 	return gate.Reply(w, http.StatusOK, list)
 }
 
-func info(w http.ResponseWriter, _ *http.Request, _ tenant.Key, b *fleet.Box) error {
-	return gate.Reply(w, http.StatusOK, describe(b))
+func info(w http.ResponseWriter, _ *http.Request, _ tenant.Key, e *fleet.Entry) error {
+	return gate.Reply(w, http.StatusOK, describe(e))
 }
 
 func (s *Server) approvals(w http.ResponseWriter, _ *http.Request, key tenant.Key) error {
 	list := []api.Approval{}
 	for _, a := range s.Approvals(key) {
-		list = append(list, api.Approval{ID: a.ID, Sandbox: a.Box.ID(), Tenant: a.Box.Tenant, Asked: a.Asked.UTC(),
+		list = append(list, api.Approval{ID: a.ID, Sandbox: a.Box.ID(), Tenant: a.Box.Entry.Tenant(), Asked: a.Asked.UTC(),
 			Action: a.Action, USD: a.Cost, Method: a.Method, Host: a.Host, Path: a.Path})
 	}
 	return gate.Reply(w, http.StatusOK, list)

@@ -91,18 +91,19 @@ func (s *Server) Serve() (err error) {
 	return err
 }
 
-// Stop refuses new sandboxes, and lets the requests under way finish until ctx ends. It
-// then ends every sandbox, and returns when their records are sealed.
-func (s *Server) Stop(ctx context.Context) {
+// Stop refuses new sandboxes, and lets the requests under way finish until grace ends. It then stores or ends every
+// sandbox, and returns when their records are sealed. One that the disk has no room for is tried until patience ends.
+func (s *Server) Stop(grace, patience context.Context) error {
 	s.stopping.Store(true)
 	s.Drain()
 	s.mcp.hangUp()
-	_ = s.http.Shutdown(ctx) // those that are left end with their sandboxes
-	s.Fleet.Stop()
+	_ = s.http.Shutdown(grace) // those that are left end with their sandboxes
+	err := s.Fleet.Stop(patience)
 	last, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	_ = s.http.Shutdown(last)
 	_ = s.http.Close()
+	return err
 }
 
 func (s *Server) health(w http.ResponseWriter, r *http.Request) {

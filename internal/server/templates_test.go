@@ -122,7 +122,7 @@ func templatesAreKept(t *testing.T) {
 	if len(disks) != 1 {
 		t.Fatalf("the disks are %q", disks)
 	}
-	r.Stop(t.Context())
+	r.check(r.Stop(t.Context(), t.Context()))
 	left, newer := filepath.Dir(disks[0])+"/gone.1.disk", filepath.Dir(disks[0])+"/newer.1.disk"
 	testenv.Write(t, left, "")
 	testenv.Write(t, newer, "")

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/server"
@@ -27,10 +26,7 @@ func TestVolumes(t *testing.T) {
 	defer all.Wait()
 	for name, run := range map[string]func(*testing.T){
 		"every route wants a good key or token":  volumesAreGuarded,
-		"a failed save loses nothing":            failedSavesLoseNothing,
-		"what a sandbox leaves is tamed":         volumesAreTamed,
-		"work outlives each way that a box ends": volumesOutlive,
-		"a sandbox in use is saved now and then": volumesAreSavedInUse,
+		"a copy that can't be saved says so":     unsavableCopiesLoseNothing,
 		"a mount that can't work is refused":     badMountsAreRefused,
 		"uploads stream, and end with their key": volumeUploadsStream,
 	} {
@@ -132,97 +128,8 @@ func volumesAreGuarded(t *testing.T) {
 	}
 }
 
-func failedSavesLoseNothing(t *testing.T) {
-	r := start(t, "", func(c *server.Config) { c.Volumes.Bytes = policy.MiB })
-	key := r.key("", tenant.Agent)
-	v := r.volume(key)
-	v.call("PUT file?path=big", strings.Repeat("x", 1<<20)).is(http.StatusInsufficientStorage, "--volume-size")
-	for script, status := range map[string]int{
-		"head -c 2M /dev/zero >big":                        http.StatusInsufficientStorage,
-		"mkdir -p $(printf 'd/%.0s' $(seq 130))":           http.StatusConflict,
-		"cd ..; mv work moved; ln -s moved work; cd moved": http.StatusConflict,
-		"cd ..; mv work moved":                             http.StatusConflict,
-	} {
-		b := r.create(key, "{"+strings.Replace(mountWork, "/mnt", "/home/user", 1)+"}")
-		b.prints("cd work && echo changed >kept && "+script+" && echo done", "done")
-		v.call("GET file?path=kept", "").is(status, "was not saved")
-		r.call(key, "DELETE /sandboxes/"+b.ID, "").is(http.StatusNoContent)
-		v.call("GET file?path=kept", "").is(http.StatusOK, "stored")
-		r.call(key, "GET /berm/v1/audit/"+b.ID, "").is(http.StatusOK, "the volume work was not saved")
-		if !strings.Contains(r.logged(), `keeps what it had","volume":"`+v.ID+`","sandbox":"`+b.ID) {
-			t.Errorf("the log doesn't tell of %s", script)
-		}
-	}
-}
-
-func volumesAreTamed(t *testing.T) {
-	r := start(t, "")
-	key := r.key("", tenant.Agent)
-	v := r.volume(key)
-	testenv.Write(t, r.Home+"/private", "the host's")
-	b := r.create(key, "{"+mountWork+"}")
-	b.prints("cd /mnt/work; ln -s "+r.Home+"/private out; ln -s ../../../private up; ln -s kept in; rm kept; mkfifo kept; echo x >suid; chmod 4777 suid; echo shut >shut; chmod 0 shut; echo done", "done")
-	r.call(key, "DELETE /sandboxes/"+b.ID, "").is(http.StatusNoContent)
-	r.call(key, "GET /berm/v1/audit/"+b.ID, "").is(http.StatusOK, "could lead outside", "it is a FIFO", "/mnt/work/suid")
-	v.call("GET file?path=out", "").is(http.StatusNotFound)
-	v.call("GET file?path=up", "").is(http.StatusNotFound)
-	v.call("GET file?path=in", "").is(http.StatusOK, "stored")
-	r.create(key, "{"+mountWork+"}").prints("cd /mnt/work; echo $(stat -c '%n %a %U' . suid) $(cat shut)", ". 755 user suid 755 user shut")
-}
-
-func volumesOutlive(t *testing.T) {
-	r := start(t, "")
-	key := r.key("", tenant.Agent)
-	v := r.volume(key)
-	ends := func(b *box) {
-		testenv.Eventually(t, "the end", func() bool { return v.call("PUT file?path=free", "").StatusCode == http.StatusCreated })
-		r.call(key, "GET /sandboxes/"+b.ID, "").is(http.StatusNotFound)
-	}
-	b := r.create(key, "{"+mountWork+"}")
-	b.prints("echo timeout >>/mnt/work/kept; echo done", "done")
-	r.call(key, "POST /sandboxes/"+b.ID+"/timeout", `{"timeout": 0}`).is(http.StatusNoContent)
-	ends(b)
-	r.create(key, "{"+mountWork+"}").prints("echo stop >>/mnt/work/kept; echo done", "done")
-	r.Stop(t.Context())
-
-	old := r
-	r = start(t, "", func(c *server.Config) {
-		r.check(c.DB.Close())
-		var err error
-		c.Home, c.Policy.Limits.Lifetime = old.Home, policy.Duration(3*time.Second)
-		c.DB, err = tenant.Open(c.Home)
-		r.check(err)
-	})
-	v.r = r
-	b = r.create(key, "{"+mountWork+"}")
-	b.prints("echo lifetime >>/mnt/work/kept; echo done", "done")
-	ends(b)
-	v.call("GET file?path=kept", "").is(http.StatusOK, "storedtimeout\nstop\nlifetime\n")
-}
-
-func volumesAreSavedInUse(t *testing.T) {
-	r := start(t, "", func(c *server.Config) { c.Volumes.SaveEvery = policy.Duration(50 * time.Millisecond) })
-	key := r.key("", tenant.Agent)
-	v := r.volume(key)
-	b := r.create(key, "{"+mountWork+"}")
-	b.prints("cd /mnt/work; echo new >new; touch -d 2020-01-01 new kept; echo done", "done")
-	testenv.Eventually(t, "a save", func() bool {
-		found, _ := filepath.Glob(r.Home + "/volumes/" + v.ID + "/[0-9]*/new")
-		return len(found) > 0
-	})
-	copies := func() int {
-		v.call("GET file?path=new", "").is(http.StatusOK, "new")
-		return strings.Count(r.call(key, "GET /berm/v1/audit/"+b.ID, "").text, `"to":"volume work"`)
-	}
-	if first, second := copies(), copies(); first == 0 || second != first {
-		t.Errorf("with no change, the copies went from %d to %d", first, second)
-	}
-	b.prints("echo NEW >/mnt/work/new; echo done", "done")
-	v.call("GET file?path=new", "").is(http.StatusOK, "NEW")
-}
-
 func badMountsAreRefused(t *testing.T) {
-	r := start(t, "", func(c *server.Config) { c.Policy.Limits.Disk = 4 * policy.MiB })
+	r := start(t, "", func(c *server.Config) { c.Policy.Limits.Disk, c.Volumes.Copy = 4*policy.MiB, true })
 	key := r.key("", tenant.Agent)
 	v := r.volume(key)
 	mount := func(paths ...string) reply {

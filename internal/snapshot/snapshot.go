@@ -17,10 +17,12 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 )
 
-// Format is the version of a snapshot's folder.
-const Format = 1
+// Format is the version of a snapshot's folder. The second may have live volumes, and a file for each.
+const Format = 2
 
 // A snapshot's folder has a manifest, and perhaps a Disk and a folder of the tier's own.
 const (
@@ -74,7 +76,7 @@ func Open(dir string, about any) (*Snapshot, error) {
 	if err = cmp.Or(err, json.Unmarshal(text, &s.manifest)); err == nil && s.Format > Format {
 		return nil, Refuse("it has format %d, which is newer than this berm's %d: upgrade berm", s.Format, Format)
 	}
-	if err != nil || s.Format != Format || s.Check != crc32.Checksum(s.About, castagnoli()) || json.Unmarshal(s.About, about) != nil {
+	if err != nil || s.Format < 1 || s.Check != crc32.Checksum(s.About, castagnoli()) || json.Unmarshal(s.About, about) != nil {
 		return nil, Refuse("its %s is damaged", manifestFile)
 	}
 	return s, nil
@@ -142,7 +144,10 @@ func (s *Snapshot) Close() {
 
 // Remove deletes the snapshot in a folder, damaged or not. A crash leaves no half of one.
 func Remove(dir string) error {
-	if err := cmp.Or(os.RemoveAll(dir+partial), os.Rename(dir, dir+partial), syncDir(filepath.Dir(dir))); err != nil {
+	if err := os.RemoveAll(dir + partial); err != nil {
+		return err
+	}
+	if err := atomicfile.Rename(dir, dir+partial); err != nil {
 		return err
 	}
 	return os.RemoveAll(dir + partial)

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 )
 
 // A Writer makes a snapshot. It must be closed.
@@ -69,10 +71,15 @@ func (w *Writer) Commit(about any) (err error) {
 	for _, f := range w.files {
 		err = cmp.Or(err, f.Sync())
 	}
-	if err = cmp.Or(err, syncDir(filepath.Join(w.dir+partial, Memory)), syncDir(w.dir+partial)); err != nil {
+	if err = cmp.Or(err, atomicfile.SyncDir(filepath.Join(w.dir+partial, Memory)), atomicfile.SyncDir(w.dir+partial)); err != nil {
 		return err
 	}
-	return cmp.Or(os.Rename(w.dir+partial, w.dir), syncDir(filepath.Dir(w.dir)))
+	// The folders above it may be new too.
+	tenant := filepath.Dir(w.dir)
+	if err := errors.Join(atomicfile.SyncDir(filepath.Dir(tenant)), atomicfile.SyncDir(filepath.Dir(filepath.Dir(tenant)))); err != nil {
+		return err
+	}
+	return atomicfile.Rename(w.dir+partial, w.dir)
 }
 
 // Close deletes what wasn't committed.
@@ -81,14 +88,6 @@ func (w *Writer) Close() {
 		f.Close()
 	}
 	_ = os.RemoveAll(w.dir + partial) // or else a sweep does
-}
-
-func syncDir(name string) error {
-	dir, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 func castagnoli() *crc32.Table { return crc32.MakeTable(crc32.Castagnoli) }

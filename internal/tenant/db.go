@@ -1,5 +1,5 @@
-// Package tenant keeps what a server knows between runs: its tenants, their keys, and
-// whose each record is. It is one SQLite file, which any number of processes may share.
+// Package tenant keeps what a server knows between runs: its tenants, their keys, its
+// sandboxes' states, and whose each record is. It is one SQLite file, which any number of processes may share.
 //
 // It trusts the state folder. A key is stored only as its hash.
 package tenant
@@ -9,12 +9,16 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 
 	_ "modernc.org/sqlite" // the driver
 
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 	"github.com/berm-sandbox/berm/internal/hint"
 )
 
@@ -27,17 +31,19 @@ var migrations = []string{`
 		id TEXT PRIMARY KEY, hash BLOB NOT NULL UNIQUE, tenant TEXT REFERENCES tenants, role TEXT NOT NULL,
 		origin TEXT NOT NULL, label TEXT NOT NULL, created INTEGER NOT NULL, revoked INTEGER) STRICT;
 	CREATE TABLE records (id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants) STRICT, WITHOUT ROWID;
-	CREATE INDEX records_by_tenant ON records (tenant, id);`,
+	CREATE INDEX records_by_tenant ON records (tenant, id);`, `
+	CREATE TABLE sandboxes (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, state TEXT NOT NULL, sealed BLOB NOT NULL) STRICT;`,
 }
 
 // A DB is safe for concurrent use.
 type DB struct {
 	home string
-	sql  *sql.DB
+	// A commit on synced waits for the disk, and one on sql doesn't.
+	sql, synced *sql.DB
 	// Each request looks its key up, so that a revocation holds at once.
 	byHash, byID *sql.Stmt
-	// Each create uses these.
-	byName, own *sql.Stmt
+	// Each create uses this.
+	byName *sql.Stmt
 }
 
 // Open opens the database in a state folder, after making or migrating it if need be.
@@ -54,18 +60,10 @@ func open(home, name string) (db *DB, err error) {
 	if err := cmp.Or(os.MkdirAll(home, 0o700), writable(home)); err != nil { // SQLite wouldn't say why
 		return nil, err
 	}
-	// SQLite would let others read it. One that is there isn't opened, as closing it drops SQLite's locks.
-	if f, err := os.OpenFile(name, os.O_CREATE|os.O_EXCL, 0o600); err == nil {
-		f.Close()
-	}
-	source := url.URL{Scheme: "file", Path: name,
-		RawQuery: "_txlock=immediate&_pragma=busy_timeout(10000)&_pragma=foreign_keys(1)&_pragma=synchronous(normal)"}
-	db = &DB{home: home}
-	if db.sql, err = sql.Open("sqlite", source.String()); err != nil {
+	if err := create(name); err != nil {
 		return nil, err
 	}
-	db.sql.SetMaxOpenConns(4)
-	db.sql.SetMaxIdleConns(4)
+	db = &DB{home: home, sql: connect(name, "normal", 4), synced: connect(name, "full", 1)}
 	if err = db.migrate(); err == nil {
 		db.byHash, err = db.sql.Prepare(selectKeys + "WHERE hash = ?")
 	}
@@ -75,13 +73,50 @@ func open(home, name string) (db *DB, err error) {
 	if err == nil {
 		db.byName, err = db.sql.Prepare(selectTenants + "WHERE name = ?")
 	}
-	if err == nil {
-		db.own, err = db.sql.Prepare("INSERT INTO records VALUES (?, ?)")
-	}
 	if err != nil {
-		return nil, errors.Join(err, db.sql.Close())
+		return nil, errors.Join(err, db.Close())
 	}
 	return db, nil
+}
+
+func connect(name, synchronous string, connections int) *sql.DB {
+	source := url.URL{Scheme: "file", Path: name,
+		RawQuery: "mode=rw&_txlock=immediate&_pragma=busy_timeout(10000)&_pragma=foreign_keys(1)&_pragma=synchronous(" + synchronous + ")"}
+	pool, _ := sql.Open("sqlite", source.String()) // it fails only with no such driver
+	pool.SetMaxOpenConns(connections)
+	pool.SetMaxIdleConns(connections)
+	return pool
+}
+
+var errEmpty = errors.New("it is empty, as no database of berm's ever is, and has been left as it is. Restore it, or remove it to start with no tenant and no key")
+
+// create makes the database if there is none. It appears with its tables, so an empty file is damage, and never a new one.
+func create(name string) error {
+	// One that is there isn't opened here, as closing it drops SQLite's locks.
+	if info, err := os.Stat(name); err == nil && info.Size() == 0 {
+		return errEmpty
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	draft, err := os.CreateTemp(filepath.Dir(name), ".server.db") // SQLite would let others read it
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	defer draft.Close()
+	pool := connect(draft.Name(), "off", 1)
+	_, err = pool.Exec(fmt.Sprint(strings.Join(migrations, ""), "PRAGMA user_version = ", len(migrations), "; PRAGMA journal_mode = wal"))
+	if err := errors.Join(err, pool.Close()); err != nil {
+		return err
+	}
+	content, err := io.ReadAll(draft)
+	if err == nil {
+		err = atomicfile.Create(name, content, 0o600)
+	}
+	if errors.Is(err, fs.ErrExist) { // another process was first
+		return nil
+	}
+	return err
 }
 
 func (db *DB) migrate() error {
@@ -89,21 +124,11 @@ func (db *DB) migrate() error {
 	if err := db.sql.QueryRow("PRAGMA user_version").Scan(&format); err != nil || format == len(migrations) {
 		return err
 	}
-	// Changing the journal doesn't wait for other processes, as all else does.
-	dir, err := os.Open(db.home)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := lockWaiting(dir); err != nil {
-		return err
-	}
-	if _, err := db.sql.Exec("PRAGMA journal_mode = wal"); err != nil {
-		return err
-	}
 	return db.change(func(tx *sql.Tx) error {
 		if err := tx.QueryRow("PRAGMA user_version").Scan(&format); err != nil {
 			return err
+		} else if format == 0 {
+			return errEmpty
 		} else if format < 0 || format > len(migrations) {
 			return fmt.Errorf("it has format %d, which is newer than this berm's %d: upgrade berm", format, len(migrations))
 		}
@@ -119,7 +144,7 @@ func (db *DB) migrate() error {
 
 // change makes a transaction that outlasts a power cut, as a revocation must.
 func (db *DB) change(do func(*sql.Tx) error) error {
-	tx, err := db.sql.Begin()
+	tx, err := db.synced.Begin()
 	if err != nil {
 		return err
 	}
@@ -127,15 +152,11 @@ func (db *DB) change(do func(*sql.Tx) error) error {
 	if err := do(tx); err != nil {
 		return err
 	}
-	if err := tx.Commit(); err != nil {
-		return err
-	}
-	_, err = db.sql.Exec("PRAGMA wal_checkpoint(full)")
-	return err
+	return tx.Commit()
 }
 
 // Close closes the database.
-func (db *DB) Close() error { return db.sql.Close() }
+func (db *DB) Close() error { return errors.Join(db.synced.Close(), db.sql.Close()) }
 
 // collect reads every row of a query.
 func collect[T any](db *DB, scan func(scanner) (T, error), query string, args ...any) ([]T, error) {
@@ -161,7 +182,7 @@ func scanText(row scanner) (text string, err error) { err = row.Scan(&text); ret
 
 // Own notes whose a record is.
 func (db *DB) Own(id, tenant string) error {
-	_, err := db.own.Exec(id, tenant)
+	_, err := db.sql.Exec(ownRecord, id, tenant)
 	return err
 }
 

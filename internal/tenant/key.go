@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 	"github.com/berm-sandbox/berm/internal/hint"
 )
 
@@ -170,9 +171,12 @@ func (db *DB) seed() ([]byte, error) {
 	const size = 32
 	name := filepath.Join(db.home, "server.seed")
 	seed, err := os.ReadFile(name)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && len(seed) != size { // as after a crash; new keys follow from it
+	if errors.Is(err, fs.ErrNotExist) {
 		seed = random(size)
-		err = os.WriteFile(name, seed, 0o600)
+		err = atomicfile.Create(name, seed, 0o600)
+	} else if err == nil && len(seed) != size {
+		err = hint.With(fmt.Errorf("%s is damaged: it has %d bytes, and not %d. It has been left as it is", name, len(seed), size),
+			"Restore it. Without it no snapshot or paused sandbox opens; to give those up, remove it.")
 	}
 	return seed, err
 }

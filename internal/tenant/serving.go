@@ -73,10 +73,3 @@ func Serving(home string) (s Server, err error) {
 	}
 	return s, nil
 }
-
-func lockWaiting(f *os.File) (err error) {
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(f.Fd()), unix.LOCK_EX)
-	}
-	return err
-}

@@ -18,6 +18,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/snapshot"
+	"github.com/berm-sandbox/berm/internal/volume"
 )
 
 // A Tier is one rung of the ladder. It is safe for concurrent use.
@@ -67,6 +68,21 @@ type Restorer interface {
 	Runtime() string
 }
 
+// A VolumeMounter is a tier whose sandboxes can have a volume as a live mount. On any other it is a copy.
+type VolumeMounter interface {
+	// MountsVolumes reports whether this host allows that.
+	MountsVolumes() bool
+}
+
+// ErrNoLiveVolumes is matched by the error of a Boot that found that the host doesn't, after all. MountsVolumes then says so.
+var ErrNoLiveVolumes = errors.New("this host refuses a sandbox its FUSE mount")
+
+// A LiveVolume is a writable mount, which the host serves.
+type LiveVolume struct {
+	Guest string
+	volume.Mount
+}
+
 // A Saver is an instance whose memory can be saved, while nothing is on its way in its stream. It then goes on.
 type Saver interface {
 	// Save adds files below [snapshot.Memory].
@@ -78,6 +94,8 @@ type Spec struct {
 	Image  *image.Image
 	Limits policy.Limits
 	Mounts []Mount
+	// Volumes are only for a [VolumeMounter].
+	Volumes []LiveVolume
 	// GPU is not nil if the task needs one. It is the host's if the offer had HostGPU, and else is empty.
 	GPU *gpu.GPU
 	// From, if not nil, is the memory to go on from. It was saved under the same spec and runtime.

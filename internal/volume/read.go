@@ -25,7 +25,7 @@ type Entry struct {
 func describe(root *os.Root, name string, info fs.FileInfo) Entry {
 	e := Entry{FileInfo: info, Path: path.Join("/", name)}
 	if info.Mode().Type() == fs.ModeSymlink {
-		e.Target, _ = root.Readlink(name) // it was there just now, and the volume is locked
+		e.Target, _ = root.Readlink(name) // a sandbox may just have removed it
 	}
 	return e
 }
@@ -51,8 +51,12 @@ func at(given string, lock func(func(*os.Root) error) error, use func(root *os.R
 func local(given string) string { return cmp.Or(path.Clean("/" + given)[1:], ".") }
 
 func explain(name string, err error) error {
+	// That a link leads out of the root is the only failure of an os.Root that is no error of the system's.
+	if failure, ok := errors.AsType[*fs.PathError](err); ok && !errors.As(failure, new(syscall.Errno)) {
+		return refuse(wire.NotFound, "%.500q goes through a link that leads out of the volume", path.Join("/", name))
+	}
 	for meaning, code := range map[syscall.Errno]wire.Code{syscall.ENOENT: wire.NotFound, syscall.EEXIST: wire.Exists, syscall.ENOSPC: wire.NoSpace,
-		syscall.ENOTDIR: wire.NotFound, syscall.EISDIR: wire.Invalid, syscall.ELOOP: wire.Invalid, syscall.ENAMETOOLONG: wire.Invalid} {
+		syscall.ENOTDIR: wire.NotFound, syscall.EISDIR: wire.Invalid, syscall.ELOOP: wire.Invalid, syscall.ENXIO: wire.Invalid, syscall.ENAMETOOLONG: wire.Invalid} {
 		if errors.Is(err, meaning) && !errors.As(err, new(*wire.Status)) {
 			return refuse(code, "%.500q: %v", path.Join("/", name), tree.Cause(err))
 		}
@@ -73,7 +77,7 @@ func (v *Volume) Stat(name string) (e Entry, err error) {
 func (v *Volume) List(name string, depth int) (list []Entry, err error) {
 	err = at(name, v.with, func(root *os.Root, top string) error {
 		size := 0
-		return walk(root, top, depth, func(name string, info fs.FileInfo) error {
+		return walk(root, top, min(depth, maxDepth), func(name string, info fs.FileInfo) error {
 			if name == top && !info.IsDir() {
 				return refuse(wire.Invalid, "%.500q is not a folder", "/"+name)
 			} else if name == top {
@@ -90,14 +94,17 @@ func (v *Volume) List(name string, depth int) (list []Entry, err error) {
 	return list, err
 }
 
-// Open opens a file, through links that stay in the volume. No later write changes what it reads.
+// Open opens a file, through relative links that stay in the volume. No write through the API changes what it reads.
 func (v *Volume) Open(name string) (f *os.File, err error) {
 	err = at(name, v.with, func(root *os.Root, name string) error {
-		if info, err := root.Stat(name); err != nil || !info.Mode().IsRegular() {
-			return cmp.Or(err, error(syscall.EISDIR))
+		if f, err = root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0); err != nil { // it may be a FIFO
+			return err
 		}
-		f, err = root.Open(name)
-		return err
+		if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+			f.Close()
+			return cmp.Or(err, refuse(wire.Invalid, "%.500q is a directory, or else not a regular file", "/"+name))
+		}
+		return nil
 	})
 	return f, err
 }

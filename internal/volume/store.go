@@ -1,7 +1,7 @@
 // Package volume stores the folders that outlive sandboxes, each for one tenant and within a quota.
 //
 // It trusts the state folder, and that one server uses it. It trusts no name, path or content: every
-// path goes through an [os.Root], and nothing that is stored has a special bit or another owner.
+// path is confined to its volume, no link is followed out of it, and nothing that is stored has a special bit or another owner.
 package volume
 
 import (
@@ -14,20 +14,25 @@ import (
 	"log/slog"
 	"maps"
 	"os"
-	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
+	"github.com/berm-sandbox/berm/internal/atomicfile"
+	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/tree"
 	"github.com/berm-sandbox/berm/internal/wire"
 )
 
 // The store has a folder for each volume, named by its id. That holds a label, and the
 // content in a folder that is named by a number: each save makes the next.
 const (
+	// Folder is the store's, in a state folder.
+	Folder    = "volumes"
 	format    = 1
 	labelFile = "volume.json"
 	// scratch starts the name of whatever isn't whole. A crash leaves nothing else to clear up.
@@ -70,38 +75,43 @@ func missing(name string) error { return refuse(wire.NotFound, "there is no volu
 
 func scratchName() string { return scratch + rand.Text() }
 
-// Open reads the store of a state folder. A volume that can't be read is logged, and left as it is.
+// Open reads the store of a state folder. It refuses one with a damaged label, as that volume's tenant and name
+// are then unknown, and could be given away. A volume that can't be used for another reason is logged. Both are left as they are.
 func Open(home string, q Quota, log *slog.Logger) (*Store, error) {
-	s := &Store{dir: filepath.Join(home, "volumes"), volumes: map[string]*Volume{},
+	s := &Store{dir: filepath.Join(home, Folder), volumes: map[string]*Volume{},
 		quota: Quota{cmp.Or(q.Bytes, DefaultQuota.Bytes), cmp.Or(q.Files, DefaultQuota.Files), cmp.Or(q.Volumes, DefaultQuota.Volumes)}}
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return nil, err
 	}
 	return s, inside(s.dir, func(root *os.Root) (err error) {
-		if s.secret, err = loadSecret(root); err != nil {
+		if s.secret, err = loadSecret(filepath.Join(s.dir, secretFile)); err != nil {
 			return err
 		}
 		entries, err := fs.ReadDir(root.FS(), ".")
 		for _, e := range entries {
-			var err error
 			if strings.HasPrefix(e.Name(), scratch) {
-				err = root.RemoveAll(e.Name())
-			} else if e.IsDir() {
-				err = s.load(root, e.Name())
-			}
-			if err != nil {
-				log.Error("a volume can't be read", "volume", e.Name(), "error", err)
+				_ = root.RemoveAll(e.Name()) // the next start tries again
+			} else if e.IsDir() && e.Name() != "lost+found" {
+				err = errors.Join(err, s.load(e.Name(), log))
 			}
 		}
 		return err
 	})
 }
 
-func (s *Store) load(root *os.Root, id string) error {
+func (s *Store) load(id string, log *slog.Logger) error {
 	var l label
-	text, err := root.ReadFile(path.Join(id, labelFile))
-	if err = cmp.Or(err, json.Unmarshal(text, &l)); err != nil {
-		return err
+	name := filepath.Join(s.dir, id, labelFile)
+	text, err := os.ReadFile(name)
+	if err == nil {
+		err = json.Unmarshal(text, &l)
+	}
+	if err == nil && (l.Tenant == "" || l.Name == "") {
+		err = errors.New("it lacks the tenant or the name")
+	}
+	if err != nil {
+		return hint.With(fmt.Errorf("%s is damaged, and has been left as it is: %w", name, tree.Cause(err)),
+			`Restore it, or write it again as {"format": 1, "tenant": "TENANT", "name": "NAME"}, or move its folder away.`)
 	}
 	v := s.add(id, l) // a broken one too, so that its name isn't given away
 	if l.Format != format {
@@ -109,7 +119,10 @@ func (s *Store) load(root *os.Root, id string) error {
 	} else {
 		v.broken = inside(v.dir, v.recover)
 	}
-	return v.broken
+	if v.broken != nil {
+		log.Error("a volume can't be read", "volume", id, "error", v.broken)
+	}
+	return nil
 }
 
 func (s *Store) add(id string, l label) *Volume {
@@ -138,18 +151,27 @@ func (s *Store) Create(tenant, name string) (*Volume, error) {
 	if own >= s.quota.Volumes {
 		return nil, refuse(wire.NoSpace, "the tenant %s is at its quota of %d volumes: delete one, or raise the server's --max-volumes", tenant, s.quota.Volumes)
 	}
-	id, l, tmp := strings.ToLower(rand.Text()), label{format, tenant, name}, scratchName()
-	text, err := json.Marshal(l)
-	if err = cmp.Or(err, inside(s.dir, func(root *os.Root) error {
-		defer root.RemoveAll(tmp) //nolint:errcheck // the next start tries again
-		if err := cmp.Or(root.MkdirAll(tmp+"/1", 0o755), root.WriteFile(path.Join(tmp, labelFile), text, 0o600), flush(root, path.Join(tmp, labelFile), tmp)); err != nil {
-			return err
-		}
-		return cmp.Or(root.Rename(tmp, id), flush(root, "."))
-	})); err != nil {
-		return nil, err
+	id, l := strings.ToLower(rand.Text()), label{format, tenant, name}
+	if err := s.makeFolder(id, l); err != nil {
+		return nil, explain(".", err)
 	}
 	return s.add(id, l), nil
+}
+
+func (s *Store) makeFolder(id string, l label) error {
+	text, err := json.Marshal(l)
+	if err != nil {
+		return err
+	}
+	tmp := filepath.Join(s.dir, scratchName())
+	defer os.RemoveAll(tmp) //nolint:errcheck // the next start tries again
+	if err := os.MkdirAll(tmp+"/1", 0o755); err != nil {
+		return err
+	}
+	if err := atomicfile.Write(filepath.Join(tmp, labelFile), text, 0o600); err != nil {
+		return err
+	}
+	return atomicfile.Rename(tmp, filepath.Join(s.dir, id))
 }
 
 // List returns, by name, the volumes of the tenants that sees accepts.
@@ -217,7 +239,7 @@ func inside(dir string, use func(*os.Root) error) error {
 // flush makes files and folders outlast a power cut.
 func flush(root *os.Root, names ...string) error {
 	for _, name := range names {
-		f, err := root.Open(name)
+		f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 		if err != nil {
 			return err
 		}

@@ -1,7 +1,6 @@
 package volume
 
 import (
-	"cmp"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
@@ -10,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 )
 
 const (
@@ -18,17 +19,14 @@ const (
 	TokenPrefix = "vol_"
 )
 
-func loadSecret(root *os.Root) ([]byte, error) {
-	secret, err := root.ReadFile(secretFile)
+func loadSecret(name string) ([]byte, error) {
+	secret, err := os.ReadFile(name)
 	if errors.Is(err, fs.ErrNotExist) {
-		tmp := scratchName()
 		secret = []byte(rand.Text() + rand.Text())
-		if err = cmp.Or(root.WriteFile(tmp, secret, 0o600), flush(root, tmp)); err == nil {
-			err = root.Rename(tmp, secretFile)
-		}
+		err = atomicfile.Create(name, secret, 0o600)
 	}
 	if err == nil && len(secret) < sha256.Size {
-		err = fmt.Errorf("%s/%s is damaged: remove it, and have clients connect to their volumes again", root.Name(), secretFile)
+		err = fmt.Errorf("%s is damaged: remove it, and have clients connect to their volumes again", name)
 	}
 	return secret, err
 }

@@ -2,6 +2,7 @@ package volume
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -10,13 +11,13 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 
-	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/tree"
 	"github.com/berm-sandbox/berm/internal/wire"
 )
 
-// maxDepth bounds a path's parts, as a copy holds a descriptor or two for each.
+// maxDepth bounds the parts of a path that the API takes, and the depth of a listing.
 const maxDepth = 128
 
 // A Volume is safe for concurrent use. Its exported fields never change.
@@ -33,9 +34,6 @@ type Volume struct {
 	arriving   int64  // bytes of the uploads under way
 	lease      *Lease
 }
-
-// A Usage is what counts against a quota.
-type Usage struct{ Bytes, Files int64 }
 
 // recover finds the newest content, and removes what a crash left.
 func (v *Volume) recover(root *os.Root) error {
@@ -57,10 +55,10 @@ func (v *Volume) recover(root *os.Root) error {
 	return err
 }
 
-// content must be called with v.mu held, or by the lease's holder.
+// content must be called with v.mu held.
 func (v *Volume) content() string { return filepath.Join(v.dir, strconv.Itoa(v.generation)) }
 
-// with lends use the content, which nothing else changes meanwhile.
+// with lends use the content, which only a live mount can change meanwhile.
 func (v *Volume) with(use func(*os.Root) error) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -87,28 +85,6 @@ func (v *Volume) free() error {
 	return nil
 }
 
-func (v *Volume) count(root *os.Root) error {
-	if v.used != nil {
-		return nil
-	}
-	u, err := measure(root, ".")
-	if u.Files--; err == nil { // the top is free
-		v.used = &u
-	}
-	return err
-}
-
-// measure counts a file or a tree, and follows no link.
-func measure(root *os.Root, name string) (u Usage, err error) {
-	err = walk(root, name, maxDepth+1, func(_ string, info fs.FileInfo) error {
-		if u.Files++; info.Mode().IsRegular() {
-			u.Bytes += info.Size()
-		}
-		return nil
-	})
-	return u, err
-}
-
 // walk is not fs.WalkDir, which follows a link at the top and refuses names that aren't UTF-8.
 func walk(root *os.Root, name string, depth int, each func(string, fs.FileInfo) error) error {
 	info, err := root.Lstat(name)
@@ -118,7 +94,7 @@ func walk(root *os.Root, name string, depth int, each func(string, fs.FileInfo) 
 	if err := each(name, info); err != nil || !info.IsDir() || depth == 0 {
 		return err
 	}
-	f, err := root.Open(name)
+	f, err := root.OpenFile(name, syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return err
 	}
@@ -126,34 +102,17 @@ func walk(root *os.Root, name string, depth int, each func(string, fs.FileInfo) 
 	f.Close()
 	slices.Sort(names)
 	for i := 0; i < len(names) && err == nil; i++ {
-		err = walk(root, filepath.Join(name, names[i]), depth-1, each)
+		if err = walk(root, filepath.Join(name, names[i]), depth-1, each); errors.Is(err, fs.ErrNotExist) { // a sandbox has just removed it
+			err = nil
+		}
 	}
 	return err
 }
 
-// fits refuses a usage that is over the quota.
-func (v *Volume) fits(u Usage) error {
-	switch {
-	case policy.Size(u.Bytes) > v.quota.Bytes:
-		return refuse(wire.NoSpace, "the volume %s would be over its quota of %s: remove something, or raise the server's --volume-size", v.Name, v.quota.Bytes)
-	case u.Files > v.quota.Files:
-		return refuse(wire.NoSpace, "the volume %s would be over its quota of %d files: remove some, or raise the server's --volume-files", v.Name, v.quota.Files)
-	}
-	return nil
-}
-
-// checkPath refuses what could not be copied into a sandbox.
+// checkPath refuses a client's path that is too long or too deep.
 func checkPath(name string) error {
 	if len(name) >= tree.MaxPath || strings.Count(name, "/") >= maxDepth || strings.ContainsRune(name, 0) {
 		return refuse(wire.Invalid, "the path %.100q is over %d bytes or %d folders deep, or holds a NUL byte", name, tree.MaxPath-1, maxDepth)
 	}
 	return nil
-}
-
-// tame returns the mode that is stored: the one that a copy into a sandbox would give.
-func tame(mode fs.FileMode, dir bool) fs.FileMode {
-	if dir {
-		mode |= 0o100
-	}
-	return mode&0o755 | 0o600
 }

@@ -93,7 +93,9 @@ func (v *Volume) Write(name string, content io.Reader, mode *fs.FileMode, replac
 		case !replace:
 			return syscall.EEXIST
 		case old.Mode().IsRegular():
-			growth.Bytes, perm = -old.Size(), old.Mode()
+			if perm = old.Mode(); old.Sys().(*syscall.Stat_t).Nlink == 1 {
+				growth.Bytes = -old.Size()
+			}
 		}
 		return nil
 	}
@@ -161,6 +163,9 @@ func (v *Volume) Chmod(name string, mode fs.FileMode) (e Entry, err error) {
 			err = root.Chmod(name, tame(mode, info.IsDir()))
 		}
 		if err == nil {
+			err = flush(root, name)
+		}
+		if err == nil {
 			e, err = stat(root, name)
 		}
 		return err
@@ -174,13 +179,36 @@ func (v *Volume) Remove(name string) error {
 		if name == "." {
 			return refuse(wire.Invalid, "the top of a volume can't be removed: delete the volume instead")
 		}
-		gone, err := measure(root, name)
+		gone, linked, err := measure(root, name)
 		if err != nil {
 			return err
 		}
-		err = root.RemoveAll(name)
-		left, _ := measure(root, name) // nothing, unless that failed
-		v.used.Bytes, v.used.Files = v.used.Bytes-gone.Bytes+left.Bytes, v.used.Files-gone.Files+left.Files
-		return err
+		if err = root.RemoveAll(name); err != nil || linked { // then what was freed isn't known
+			used := v.used
+			v.used = nil
+			if countErr := v.count(root); countErr != nil {
+				v.used = used
+			}
+		} else {
+			v.used.Bytes, v.used.Files = v.used.Bytes-gone.Bytes, v.used.Files-gone.Files
+		}
+		if err != nil {
+			return err
+		}
+		return flush(root, path.Dir(name))
 	})
+}
+
+// metered counts what really comes, as a declared size may be a lie.
+type metered struct {
+	r      io.Reader
+	charge func(int64) error
+}
+
+func (m metered) Read(p []byte) (int, error) {
+	n, err := m.r.Read(p)
+	if over := m.charge(int64(n)); over != nil {
+		return 0, over
+	}
+	return n, err
 }

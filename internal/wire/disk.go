@@ -26,10 +26,18 @@ type Disk struct {
 	Path string
 	// Rename says that one file is installed, which takes Path as its name unless that is a folder.
 	Rename bool
+	// Mirror makes the folder at Path hold what is installed and nothing else. A file that is there is rewritten in
+	// place, so that a process that has it open goes on with it.
+	Mirror bool
 }
 
 // Fields implements [Message].
-func (m *Disk) Fields(c *Coder) { c.Bool(&m.Whole); c.Text(&m.Path); c.Bool(&m.Rename) }
+func (m *Disk) Fields(c *Coder) {
+	c.Bool(&m.Whole)
+	c.Text(&m.Path)
+	c.Bool(&m.Rename)
+	c.Bool(&m.Mirror)
+}
 
 // A saved disk is diskMagic, and then items, each after its length. They are in the order of a
 // walk from the root, whose depth is 0. What a folder has no item for was deleted.

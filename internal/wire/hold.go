@@ -47,6 +47,9 @@ func (c *Conn) Release() {
 	c.holding.Store(false)
 }
 
+// Held reports whether a writer would have to wait.
+func (c *Conn) Held() bool { return c.holding.Load() }
+
 // answerHold is the guest's part of Drain.
 func (c *Conn) answerHold() error {
 	c.writeMu.Lock()

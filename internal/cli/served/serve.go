@@ -31,6 +31,9 @@ import (
 // ceilingFlags are those of a task's that say what any sandbox may have.
 var ceilingFlags = strings.Fields("policy tier accept-risk image mount allow secret cpus memory disk pids timeout max-output")
 
+// stopPatience is how long, after the grace, a stop waits for room on the disk for a sandbox.
+const stopPatience = time.Minute
+
 type serve struct {
 	server.Config
 	door
@@ -53,7 +56,8 @@ The policy and the flags are the ceiling. A request can ask for less, and never
 for more. With none, every sandbox is offline.
 
 SIGTERM or Ctrl-C stops it: requests have a while to finish, and then each sandbox
-is paused to the disk, if its tier can, or ends. A second signal ends the wait.`,
+is paused to the disk, if its tier saves memory or it has auto-pause, or else ends.
+A second signal ends the wait.`,
 		Example: `  berm serve &
   eval "$(berm env)"
   berm serve --allow @pypi --memory 2GiB
@@ -181,7 +185,10 @@ func (s *serve) run(cmd *cobra.Command) error {
 	debug.SetGCPercent(200) // its heap is small, and each create turns over much of it
 	running, served := server.New(s.Config, listener), make(chan error, 1)
 	ceiling, err := json.Marshal(s.Policy)
-	if err = cmp.Or(err, running.Recover()); err == nil {
+	if err == nil {
+		err = running.Recover()
+	}
+	if err == nil {
 		err = running.Warm(cmd.Context(), s.Tenant)
 	}
 	if err == nil {
@@ -200,10 +207,12 @@ func (s *serve) run(cmd *cobra.Command) error {
 	case sig := <-signals:
 		s.Log.Info("stopping", "signal", sig.String())
 	}
-	ctx, hurry := context.WithTimeout(context.Background(), time.Duration(s.grace))
+	patience, hurry := context.WithTimeout(context.Background(), time.Duration(s.grace)+stopPatience)
 	defer hurry()
+	grace, cancel := context.WithTimeout(patience, time.Duration(s.grace))
+	defer cancel()
 	go func() { <-signals; hurry() }()
-	running.Stop(ctx)
+	err = errors.Join(err, running.Stop(grace, patience))
 	s.Log.Info("stopped")
 	return err
 }

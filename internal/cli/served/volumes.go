@@ -19,7 +19,8 @@ func (s *serve) volumeFlags(cmd *cobra.Command) {
 	fl.IntVar(&v.Volumes, "max-volumes", v.Volumes, "let each tenant have `N` volumes")
 	fl.String("volume-size", "", fmt.Sprintf("let each volume hold this `SIZE` (default %s)", v.Bytes))
 	fl.Int64Var(&v.Files, "volume-files", v.Files, "let each volume hold `N` files, folders and links")
-	fl.String("volume-save", "", fmt.Sprintf("save the volumes of a sandbox that is in use after each `TIME` (default %s)", v.SaveEvery))
+	fl.String("volume-save", "", fmt.Sprintf("where a volume is a copy, also save what background processes change after each `TIME` (default %s)", v.SaveEvery))
+	fl.BoolVar(&v.Copy, "volume-copies", false, "make every volume a copy on its sandbox's disk, so that no sandbox has a FUSE mount")
 }
 
 func (s *serve) configureVolumes(cmd *cobra.Command) error {

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
@@ -43,16 +44,14 @@ type load struct {
 	Disk   int64   `json:"disk"`
 }
 
-func state(b *fleet.Box) string {
+func state(s fleet.State) string {
 	switch {
-	case b.OnDisk():
+	case s.OnDisk():
 		return "on disk"
-	case b.Paused():
-		return "paused"
-	case b.Resting():
-		return "standby"
+	case s == fleet.Overdue || s == fleet.Ending:
+		return "frozen"
 	}
-	return "running"
+	return string(s)
 }
 
 // listSandboxes gives a page of them, newest first.
@@ -63,10 +62,10 @@ func (c *Console) listSandboxes(w http.ResponseWriter, r *http.Request, key tena
 		Next      string         `json:"next,omitempty"`
 	}
 	reply.Sandboxes, reply.States = []liveSandbox{}, map[string]int{}
-	var boxes []*fleet.Box
+	var boxes []*fleet.Entry
 	last := before(r)
 	for _, b := range slices.Backward(c.gate.List(key)) {
-		if reply.States[state(b)]++; b.ID() >= last {
+		if reply.States[state(b.State())]++; b.ID() >= last {
 			continue
 		} else if len(boxes) < pageSize {
 			boxes = append(boxes, b)
@@ -83,10 +82,11 @@ func (c *Console) listSandboxes(w http.ResponseWriter, r *http.Request, key tena
 
 // measure asks only those that are awake, and each once at a time. The question outlives the
 // request, as a guest that is slow to drop one is ended, and looking must end nothing.
-func (c *Console) measure(ctx context.Context, boxes []*fleet.Box) {
+func (c *Console) measure(ctx context.Context, entries []*fleet.Entry) {
 	var all sync.WaitGroup
-	for _, b := range boxes {
-		if state(b) != "running" {
+	for _, e := range entries {
+		b := e.Box()
+		if b == nil || e.State() != fleet.Running {
 			continue
 		}
 		if _, asked := c.measuring.LoadOrStore(b, true); !asked {
@@ -101,15 +101,20 @@ func (c *Console) measure(ctx context.Context, boxes []*fleet.Box) {
 	<-ctx.Done()
 }
 
-func describe(b *fleet.Box) liveSandbox {
-	limits := b.Policy.Limits
-	d := liveSandbox{ID: b.ID(), Record: b.LastRecord(), Tenant: b.Tenant, Template: b.Template, Tier: b.Tier, State: state(b),
-		Started: b.Began.UTC(), Labels: []string{}, Limits: load{limits.CPUs, int64(limits.Memory), int64(limits.Disk)}}
-	for _, name := range slices.Sorted(maps.Keys(b.Metadata))[:min(len(b.Metadata), 8)] {
-		d.Labels = append(d.Labels, shorten(name+"="+b.Metadata[name], 100))
+func describe(e *fleet.Entry) liveSandbox {
+	about := e.Describe()
+	limits, metadata := about.Limits, about.Request.Metadata
+	d := liveSandbox{ID: about.ID, Record: cmp.Or(about.Record, about.ID), Tenant: about.Tenant, Template: about.Request.Template, Tier: about.Tier,
+		State: state(about.State), Started: about.Began.UTC(), Labels: []string{}, Limits: load{limits.CPUs, int64(limits.Memory), int64(limits.Disk)}}
+	for _, name := range slices.Sorted(maps.Keys(metadata))[:min(len(metadata), 8)] {
+		d.Labels = append(d.Labels, shorten(name+"="+metadata[name], 100))
 	}
-	if !b.Paused() {
-		d.Ends = b.Ends().UTC()
+	if !about.State.IsPaused() {
+		d.Ends = about.Ends.UTC()
+	}
+	b := e.Box()
+	if b == nil {
+		return d
 	}
 	if s, ok := b.LastSample(); ok {
 		if d.Used = (&load{Memory: s.Memory, Disk: s.Disk}); d.State == "running" {

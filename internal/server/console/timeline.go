@@ -116,11 +116,11 @@ func (c *Console) task(w http.ResponseWriter, r *http.Request, key tenant.Key) e
 		// Resumed is the record in which its sandbox now lives, if that is another.
 		Resumed string `json:"resumed,omitempty"`
 	}{digest: d, timeline: t, Plan: d.plan}
-	if b, err := c.gate.Get(key, d.sandbox); err == nil && b.LastRecord() == id {
-		c.measure(r.Context(), []*fleet.Box{b})
+	if b, err := c.gate.Get(key, d.sandbox); err == nil && b.Describe().Record == id {
+		c.measure(r.Context(), []*fleet.Entry{b})
 		reply.Sandbox = new(describe(b))
 	} else if err == nil {
-		reply.Resumed = b.LastRecord()
+		reply.Resumed = b.Describe().Record
 	}
 	return gate.Reply(w, http.StatusOK, reply)
 }

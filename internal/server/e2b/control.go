@@ -59,7 +59,7 @@ func (a *API) Routes() map[string]http.Handler {
 		"GET /sandboxes/{id}/logs":       a.Keyed(gate.Any, a.logs),
 		"GET /v2/sandboxes/{id}/logs":    a.Keyed(gate.Any, a.logs),
 	}
-	routes["PUT /sandboxes/{id}/paused-retention"] = a.Found(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Box) error {
+	routes["PUT /sandboxes/{id}/paused-retention"] = a.Found(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Entry) error {
 		return notYet("a limit on how long a paused sandbox is kept")
 	})
 	a.routeLifecycle(routes)
@@ -137,7 +137,7 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, key tenant.Key) (er
 	if err != nil {
 		return err
 	}
-	return gate.Reply(w, http.StatusCreated, a.describe(b, key))
+	return gate.Reply(w, http.StatusCreated, a.describe(b.Entry, key))
 }
 
 // A description serves every route that gives one, as the SDKs ignore what they don't know.
@@ -170,41 +170,42 @@ type description struct {
 }
 
 // describe gives tokens only to an agent's key.
-func (a *API) describe(b *fleet.Box, key tenant.Key) description {
-	l, n := b.Policy.Limits, b.Narrowing()
-	template, onTimeout := cmp.Or(b.Template, b.Policy.Image), "kill"
-	if b.Lifecycle.AutoPause {
+func (a *API) describe(e *fleet.Entry, key tenant.Key) description {
+	s := e.Describe()
+	l, n, lifecycle := s.Limits, s.Narrowing(), s.Request.Lifecycle
+	template, onTimeout := templateOf(s), "kill"
+	if lifecycle.AutoPause {
 		onTimeout = "pause"
 	}
-	d := description{SandboxID: b.ID(), TemplateID: template, Alias: template, ClientID: "berm", EnvdVersion: envdVersion, Domain: a.Domain,
-		State: state(b), StartedAt: b.Began.UTC(), EndAt: b.Ends().UTC(), CPUCount: cpuCount(b), MemoryMB: int64(l.Memory >> 20), DiskSizeMB: int64(l.Disk >> 20),
-		Metadata: b.Metadata, Internet: !n.Offline && len(b.Policy.Network.Allow) > 0, Network: describeNetwork(n, b.Ports),
-		Lifecycle: map[string]any{"onTimeout": onTimeout, "autoResume": b.Lifecycle.AutoResume}, Tier: string(b.Tier)}
-	d.VolumeMounts = b.Volumes
+	d := description{SandboxID: s.ID, TemplateID: template, Alias: template, ClientID: "berm", EnvdVersion: envdVersion, Domain: a.Domain,
+		State: state(s), StartedAt: s.Began.UTC(), EndAt: s.Ends.UTC(), CPUCount: cpuCount(l), MemoryMB: int64(l.Memory >> 20), DiskSizeMB: int64(l.Disk >> 20),
+		Metadata: s.Request.Metadata, Internet: !n.Offline && s.Online, Network: describeNetwork(n, s.Ports), VolumeMounts: s.Request.Volumes,
+		Lifecycle: map[string]any{"onTimeout": onTimeout, "autoResume": lifecycle.AutoResume}, Tier: string(s.Tier)}
 	if key.Role == tenant.Agent {
-		tokens := b.Grant(key)
+		tokens := e.Grant(key)
 		d.AccessToken, d.TrafficToken = tokens.Access, tokens.Traffic
 	}
 	return d
 }
 
-func state(b *fleet.Box) string {
-	if b.Paused() {
+func templateOf(s fleet.Description) string { return cmp.Or(s.Request.Template, s.PolicyImage) }
+
+func state(s fleet.Description) string {
+	if s.State.IsPaused() {
 		return "paused"
 	}
 	return "running"
 }
 
-func cpuCount(b *fleet.Box) int { return int(math.Ceil(b.Policy.Limits.CPUs)) }
+func cpuCount(l policy.Limits) int { return int(math.Ceil(l.CPUs)) }
 
-func (a *API) info(w http.ResponseWriter, _ *http.Request, key tenant.Key, b *fleet.Box) error {
-	return gate.Reply(w, http.StatusOK, a.describe(b, key))
+func (a *API) info(w http.ResponseWriter, _ *http.Request, key tenant.Key, e *fleet.Entry) error {
+	return gate.Reply(w, http.StatusOK, a.describe(e, key))
 }
 
-// Kill answers a request to end a sandbox.
-func Kill(w http.ResponseWriter, _ *http.Request, key tenant.Key, b *fleet.Box) error {
-	b.Kill("the key " + key.ID + " killed it")
-	return gate.NoContent(w, nil)
+// Kill answers a request to end a sandbox. With force=true it ends even if a volume's last changes can't be stored.
+func Kill(w http.ResponseWriter, r *http.Request, key tenant.Key, e *fleet.Entry) error {
+	return gate.NoContent(w, e.Kill("the key "+key.ID+" killed it", r.URL.Query().Get("force") == "true"))
 }
 
 // readTimeout reads a body that has one, under either of its names.
@@ -223,15 +224,15 @@ func readTimeout(w http.ResponseWriter, r *http.Request, otherwise time.Duration
 func setTimeout(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {
 	d, err := readTimeout(w, r, 0)
 	if err == nil {
-		b.SetTimeout(d)
+		err = b.Entry.SetTimeout(d)
 	}
 	return gate.NoContent(w, err)
 }
 
-func refresh(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {
+func refresh(w http.ResponseWriter, r *http.Request, _ tenant.Key, e *fleet.Entry) error {
 	d, err := readTimeout(w, r, defaultTimeout)
 	if err == nil {
-		b.Extend(d)
+		err = e.Extend(d)
 	}
 	return gate.NoContent(w, err)
 }

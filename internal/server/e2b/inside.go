@@ -67,9 +67,10 @@ func (a *API) Inside(w http.ResponseWriter, r *http.Request, t Target) {
 			return
 		}
 	}
-	b, keyID, err := a.authorize(r, t)
+	var b *fleet.Box
+	e, keyID, err := a.authorize(r, t)
 	if err == nil {
-		b, err = b.Awake(r.Context())
+		b, err = e.Awake(r.Context())
 	}
 	if err != nil {
 		a.failInside(w, r, err)
@@ -116,34 +117,34 @@ func unauthorized(why string) error {
 }
 
 // authorize returns the sandbox, and the key on which the request rests. A public port needs none.
-func (a *API) authorize(r *http.Request, t Target) (b *fleet.Box, keyID string, err error) {
+func (a *API) authorize(r *http.Request, t Target) (e *fleet.Entry, keyID string, err error) {
 	switch {
 	case t.Port == 0:
 		return nil, "", fleet.Invalid("a port is a number from 1 to 65535")
 	case t.Signed:
-		b, keyID, err = a.signer(r, t.ID)
+		e, keyID, err = a.signer(r, t.ID)
 	default:
-		b, err = a.Lookup(t.ID)
+		e, err = a.Lookup(t.ID)
 	}
 	if err != nil {
 		return nil, "", err
 	}
 	access, traffic := r.Header.Get(api.AccessHeader), r.Header.Get(api.TrafficHeader)
 	if keyID == "" && t.Port != envdPort {
-		keyID = b.Granted(traffic, func(t fleet.Tokens) string { return t.Traffic })
+		keyID = e.Granted(traffic, func(t fleet.Tokens) string { return t.Traffic })
 	}
 	if keyID == "" {
-		keyID = b.Granted(access, func(t fleet.Tokens) string { return t.Access })
+		keyID = e.Granted(access, func(t fleet.Tokens) string { return t.Access })
 	}
 	var key tenant.Key
 	switch {
 	case keyID != "":
 		key, err = a.DB.Key(keyID)
-	case t.Own() && *b.Ports.Public && traffic == "": // its other headers are the workload's business
-		return b, "", nil
+	case t.Own() && *e.Describe().Ports.Public && traffic == "": // its other headers are the workload's business
+		return e, "", nil
 	case r.Header.Get(api.KeyHeader) != "":
 		if key, err = a.Key(r, tenant.Agent); err == nil {
-			b, err = a.Get(key, t.ID)
+			e, err = a.Get(key, t.ID)
 		}
 	case t.Port == envdPort:
 		err = unauthorized("the request lacks the sandbox's " + api.AccessHeader)
@@ -151,11 +152,11 @@ func (a *API) authorize(r *http.Request, t Target) (b *fleet.Box, keyID string, 
 		err = unauthorized("the request lacks the sandbox's " + api.TrafficHeader)
 	}
 	gate.Note(r, key)
-	return b, key.ID, err
+	return e, key.ID, err
 }
 
 // signer finds whose token signed a URL, which needn't name its sandbox.
-func (a *API) signer(r *http.Request, id string) (*fleet.Box, string, error) {
+func (a *API) signer(r *http.Request, id string) (*fleet.Entry, string, error) {
 	q := r.URL.Query()
 	operation, expiry := "read", q.Get("signature_expiration")
 	if r.Method == http.MethodPost {
@@ -170,11 +171,11 @@ func (a *API) signer(r *http.Request, id string) (*fleet.Box, string, error) {
 		return nil, "", unauthorized("the signature is wrong")
 	}
 	signature := strings.ReplaceAll(q.Get("signature"), " ", "+") // if it wasn't escaped
-	for _, b := range a.List(fleet.Everyone) {
-		if id != "" && b.ID() != id {
+	for _, e := range a.List(fleet.Everyone) {
+		if id != "" && e.ID() != id {
 			continue
 		}
-		keyID := b.Granted(signature, func(t fleet.Tokens) string {
+		keyID := e.Granted(signature, func(t fleet.Tokens) string {
 			sum := sha256.Sum256([]byte(start + t.Access + end))
 			return "v1_" + base64.RawStdEncoding.EncodeToString(sum[:])
 		})
@@ -184,7 +185,7 @@ func (a *API) signer(r *http.Request, id string) (*fleet.Box, string, error) {
 		if until, err := strconv.ParseInt(expiry, 10, 64); expiry != "" && (err != nil || until < time.Now().Unix()) {
 			return nil, "", unauthorized("the signature has expired")
 		}
-		return b, keyID, nil
+		return e, keyID, nil
 	}
 	return nil, "", unauthorized("the signature is wrong, or its sandbox has ended")
 }

@@ -11,9 +11,9 @@ import (
 )
 
 func (a *API) routeLifecycle(routes map[string]http.Handler) {
-	for pattern, h := range map[string]gate.BoxHandler{
+	for pattern, h := range map[string]gate.EntryHandler{
 		"POST /sandboxes/{id}/connect": a.connect, "POST /v2/sandboxes/{id}/connect": a.connect, "POST /sandboxes/{id}/resume": a.connect,
-		"POST /sandboxes/{id}/pause": pause, "POST /sandboxes/{id}/fork": a.fork, "POST /sandboxes/{id}/snapshots": keep,
+		"POST /sandboxes/{id}/pause": pause, "POST /sandboxes/{id}/fork": a.fork, "POST /sandboxes/{id}/snapshots": a.keep,
 	} {
 		routes[pattern] = a.Found(tenant.Agent, h)
 	}
@@ -33,7 +33,7 @@ func readChange(w http.ResponseWriter, r *http.Request) (c change, err error) {
 	return c, err
 }
 
-func (a *API) connect(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) error {
+func (a *API) connect(w http.ResponseWriter, r *http.Request, key tenant.Key, e *fleet.Entry) error {
 	c, err := readChange(w, r)
 	if err != nil {
 		return err
@@ -42,7 +42,7 @@ func (a *API) connect(w http.ResponseWriter, r *http.Request, key tenant.Key, b 
 	if err != nil {
 		return err
 	}
-	b, resumed, err := b.Wake(r.Context(), timeout, isFalse(c.Memory))
+	resumed, err := e.Resume(r.Context(), timeout, isFalse(c.Memory))
 	if err != nil {
 		return err
 	}
@@ -50,13 +50,13 @@ func (a *API) connect(w http.ResponseWriter, r *http.Request, key tenant.Key, b 
 	if resumed {
 		status = http.StatusCreated
 	}
-	return gate.Reply(w, status, a.describe(b, key))
+	return gate.Reply(w, status, a.describe(e, key))
 }
 
-func pause(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {
+func pause(w http.ResponseWriter, r *http.Request, _ tenant.Key, e *fleet.Entry) error {
 	c, err := readChange(w, r)
 	if err == nil {
-		err = b.Suspend(r.Context(), !isFalse(c.Memory))
+		err = e.Pause(r.Context(), !isFalse(c.Memory))
 	}
 	return gate.NoContent(w, err)
 }
@@ -66,7 +66,7 @@ type forked struct {
 	Error   *api.Error   `json:"error,omitempty"`
 }
 
-func (a *API) fork(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) error {
+func (a *API) fork(w http.ResponseWriter, r *http.Request, key tenant.Key, e *fleet.Entry) error {
 	c, err := readChange(w, r)
 	if err != nil {
 		return err
@@ -77,7 +77,7 @@ func (a *API) fork(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fl
 	}
 	var clones []fleet.Clone
 	if err == nil {
-		clones, err = b.Fork(r.Context(), key, *c.Count, timeout, !isFalse(c.Memory))
+		clones, err = a.Fork(r.Context(), e, key, *c.Count, timeout, !isFalse(c.Memory))
 	}
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (a *API) fork(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fl
 		if clone.Err != nil {
 			list[i].Error = &api.Error{Code: gate.Status(clone.Err), Message: clone.Err.Error()}
 		} else {
-			list[i].Sandbox = new(a.describe(clone.Box, key))
+			list[i].Sandbox = new(a.describe(clone.Entry, key))
 		}
 	}
 	return gate.Reply(w, http.StatusCreated, list)
@@ -104,12 +104,12 @@ func describeSnapshot(s fleet.Snapshot) api.Snapshot {
 	return d
 }
 
-func keep(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {
+func (a *API) keep(w http.ResponseWriter, r *http.Request, _ tenant.Key, e *fleet.Entry) error {
 	c, err := readChange(w, r)
 	if err != nil {
 		return err
 	}
-	made, err := b.Keep(r.Context(), c.Name, !isFalse(c.Memory))
+	made, err := a.Keep(r.Context(), e, c.Name, !isFalse(c.Memory))
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package e2b
 
 import (
-	"cmp"
 	"math"
 	"net/http"
 	"net/url"
@@ -31,30 +30,30 @@ func (a *API) list(w http.ResponseWriter, r *http.Request, key tenant.Key) error
 	if err != nil {
 		return err
 	}
-	boxes, direction := a.List(key), 1
+	entries, direction := a.List(key), 1
 	switch order := q.Get("order"); order {
 	case "", "desc":
-		slices.Reverse(boxes)
+		slices.Reverse(entries)
 		direction = -1
 	case "asc":
 	default:
 		return fleet.Invalid("order is asc or desc, not %.40q", order)
 	}
 	page := []description{}
-	for _, b := range boxes {
-		if after := q.Get("nextToken"); after != "" && strings.Compare(b.ID(), after) != direction || !match(b) {
+	for _, e := range entries {
+		if after := q.Get("nextToken"); after != "" && strings.Compare(e.ID(), after) != direction || !match(e.Describe()) {
 			continue
 		}
 		if len(page) == int(limit) {
 			w.Header().Set("X-Next-Token", page[limit-1].SandboxID)
 			break
 		}
-		page = append(page, a.describe(b, tenant.Key{}))
+		page = append(page, a.describe(e, tenant.Key{}))
 	}
 	return gate.Reply(w, http.StatusOK, page)
 }
 
-func parseFilter(q url.Values) (match func(*fleet.Box) bool, err error) {
+func parseFilter(q url.Values) (match func(fleet.Description) bool, err error) {
 	var after time.Time
 	if text := q.Get("startedAfter"); text != "" {
 		if after, err = time.Parse(time.RFC3339Nano, text); err != nil {
@@ -79,12 +78,12 @@ func parseFilter(q url.Values) (match func(*fleet.Box) bool, err error) {
 		return text
 	}
 	template := q.Get("template")
-	return func(b *fleet.Box) bool {
+	return func(s fleet.Description) bool {
 		for name, values := range metadata {
-			if value, ok := b.Metadata[unescape(name)]; !ok || value != unescape(values[0]) {
+			if value, ok := s.Request.Metadata[unescape(name)]; !ok || value != unescape(values[0]) {
 				return false
 			}
 		}
-		return (len(states) == 0 || slices.Contains(states, state(b))) && !b.Began.Before(after) && (template == "" || template == cmp.Or(b.Template, b.Policy.Image))
+		return (len(states) == 0 || slices.Contains(states, state(s))) && !s.Began.Before(after) && (template == "" || template == templateOf(s))
 	}, nil
 }

@@ -31,8 +31,8 @@ type logEntry struct {
 func (a *API) logs(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
 	q, v2 := r.URL.Query(), strings.HasPrefix(r.URL.Path, "/v2/")
 	id := r.PathValue("id")
-	if b, err := a.Get(key, id); err == nil {
-		id = b.LastRecord()
+	if e, err := a.Get(key, id); err == nil {
+		id = cmp.Or(e.Describe().Record, id)
 	}
 	store, err := a.Record(key, id)
 	if err != nil {

@@ -25,21 +25,24 @@ type metric struct {
 }
 
 func newMetric(b *fleet.Box, s fleet.Sample) metric {
-	return metric{Timestamp: s.Time.UTC(), Unix: s.Time.Unix(), CPUCount: cpuCount(b), CPUUsedPct: math.Round(s.Busy*1e4) / 100,
+	return metric{Timestamp: s.Time.UTC(), Unix: s.Time.Unix(), CPUCount: cpuCount(b.Policy.Limits), CPUUsedPct: math.Round(s.Busy*1e4) / 100,
 		MemUsed: s.Memory, MemTotal: int64(b.Policy.Limits.Memory), DiskUsed: s.Disk, DiskTotal: int64(b.Policy.Limits.Disk)}
 }
 
-func metrics(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {
+func metrics(w http.ResponseWriter, r *http.Request, _ tenant.Key, e *fleet.Entry) error {
 	start, startErr := gate.Number(r, "start", 0, 0, math.MaxInt64)
 	end, err := gate.Number(r, "end", math.MaxInt64, 0, math.MaxInt64)
 	if err = cmp.Or(startErr, err); err != nil {
 		return err
 	}
+	list, b := []metric{}, e.Box()
+	if b == nil {
+		return gate.Reply(w, http.StatusOK, list)
+	}
 	samples, err := b.Samples(r.Context())
 	if err != nil {
 		return cmp.Or(b.Gone(), err)
 	}
-	list := []metric{}
 	for _, s := range samples {
 		if t := s.Time.Unix(); t >= start && t <= end {
 			list = append(list, newMetric(b, s))
@@ -57,7 +60,11 @@ func (a *API) latestMetrics(w http.ResponseWriter, r *http.Request, key tenant.K
 	}
 	found := map[string]metric{}
 	for _, id := range ids {
-		if b, err := a.Get(key, id); err == nil {
+		e, err := a.Get(key, id)
+		if err != nil {
+			continue
+		}
+		if b := e.Box(); b != nil {
 			if samples, err := b.Samples(r.Context()); err == nil && len(samples) > 0 {
 				found[id] = newMetric(b, samples[len(samples)-1])
 			}

@@ -74,7 +74,7 @@ func updateNetwork(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *flee
 	}
 	asked, err := n.narrowing()
 	if err == nil {
-		err = b.Narrow(asked)
+		err = b.Entry.Narrow(asked)
 	}
 	return gate.NoContent(w, err)
 }

@@ -91,7 +91,7 @@ func (a *API) withholdCredentials(h http.Header, b *fleet.Box) {
 		if len(h[name]) > 1 || slices.ContainsFunc(h[name], func(value string) bool {
 			text := value[strings.LastIndexByte(value, ' ')+1:]
 			_, err := a.DB.Authenticate(text)
-			return !errors.Is(err, tenant.ErrBadKey) || strings.HasPrefix(text, "e2b_") || b.Granted(text, func(t fleet.Tokens) string { return t.Access }) != ""
+			return !errors.Is(err, tenant.ErrBadKey) || strings.HasPrefix(text, "e2b_") || b.Entry.Granted(text, func(t fleet.Tokens) string { return t.Access }) != ""
 		}) {
 			h.Del(name)
 		}

@@ -83,7 +83,7 @@ func (a *API) serveVolume(w http.ResponseWriter, r *http.Request, h contentHandl
 		defer release()
 	}
 	if strings.HasPrefix(r.Pattern, http.MethodGet) {
-		err = v.Refresh(r.Context())
+		err = v.Refresh()
 	}
 	if err == nil {
 		err = h(w, r, v, name)

@@ -91,13 +91,17 @@ func (g *Gate) Keyed(role tenant.Role, h Handler) http.Handler {
 	})
 }
 
-// A BoxHandler answers a request about the sandbox that its path names as {id}.
-type BoxHandler func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Box) error
+// An EntryHandler answers a request about the sandbox that its path names as {id}, and a BoxHandler one that needs it to be running.
+type (
+	EntryHandler func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Entry) error
+	BoxHandler   func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Box) error
+)
 
 // Boxed is like Found, but the sandbox is never paused: it is resumed, or the request is refused.
 func (g *Gate) Boxed(role tenant.Role, h BoxHandler) http.Handler {
-	return g.Found(role, func(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) (err error) {
-		if b, err = b.Awake(r.Context()); err != nil {
+	return g.Found(role, func(w http.ResponseWriter, r *http.Request, key tenant.Key, e *fleet.Entry) error {
+		b, err := e.Awake(r.Context())
+		if err != nil {
 			return err
 		}
 		return h(w, r, key, b)
@@ -105,13 +109,13 @@ func (g *Gate) Boxed(role tenant.Role, h BoxHandler) http.Handler {
 }
 
 // Found puts a handler behind a key that may see the sandbox.
-func (g *Gate) Found(role tenant.Role, h BoxHandler) http.Handler {
+func (g *Gate) Found(role tenant.Role, h EntryHandler) http.Handler {
 	return g.Keyed(role, func(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
-		b, err := g.Get(key, r.PathValue("id"))
+		e, err := g.Get(key, r.PathValue("id"))
 		if err != nil {
 			return err
 		}
-		return h(w, r, key, b)
+		return h(w, r, key, e)
 	})
 }
 

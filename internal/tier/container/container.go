@@ -28,3 +28,6 @@ func (t *Tier) Offer(l policy.Limits) plan.Offer {
 func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) {
 	return cell.Kind{}.Boot(ctx, t.home, spec)
 }
+
+// MountsVolumes implements [tier.VolumeMounter].
+func (t *Tier) MountsVolumes() bool { return cell.MountsVolumes() }

@@ -2,7 +2,7 @@
 // in a cell, on the systrap platform, with berm-guest as its first process.
 //
 // It trusts the runsc that it finds. Nothing of a user's or an image's goes into
-// runsc's flags or configuration, but for the size of the disk and a GPU's devices.
+// runsc's flags or configuration, but for the size of the disk, the number of volumes and a GPU's devices.
 package gvisor
 
 import (
@@ -35,8 +35,12 @@ const (
 const stateDir, name = "/tmp/state", "sandbox"
 
 // config is the OCI configuration. g may be nil.
-func config(g *gpu.GPU) string {
-	var devices []string
+func config(g *gpu.GPU, volumes int) string {
+	var devices, mounts []string
+	for i := range volumes {
+		mounts = append(mounts, fmt.Sprintf(`{"type": "bind", "source": %q, "destination": %q, "options": ["rw", "nosuid", "nodev", "noatime"]}`,
+			jail.RunscVolume(i), jail.InsideVolume(i)))
+	}
 	if g != nil {
 		for _, d := range g.Devices {
 			devices = append(devices, fmt.Sprintf(`{"path": %q, "type": "c", "major": %d, "minor": %d, "fileMode": 438}`, d.Path, d.Major, d.Minor))
@@ -46,9 +50,10 @@ func config(g *gpu.GPU) string {
 "process": {"cwd": "/", "args": [%q, %q], "env": ["GOMAXPROCS=1"],
 	"capabilities": {"bounding": %[5]s, "permitted": %[5]s, "effective": %[5]s}},
 "linux": {"devices": [%s],
-	"namespaces": [{"type": "pid"}, {"type": "network", "path": "/proc/self/ns/net"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}]}}`,
+	"namespaces": [{"type": "pid"}, {"type": "network", "path": "/proc/self/ns/net"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}]},
+"mounts": [%s]}`,
 		image.Machine, jail.RunscRoot, jail.InsideGuest, jail.InsideArgument,
-		`["CAP_`+strings.ReplaceAll(jail.InsideCapabilities, " ", `", "CAP_`)+`"]`, strings.Join(devices, ", "))
+		`["CAP_`+strings.ReplaceAll(jail.InsideCapabilities, " ", `", "CAP_`)+`"]`, strings.Join(devices, ", "), strings.Join(mounts, ", "))
 }
 
 // Tier is the gVisor tier.
@@ -87,7 +92,7 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) 
 		return nil, hint.With(err, remedy)
 	}
 	k := Kind(spec.Limits)
-	k.Runsc.Files = map[string]string{"/config.json": config(spec.GPU)}
+	k.Runsc.Files = map[string]string{"/config.json": config(spec.GPU, len(spec.Volumes))}
 	program := tier.Own(r.path, "/runsc")
 	k.Runsc.Programs = []tier.Mount{program}
 	// Later releases keep parts of themselves in a folder beside runsc.
@@ -121,3 +126,6 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) 
 	}
 	return instance{in.(*cell.Instance)}, nil
 }
+
+// MountsVolumes implements [tier.VolumeMounter].
+func (t *Tier) MountsVolumes() bool { return cell.MountsVolumes() }

@@ -54,20 +54,20 @@ var lifeCases = []testCase{
 		}
 	}},
 	{"an idle sandbox goes to standby, and one with a process doesn't", func(t *T) {
-		t.start.Standby = 100 * time.Millisecond
 		b := t.Start()
+		standby := func() bool { return b.Idle() && b.FreezeIdle(func() { go b.Thaw() }) }
 		b.Sh(`echo kept >/tmp/f; sleep 300 >/dev/null 2>&1 & echo $! >pid`).Prints("")
 		for range 10 {
-			if time.Sleep(t.start.Standby); b.Resting() {
+			if standby() {
 				t.Fatal("a running process was frozen")
 			}
 		}
 		b.Sh(`kill $(cat pid)`).Prints("")
 		for range 3 {
-			testenv.Eventually(t.T, "the standby", b.Resting)
+			testenv.Eventually(t.T, "the standby", standby)
 			b.Sh(`cat /tmp/f`).Prints("kept\n")
 		}
-		testenv.Eventually(t.T, "the standby", b.Resting) // from which it is closed
+		testenv.Eventually(t.T, "the standby", standby) // from which it is closed
 	}},
 	{"a clone has its parent's state, and its own randomness, clock and record", func(t *T) {
 		t.Limits.Disk = 32 * policy.MiB
