@@ -113,13 +113,13 @@ func (e *Entry) update(change func(*Description)) {
 	change(&e.about)
 }
 
-// commit changes the description, once the store has that. It waits for the disk only if a snapshot depends on it. It must be called in a turn.
-func (e *Entry) commit(m machine, change func(*Description)) error {
+// commit changes the description, once the store has that. It must be called in a turn.
+func (e *Entry) commit(m machine, durable bool, change func(*Description)) error {
 	e.storing.Lock()
 	defer e.storing.Unlock()
 	next := e.Describe()
 	change(&next)
-	if err := e.store.put(next, e.snapshot != ""); err != nil {
+	if err := e.store.put(next, durable); err != nil {
 		return fmt.Errorf("can't store the sandbox's state: %w", err)
 	}
 	e.mu.Lock()
@@ -138,10 +138,11 @@ func (e *Entry) next(happened event) State {
 	return next
 }
 
-// move is a transition that the store must have first. m is the machine after it.
+// move is a transition that the store must have first. m is the machine after it. It waits for the disk
+// only if the sandbox has a snapshot, as a power cut ends any other.
 func (e *Entry) move(happened event, m machine, change func(*Description)) error {
 	next := e.next(happened)
-	err := e.commit(m, func(d *Description) {
+	err := e.commit(m, e.snapshot != "", func(d *Description) {
 		if d.State = next; change != nil {
 			change(d)
 		}
@@ -184,7 +185,8 @@ func (e *Entry) Narrow(n rules.Narrowing) error {
 	if err := e.machine.restrict(n); err != nil {
 		return err
 	}
-	if err = e.commit(e.machine, func(d *Description) { d.Request.Network = n }); err != nil {
+	// It is durable even with no snapshot: one that is made just before a power cut must not be paired with an older, wider row.
+	if err = e.commit(e.machine, true, func(d *Description) { d.Request.Network = n }); err != nil {
 		_ = e.machine.restrict(before) // if this fails too, the record does, and so no connection is allowed
 	}
 	return err

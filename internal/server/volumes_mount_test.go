@@ -155,7 +155,7 @@ func quotaLosesNothing(m *mounting) {
 		m.vol.call("PUT file?path=more", "x").is(http.StatusConflict)
 	} else {
 		b.prints(over, "No space left")
-		b.prints("cd /mnt/work; rm big; truncate -s 1G sparse", "No space left")
+		b.prints("cd /mnt/work; rm big; truncate -s 1G sparse && dd if=/dev/zero of=sparse count=1 conv=notrunc; rm sparse", "No space left")
 		// A deleted file counts until it is closed, and a second name adds no bytes.
 		b.prints("cd /mnt/work; ln fits also && exec 3<fits && rm fits also && head -c 2M /dev/zero >big", "No space left")
 		b.prints("cd /mnt/work; mkdir many; for i in $(seq 600); do true >many/$i || break; done; ls many | wc -l; rm -r many", "No space left")

@@ -83,7 +83,7 @@ func (l *Lease) Charge(change Usage) error {
 	return nil
 }
 
-// Refund takes back a charge for a change that failed. It is never refused.
+// Refund takes from the usage, or adds to it if the change is negative. It is never refused.
 func (l *Lease) Refund(change Usage) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

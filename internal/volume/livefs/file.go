@@ -144,6 +144,10 @@ func (n *node) growing(size int64, change func() error) error {
 		}
 		n.changed()
 		if size <= before.Size {
+			// Over the quota, a write may be filling a hole that was never paid for.
+			if used, _ := n.fs.lease.Usage(); size > 0 && used.Bytes > int64(n.fs.lease.Quota().Bytes) {
+				return unix.ENOSPC
+			}
 			return change()
 		}
 		if err := n.fs.lease.Charge(volume.Usage{Bytes: size - before.Size}); err != nil {

@@ -172,11 +172,27 @@ func (n *node) Setattr(_ context.Context, _ fs.FileHandle, in *fuse.SetAttrIn, o
 	})
 }
 
+// maxHole keeps the sum of the files' sizes from overflowing.
+const maxHole = 1 << 40
+
 func (n *node) truncate(fd int, stat *unix.Stat_t, size int64) error {
 	if stat.Mode&unix.S_IFMT != unix.S_IFREG || size < 0 {
 		return unix.EINVAL
 	}
-	return n.fs.charged(volume.Usage{Bytes: size - stat.Size}, func() error { return unix.Truncate(volume.ProcPath(fd), size) })
+	growth := volume.Usage{Bytes: size - stat.Size}
+	change := func() error { return unix.Truncate(volume.ProcPath(fd), size) }
+	if !n.fs.device.Proxied || size > maxHole {
+		return n.fs.charged(growth, change)
+	}
+	// gVisor would report a refusal as success. A hole takes no room, so it is allowed, and the next write is refused.
+	if err := n.fs.lease.Charge(volume.Usage{}); err != nil { // which counts the volume first
+		return err
+	}
+	err := change()
+	if err == nil {
+		n.fs.lease.Refund(volume.Usage{Bytes: -growth.Bytes})
+	}
+	return err
 }
 
 func (f *FS) setAccess(fd int, stat *unix.Stat_t, in *fuse.SetAttrIn) error {
