@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/snapshot"
 )
 
@@ -82,4 +83,18 @@ func (h host) removePause(tenant, name string) error {
 		return err
 	}
 	return nil
+}
+
+// PausedRecords lists the records that the paused sandboxes of a state folder need: the first of each, and the one that was paused.
+func PausedRecords(home string) (ids []string, _ error) {
+	h := host{&Fleet{Config: Config{Options: sandbox.Options{Home: home}}}}
+	folders, err := h.listPauses()
+	for _, folder := range folders {
+		ids = append(ids, folder.id)
+		if saved, err := sandbox.OpenSaved(h.path(pausedDir, folder.tenant, folder.name())); err == nil { // else it can't be resumed
+			ids = append(ids, saved.Parent)
+			saved.Close()
+		}
+	}
+	return ids, err
 }

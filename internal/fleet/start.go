@@ -138,7 +138,8 @@ func (b *Box) start(ctx context.Context, o sandbox.Options, t tenant.Tenant) (er
 		}
 		f.Refused.Add(1)
 	} else if errors.Is(err, tier.ErrAway) {
-		err = Busy{Reason: err.Error()}
+		f.Log.Warn("a sandbox can't be started", "tenant", t.Name, "error", err) // it has the API server's address
+		err = Busy{Reason: tier.ErrAway.Error() + "; the server's log has the cause"}
 		f.Refused.Add(1)
 	}
 	if err != nil && b.claim != nil {

@@ -45,13 +45,14 @@ type Server struct {
 	*gate.Gate
 	Console *console.Console
 
-	listener net.Listener
-	http     *http.Server
-	e2b      *e2b.API
-	mux      *http.ServeMux
-	metrics  *metrics
-	mcp      *mcpHost
-	stopping atomic.Bool
+	listener  net.Listener
+	http      *http.Server
+	e2b       *e2b.API
+	mux       *http.ServeMux
+	metrics   *metrics
+	mcp       *mcpHost
+	stopping  atomic.Bool
+	readiness readiness
 }
 
 // New returns a server that [Server.Serve] starts.
@@ -104,15 +105,6 @@ func (s *Server) Stop(grace, patience context.Context) error {
 	_ = s.http.Shutdown(last)
 	_ = s.http.Close()
 	return err
-}
-
-func (s *Server) health(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Connection", "close")
-	if s.stopping.Load() {
-		s.Fail(w, r, fleet.Busy{Reason: "the server is stopping"})
-		return
-	}
-	_ = gate.Reply(w, http.StatusOK, map[string]string{"status": "ok"})
 }
 
 func (s *Server) route(w http.ResponseWriter, r *http.Request) {

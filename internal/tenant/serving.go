@@ -9,8 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/berm-sandbox/berm/internal/filelock"
 	"github.com/berm-sandbox/berm/internal/hint"
 )
 
@@ -39,7 +38,7 @@ func TakePost(home string) (*Post, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
+	if err := filelock.Occupy(f); err != nil {
 		f.Close()
 		s, _ := Serving(home)
 		return nil, hint.With(fmt.Errorf("a server is already running on %s, at %s", home, cmp.Or(s.URL, "an address that it has yet to say")), "For a second one, set BERM_HOME to another folder.")
@@ -62,11 +61,9 @@ func Serving(home string) (s Server, err error) {
 		return s, err
 	}
 	defer f.Close()
-	held := unix.Flock_t{Type: unix.F_RDLCK}
-	if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &held); err != nil {
+	if occupied, err := filelock.Occupied(f); err != nil {
 		return s, err
-	}
-	if held.Type == unix.F_UNLCK {
+	} else if !occupied {
 		return s, ErrNotServing
 	} else if text, _ := io.ReadAll(f); json.Unmarshal(text, &s) != nil {
 		return s, ErrStarting

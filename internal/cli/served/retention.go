@@ -4,16 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/audit"
 	"github.com/berm-sandbox/berm/internal/cli"
-	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/fleet"
 	"github.com/berm-sandbox/berm/internal/tenant"
 )
 
@@ -75,29 +72,10 @@ func prune(home string, db *tenant.DB, opts audit.PruneOptions) (*audit.PruneRep
 	if err != nil {
 		return new(audit.PruneReport), err
 	}
-	opts.Keep = func() ([]string, error) { return pausedRecords(home) }
+	opts.Keep = func() ([]string, error) { return fleet.PausedRecords(home) }
 	report, err := store.Prune(opts)
 	if db != nil && !opts.DryRun {
 		err = errors.Join(err, db.ForgetRecords(report.Gone))
 	}
 	return report, err
-}
-
-// pausedRecords lists the first and the latest record of each sandbox that is paused on the disk.
-func pausedRecords(home string) (ids []string, err error) {
-	paused := filepath.Join(home, "paused")
-	err = filepath.WalkDir(paused, func(path string, d fs.DirEntry, err error) error {
-		if errors.Is(err, os.ErrNotExist) { // there are none, or this one was resumed meanwhile
-			return nil
-		} else if err != nil || !d.IsDir() || filepath.Dir(filepath.Dir(path)) != paused {
-			return err
-		}
-		ids = append(ids, d.Name())
-		if saved, err := sandbox.OpenSaved(path); err == nil { // else it can't be resumed
-			ids = append(ids, saved.Parent)
-			saved.Close()
-		}
-		return fs.SkipDir
-	})
-	return ids, err
 }

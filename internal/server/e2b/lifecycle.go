@@ -85,7 +85,7 @@ func (a *API) fork(w http.ResponseWriter, r *http.Request, key tenant.Key, e *fl
 	list := make([]forked, len(clones))
 	for i, clone := range clones {
 		if clone.Err != nil {
-			list[i].Error = &api.Error{Code: gate.Status(clone.Err), Message: clone.Err.Error()}
+			list[i].Error = &api.Error{Code: gate.Status(clone.Err), Message: a.Message(clone.Err, "route", r.Pattern)}
 		} else {
 			list[i].Sandbox = new(a.describe(clone.Entry, key))
 		}
