@@ -30,12 +30,11 @@ func smallDisk(t *testing.T) (s *Store, fill, free func()) {
 // long is more than is left in a file's last block.
 var long = strings.Repeat("x", 70<<10)
 
-func types(s *Store, id string) (all []string) {
-	check(s.Entries(id, func(e Entry) error {
-		all = append(all, e.Type)
-		return nil
-	}))
-	return all
+func types(all []Event) (names []string) {
+	for _, e := range all[:len(all)-1] { // the last is the seal
+		names = append(names, e.Type())
+	}
+	return names
 }
 
 func TestALogGoesOnOnceThereIsRoomAgain(t *testing.T) {
@@ -66,7 +65,7 @@ func TestALogGoesOnOnceThereIsRoomAgain(t *testing.T) {
 	check(l.Record(Stream{Command: 3, Content: capture(l, "after")}))
 	expect(t, s, map[string]Status{finish(l): Sealed})
 	// The first failure is short enough for the log's last block.
-	if got, want := types(s, l.ID()), strings.Fields("task command stream failure stream exit failure command stream exit seal"); !slices.Equal(got, want) {
+	if got, want := types(events(s, l.ID())), strings.Fields("task command stream failure stream exit failure command stream exit"); !slices.Equal(got, want) {
 		t.Errorf("the log has %v, want %v", got, want)
 	}
 	if got := fmt.Sprint(events(s, l.ID())[3], string(must(s.Content(content.KeptSHA256)))); !strings.HasSuffix(got, "(actions refused: 1, events lost: 0)}passed on") {

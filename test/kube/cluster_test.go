@@ -254,9 +254,13 @@ func (c *cluster) outlastsAPIServer(t *testing.T) {
 	_, err := s.try()
 	isUnavailable(t, err, "the cluster is unavailable")
 	await(t, "what the server knows of the fence to be a lease old", func() bool {
-		_, err = s.try()
-		return !strings.Contains(fmt.Sprint(err), "can't make a pod")
+		planned, err := s.client.Plan(t.Context(), api.Create{})
+		if testenv.Check(t, err); strings.Contains(string(planned.Plan), "/namespaces/") {
+			t.Errorf("the plan has the API server's address: %s", planned.Plan)
+		}
+		return strings.Contains(string(planned.Plan), "can't list NetworkPolicies")
 	})
+	_, err = s.try()
 	isUnavailable(t, err, "the cluster is unavailable")
 
 	c.startAPIServer()
