@@ -115,7 +115,7 @@ func (b *Builder) step(ctx context.Context, s *State, change func(*sandbox.Sandb
 			if err := change(box); err != nil {
 				return err
 			}
-			return WriteFile(disk, func(w io.Writer) error { return box.SaveDisk(ctx, w) })
+			return atomicfile.Stream(disk, 0o600, func(w io.Writer) error { return box.SaveDisk(ctx, w) })
 		}); err != nil {
 			return err
 		}
@@ -169,11 +169,6 @@ func Succeed(ctx context.Context, box *sandbox.Sandbox, c sandbox.Command) error
 		hints = append(hints, fmt.Sprintf("It was denied %s: %s", d.Host, d.Reason))
 	}
 	return hint.With(fmt.Errorf("the command ended with the status %d", r.ExitCode), append(hints, "Its record: berm audit show "+box.ID())...)
-}
-
-// WriteFile makes or replaces a private file, whole or not at all.
-func WriteFile(name string, write func(io.Writer) error) error {
-	return atomicfile.Stream(name, 0o600, write)
 }
 
 // partial starts the name of what is not whole yet.

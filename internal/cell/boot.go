@@ -1,7 +1,6 @@
 package cell
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,7 +51,7 @@ func (k Kind) Boot(ctx context.Context, home string, spec tier.Spec) (tier.Insta
 }
 
 func (k Kind) boot(ctx context.Context, home string, spec tier.Spec) (_ *Instance, err error) {
-	b := &boot{Instance: &Instance{runsc: k.Runsc != nil, cpus: spec.Limits.CPUs, stderr: -1, disk: -1, tapSocket: -1}, Kind: k, home: home, spec: spec, socket: -1}
+	b := &boot{Instance: &Instance{runsc: k.Runsc != nil, cpus: spec.Limits.CPUs, stderr: -1, disk: -1, tapSocket: -1, overlaySocket: -1}, Kind: k, home: home, spec: spec, socket: -1}
 	defer func() {
 		for _, fd := range append(b.given, b.socket) {
 			unix.Close(fd)
@@ -103,6 +102,7 @@ func (k Kind) boot(ctx context.Context, home string, spec tier.Spec) (_ *Instanc
 		}
 		b.stream, b.socket = os.NewFile(uintptr(b.socket), "sandbox"), -1
 	}
+	b.startRefreshing()
 	if _, done := swept.LoadOrStore(slots, true); !done {
 		slot.Sweep(slots, cgroup.Remove)
 	}
@@ -167,7 +167,7 @@ func (b *boot) describe(ctx context.Context, hasQuota, loopDisk bool) (err error
 			b.jail.DiskSize += int64(l.Disk + l.Disk/8)
 		}
 	}
-	if err := cmp.Or(b.confine(ctx), b.describeLink()); err != nil {
+	if err := errors.Join(b.confine(ctx), b.describeLink(), b.describeRefresh()); err != nil {
 		return err
 	}
 	if b.Monitor != nil {

@@ -29,9 +29,12 @@ type Instance struct {
 	disk   int // a loop disk's root, or -1
 	// tapSocket is where the jail sends the tap, or -1.
 	tapSocket int
+	// overlaySocket is where it sends the overlays, or -1.
+	overlaySocket int
 
 	mu        sync.Mutex
 	tap       *os.File
+	overlays  []int
 	usage     tier.Usage
 	destroyed bool
 	stopped   []int // by Freeze
@@ -102,7 +105,9 @@ func (in *Instance) Destroy() error {
 		}
 		unix.Close(in.stderr)
 		unix.Close(in.disk)
-		unix.Close(in.tapSocket)
+		for _, fd := range append(in.overlays, in.tapSocket, in.overlaySocket) {
+			unix.Close(fd)
+		}
 		in.tap.Close()
 		in.guest.Close()
 		if in.group != nil {

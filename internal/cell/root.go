@@ -44,14 +44,37 @@ func (b *boot) describeRoot(mapped ids.Map, cores []int) error {
 		}
 		return b.newUserNamespace(fmt.Sprintln(info.Uid, mapped.UID+image.UserID, 1), groups)
 	}
-	for _, m := range b.spec.Mounts {
+	for i, m := range b.spec.Mounts {
 		source, err := b.source(m, ownerAsUser)
 		if err != nil {
 			return err
 		}
 		b.jail.Mounts = append(b.jail.Mounts, source)
+		if b.runsc && b.spec.SharesMount(i) {
+			if err := b.shareWithRunsc(i, ownerAsUser); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
+}
+
+// shareWithRunsc gives runsc a user's mount as one of its own, whose names and files it checks at each use. It caches
+// what is in its root for good. gVisor connects to no socket and reads no FIFO of the host's, so this needs no overlay.
+func (b *boot) shareWithRunsc(i int, mapping func(unix.Stat_t) (int, error)) error {
+	m := b.spec.Mounts[i]
+	info, err := os.Stat(m.Host)
+	if err != nil {
+		return err
+	}
+	source, err := b.source(m, mapping)
+	source.Guest, source.BindOnly = jail.RunscMount(i), true
+	point := jail.Node{Kind: jail.File, Path: jail.InsideMount(i), Mode: 0o755}
+	if info.IsDir() {
+		point.Kind = jail.Dir
+	}
+	b.jail.Runsc.Mounts, b.jail.Nodes = append(b.jail.Runsc.Mounts, source), append(b.jail.Nodes, point)
+	return err
 }
 
 // A mountTable is the host's, read when it is first needed.

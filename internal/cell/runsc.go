@@ -39,8 +39,10 @@ func (b *boot) describeRunsc(cores int) error {
 	}
 
 	inside := jail.Inside{OneUser: b.jail.OneUser, Setuid: b.jail.Setuid, DiskInMemory: b.jail.Disk == 0, GPU: b.spec.GPU != nil, Cores: cores}
-	for _, m := range b.spec.Mounts {
-		inside.ReadOnly = append(inside.ReadOnly, m.Guest)
+	for i, m := range b.spec.Mounts {
+		if inside.ReadOnly = append(inside.ReadOnly, m.Guest); b.spec.SharesMount(i) {
+			inside.Shared = append(inside.Shared, i)
+		}
 	}
 	for _, v := range b.spec.Volumes {
 		inside.Volumes = append(inside.Volumes, v.Guest)

@@ -16,7 +16,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/build"
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/rules"
 	"github.com/berm-sandbox/berm/internal/tenant"
@@ -178,7 +178,7 @@ func (s *shelf) publish(b *Build, r *Recipe) error {
 	}
 	next := *t
 	next.Recipe = r
-	if err := build.WriteFile(s.path(t.Tenant, t.ID+".json"), func(w io.Writer) error { return json.NewEncoder(w).Encode(next) }); err != nil {
+	if err := atomicfile.Stream(s.path(t.Tenant, t.ID+".json"), 0o600, func(w io.Writer) error { return json.NewEncoder(w).Encode(next) }); err != nil {
 		r.drop()
 		return fmt.Errorf("storing the template: %w", err)
 	}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berm-sandbox/berm/internal/atomicfile"
 	"github.com/berm-sandbox/berm/internal/build"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/rules"
@@ -74,7 +75,7 @@ func (f *Fleet) Upload(ctx context.Context, key tenant.Key, hash string, tarball
 		return context.Cause(ctx)
 	}
 	return f.withUpload(key, hash, func(space *build.Workspace, name string, disk int64) error {
-		if err := build.WriteFile(space.Path(name), func(w io.Writer) error {
+		if err := atomicfile.Stream(space.Path(name), 0o600, func(w io.Writer) error {
 			n, err := io.Copy(w, io.LimitReader(tarball, disk+1))
 			if n > disk {
 				return rules.Exceeds("the files are larger than a sandbox's %s disk", policy.Size(disk))

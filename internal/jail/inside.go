@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -31,6 +32,8 @@ type Inside struct {
 	Cores        int
 	// ReadOnly are the mounts, which gVisor's layer would otherwise make writable.
 	ReadOnly []string
+	// Shared are the indexes of those that runsc has at [InsideMount].
+	Shared []int
 	// Volumes are the paths that those at [InsideVolume] are to have.
 	Volumes []string
 }
@@ -43,6 +46,7 @@ func (in *Inside) Fields(c *wire.Coder) {
 	c.Bool(&in.GPU)
 	wire.Int(c, &in.Cores)
 	wire.List(c, &in.ReadOnly, (*wire.Coder).Text)
+	wire.List(c, &in.Shared, wire.Int)
 	wire.List(c, &in.Volumes, (*wire.Coder).Text)
 }
 
@@ -116,8 +120,14 @@ func (in *Inside) rearrange() error {
 	if err != nil {
 		return fmt.Errorf("mounting /dev: %w", err)
 	}
-	for _, name := range in.ReadOnly {
-		if err := remountReadOnly(name, name); err != nil {
+	for i, name := range in.ReadOnly {
+		var err error
+		if shared := InsideMount(i); slices.Contains(in.Shared, i) {
+			err = errors.Join(remountReadOnly(shared, name), unix.Unmount(shared, unix.MNT_DETACH), os.Remove(shared))
+		} else {
+			err = remountReadOnly(name, name)
+		}
+		if err != nil {
 			return fmt.Errorf("making %s read-only: %w", name, err)
 		}
 	}

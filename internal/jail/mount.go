@@ -106,7 +106,11 @@ func (j *jail) overlay(s Source, source int, moreLowers string, attributes int, 
 	if err != nil {
 		return -1, fmt.Errorf("its filesystem can't be put under an overlay: %w", err)
 	}
-	return j.keep(unix.Fsmount(fs, unix.FSMOUNT_CLOEXEC, attributes|unix.MOUNT_ATTR_NODEV))
+	mount, err := j.keep(unix.Fsmount(fs, unix.FSMOUNT_CLOEXEC, attributes|unix.MOUNT_ATTR_NODEV))
+	if err == nil && j.OverlaySocket != 0 && attributes&unix.MOUNT_ATTR_RDONLY != 0 {
+		err = unix.Sendmsg(j.fd(j.OverlaySocket), []byte{0}, unix.UnixRights(fs), nil, unix.MSG_NOSIGNAL)
+	}
+	return mount, err
 }
 
 // bind shows a path of the host, which is read-only by now, at a new target.

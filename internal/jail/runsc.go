@@ -3,6 +3,7 @@ package jail
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +19,12 @@ const (
 	// RunscScratch is an empty folder on the jail's disk.
 	RunscScratch = "/run"
 )
+
+// RunscMount is where a user's mount is in runsc's own root.
+func RunscMount(i int) string { return "/mount-" + strconv.Itoa(i) }
+
+// InsideMount is where runsc mounts it, for [Settle] to move.
+func InsideMount(i int) string { return "/.berm-mount-" + strconv.Itoa(i) }
 
 // furnishForRunsc goes up from the sandbox's root, and makes runsc's around it.
 func (j *jail) furnishForRunsc() error {

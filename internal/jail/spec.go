@@ -24,7 +24,7 @@ const Argument = "container"
 type Descriptor int
 
 // MaxDescriptors is the most that a spec can come with.
-const MaxDescriptors = 128
+const MaxDescriptors = 192
 
 // A Spec describes one jail.
 type Spec struct {
@@ -63,6 +63,8 @@ type Spec struct {
 	// Volumes are the paths of FUSE mounts, whose devices are sent to the host on VolumeSocket.
 	Volumes      []string
 	VolumeSocket Descriptor
+	// OverlaySocket is where to send the host the filesystem context of each overlay on a mount.
+	OverlaySocket Descriptor
 
 	Runsc   Runsc
 	Monitor Monitor
@@ -130,6 +132,7 @@ func (s *Spec) Fields(c *wire.Coder) {
 	c.Bool(&s.PidsLimited)
 	wire.List(c, &s.Volumes, (*wire.Coder).Text)
 	wire.Int(c, &s.VolumeSocket)
+	wire.Int(c, &s.OverlaySocket)
 	wire.List(c, &s.Runsc.Command, (*wire.Coder).Text)
 	wire.List(c, &s.Runsc.Nodes, node)
 	wire.List(c, &s.Runsc.Mounts, source)

@@ -100,11 +100,12 @@ type Plan struct {
 const (
 	emulatedNotice = "The VM is emulated, which is no security boundary."
 	baseNotice     = "A VM can't have the host's files, so the image is base."
+	copyNotice     = "On this tier a mount is a copy, so the host's later changes don't show in it."
 )
 
 // Notices are the reasons that a user is told without asking for the plan.
 func (p *Plan) Notices() []string {
-	return slices.DeleteFunc(slices.Clone(p.Reasons), func(r string) bool { return r != emulatedNotice && r != baseNotice })
+	return slices.DeleteFunc(slices.Clone(p.Reasons), func(r string) bool { return r != emulatedNotice && r != baseNotice && r != copyNotice })
 }
 
 // Ceilings are the policy's limits and how the chosen tier holds them.
@@ -145,6 +146,9 @@ func Make(r Request) *Plan {
 		}
 		if o.NoHostImage && p.Image == policy.HostImage {
 			p.Image, p.Reasons = policy.BaseImage, append(p.Reasons, baseNotice)
+		}
+		if len(r.Mounts) > 0 && (o.Pod || o.Tier == MicroVM) {
+			p.Reasons = append(p.Reasons, copyNotice)
 		}
 		p.Ceilings.MemoryCap, p.Ceilings.DiskInMemory, p.Ceilings.Inodes = o.MemoryCap, o.DiskInMemory, o.Inodes
 		p.Ceilings.InodesByCap = o.InodesByCap

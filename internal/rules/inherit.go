@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/berm-sandbox/berm/internal/policy"
@@ -27,10 +28,17 @@ func (n Narrowing) Under(source Narrowing, ceiling *policy.Policy) (Narrowing, e
 			source.Deny = slices.Concat(source.Deny, n.Deny)
 		}
 		return source, nil
-	case asked.only != nil && had.only != nil:
-		if _, err := NewFilter(had.only, Narrowing{Allow: n.Allow}); err == nil {
-			return n, nil
-		}
+	case asked.only != nil && had.only != nil && !slices.ContainsFunc(asked.only.Network.Allow, had.lacks):
+		return n, nil
 	}
 	return n, Exceeds("the snapshot's sandbox had a narrower network, and one that starts from it can't have more: leave the network's options out, or ask for a part of what it had")
+}
+
+// lacks reports whether a rule allows anything that the filter's list doesn't.
+func (f *Filter) lacks(rule policy.Rule) bool {
+	return slices.ContainsFunc(rule.Ports, func(port int) bool {
+		return !slices.ContainsFunc(f.only.Network.Allow, func(own policy.Rule) bool {
+			return own.Host.Covers(rule.Host) && slices.Contains(own.Ports, port) && (!own.Restricted() || reflect.DeepEqual(own, rule))
+		})
+	})
 }

@@ -126,15 +126,15 @@ func (t *task) obtain(ctx context.Context, p *plan.Plan, spec tier.Spec) (*machi
 
 // restore boots a machine from the task's snapshot. Its processes need their volumes from the start.
 func (t *task) restore(ctx context.Context, on plan.Tier, spec tier.Spec) (m *machine, err error) {
-	spec.From = t.From.Snapshot
+	needs := t.From.Memory
+	spec.From, spec.OldLayout = t.From.Snapshot, needs.Layout == 0
 	if err = t.attachLive(spec.Volumes); err == nil {
 		m, err = t.boot(ctx, on, spec)
 	}
 	if err != nil {
 		return m, errors.Join(err, detachAll(spec.Volumes))
 	}
-	needs := t.From.Memory
-	m.claimed, m.carried, m.lastID, m.oldGuest = true, needs.Commands, needs.LastID, !needs.SavesFolders
+	m.claimed, m.carried, m.lastID, m.oldGuest = true, needs.Commands, needs.LastID, spec.OldLayout
 	return m, nil
 }
 

@@ -56,8 +56,8 @@ type Needs struct {
 	Online   bool      `json:"online"`
 	Commands []Carried `json:"commands,omitempty"`
 	LastID   int       `json:"last_id"`
-	// SavesFolders says that the berm-guest in it has [wire.OpSaveFolder].
-	SavesFolders bool `json:"saves_folders,omitempty"`
+	// Layout is 0 for memory that was first saved in format 1, which has that release's berm-guest and mounts, and else 1.
+	Layout int `json:"layout,omitempty"`
 }
 
 // OpenSaved reads what a snapshot says of itself. [Start] checks the rest.
@@ -125,7 +125,10 @@ func (s *Sandbox) Snapshot(ctx context.Context, dir string, how Saving) (err err
 	im := s.machine.image
 	about := About{Parent: s.ID(), Time: time.Now().UTC(), Tier: s.plan.Tier, Pod: s.plan.Pod, Image: im.Name, Tree: im.Tree(), Limits: s.limits}
 	if how.Memory {
-		about.Memory = &Needs{Runtime: s.runtime(), Edition: s.machine.edition, Mounts: s.mounts, Online: s.online, SavesFolders: !s.machine.oldGuest}
+		about.Memory = &Needs{Runtime: s.runtime(), Edition: s.machine.edition, Mounts: s.mounts, Online: s.online}
+		if !s.machine.oldGuest {
+			about.Memory.Layout = 1
+		}
 		if err := s.machine.save(ctx, w, s.end); err != nil {
 			return s.fail(fmt.Errorf("can't save the sandbox's memory: %w", err))
 		}

@@ -5,10 +5,13 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/fleet"
+	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/server"
 	"github.com/berm-sandbox/berm/internal/tenant"
@@ -101,4 +104,79 @@ func pausedAreRecovered(t *testing.T) {
 	r.check(os.RemoveAll(dir + "/a.partial/damaged"))
 	r.call(key, "DELETE /sandboxes/damaged", "").is(http.StatusNoContent)
 	r.call(key, "GET /sandboxes/damaged", "").is(http.StatusNotFound)
+}
+
+func clonesKeepTheirSourcesNetwork(t *testing.T) {
+	w := newWorld(t)
+	r := start(t, w.allow("a.test", "b.test"), func(c *server.Config) { c.Tier, c.PublicPorts = plan.GVisor, true })
+	key := r.key("", tenant.Agent)
+	// The loop goes on in the clone, and tries both hosts once it is told to.
+	try := "(until [ -e go ]; do sleep 0.05; done; for host in a b; do " + w.curl("$host.test", "/$host") + "; done >said 2>&1; touch done) >/dev/null 2>&1 &"
+	for name, c := range map[string]struct{ source, reached string }{
+		"whole":   {`{}`, "GET /a 0\nGET /b"},
+		"one":     {`{"network": {"allowOut": ["a.test"]}}`, "GET /a 0\ncurl: (6) " + unresolved},
+		"offline": {`{"allow_internet_access": false, "network": {"allowPublicTraffic": false}}`, unresolved + " host: a.test\ncurl: (6) " + unresolved},
+	} {
+		b := r.create(key, c.source)
+		b.prints(try, "")
+		r.call(key, "POST /sandboxes/"+b.ID+"/snapshots", `{"name": "`+name+`"}`).is(http.StatusCreated)
+		r.call(key, "DELETE /sandboxes/"+b.ID, "").is(http.StatusNoContent)
+		clone := r.create(key, `{"templateID": "`+name+`", "allow_internet_access": true}`)
+		clone.prints("touch go; until [ -e done ]; do sleep 0.05; done; cat said", c.reached)
+		r.call(key, "GET /sandboxes/"+clone.ID, "").is(http.StatusOK, fmt.Sprint(`"allowPublicTraffic":`, name != "offline"))
+		r.call(key, "DELETE /sandboxes/"+clone.ID, "").is(http.StatusNoContent)
+	}
+	r.call(key, "POST /sandboxes", `{"templateID": "one", "network": {"allowOut": ["b.test"]}}`).is(http.StatusForbidden, "narrower network")
+}
+
+func crashesGoBackToThePause(t *testing.T) {
+	r := start(t, "")
+	key := r.key("", tenant.Agent)
+	b := r.create(key, `{"autoPause": true, "autoResume": {"enabled": true}}`)
+	b.prints("echo paused >f", "")
+	r.call(key, "POST /sandboxes/"+b.ID+"/pause", diskOnly).is(http.StatusNoContent)
+	b.prints("cat f; echo later >f", "paused") // the call resumes it
+	e, err := r.Lookup(b.ID)
+	r.check(err)
+	r.check(e.Box().Close())
+	testenv.Eventually(t, "the crash to be noticed", func() bool { return e.State() == fleet.Crashed })
+	b.at("49983", "GET /files?path=f", "", api.AccessHeader, b.Access).is(http.StatusBadGateway, "it crashed")
+	r.call(key, "POST /sandboxes/"+b.ID+"/connect", "").is(http.StatusCreated)
+	b.prints("cat f", "paused")
+	r.call(key, "DELETE /sandboxes/"+b.ID, "").is(http.StatusNoContent)
+	if left, _ := filepath.Glob(r.Home + "/paused/*/*"); len(left) > 0 {
+		t.Errorf("%q are left", left)
+	}
+}
+
+func autoPausedContainersComeBack(t *testing.T) {
+	r := start(t, "")
+	key := r.key("", tenant.Agent)
+	b, other := r.create(key, `{"autoPause": true}`), r.create(key, "")
+	b.prints("echo restart >f", "")
+	r = r.restart(func(c *server.Config) { c.Policy.Limits.Lifetime = policy.Duration(3 * time.Second) })
+	r.call(key, "GET /sandboxes/"+other.ID, "").is(http.StatusNotFound)
+	b.reopen(r, key)
+	b.prints("cat f; echo lifetime >f", "restart")
+	testenv.Eventually(t, "the end of its lifetime", func() bool { return strings.Contains(r.call(key, "GET /sandboxes/"+b.ID, "").text, `"paused"`) })
+	r.call(key, "POST /sandboxes/"+b.ID+"/connect", "").is(http.StatusCreated)
+	b.prints("cat f", "lifetime")
+}
+
+func healthFollowsTheRecord(t *testing.T) {
+	r := start(t, "")
+	r.create(r.key("", tenant.Agent), "")
+	r.call("", "GET /health", "").is(http.StatusOK)
+	name := r.Home + "/audit.key"
+	whole := testenv.Read(t, name)
+	for _, c := range []struct {
+		key    string
+		status int
+	}{{"", http.StatusServiceUnavailable}, {whole, http.StatusOK}} {
+		testenv.Write(t, name, c.key)
+		testenv.Eventually(t, "the change", func() bool { return r.call("", "GET /health", "").StatusCode == c.status })
+	}
+	if !strings.Contains(r.logged(), name) {
+		t.Error("the log doesn't name the file")
+	}
 }

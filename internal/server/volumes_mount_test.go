@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -18,6 +19,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/server"
 	"github.com/berm-sandbox/berm/internal/tenant"
 	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/volume"
 )
 
 // A mounting is a server with one volume, on one tier, where volumes are live or are copies.
@@ -39,6 +41,7 @@ var mountCases = map[string]func(*mounting){
 	"a resume goes on with its volume":               resumesKeepVolumes,
 	"a clone has the files, and not the volume":      clonesHaveACopy,
 	"work outlives each way that a sandbox ends":     volumesOutlive,
+	"random changes give what they do on a disk":     randomChangesAgree,
 	"a pooled sandbox gets its volume":               pooledGetVolumes,
 	"a background process's changes are stored":      backgroundChangesAreStored,
 }
@@ -349,6 +352,68 @@ func backgroundChangesAreStored(m *mounting) {
 		found, _ := filepath.Glob(m.Home + "/volumes/" + m.vol.ID + "/[0-9]*/new")
 		return len(found) > 0
 	})
+}
+
+// randomChanges makes the same seeded changes in a volume and on the sandbox's disk, and says where they differ.
+const randomChanges = `
+import errno, os, random, sys
+seed = int(sys.argv[1]); rng = random.Random(seed)
+def path(): return "/".join(rng.choice("abc") for _ in range(rng.randint(1, 3)))
+def write(p, at, data):
+    fd = os.open(p, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644); os.pwrite(fd, data, at); os.close(fd)
+def outcome(top, change):
+    os.chdir(top)
+    try: change()
+    except OSError as e: return errno.errorcode[e.errno]
+def tree(top):
+    os.chdir(top); found = {}
+    for folder, dirs, files in os.walk("."):
+        for p in (os.path.join(folder, n) for n in dirs + files if n != "kept"):
+            s = os.lstat(p)
+            found[p] = os.readlink(p) if os.path.islink(p) else None if os.path.isdir(p) else (s.st_nlink, open(p, "rb").read())
+    return found
+os.makedirs("/tmp/peer", exist_ok=True)
+for step in range(150):
+    a, b, n, data = path(), path(), rng.randrange(9000), rng.randbytes(rng.randrange(1, 9000))
+    change = rng.choice([lambda: write(a, n, data), lambda: write(a, n, data), lambda: os.mkdir(a), lambda: os.mkdir(a), lambda: a == b or os.rename(a, b),
+        lambda: os.unlink(a), lambda: os.rmdir(a), lambda: os.truncate(a, n), lambda: os.symlink("nowhere", a),
+        lambda: os.path.isfile(a) and os.link(a, b)])
+    got, want = outcome("/mnt/work", change), outcome("/tmp/peer", change)
+    assert bool(got) == bool(want), (seed, step, a, b, got, want)
+assert tree("/mnt/work") == tree("/tmp/peer"), seed
+print("agree")`
+
+func randomChangesAgree(m *mounting) {
+	testenv.Need(m.T, "python3")
+	b := m.mount()
+	for seed := range 4 {
+		b.prints(fmt.Sprint("python3 -c '", randomChanges, "' ", seed), "agree")
+	}
+	// The host has the same, and the quota's running count is what a fresh one gives.
+	sum := "find . ! -name kept -printf '%p %y %l\\n' -type f -printf '%n\\n' -exec cksum {} + | LC_ALL=C sort | cksum"
+	_, want := b.begin("cd /tmp/peer; " + sum)()
+	m.kill(b)
+	onHost := exec.CommandContext(m.Context(), "sh", "-c", sum)
+	onHost.Dir = m.onHost("")
+	if got, err := onHost.Output(); string(got) != want {
+		m.Errorf("the host has %s (%v), and the sandbox had %s", got, err, want)
+	}
+	counted := func() volume.Usage {
+		store, err := m.VolumeStore()
+		m.check(err)
+		v, err := store.Named("default", "work")
+		m.check(err)
+		lease, err := v.Lease()
+		m.check(err)
+		defer lease.Release()
+		used, err := lease.Usage()
+		m.check(err)
+		return used
+	}
+	running := counted()
+	if m.restart(); counted() != running || running.Files < 3 {
+		m.Errorf("the running count is %+v, and a fresh one %+v", running, counted())
+	}
 }
 
 // A workload can make its copy impossible to save. That fails its command and its kill, and doesn't keep it alive.

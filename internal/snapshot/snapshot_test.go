@@ -87,7 +87,7 @@ func TestAManifestThatIsDamagedOrNewerIsRefused(t *testing.T) {
 	for text, why := range map[string]string{
 		whole[:len(whole)/2]:                                  "damaged",
 		strings.Replace(whole, "about \\", "abort \\", 1):     "damaged",
-		strings.Replace(whole, `"format":1`, `"format":2`, 1): "upgrade berm",
+		strings.Replace(whole, `"format":2`, `"format":3`, 1): "upgrade berm",
 	} {
 		testenv.Write(t, manifest, text)
 		testenv.Refused(t, check(dir), why)

@@ -117,3 +117,30 @@ func TestATenantsGraverRiskIsKept(t *testing.T) {
 		t.Errorf("the risk is %+v", p.Risk)
 	}
 }
+
+func TestADamagedSeedOrDatabaseIsRefusedAndLeft(t *testing.T) {
+	for name, damaged := range map[string]string{"server.seed": "too short", "server.db": ""} {
+		home := t.TempDir()
+		use := func() (string, error) {
+			db, err := Open(home)
+			if err != nil {
+				return "", err
+			}
+			defer db.Close()
+			return db.LocalKey(Agent)
+		}
+		key, err := use()
+		testenv.Check(t, err)
+		file := filepath.Join(home, name)
+		whole := testenv.Read(t, file)
+		testenv.Write(t, file, damaged)
+		_, err = use()
+		if testenv.Refused(t, err, file); testenv.Read(t, file) != damaged {
+			t.Errorf("%s was changed", name)
+		}
+		testenv.Write(t, file, whole)
+		if again, err := use(); again != key {
+			t.Errorf("with %s restored, the key is another: %v", name, err)
+		}
+	}
+}

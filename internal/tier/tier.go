@@ -100,9 +100,14 @@ type Spec struct {
 	GPU *gpu.GPU
 	// From, if not nil, is the memory to go on from. It was saved under the same spec and runtime.
 	From *snapshot.Snapshot
+	// OldLayout says that the memory was first saved in a snapshot of format 1.
+	OldLayout bool
 	// Savable says that its memory is likely to be saved, and is worth keeping ready for that.
 	Savable bool
 }
+
+// SharesMount reports whether gVisor is to have one of the mounts as a mount of its own. Memory has the mounts that it was saved with.
+func (s Spec) SharesMount(i int) bool { return !s.Mounts[i].Own && !s.OldLayout }
 
 // A Mount shows a host file or folder read-only. Both paths are absolute and
 // clean, and Host has no link in it.

@@ -1,19 +1,23 @@
 package volume_test
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/iotest"
 
 	"github.com/berm-sandbox/berm/internal/testenv"
-	"github.com/berm-sandbox/berm/internal/tree"
 	"github.com/berm-sandbox/berm/internal/volume"
+	"github.com/berm-sandbox/berm/internal/wire"
 )
 
 type rig struct {
@@ -55,19 +59,24 @@ func (r *rig) holds(name, want string) {
 	}
 }
 
-// save gives each file its Target as content.
-func (r *rig) save(entries ...tree.Entry) error {
-	l, err := r.v.Lease("box", nil)
+// save gives the items to a lease that can hold 1,000 bytes in 300 files, by way of their checked form.
+func (r *rig) save(items ...wire.Item) error {
+	l, err := r.v.Lease()
 	testenv.Check(r.T, err)
 	defer l.Release()
-	return l.Save(func(sink tree.Sink) error {
-		for _, e := range append([]tree.Entry{{Path: ".", Kind: tree.Dir}}, entries...) {
-			if err := sink(e, strings.NewReader(e.Target)); err != nil {
-				return err
-			}
+	var disk bytes.Buffer
+	testenv.Check(r.T, wire.WriteDisk(&disk, func(put func(*wire.Item) error) (err error) {
+		for _, item := range append([]wire.Item{{Kind: wire.ItemFolder}}, items...) {
+			err = errors.Join(err, put(&item))
 		}
-		return nil
-	})
+		return err
+	}))
+	return l.Save(volume.Usage{Bytes: 1000, Files: 300}, func(put func(*wire.Item) error) error { return wire.ReadDisk(&disk, put) })
+}
+
+// file returns the items of one at the top.
+func file(name, text string) []wire.Item {
+	return []wire.Item{{Kind: wire.ItemFile, Depth: 1, Name: name, Size: int64(len(text))}, {Kind: wire.ItemExtent, Data: text}}
 }
 
 func (r *rig) isTidy() {
@@ -123,23 +132,46 @@ func TestUploadsUnderWayShareTheQuota(t *testing.T) {
 	r.isTidy()
 }
 
+func TestASaveOverTheQuotaIsKept(t *testing.T) {
+	r := start(t)
+	big := strings.Repeat("x", 500)
+	if err := r.save(file("big", big)...); !errors.Is(err, volume.ErrOverQuota) || !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("got %v", err)
+	}
+	r.holds("big", big)
+	testenv.Refused(t, r.write("more", "x"), "quota of 100")
+	testenv.Check(t, r.save(file("big", big[1:])...)) // it has not grown
+}
+
 func TestABadSaveLosesNothing(t *testing.T) {
 	r := start(t)
-	testenv.Check(t, r.save(tree.Entry{Path: "kept", Target: "saved"}))
-	var deep, many []tree.Entry
-	for i := range 201 {
-		deep = append(deep, tree.Entry{Path: strings.Repeat("d/", i) + "d", Kind: tree.Dir})
-		many = append(many, tree.Entry{Path: strings.Repeat("f", i+1)})
+	testenv.Write(t, r.home+"/private", "the host's")
+	link := wire.Item{Kind: wire.ItemSymlink, Depth: 1, Name: "link", Data: r.home}
+	saved := strings.Repeat("s", 100)
+	testenv.Check(t, r.save(append(file("kept", saved), link)...))
+	var deep, many []wire.Item
+	for i := range 301 {
+		deep = append(deep, wire.Item{Kind: wire.ItemFolder, Depth: i + 1, Name: strings.Repeat("d", 200)})
+		many = append(many, wire.Item{Kind: wire.ItemFile, Depth: 1, Name: fmt.Sprint(i)})
 	}
-	for want, entries := range map[string][]tree.Entry{
-		"quota of 100":       {{Path: "sized as empty", Target: strings.Repeat("x", 101)}},
-		"quota of 200 files": many,
-		"folders deep":       deep,
-		`"../out" is not`:    {{Path: "../out"}},
-		`"link/f" is not`:    {{Path: "link", Kind: tree.Symlink, Target: "."}, {Path: "link/f"}},
+	for name, c := range map[string]struct {
+		want  string
+		items []wire.Item
+	}{
+		"too large":               {"holds more", file("big", strings.Repeat("x", 1001))},
+		"too large with the kept": {"holds more", append(file("big", strings.Repeat("x", 901)), wire.Item{Kind: wire.ItemKept, Depth: 1, Name: "kept"})},
+		"too many":                {"holds more", many},
+		"too deep":                {"is over 4095 bytes", deep},
+		"a name that climbs":      {"damaged", file("..", "x")},
+		"a write through a link":  {"exists", append([]wire.Item{link}, file("link", "x")...)},
+		"a hard link out":         {"cross-device", []wire.Item{{Kind: wire.ItemHardLink, Depth: 1, Name: "twin", Data: "/../../../private"}}},
+		"one through a link":      {"symbolic links|not a directory", []wire.Item{link, {Kind: wire.ItemHardLink, Depth: 1, Name: "twin", Data: "/link/private"}}},
+		"kept through a link":     {"symbolic links|not a directory", []wire.Item{{Kind: wire.ItemFolder, Depth: 1, Name: "link"}, {Kind: wire.ItemKept, Depth: 2, Name: "private"}}},
 	} {
-		testenv.Refused(t, r.save(append([]tree.Entry{{Path: "kept", Target: "lost"}}, entries...)...), want)
-		r.holds("kept", "saved")
+		if err := r.save(c.items...); err == nil || !regexp.MustCompile(c.want).MatchString(err.Error()) {
+			t.Errorf("%s gave %v", name, err)
+		}
+		r.holds("kept", saved)
 		r.isTidy()
 	}
 }
@@ -148,12 +180,13 @@ func TestHostileContentIsTamed(t *testing.T) {
 	r := start(t)
 	testenv.Write(t, r.home+"/private", "the host's")
 	testenv.Check(t, r.save(
-		tree.Entry{Path: "kept", Kind: tree.Skipped, Target: "it can't be read"},
-		tree.Entry{Path: "setuid\xff", Mode: fs.ModeSetuid | 0o777},
-		tree.Entry{Path: "shut", Kind: tree.Dir},
-		tree.Entry{Path: "shut/up", Kind: tree.Symlink, Target: "../kept"},
-		tree.Entry{Path: "here", Kind: tree.Symlink, Target: "."},
-		tree.Entry{Path: "out", Kind: tree.Symlink, Target: "../../../private"}))
+		wire.Item{Kind: wire.ItemKept, Depth: 1, Name: "kept"},
+		wire.Item{Kind: wire.ItemFile, Depth: 1, Name: "setuid\xff", Mode: 0o4777},
+		wire.Item{Kind: wire.ItemFolder, Depth: 1, Name: "shut"},
+		wire.Item{Kind: wire.ItemSymlink, Depth: 2, Name: "up", Data: "../kept"},
+		wire.Item{Kind: wire.ItemSymlink, Depth: 1, Name: "here", Data: "."},
+		wire.Item{Kind: wire.ItemFIFO, Depth: 1, Name: "pipe"},
+		wire.Item{Kind: wire.ItemSymlink, Depth: 1, Name: "out", Data: "../../../private"}))
 	r.holds("shut/up", "old")
 	r.holds("/../kept", "old")
 	for _, name := range []string{"out", "../../../private", "../volume.json"} {
@@ -161,6 +194,10 @@ func TestHostileContentIsTamed(t *testing.T) {
 			t.Errorf("opening %s gave %v", name, err)
 		}
 	}
+	_, err := r.v.Open("pipe")
+	testenv.Refused(t, err, "not a regular file")
+	_, err = r.v.Chmod("out", 0o755)
+	testenv.Refused(t, err, "out of the volume")
 	for name, want := range map[string]fs.FileMode{"setuid\xff": 0o755, "shut": fs.ModeDir | 0o700} {
 		if e, err := r.v.Stat(name); err != nil || e.Mode() != want {
 			t.Errorf("%q is %+v, %v", name, e.FileInfo, err)
@@ -169,9 +206,36 @@ func TestHostileContentIsTamed(t *testing.T) {
 	testenv.Refused(t, r.write("here/new", ""), "a link")
 	testenv.Check(t, r.write("shut/up", "not through it"))
 	r.holds("kept", "old")
-	if list, err := r.v.List("/", 99); err != nil || len(list) != 5 {
+	if list, err := r.v.List("/", 99); err != nil || len(list) != 7 {
 		t.Errorf("it lists %v, %v", list, err)
 	}
+}
+
+func TestAHardLinkedFileCountsOnce(t *testing.T) {
+	r := start(t)
+	testenv.Check(t, r.save(append(file("a", strings.Repeat("x", 90)), wire.Item{Kind: wire.ItemHardLink, Depth: 1, Name: "b", Data: "/a"})...))
+	r.open() // it counts again
+	testenv.Check(t, r.write("fits", "0123456789"))
+	testenv.Check(t, r.v.Remove("a"))
+	testenv.Refused(t, r.write("more", "x"), "quota of 100")
+	testenv.Check(t, r.v.Remove("b"))
+	testenv.Check(t, r.write("more", strings.Repeat("x", 90)))
+}
+
+func TestADamagedLabelIsRefusedAndLeft(t *testing.T) {
+	r := start(t)
+	name := r.home + "/volumes/" + r.v.ID + "/volume.json"
+	whole := testenv.Read(t, name)
+	for _, damaged := range []string{whole[:len(whole)/2], "", "{}"} {
+		testenv.Write(t, name, damaged)
+		_, err := volume.Open(r.home, volume.Quota{}, slog.New(slog.DiscardHandler))
+		if testenv.Refused(t, err, name); testenv.Read(t, name) != damaged {
+			t.Error("it was changed")
+		}
+	}
+	testenv.Write(t, name, whole)
+	r.open()
+	r.holds("kept", "old")
 }
 
 func TestOpeningAfterACrash(t *testing.T) {

@@ -2,7 +2,7 @@
 // in a cell, on the systrap platform, with berm-guest as its first process.
 //
 // It trusts the runsc that it finds. Nothing of a user's or an image's goes into
-// runsc's flags or configuration, but for the size of the disk, the number of volumes and a GPU's devices.
+// runsc's flags or configuration, but for the size of the disk, the number of mounts and a GPU's devices.
 package gvisor
 
 import (
@@ -15,7 +15,6 @@ import (
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/cell"
-	"github.com/berm-sandbox/berm/internal/gpu"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/jail"
@@ -34,14 +33,19 @@ const (
 // Where runsc keeps its state, in its jail, and what it calls the sandbox.
 const stateDir, name = "/tmp/state", "sandbox"
 
-// config is the OCI configuration. g may be nil.
-func config(g *gpu.GPU, volumes int) string {
+// config is the OCI configuration.
+func config(spec tier.Spec) string {
 	var devices, mounts []string
-	for i := range volumes {
-		mounts = append(mounts, fmt.Sprintf(`{"type": "bind", "source": %q, "destination": %q, "options": ["rw", "nosuid", "nodev", "noatime"]}`,
-			jail.RunscVolume(i), jail.InsideVolume(i)))
+	const bind = `{"type": "bind", "source": %q, "destination": %q, "options": [%q, "nosuid", "nodev"]}`
+	for i := range spec.Volumes {
+		mounts = append(mounts, fmt.Sprintf(bind, jail.RunscVolume(i), jail.InsideVolume(i), "rw"))
 	}
-	if g != nil {
+	for i := range spec.Mounts {
+		if spec.SharesMount(i) {
+			mounts = append(mounts, fmt.Sprintf(bind, jail.RunscMount(i), jail.InsideMount(i), "ro"))
+		}
+	}
+	if g := spec.GPU; g != nil {
 		for _, d := range g.Devices {
 			devices = append(devices, fmt.Sprintf(`{"path": %q, "type": "c", "major": %d, "minor": %d, "fileMode": 438}`, d.Path, d.Major, d.Minor))
 		}
@@ -92,7 +96,7 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) 
 		return nil, hint.With(err, remedy)
 	}
 	k := Kind(spec.Limits)
-	k.Runsc.Files = map[string]string{"/config.json": config(spec.GPU, len(spec.Volumes))}
+	k.Runsc.Files = map[string]string{"/config.json": config(spec)}
 	program := tier.Own(r.path, "/runsc")
 	k.Runsc.Programs = []tier.Mount{program}
 	// Later releases keep parts of themselves in a folder beside runsc.

@@ -41,7 +41,8 @@ type group struct {
 	cases []testCase
 }
 
-var groups = []group{{"commands", commandCases}, {"files", fileCases}, {"disk", diskCases}, {"life", lifeCases}, {"limits", limitCases}, {"guest", guestCases}, {"isolation", isolationCases}}
+var groups = []group{{"commands", commandCases}, {"files", fileCases}, {"disk", diskCases}, {"life", lifeCases}, {"volumes", volumeCases},
+	{"limits", limitCases}, {"guest", guestCases}, {"isolation", isolationCases}}
 
 // Run runs the suite on the host image, or on base where that stands in for it. With -short, its largest inputs are smaller.
 func Run(t *testing.T, newTier NewTier) {
@@ -113,6 +114,12 @@ func (w *watchedTier) Runtime() string {
 		return r.Runtime()
 	}
 	return ""
+}
+
+// MountsVolumes passes on the tier's answer, if it has one.
+func (w *watchedTier) MountsVolumes() bool {
+	m, ok := w.Tier.(tier.VolumeMounter)
+	return ok && m.MountsVolumes()
 }
 
 func (t *T) check(err error) {
