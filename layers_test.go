@@ -16,6 +16,7 @@ var layers = [][]string{
 	{"atomicfile", "filelock"},
 	{"tier/tiertest/wasitool", "tier/tiertest/fetch", "hint", "plain", "version", "testenv", "link", "ask", "mock", "snapshot", "probe"},
 	{"ids", "companion", "module", "gpu"},
+	{"gitdir", "termsafe"},
 	{"policy", "audit", "wire", "seccomp", "cgroup", "slot", "image"},
 	{"image/layer", "image/disk", "image/kernel"},
 	{"image/confine", "image/source"},

@@ -1,0 +1,154 @@
+package gitdir
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+type ignoreRule struct {
+	match               *regexp.Regexp // a path relative to the folder of the rule's file
+	negated, folderOnly bool
+}
+
+// parseIgnore reads the syntax of gitignore(5). As in git, a malformed pattern matches nothing.
+func parseIgnore(data []byte, ignoreCase bool) (rules []ignoreRule) {
+	for line := range strings.Lines(strings.TrimPrefix(string(data), byteOrderMark)) {
+		line = strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")
+		pattern := strings.TrimRight(line, " ")
+		if backslashes := len(pattern) - len(strings.TrimRight(pattern, `\`)); backslashes%2 == 1 && pattern != line {
+			pattern += " "
+		}
+		if pattern == "" || pattern[0] == '#' {
+			continue
+		}
+		var rule ignoreRule
+		pattern, rule.negated = strings.CutPrefix(pattern, "!")
+		pattern, rule.folderOnly = strings.CutSuffix(pattern, "/")
+		if !strings.Contains(pattern, "/") {
+			pattern = "**/" + pattern
+		}
+		flags := "(?s)^"
+		if ignoreCase {
+			flags = "(?si)^"
+		}
+		var err error
+		if rule.match, err = regexp.Compile(flags + globToRegexp(strings.TrimPrefix(pattern, "/")) + "$"); err == nil {
+			rules = append(rules, rule)
+		}
+	}
+	return rules
+}
+
+var globToken = lazyRegexp(`(?s)\*+/?|\\.|\[[!^]?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|.`)
+
+func globToRegexp(glob string) (expression string) {
+	for _, span := range globToken().FindAllStringIndex(glob, -1) {
+		token := glob[span[0]:span[1]]
+		anyDepth := strings.HasPrefix(token, "**") && (span[0] == 0 || glob[span[0]-1] == '/')
+		switch {
+		case anyDepth && strings.HasSuffix(token, "/"):
+			expression += "(?:.*/)?"
+		case anyDepth && span[1] == len(glob):
+			expression += ".*"
+		case token[0] == '*':
+			expression += "[^/]*" + strings.TrimLeft(token, "*")
+		case token == "?":
+			expression += "[^/]"
+		case token == "[" || token == `\`:
+			return "(" // it doesn't compile
+		case token[0] == '[' && (token[1] == '!' || token[1] == '^'):
+			expression += "[^" + token[2:len(token)-1] + "/]"
+		case token[0] == '[':
+			expression += token
+		default:
+			expression += regexp.QuoteMeta(strings.TrimPrefix(token, `\`))
+		}
+	}
+	return expression
+}
+
+// An Ignorer says which files below one folder of the host git ignores. It reads
+// nothing until it is asked. Outside a repository, .gitignore files count all the same.
+type Ignorer struct {
+	top     string
+	folders map[string]*ignoreScope
+}
+
+// An ignoreScope is what holds inside one folder.
+type ignoreScope struct {
+	dir     string
+	rules   []ignoreRule
+	outer   *ignoreScope // nil at the top of a working tree
+	ignored bool
+	*ignoreTree
+}
+
+type ignoreTree struct {
+	worktree   string
+	tracked    []string
+	ignoreCase bool
+}
+
+// NewIgnorer takes a resolved path. That folder itself counts as not ignored.
+func NewIgnorer(top string) *Ignorer { return &Ignorer{top, map[string]*ignoreScope{}} }
+
+// Ignored takes the path of a file below the top.
+func (ig *Ignorer) Ignored(file string) bool {
+	scope := ig.scope(filepath.Dir(file))
+	return (scope.ignored || scope.matches(file, false)) && !slices.Contains(scope.tracked, relative(scope.worktree, file))
+}
+
+func relative(dir, name string) string {
+	return strings.TrimPrefix(filepath.ToSlash(strings.TrimPrefix(name, dir)), "/")
+}
+
+func (ig *Ignorer) scope(dir string) *ignoreScope {
+	if s := ig.folders[dir]; s != nil {
+		return s
+	}
+	s := &ignoreScope{dir: dir}
+	repo, found := Open(dir)
+	inTop := len(dir) <= len(ig.top)
+	if found || dir == filepath.Dir(dir) || dir == ig.top && len(Enclosing(dir)) == 0 {
+		s.ignoreTree = &ignoreTree{worktree: dir, ignoreCase: lookup(repo.settings, "core.ignorecase") == "true"}
+		global := cmp.Or(expand(lookup(repo.settings, "core.excludesfile"), dir), filepath.Join(userConfigDir(), "ignore"))
+		s.rules = parseIgnore(readRegular(global), s.ignoreCase)
+		if found {
+			s.rules = append(s.rules, parseIgnore(readRegular(filepath.Join(repo.common, "info", "exclude")), s.ignoreCase)...)
+			if index, err := ParseIndex(readRegular(filepath.Join(repo.dir, "index")), HashSize(repo.settings)); err == nil {
+				s.tracked = index.Paths
+			}
+		}
+	} else {
+		s.outer = ig.scope(filepath.Dir(dir))
+		s.ignoreTree, s.ignored = s.outer.ignoreTree, !inTop && (s.outer.ignored || s.outer.matches(dir, true))
+	}
+	s.rules = append(s.rules, parseIgnore(readRegular(filepath.Join(dir, ".gitignore")), s.ignoreCase)...)
+	ig.folders[dir] = s
+	return s
+}
+
+// matches gives the last word to the last rule of the nearest file.
+func (s *ignoreScope) matches(name string, folder bool) bool {
+	for ; s != nil; s = s.outer {
+		for _, rule := range slices.Backward(s.rules) {
+			if (folder || !rule.folderOnly) && rule.match.MatchString(relative(s.dir, name)) {
+				return !rule.negated
+			}
+		}
+	}
+	return false
+}
+
+// readRegular returns nothing for a file that git would do without too, and never waits on a FIFO.
+func readRegular(name string) []byte {
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	data, _ := os.ReadFile(name)
+	return data
+}

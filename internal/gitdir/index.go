@@ -1,0 +1,121 @@
+package gitdir
+
+import (
+	"bytes"
+	"crypto/sha1"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// A Staging is a parsed index, as gitformat-index(5) describes it.
+type Staging struct {
+	// Paths are the files that git tracks.
+	Paths []string
+
+	digest   string // of what is staged, without the file times that `git status` refreshes
+	entries  []byte // with the header
+	sparse   bool
+	hashSize int
+}
+
+var errIndex = errors.New("it is not an index that berm can read")
+
+// maxIndexNames bounds the paths of an index, which version 4 compresses.
+const maxIndexNames = 1 << 28
+
+// ParseIndex reads versions 2 to 4, but not a split index.
+func ParseIndex(data []byte, hashSize int) (*Staging, error) {
+	const header, modeAt, hashAt, extended, longName = 12, 24, 40, 0x4000, 0xfff
+	if len(data) < header+hashSize || string(data[:7]) != "DIRC\x00\x00\x00" || data[7] < 2 || data[7] > 4 {
+		return nil, errIndex
+	}
+	s, digest := &Staging{hashSize: hashSize}, sha256.New()
+	rest, name, names := data[header:len(data)-hashSize], "", 0
+	for range binary.BigEndian.Uint32(data[8:]) {
+		at := hashAt + hashSize + 2
+		if len(rest) < at+2 {
+			return nil, errIndex
+		}
+		flags := binary.BigEndian.Uint16(rest[at-2:])
+		if flags&extended != 0 {
+			at += 2
+		}
+		digest.Write(rest[modeAt : modeAt+4])
+		digest.Write(rest[hashAt:at])
+		prefix := ""
+		if data[7] == 4 {
+			strip, n := offsetVarint(rest[at:])
+			if n == 0 || strip > len(name) {
+				return nil, errIndex
+			}
+			prefix, at = name[:len(name)-strip], at+n
+		}
+		suffix, _, ended := bytes.Cut(rest[at:], []byte{0})
+		name, at = prefix+string(suffix), at+len(suffix)+1
+		if data[7] < 4 {
+			at = (at + 7) &^ 7
+		}
+		if names += len(name); !ended || at > len(rest) || min(len(name), longName) != int(flags&longName) || names > maxIndexNames {
+			return nil, errIndex
+		}
+		digest.Write([]byte(name + "\x00"))
+		s.Paths, rest = append(s.Paths, name), rest[at:]
+	}
+	s.entries, s.digest = data[:len(data)-hashSize-len(rest)], fmt.Sprintf("%x", digest.Sum(nil))
+	for len(rest) > 0 {
+		if len(rest) < 8 || int64(binary.BigEndian.Uint32(rest[4:])) > int64(len(rest)-8) {
+			return nil, errIndex
+		} else if string(rest[:4]) == "sdir" {
+			s.sparse = true
+		} else if rest[0] < 'A' || rest[0] > 'Z' { // the entries can't be understood without it
+			return nil, errIndex
+		}
+		rest = rest[8+binary.BigEndian.Uint32(rest[4:]):]
+	}
+	return s, nil
+}
+
+// offsetVarint returns a number and its length, which is 0 if it is malformed.
+func offsetVarint(b []byte) (value, length int) {
+	for i, c := range b[:min(len(b), 4)] {
+		if value |= int(c & 0x7f); c < 0x80 {
+			return value, i + 1
+		}
+		value = (value + 1) << 7
+	}
+	return 0, 0
+}
+
+// CleanIndex makes a stranger's index safe for the user's git, or says why it can't.
+//
+// git checks a path when it adds it, and not when it checks it out, so an entry for
+// .git/hooks/pre-commit would become a hook. The optional extensions are dropped, since
+// they can hide entries from this parser, or make a commit differ from what is staged.
+func CleanIndex(data []byte, hashSize int) ([]byte, error) {
+	s, err := ParseIndex(data, hashSize)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range s.Paths {
+		parts := strings.Split(strings.ReplaceAll(strings.TrimSuffix(name, "/"), `\`, "/"), "/")
+		if parts[0] == "" || slices.ContainsFunc(parts, func(part string) bool { return part == ".." || IsDotGit(part) }) {
+			return nil, fmt.Errorf("it lists %.200q, which is outside the working tree", name)
+		}
+	}
+	clean := slices.Clone(s.entries)
+	if s.sparse {
+		clean = append(clean, "sdir\x00\x00\x00\x00"...)
+	}
+	// An empty cache of trees comes last, so that the end of an entry can't pass for an extension.
+	clean = append(clean, "TREE\x00\x00\x00\x06\x00-1 0\n"...)
+	if hashSize == sha1.Size {
+		sum := sha1.Sum(clean)
+		return append(clean, sum[:]...), nil
+	}
+	sum := sha256.Sum256(clean)
+	return append(clean, sum[:]...), nil
+}
