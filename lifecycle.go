@@ -26,11 +26,17 @@ func (s *Sandbox) Resume(ctx context.Context) error { return s.lifecycle.resume(
 
 // Fork starts a copy of the sandbox, with its files, its memory and the processes that its commands have left
 // running. The two share one task's budgets. It needs the gvisor or microvm tier. The caller must close the copy.
-func (s *Sandbox) Fork(ctx context.Context) (*Sandbox, error) { return s.lifecycle.fork(ctx, true) }
+func (s *Sandbox) Fork(ctx context.Context) (*Sandbox, error) { return s.fork(ctx, true) }
 
 // ForkDisk is like [Sandbox.Fork], but copies only the files, and works on a container too.
-func (s *Sandbox) ForkDisk(ctx context.Context) (*Sandbox, error) {
-	return s.lifecycle.fork(ctx, false)
+func (s *Sandbox) ForkDisk(ctx context.Context) (*Sandbox, error) { return s.fork(ctx, false) }
+
+func (s *Sandbox) fork(ctx context.Context, memory bool) (*Sandbox, error) {
+	clone, err := s.lifecycle.fork(ctx, memory)
+	if err == nil {
+		clone.files.Baseline().Add(s.files.Baseline()) // it has the files that were copied into s
+	}
+	return clone, err
 }
 
 type here struct {

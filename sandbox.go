@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 
+	"github.com/berm-sandbox/berm/internal/hostfs"
 	"github.com/berm-sandbox/berm/internal/sandbox"
 )
 
@@ -62,17 +63,24 @@ func (s *Sandbox) ReadFile(ctx context.Context, name string, w io.Writer) error 
 }
 
 // A Skip is an entry of a tree that a copy left out: a device, a FIFO, a socket,
-// what can't be read or, on the way out, a link that could lead outside the tree.
+// what can't be read; on the way in, a credential; on the way out, a link that could
+// lead outside the tree, or a hook or a setting of git's.
 type Skip struct{ Path, Why string }
 
+// A ConflictError is in the error of a [Sandbox.CopyOut] that left some of the host's files as they
+// were. Its field Conflicts has the Path and the Why of each, and Kept is the folder
+// that holds the sandbox's versions.
+type ConflictError = hostfs.ConflictError
+
 // CopyIn copies a file or tree from the host to dest, which defaults to its base
-// name.
+// name. From a tree it leaves out the credential files that git ignores, such as .env.
 func (s *Sandbox) CopyIn(ctx context.Context, source, dest string) ([]Skip, error) {
 	return skips(s.files.CopyIn(ctx, source, dest))
 }
 
 // CopyOut copies a file or tree to dest on the host, which defaults to its base
-// name. It writes nothing outside dest, and no more than the disk limit.
+// name. It writes nothing outside dest, and no more than the disk limit. It replaces
+// nothing that has changed on the host since [Sandbox.CopyIn] read it: see [ConflictError].
 func (s *Sandbox) CopyOut(ctx context.Context, source, dest string) ([]Skip, error) {
 	return skips(s.files.CopyOut(ctx, source, dest))
 }

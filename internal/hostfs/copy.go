@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/tree"
 )
@@ -31,14 +32,25 @@ type Carrier interface {
 
 // A Copier is the host's end of copies. It keeps them away from what is private here.
 type Copier struct {
-	carrier Carrier
-	private Private
-	disk    policy.Size
+	carrier  Carrier
+	private  Private
+	disk     policy.Size
+	baseline *Baseline
+	inOnly   bool
 }
 
 // NewCopier takes the sandbox's limit on its disk.
 func NewCopier(carrier Carrier, private Private, disk policy.Size) Copier {
-	return Copier{carrier, private, disk}
+	return Copier{carrier: carrier, private: private, disk: disk, baseline: NewBaseline()}
+}
+
+// Baseline returns what the copies so far have left in common. A fork, or another process, adds it to its own.
+func (c Copier) Baseline() *Baseline { return c.baseline }
+
+// InOnly returns a Copier for a caller that will copy nothing out, which saves hashing what goes in.
+func (c Copier) InOnly() Copier {
+	c.inOnly = true
+	return c
 }
 
 // WriteFile makes a file in the sandbox, and its folders, from r.
@@ -62,7 +74,8 @@ func (c Copier) ReadFile(ctx context.Context, name string, w io.Writer) error {
 }
 
 // CopyIn copies a host file or tree into the sandbox. An empty dest means the
-// same base name, in the home.
+// same base name, in the home. From a tree it leaves out the credential files that
+// git ignores, and the credentials in git's settings.
 func (c Copier) CopyIn(ctx context.Context, source, dest string) ([]Skip, error) {
 	name := baseName(filepath.ToSlash(source))
 	return c.carrier.PutTree(ctx, source, cmp.Or(dest, name), name, func(sink tree.Sink) error {
@@ -93,12 +106,18 @@ func (c Copier) CopyIn(ctx context.Context, source, dest string) ([]Skip, error)
 			return tree.Cause(err)
 		}
 		defer root.Close()
-		return tree.Cause(tree.Walk(root, top, c.private.CheckFile, sink))
+		in := newIntake(resolved, sink, !c.inOnly)
+		if in.sent != nil {
+			defer c.baseline.Add(in.sent)
+		}
+		return tree.Cause(tree.Walk(root, top, c.private.CheckFile, in.add))
 	})
 }
 
 // CopyOut copies a file or tree from the sandbox to the host. An empty dest means
-// the same base name, in the working directory.
+// the same base name, in the working directory. It replaces nothing that has changed
+// here since it went in: the error is then a [*ConflictError]. Nothing that git would
+// run comes out.
 func (c Copier) CopyOut(ctx context.Context, source, dest string) ([]Skip, error) {
 	// A guest that trickles can't hold the caller until the sandbox's lifetime is up.
 	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Minute+time.Duration(c.disk>>20)*time.Second,
@@ -107,36 +126,44 @@ func (c Copier) CopyOut(ctx context.Context, source, dest string) ([]Skip, error
 
 	var top string
 	var merging bool
-	x := tree.NewExtractor(func(e tree.Entry) (*os.Root, string, error) {
-		var err error
-		if top, err = destination(source, dest, e.Kind); err == nil {
-			merging, err = !empty(top), c.private.CheckOutside(top, ReallyWithin)
-		}
-		if err != nil {
-			return nil, "", fmt.Errorf("%s: %w", top, err)
-		}
-		dir, base := filepath.Split(top)
-		if err := os.MkdirAll(dir, 0o755); err != nil {
-			return nil, "", err
-		}
-		root, err := os.OpenRoot(dir)
-		return root, cmp.Or(base, "."), err
-	})
-	defer x.Close()
+	var staged *staging
 	// In a folder that has links of the user's, a link could lead out through those.
 	keepLink := func(e tree.Entry) bool {
 		there, _ := os.Readlink(filepath.Join(top, e.Path))
 		return !merging || there == e.Target
 	}
-	return c.carrier.GetTree(ctx, source, cmp.Or(dest, baseName(source)), keepLink, func(e tree.Entry, content io.Reader) error {
-		if err := checkName(e.Path); err != nil {
-			return err
-		}
-		if target := filepath.Join(top, e.Path); top != "" {
-			if err := c.private.CheckOutside(target, Within); err != nil {
-				return fmt.Errorf("%s: %w", target, err)
+	skipped, err := c.carrier.GetTree(ctx, source, cmp.Or(dest, baseName(source)), keepLink, func(e tree.Entry, content io.Reader) (err error) {
+		if staged == nil {
+			if top, err = destination(source, dest, e.Kind); err == nil {
+				merging, err = !empty(top), cmp.Or(c.private.CheckOutside(top, ReallyWithin), checkOutsideGit(top, e.Kind))
+			}
+			if err == nil {
+				staged, err = newStaging(top, e)
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w", top, err)
 			}
 		}
-		return x.Add(e, content)
+		target := filepath.Join(top, e.Path)
+		if err := c.private.CheckOutside(target, Within); err != nil {
+			return fmt.Errorf("%s: %w", target, err)
+		} else if err := checkName(e.Path); err != nil {
+			return err
+		}
+		return staged.add(e, content)
 	})
+	if staged == nil {
+		return skipped, err
+	} else if staged.top == nil {
+		return skipped, errors.Join(err, staged.close())
+	}
+	// The files that arrived before a failure are whole, and may be the only copies.
+	c.baseline.mu.Lock()
+	defer c.baseline.mu.Unlock()
+	m := &merger{staging: staged, base: c.baseline, source: source, cut: err != nil, newGitDirs: map[string]bool{}}
+	unsafe, mergeErr := m.merge(!merging)
+	if mergeErr != nil {
+		mergeErr = fmt.Errorf("copying %s out: %w", plain.Line(source), mergeErr)
+	}
+	return append(unsafe, skipped...), errors.Join(err, mergeErr, staged.close())
 }

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/berm-sandbox/berm/internal/gitdir"
 	"github.com/berm-sandbox/berm/internal/plain"
 	"github.com/berm-sandbox/berm/internal/tree"
 )
@@ -49,6 +50,28 @@ func empty(dir string) bool {
 	defer f.Close()
 	_, err = f.Readdirnames(1)
 	return errors.Is(err, io.EOF)
+}
+
+func exists(name string) bool {
+	_, err := os.Lstat(name)
+	return err == nil
+}
+
+// checkOutsideGit refuses a destination inside a git folder, but for a text such as COMMIT_EDITMSG.
+func checkOutsideGit(dest string, kind tree.Kind) error {
+	for dir := filepath.Dir(dest); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if gitdir.IsDotGit(filepath.Base(dir)) || gitdir.IsFolder(dir) {
+			if kind == tree.File && gitdir.RoleOf(filepath.ToSlash(dest[len(dir)+1:])) == gitdir.Note {
+				return nil
+			}
+			// Some people keep a repository's working trees inside its bare folder.
+			if worktrees := gitdir.Enclosing(dest); len(worktrees) > 0 && len(worktrees[0]) > len(dir) {
+				return nil
+			}
+			return errors.New("it is inside a git folder, where it could become a hook or a setting; name the whole repository, or a place outside it")
+		}
+	}
+	return nil
 }
 
 // CheckDestination reports why nothing could be copied out to dest, so that a

@@ -45,9 +45,9 @@ func (x *Extractor) Add(e Entry, content io.Reader) error {
 	case Dir:
 		err = x.enter(dir, name, e)
 	case File:
-		err = replace(dir, name, func(tmp string) error { return write(dir, tmp, e, content) })
+		err = Replace(dir, name, func(tmp string) error { return WriteFile(dir, tmp, e, content) })
 	case Symlink:
-		err = replace(dir, name, func(tmp string) error { return dir.Symlink(e.Target, tmp) })
+		err = Replace(dir, name, func(tmp string) error { return dir.Symlink(e.Target, tmp) })
 	}
 	if err != nil && e.Path != "." {
 		return fmt.Errorf("%s: %w", e.Path, Cause(err))
@@ -63,22 +63,28 @@ func (x *Extractor) place(e Entry) (dir *os.Root, name string, err error) {
 		x.parent, name, err = x.locate(e)
 		return x.parent, name, err
 	}
-	base := path.Base(rel)
-	if len(rel) <= MaxPath && rel == path.Clean(rel) && base != "." && base != ".." {
-		for len(x.open) > 0 {
-			last := x.open[len(x.open)-1]
-			if last.path == path.Dir(rel) {
-				return last.root, base, nil
-			}
-			last.root.Close()
-			x.open = x.open[:len(x.open)-1]
+	for len(x.open) > 0 {
+		last := x.open[len(x.open)-1]
+		if IsChild(last.path, rel) {
+			return last.root, path.Base(rel), nil
 		}
+		last.root.Close()
+		x.open = x.open[:len(x.open)-1]
 	}
-	return nil, "", fmt.Errorf("the entry %.200q is not inside the tree", rel)
+	return nil, "", NotInside(e)
 }
 
+// IsChild reports whether an entry's path is a plain name in the folder whose path is dir.
+func IsChild(dir, name string) bool {
+	base := path.Base(name)
+	return len(name) <= MaxPath && name == path.Clean(name) && base != "." && base != ".." && path.Dir(name) == dir && !strings.ContainsRune(base, 0)
+}
+
+// NotInside is the error for an entry that is the child of no folder before it.
+func NotInside(e Entry) error { return fmt.Errorf("the entry %.200q is not inside the tree", e.Path) }
+
 func (x *Extractor) enter(dir *os.Root, name string, e Entry) error {
-	err := dir.Mkdir(name, e.Mode&0o755|0o700)
+	err := dir.Mkdir(name, e.DirMode())
 	if errors.Is(err, fs.ErrExist) {
 		var info fs.FileInfo
 		if info, err = dir.Lstat(name); err == nil && !info.IsDir() {
@@ -95,13 +101,16 @@ func (x *Extractor) enter(dir *os.Root, name string, e Entry) error {
 	return err
 }
 
-// replace makes a file under a temporary name, and renames it to name. So a hard
+// ErrInTheWay means that a file can't replace what has its name.
+var ErrInTheWay = errors.New("a folder or a special file is in its place")
+
+// Replace makes a file under a temporary name, and renames it to name. So a hard
 // or symbolic link that was there is replaced, and never written through.
-func replace(dir *os.Root, name string, create func(tmp string) error) error {
+func Replace(dir *os.Root, name string, create func(tmp string) error) error {
 	if info, err := dir.Lstat(name); err == nil && info.Mode().Type()&^fs.ModeSymlink != 0 {
-		return errors.New("a folder or a special file is in its place")
+		return ErrInTheWay
 	}
-	tmp := ".berm-" + strconv.FormatUint(rand.Uint64(), 36)
+	tmp := path.Join(path.Dir(name), ".berm-"+strconv.FormatUint(rand.Uint64(), 36))
 	err := create(tmp)
 	if err == nil {
 		err = dir.Rename(tmp, name)
@@ -112,8 +121,9 @@ func replace(dir *os.Root, name string, create func(tmp string) error) error {
 	return err
 }
 
-func write(dir *os.Root, name string, e Entry, content io.Reader) error {
-	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, e.Mode&0o755|0o600)
+// WriteFile makes a new file, with an entry's mode and time.
+func WriteFile(dir *os.Root, name string, e Entry, content io.Reader) error {
+	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, e.FileMode())
 	if err != nil {
 		return err
 	}

@@ -36,6 +36,12 @@ type Entry struct {
 	Target  string
 }
 
+// FileMode is the mode that a file is made with: no special bits, and writable by its owner alone.
+func (e *Entry) FileMode() fs.FileMode { return e.Mode&0o755 | 0o600 }
+
+// DirMode is the same for a folder.
+func (e *Entry) DirMode() fs.FileMode { return e.Mode&0o755 | 0o700 }
+
 // Fields implements [wire.Message].
 func (e *Entry) Fields(c *wire.Coder) {
 	c.Text(&e.Path)

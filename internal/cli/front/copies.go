@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 
 	"github.com/berm-sandbox/berm/internal/hostfs"
 )
@@ -32,18 +34,33 @@ func (f *TaskFlags) CheckCopies() error {
 
 // CopyIn does what --in asks, and says what it left out.
 func (f *TaskFlags) CopyIn(ctx context.Context, c hostfs.Copier) error {
+	if len(f.out) == 0 {
+		c = c.InOnly()
+	}
 	for _, arg := range f.In {
 		source, dest := SplitHostPath(arg)
 		skipped, err := c.CopyIn(ctx, source, dest)
 		if err != nil {
 			return err
 		}
+		skipped = slices.DeleteFunc(skipped, f.namesItself)
 		for _, note := range DescribeSkips(skipped) {
 			Say("%s", note)
 		}
 	}
 	return nil
 }
+
+// namesItself reports whether what a tree left out has an --in of its own.
+func (f *TaskFlags) namesItself(skip hostfs.Skip) bool {
+	return slices.ContainsFunc(f.In, func(arg string) bool {
+		source, _ := SplitHostPath(arg)
+		return filepath.Clean(source) == filepath.Clean(skip.Path)
+	})
+}
+
+// CopiesOut reports whether there is an --out.
+func (f *TaskFlags) CopiesOut() bool { return len(f.out) > 0 }
 
 // CopyOut does as much as it can of what --out asks, and returns notes on what it left out.
 func (f *TaskFlags) CopyOut(ctx context.Context, c hostfs.Copier) (notes []string, err error) {
@@ -61,7 +78,7 @@ func DescribeSkips(skipped []hostfs.Skip) (notes []string) {
 		notes = append(notes, fmt.Sprintf("left out %s: %s", skip.Path, skip.Why))
 	}
 	if more := len(skipped) - maxSkipsShown; more > 0 {
-		notes = append(notes, fmt.Sprintf("left out %d more; `berm audit show` lists them", more))
+		notes = append(notes, fmt.Sprintf("left out %d more; `berm audit show` lists the files", more))
 	}
 	return notes
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"time"
@@ -81,13 +82,24 @@ a relative path is in /home/user. Write ./a:b for a file here that has a colon.`
 			if err != nil {
 				return err
 			}
+			store, err := r.baselines(s.ID)
+			if err != nil {
+				return err
+			}
 			move := s.CopyIn
+			var loaded []string
 			if from != "" {
 				move = s.CopyOut
+				if loaded, err = store.load(s.Baseline()); err != nil {
+					return err
+				}
 			}
 			skipped, err := move(cmd.Context(), source, dest)
 			for _, note := range front.DescribeSkips(skipped) {
 				front.Say("%s", note)
+			}
+			if saveErr := store.save(s.Baseline(), loaded); saveErr != nil {
+				return errors.Join(err, fmt.Errorf("can't note what was copied, which the next copy out needs: %w", saveErr))
 			}
 			return err
 		},

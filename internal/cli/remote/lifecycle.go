@@ -15,7 +15,7 @@ import (
 )
 
 // A change is what a command does to the sandbox that it names. ttl is 0 if it has no such flag.
-type change func(s *client.Sandbox, ttl time.Duration, memory bool) error
+type change func(r *server, s *client.Sandbox, ttl time.Duration, memory bool) error
 
 func changing(cmd *cobra.Command, diskUsage string, hasTTL bool, do change) *cobra.Command {
 	var r server
@@ -36,7 +36,7 @@ func changing(cmd *cobra.Command, diskUsage string, hasTTL bool, do change) *cob
 		if err != nil {
 			return err
 		}
-		return do(s, time.Duration(ttl), !*diskOnly)
+		return do(&r, s, time.Duration(ttl), !*diskOnly)
 	}
 	return cmd
 }
@@ -44,14 +44,14 @@ func changing(cmd *cobra.Command, diskUsage string, hasTTL bool, do change) *cob
 func pauseCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "pause ID", Long: `Stop a sandbox where it is, until berm resume. Its time limits stand still. After a
 while it moves to the disk and holds no memory, unless it is a container.`}
-	return changing(cmd, "keep only its files, and end its processes", false, func(s *client.Sandbox, _ time.Duration, memory bool) error {
+	return changing(cmd, "keep only its files, and end its processes", false, func(_ *server, s *client.Sandbox, _ time.Duration, memory bool) error {
 		return s.Pause(cmd.Context(), memory)
 	})
 }
 
 func resumeCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "resume ID", Long: "Have a paused sandbox go on."}
-	return changing(cmd, "start afresh with its files, as when its memory can't be restored", true, func(s *client.Sandbox, ttl time.Duration, memory bool) error {
+	return changing(cmd, "start afresh with its files, as when its memory can't be restored", true, func(_ *server, s *client.Sandbox, ttl time.Duration, memory bool) error {
 		return s.Resume(cmd.Context(), ttl, memory)
 	})
 }
@@ -60,12 +60,12 @@ func forkCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "fork ID", Long: `Start copies of a sandbox, with its files, memory and processes, and print their ids.
 They share its budgets. A container's memory can't be copied.`}
 	count := cmd.Flags().IntP("count", "n", 1, "make `N` copies")
-	return changing(cmd, "copy only its files", true, func(s *client.Sandbox, ttl time.Duration, memory bool) error {
+	return changing(cmd, "copy only its files", true, func(r *server, s *client.Sandbox, ttl time.Duration, memory bool) error {
 		ids, err := s.Fork(cmd.Context(), *count, ttl, memory)
 		for _, id := range ids {
 			fmt.Fprintln(cmd.OutOrStdout(), id)
 		}
-		return err
+		return errors.Join(err, r.inheritBaseline(s.ID, ids...))
 	})
 }
 
@@ -73,7 +73,7 @@ func snapshotCommand() *cobra.Command {
 	create := &cobra.Command{Use: "create ID", Short: "Save a sandbox, which goes on, and print the snapshot's id",
 		Example: "  berm snapshot create $id --name ready\n  berm create --template ready"}
 	name := create.Flags().String("name", "", "give it this `NAME`, in place of any other snapshot that has it")
-	changing(create, "save only its files", false, func(s *client.Sandbox, _ time.Duration, memory bool) error {
+	changing(create, "save only its files", false, func(_ *server, s *client.Sandbox, _ time.Duration, memory bool) error {
 		id, err := s.Snapshot(create.Context(), *name, memory)
 		if err == nil {
 			_, err = fmt.Fprintln(create.OutOrStdout(), id)

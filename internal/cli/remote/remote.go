@@ -35,6 +35,8 @@ var keyVariables = map[Role]string{Agent: "BERM_API_KEY", Operator: "BERM_OPERAT
 
 // A Host is what this machine has of berm's own.
 type Host struct {
+	// Home is its state folder, if it has one.
+	Home    string
 	Private hostfs.Private
 	// URL is that of the server on its state folder, and Key gives that server's keys.
 	URL string

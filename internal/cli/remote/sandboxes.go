@@ -150,6 +150,9 @@ func killCommand() *cobra.Command {
 				if err == nil {
 					err = s.Kill(cmd.Context())
 				}
+				if err == nil {
+					r.dropBaseline(s.ID)
+				}
 				all = errors.Join(all, err)
 			}
 			return all

@@ -40,7 +40,7 @@ func findHost() (remote.Host, error) {
 		return remote.Host{}, err
 	}
 	own, err := tenant.Serving(home)
-	host := remote.Host{Private: sandbox.Private(home), URL: own.URL, Key: func(role remote.Role) (key string, _ error) {
+	host := remote.Host{Home: home, Private: sandbox.Private(home), URL: own.URL, Key: func(role remote.Role) (key string, _ error) {
 		err := withDB(func(db *tenant.DB) (err error) { key, err = db.LocalKey(tenant.Role(role)); return err })
 		return key, err
 	}}

@@ -18,6 +18,7 @@ import (
 	"testing/iotest"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/hostfs"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/testenv"
 )
@@ -151,11 +152,14 @@ var fileCases = []testCase{
 		_, err = b.CopyOut(t.Context(), ".", t.TempDir())
 		t.refused(err, "larger than")
 
-		// Links that are in the destination already are not written through.
+		// Links that are in the destination already are not written through. What has no place goes to a folder of conflicts.
 		t.check(errors.Join(os.Symlink(canary, out+"/planted"), os.Symlink(host, out+"/sub")))
 		b.Sh(`mkdir -p d/sub; echo new >d/planted; echo new >d/sub/canary; ln -s sub/canary d/detour`).Prints("")
 		_, err = b.CopyOut(t.Context(), "d", out)
 		t.refused(err, "something else is in its place")
+		if conflict, ok := errors.AsType[*hostfs.ConflictError](err); !ok || testenv.Read(t.T, conflict.Kept+"/sub/canary") != "new\n" {
+			t.Errorf("the folder was not kept: %v", err)
+		}
 		t.check(os.Symlink(canary, host+"/link"))
 		_, err = b.CopyOut(t.Context(), "a", host+"/link")
 		t.refused(err, "it is a link")
@@ -168,7 +172,7 @@ var fileCases = []testCase{
 
 		names, err := fs.Glob(os.DirFS(out), "*")
 		t.check(err)
-		if got := strings.Join(names, " "); got != "file inside planted self setuid sub" || testenv.Read(t.T, canary) != "canary" {
+		if got := strings.Join(names, " "); !strings.HasSuffix(got, " file inside planted self setuid sub") || testenv.Read(t.T, canary) != "canary" {
 			t.Errorf("the destination has %s, and the canary %q", got, testenv.Read(t.T, canary))
 		}
 	}},

@@ -1,0 +1,293 @@
+package hostfs
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berm-sandbox/berm/internal/gitdir"
+	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/tree"
+)
+
+// A merger moves a staged tree to its destination. What it may not or can't put there goes
+// into a folder of conflicts, so that neither side's work is lost.
+//
+// Its paths are relative to the staging's root. It has checked that each folder above one is a real folder.
+type merger struct {
+	*staging
+	base   *Baseline // locked
+	source string    // in the sandbox
+	// cut says that the tree didn't all arrive.
+	cut bool
+	// executed are the folded host paths that git runs or takes settings from.
+	executed []string
+	// newGitDirs are the submodules' git folders that this copy has made, and no .git file points to yet.
+	newGitDirs map[string]bool
+
+	kept      string // the folder of conflicts, once there is one
+	conflicts []Skip
+	skipped   []Skip
+	failure   error
+}
+
+// merge takes fresh to mean that nothing was at the destination, so that all of the tree is wanted.
+func (m *merger) merge(fresh bool) ([]Skip, error) {
+	dest := m.host(m.at)
+	if fresh {
+		m.base.forget(dest)
+	}
+	m.protect(m.host(".")) // with the user's own settings, whether or not it is a repository
+	for _, worktree := range gitdir.Enclosing(filepath.Dir(dest)) {
+		m.protect(worktree)
+	}
+	wentIn := false
+	for dir := dest; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		wentIn = wentIn || m.base.Files[filepath.Dir(dir)].Kind == tree.Dir
+	}
+	m.markTouched(m.top, m.at)
+	m.place(m.top, m.at, wentIn)
+	if m.conflicts == nil || m.kept == "" {
+		return m.skipped, m.failure
+	}
+	return m.skipped, errors.Join(m.failure, &ConflictError{m.conflicts, plain.Line(m.host(m.keptAt(".")))})
+}
+
+func (m *merger) host(at string) string { return filepath.Join(m.root.Name(), at) }
+
+func (m *merger) markTouched(n *node, at string) {
+	was, known := m.base.Files[m.host(at)]
+	n.touched = !known || was != n.Version
+	for _, c := range n.children {
+		m.markTouched(c, path.Join(at, c.name()))
+		n.touched = n.touched || c.touched
+	}
+}
+
+// place takes wentIn to mean that a folder above went into the sandbox, so that a file here
+// which the baseline lacks is one that the sandbox never saw.
+func (m *merger) place(n *node, at string, wentIn bool) {
+	if !n.touched && !m.isKept(at) {
+		return
+	}
+	wentIn = !m.isKept(at) && (wentIn || m.base.Files[m.host(at)].Kind == tree.Dir)
+	var err error
+	switch {
+	case m.isGitDir(n, at):
+		err = m.placeRepository(n, at, nil)
+	case gitdir.IsDotGit(filepath.Base(m.host(at))):
+		m.placeGitFile(n, at)
+	case n.Kind == tree.Dir:
+		err = m.placeFolder(n, at, wentIn)
+	default:
+		err = m.placeFile(n, at, wentIn)
+	}
+	if err != nil {
+		m.keep(n, at, tree.Cause(err))
+	}
+}
+
+func (m *merger) placeFolder(n *node, at string, wentIn bool) error {
+	_, err := m.root.Lstat(at)
+	deleted := errors.Is(err, fs.ErrNotExist) && m.base.Files[m.host(at)].Kind == tree.Dir
+	if err := m.makeFolder(at, n.DirMode()); err != nil {
+		return err
+	}
+	dotGit := n.child(".git")
+	if _, err := m.root.Lstat(path.Join(at, ".git")); err == nil || dotGit != nil {
+		m.protect(m.host(at))
+	}
+	if dotGit == nil || dotGit.Kind != tree.Dir {
+		dotGit = nil
+	} else if dotGit.touched || m.isKept(at) {
+		// Commits and the working tree that goes with them come out together, or not at all.
+		if err := m.placeRepository(dotGit, path.Join(at, ".git"), func() error { return m.firstConflict(n, at, wentIn) }); err != nil {
+			return err
+		}
+	}
+	for _, c := range n.children {
+		if c != dotGit {
+			m.place(c, path.Join(at, c.name()), wentIn)
+		}
+	}
+	if deleted {
+		_ = m.root.Remove(at) // unless the sandbox put something new in it
+	} else if wentIn {
+		m.base.Files[m.host(at)] = n.Version
+	}
+	return nil
+}
+
+func (m *merger) makeFolder(at string, mode fs.FileMode) error {
+	info, err := m.root.Lstat(at)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		if err := m.checkNoNewGitDir(at); err != nil {
+			return err
+		}
+		return m.root.Mkdir(at, mode)
+	case err == nil && !info.IsDir():
+		return errors.New("it is a folder, and something else is in its place")
+	}
+	return err
+}
+
+func (m *merger) placeFile(n *node, at string, wentIn bool) error {
+	write, err := m.judge(n, at, wentIn)
+	if err == nil && write {
+		err = m.move(n, at)
+	}
+	if _, known := m.base.Files[m.host(at)]; err == nil && (known || wentIn) {
+		m.base.Files[m.host(at)] = n.Version
+	}
+	return err
+}
+
+// judge says whether to write a file or a link, or why it conflicts.
+func (m *merger) judge(n *node, at string, wentIn bool) (write bool, _ error) {
+	was, known := m.base.Files[m.host(at)]
+	info, err := m.root.Lstat(at)
+	missing := errors.Is(err, fs.ErrNotExist)
+	if err != nil && !missing {
+		return false, err
+	} else if !missing && info.Mode().Type()&^fs.ModeSymlink != 0 {
+		return false, tree.ErrInTheWay
+	}
+	refusal := m.checkNotExecuted(at)
+	if missing {
+		refusal = cmp.Or(refusal, m.checkNoNewGitDir(at))
+	}
+	if !known && (missing || !wentIn && refusal == nil) {
+		return refusal == nil, refusal
+	}
+	here := Version{Kind: tree.Skipped}
+	if !missing {
+		if here, err = m.versionHere(at, info); err != nil {
+			return false, err
+		}
+	}
+	switch {
+	case known && here.sameContent(was) && refusal == nil:
+		return true, nil
+	case here.sameContent(n.Version) || known && was.sameContent(n.Version):
+		return false, nil
+	case refusal != nil:
+		return false, refusal
+	case missing:
+		return false, errors.New("it was deleted here, and changed in the sandbox")
+	case known:
+		return false, errors.New("it changed both here and in the sandbox")
+	}
+	return false, errors.New("the sandbox made it, and the one here never went in")
+}
+
+func (m *merger) versionHere(at string, info fs.FileInfo) (Version, error) {
+	if info.Mode().Type() == fs.ModeSymlink {
+		target, err := m.root.Readlink(at)
+		return versionOf(tree.Entry{Kind: tree.Symlink, Target: target}, nil), err
+	}
+	f, err := m.root.Open(at)
+	if err != nil {
+		return Version{}, err
+	}
+	defer f.Close()
+	sum := sha256.New()
+	_, err = io.Copy(sum, f)
+	return versionOf(tree.Entry{Mode: info.Mode()}, sum.Sum(nil)), err
+}
+
+// firstConflict looks through a working tree, and changes nothing.
+func (m *merger) firstConflict(dir *node, at string, wentIn bool) error {
+	for _, n := range dir.children {
+		var err error
+		switch name := path.Join(at, n.name()); {
+		case !n.touched || gitdir.IsDotGit(n.name()) || m.isGitDir(n, name):
+		case n.Kind == tree.Dir:
+			err = m.firstConflict(n, name, wentIn)
+		default:
+			if _, err = m.judge(n, name, wentIn); err != nil {
+				err = fmt.Errorf("the sandbox committed or staged work, and %s conflicts: %w", name, tree.Cause(err))
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// protect notes what the host's git would run in a working tree.
+func (m *merger) protect(worktree string) {
+	repository, _ := gitdir.Open(worktree)
+	for _, name := range repository.Executed() {
+		m.executed = append(m.executed, gitdir.Fold(name), gitdir.Fold(Resolve(name)))
+	}
+	slices.Sort(m.executed)
+	m.executed = slices.Compact(m.executed)
+}
+
+// checkNotExecuted also refuses a file or a link on the way to such a path.
+func (m *merger) checkNotExecuted(at string) error {
+	name := gitdir.Fold(m.host(at))
+	if slices.ContainsFunc(m.executed, func(executed string) bool { return Within(name, executed) || Within(executed, name) }) {
+		return errors.New("git here runs it, or takes settings from it, so read the sandbox's before you use it")
+	}
+	return nil
+}
+
+// checkNoNewGitDir refuses the last piece of a git folder that arrives in pieces, over several
+// copies or under several spellings, since its settings and hooks would not have been screened.
+func (m *merger) checkNoNewGitDir(at string) error {
+	dir, name := filepath.Split(m.host(at))
+	if gitdir.IsMarker(name) && gitdir.Recognised(func(marker string) bool {
+		return gitdir.Fold(marker) == gitdir.Fold(name) || exists(filepath.Join(dir, marker))
+	}) {
+		return errors.New("with it, git would take the folder for a repository")
+	}
+	return nil
+}
+
+func (m *merger) skip(n *node, why string) {
+	m.skipped = append(m.skipped, Skip{Path: plain.Line(path.Join(m.source, n.Path)), Why: plain.Line(why)})
+}
+
+func (m *merger) isKept(at string) bool { return m.kept != "" && strings.HasPrefix(at, m.kept+"/") }
+
+// keptAt is a path's counterpart in the folder of conflicts.
+func (m *merger) keptAt(at string) string { return path.Join(m.kept, "sandbox", at) }
+
+// keep puts a node in the folder of conflicts, under the same rules as anywhere else.
+func (m *merger) keep(n *node, at string, why error) {
+	if m.isKept(at) {
+		m.failure = errors.Join(m.failure, fmt.Errorf("%s could not be kept: %s", plain.Line(path.Join(m.source, n.Path)), plain.Line(why.Error())))
+		return
+	}
+	m.conflicts = append(m.conflicts, Skip{Path: plain.Line(m.host(at)), Why: plain.Line(why.Error())})
+	var err error
+	if m.kept == "" {
+		m.kept = ".berm-conflict-" + randomName()
+		if err = m.root.Mkdir(m.kept, 0o755); err == nil {
+			err = m.root.WriteFile(path.Join(m.kept, ".gitignore"), []byte("*\n"), 0o644)
+		}
+	}
+	to := m.keptAt(at)
+	for i := len(m.kept) + 1; i < len(to) && err == nil; i++ {
+		if to[i] == '/' {
+			if err = m.makeFolder(to[:i], 0o755); err == nil && gitdir.IsFolder(m.host(to[:i])) {
+				err = errors.New("it would be in a git folder")
+			}
+		}
+	}
+	if err != nil {
+		m.keep(n, to, tree.Cause(err))
+		return
+	}
+	m.place(n, to, false)
+}
