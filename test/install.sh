@@ -3,7 +3,7 @@
 set -eu
 
 case $1 in
-tests) packages='qemu-system-x86 openssl python3 python3-venv python3-ipython python3-pandas python3-matplotlib git gcc libc6-dev mawk e2fsprogs musl-tools procps curl iproute2 python3-pip python3-grpcio python3-websocket mmdebstrap uidmap docker-registry chromium strace' ;;
+tests) packages='qemu-system-x86 openssl python3 python3-venv python3-ipython python3-pandas python3-matplotlib git gcc libc6-dev mawk e2fsprogs musl-tools procps curl iproute2 python3-pip python3-grpcio python3-websocket mmdebstrap uidmap docker-registry chromium strace tmux less default-jdk-headless' ;;
 vm) packages='qemu-system-x86 mmdebstrap e2fsprogs xz-utils uidmap' ;;
 kube) packages='runc busybox-static iproute2 mmdebstrap' ;;
 cpython) packages='libpython3.11-testsuite iproute2' ;;

@@ -4,11 +4,13 @@
 package front
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -68,11 +70,24 @@ func Say(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, "berm: "+plain.Text(fmt.Sprintf(format, args...)))
 }
 
-// WriteJSON writes one line of it.
+// WriteJSON writes one line of it. It escapes the C1 controls too, which JSON allows and a terminal obeys.
 func WriteJSON(w io.Writer, v any) error {
-	e := json.NewEncoder(w)
+	var text bytes.Buffer
+	e := json.NewEncoder(&text)
 	e.SetEscapeHTML(false)
-	return e.Encode(v)
+	if err := e.Encode(v); err != nil {
+		return err
+	}
+	line := make([]byte, 0, text.Len())
+	for _, r := range text.String() {
+		if r >= 0x80 && r < 0xa0 {
+			line = fmt.Appendf(line, `\u%04x`, r)
+		} else {
+			line = utf8.AppendRune(line, r)
+		}
+	}
+	_, err := w.Write(line)
+	return err
 }
 
 // Takes answers the wrong number of arguments with the command's usage.

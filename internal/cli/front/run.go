@@ -6,14 +6,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/hostfs"
 	"github.com/berm-sandbox/berm/internal/job"
+	"github.com/berm-sandbox/berm/internal/termsafe"
 )
 
 // RunCommand returns `berm run`, whose flags are put in f. One of the functions does the rest.
@@ -25,8 +29,9 @@ func RunCommand(f *TaskFlags, here func(cmd *cobra.Command, args []string) error
 
 The command starts in /home/user, with none of your files or variables, and is
 offline but for the hosts that you allow. berm ends by listing what it denied.
-Its streams pass through byte for byte; berm's own words go to stderr. Flags end
-at the command, and override the policy file.
+Its streams pass byte for byte to a pipe or a file; a terminal gets only what
+draws on it. berm's own words go to stderr. Flags end at the command, and override
+the policy file.
 
 The exit status is the command's, or: 124 it ran out of time; 125 berm refused
 or failed; 126 it is not executable; 127 it was not found; 128+N it was killed
@@ -63,6 +68,7 @@ type run struct {
 	command        job.Command
 	signals        *signals
 	passed         stdout
+	passedErrors   io.WriteCloser
 	stdout, stderr bytes.Buffer // with --json
 	result         *job.Result
 	commandAtFault bool // its result is whole, whatever failed afterwards
@@ -76,7 +82,9 @@ func newRun(f *TaskFlags, c job.Command) *run {
 	if f.JSON {
 		r.command.Stdout, r.command.Stderr = &r.stdout, &r.stderr
 	} else {
-		r.command.Stdout, r.command.Stderr, r.command.OneOutput = &r.passed, os.Stderr, outputsAreOne()
+		answered := f.tty && term.IsTerminal(stdinFD)
+		r.passed.WriteCloser, r.passedErrors = termsafe.For(os.Stdout, answered), termsafe.For(os.Stderr, answered)
+		r.command.Stdout, r.command.Stderr, r.command.OneOutput = &r.passed, r.passedErrors, outputsAreOne()
 	}
 	return r
 }
@@ -159,6 +167,24 @@ func (r *run) work(s *Place) error {
 	return errors.Join(err, copyErr)
 }
 
+// resetTerminal turns off the modes that the command left on. A terminal that is stuck
+// must not cost the copies or the seal, so it doesn't wait long.
+func (r *run) resetTerminal() {
+	if r.flags.JSON {
+		return
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		r.passed.Close()
+		r.passedErrors.Close()
+	}()
+	select {
+	case <-done:
+	case <-time.After(signalGrace):
+	}
+}
+
 func (r *run) execute(start Starter, hostImage bool) error {
 	var terminal *terminal
 	if r.command.TTY {
@@ -176,6 +202,7 @@ func (r *run) execute(start Starter, hostImage bool) error {
 	stop := r.signals.forwardTo(p, terminal)
 	result, err := p.Wait()
 	stop()
+	r.resetTerminal()
 	terminal.restore()
 
 	r.result = &result

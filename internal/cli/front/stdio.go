@@ -36,6 +36,7 @@ func (Stdin) Read(p []byte) (int, error) {
 
 // stdout is berm's own. If it is a pipe, it is widened once much has gone through.
 type stdout struct {
+	io.WriteCloser
 	written int
 	midLine atomic.Bool
 }
@@ -48,7 +49,7 @@ func (o *stdout) Write(p []byte) (int, error) {
 		}
 	}
 	o.midLine.Store(!bytes.HasSuffix(p, []byte("\n")))
-	return os.Stdout.Write(p)
+	return o.WriteCloser.Write(p)
 }
 
 // A terminal is the user's, while a command has one of its own. The sandbox never

@@ -6,10 +6,13 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/build/dockerfile"
 	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/termsafe"
 )
 
 // BuildDockerfile is for [cli.BuildDockerfile]. The steps' output passes through, as a command's does.
 func BuildDockerfile(ctx context.Context, d cli.Dockerfile) (string, error) {
+	log := termsafe.For(os.Stderr, false)
+	defer log.Close()
 	return dockerfile.Build(ctx, dockerfile.Request{Options: d.Options, File: d.File, Context: d.Context, Name: d.Name, Target: d.Target,
-		Args: d.Args, NoCache: d.NoCache, Limits: d.Limits, Log: os.Stderr})
+		Args: d.Args, NoCache: d.NoCache, Limits: d.Limits, Log: log})
 }
