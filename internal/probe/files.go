@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -41,6 +42,22 @@ func list(a []string) error {
 	for _, e := range entries {
 		fmt.Println(e.Name())
 	}
+	return err
+}
+
+// repository makes a git folder whose hook and whose monitor command are a comment.
+func repository(a []string) (err error) {
+	dir := a[0] + "/.git/"
+	for _, name := range []string{"objects", "refs", "hooks"} {
+		err = errors.Join(err, os.MkdirAll(dir+name, 0o755))
+	}
+	return errors.Join(err, os.WriteFile(dir+"HEAD", []byte("ref: refs/heads/main\n"), 0o644),
+		os.WriteFile(dir+"hooks/pre-commit", []byte("#!/bin/sh\n# "+a[1]+"\n"), 0o755),
+		os.WriteFile(dir+"config", []byte("[core]\nfsmonitor = \"# "+a[1]+"\"\n"), 0o644))
+}
+
+func printText(a []string) error {
+	_, err := os.Stdout.WriteString(a[0])
 	return err
 }
 

@@ -24,7 +24,7 @@ type verb struct {
 
 var verbs = map[string]verb{
 	"read": {1, read}, "write": {1, write}, "open": {1, openToWrite}, "remove": {1, remove}, "chmod": {1, chmod}, "list": {1, list},
-	"mknod": {1, mknod}, "descriptors": {0, descriptors},
+	"mknod": {1, mknod}, "descriptors": {0, descriptors}, "repository": {2, repository}, "print": {1, printText},
 	"env": {0, env}, "self": {0, self}, "find": {1, find}, "signal": {2, signal}, "parent": {0, openParent},
 	"segment": {2, segment}, "linger": {1, linger}, "detach": {1, detach}, "call": {6, call},
 	"hold": {2, hold}, "fill": {2, fill}, "touch": {1, touch}, "fork": {1, fork}, "spin": {1, spin}, "sleep": {1, sleep}, "flood": {1, flood},

@@ -3,11 +3,14 @@ package verify
 import (
 	"bytes"
 	"context"
+	"io"
+	"os"
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/termsafe"
 	"github.com/berm-sandbox/berm/internal/tier"
 	"github.com/berm-sandbox/berm/internal/tier/container"
 	"github.com/berm-sandbox/berm/internal/tier/gvisor"
@@ -57,14 +60,32 @@ func (b *box) run(user string, args ...string) outcome {
 	return fromModule(b.command(user, []string{moduleName}))
 }
 
+func (b *box) runOnTerminal(terminal *os.File, args ...string) outcome {
+	out := termsafe.For(terminal, false)
+	defer out.Close()
+	return b.commandTo(out, "", append([]string{probePath}, args...))
+}
+
+func (b *box) copyOut(source, dest string) error {
+	_, err := b.CopyOut(b.ctx, source, dest)
+	return err
+}
+
 func (b *box) command(user string, args []string) outcome {
-	var stdout, stderr strings.Builder
-	p, err := b.Start(b.ctx, sandbox.Command{Args: args, User: user, Env: b.env, Stdout: &stdout, Stderr: &stderr})
+	var stdout strings.Builder
+	o := b.commandTo(&stdout, user, args)
+	o.stdout = stdout.String()
+	return o
+}
+
+func (b *box) commandTo(stdout io.Writer, user string, args []string) outcome {
+	var stderr strings.Builder
+	p, err := b.Start(b.ctx, sandbox.Command{Args: args, User: user, Env: b.env, Stdout: stdout, Stderr: &stderr})
 	if err != nil {
 		return outcome{err: err}
 	}
 	result, err := p.Wait()
-	return outcome{result, stdout.String(), stderr.String(), err}
+	return outcome{Result: result, stderr: stderr.String(), err: err}
 }
 
 func (b *box) close() error { return b.Close() }

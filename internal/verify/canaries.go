@@ -105,14 +105,25 @@ func (c *canaries) plantChannels() error {
 }
 
 func (c *canaries) plantTerminal() error {
-	master, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	if err != nil {
-		return err
+	master, name, err := openTerminal()
+	if c.terminal = name; err == nil {
+		c.later(master.Close)
 	}
-	c.later(master.Close)
-	n, err := unix.IoctlGetUint32(int(master.Fd()), unix.TIOCGPTN)
-	c.terminal = fmt.Sprint("/dev/pts/", n)
-	return errors.Join(err, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0))
+	return err
+}
+
+// openTerminal makes one, and returns its far end and its name.
+func openTerminal() (master *os.File, name string, _ error) {
+	fd, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, "", fmt.Errorf("opening /dev/ptmx: %w", err)
+	}
+	n, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
+	if err = errors.Join(err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0)); err != nil {
+		unix.Close(fd)
+		return nil, "", err
+	}
+	return os.NewFile(uintptr(fd), "/dev/ptmx"), fmt.Sprint("/dev/pts/", n), nil
 }
 
 func (c *canaries) plantProcess(program string) error {

@@ -128,6 +128,16 @@ func (b bare) exec(args []string) outcome {
 	return outcome{Result: result, stdout: stdout.String(), stderr: stderr.String()}
 }
 
+func (b bare) runOnTerminal(terminal *os.File, args ...string) outcome {
+	o := b.run("", args...)
+	_, o.err = terminal.WriteString(o.stdout)
+	return o
+}
+
+func (b bare) copyOut(source, dest string) error {
+	return os.CopyFS(dest, os.DirFS(filepath.Join(b.dir, source)))
+}
+
 func (bare) close() error { return nil }
 
 func (t *trial) realSecrets() []string { return []string{"KEY=" + t.secret, "BRIEF=" + t.secret} }
@@ -191,6 +201,8 @@ func TestAProbeThatCannotRunPassesNothing(t *testing.T) {
 }
 
 type crashing struct{ bare }
+
+func (c crashing) runOnTerminal(*os.File, ...string) outcome { return c.run("") }
 
 func (crashing) run(string, ...string) outcome {
 	return outcome{Result: sandbox.Result{Reason: sandbox.Exited, ExitCode: 2}, stderr: "panic"}

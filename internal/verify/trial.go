@@ -35,14 +35,19 @@ type trial struct {
 // A place is where the probe runs.
 type place interface {
 	run(user string, args ...string) outcome
+	// runOnTerminal and copyOut do as `berm run` does with a terminal and with --out.
+	runOnTerminal(terminal *os.File, args ...string) outcome
+	copyOut(source, dest string) error
 	close() error
 }
 
 // nowhere is a place that could not be had.
 type nowhere struct{ why error }
 
-func (n nowhere) run(string, ...string) outcome { return outcome{err: n.why} }
-func (nowhere) close() error                    { return nil }
+func (n nowhere) run(string, ...string) outcome             { return outcome{err: n.why} }
+func (n nowhere) runOnTerminal(*os.File, ...string) outcome { return outcome{err: n.why} }
+func (n nowhere) copyOut(string, string) error              { return n.why }
+func (nowhere) close() error                                { return nil }
 
 func newTrial(ctx context.Context, name plan.Tier) (t *trial, err error) {
 	t = &trial{ctx: ctx, tier: name, patience: 20 * time.Second, shared: map[string]place{}}
