@@ -10,6 +10,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/action"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/interp"
+	"github.com/berm-sandbox/berm/internal/job"
 	"github.com/berm-sandbox/berm/internal/plan"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/rules"
@@ -185,8 +186,8 @@ func (r Request) check() error {
 // CheckEnv refuses variables that no process could have.
 func CheckEnv(env map[string]string) error {
 	for name, value := range env {
-		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
-			return Invalid("%.100q can't be a variable's name, or its value holds a NUL byte", name)
+		if err := job.CheckVariable(name, value); err != nil {
+			return Invalid("%v", err)
 		}
 	}
 	return nil

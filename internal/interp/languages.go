@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/berm-sandbox/berm/internal/job"
 )
 
 var (
@@ -55,6 +57,9 @@ func (l language) encode(r Request) (request []byte, env []string, err error) {
 		value := r.Env[name]
 		if !variableName.MatchString(name) || strings.ContainsRune(value, 0) {
 			return nil, nil, invalid("%.100q can't be a variable's name, or its value holds a NUL byte", name)
+		}
+		if err := job.CheckVariable(name, value); err != nil {
+			return nil, nil, invalid("%v", err)
 		}
 		env = append(env, name+"="+value)
 		assignments.WriteString(assignment(name, value) + " ")

@@ -17,6 +17,19 @@ import (
 // maxArguments bounds a command's arguments and variables together.
 const maxArguments = 2 << 20
 
+// maxWord is Linux's bound on one argument or variable, with the NUL at its end.
+const maxWord = 128 << 10
+
+// CheckVariable refuses one that would keep every program from starting.
+func CheckVariable(name, value string) error {
+	if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
+		return fmt.Errorf("%.100q can't be a variable's name, or its value holds a NUL byte", name)
+	} else if size := len(name) + len("=") + len(value); size >= maxWord {
+		return fmt.Errorf("the variable %.100q has %d bytes, and Linux starts no program with one of %s or more; put it in a file", name, size, policy.Size(maxWord))
+	}
+	return nil
+}
+
 // A Command is something to run in a sandbox.
 type Command struct {
 	Args []string
@@ -58,6 +71,10 @@ func (c *Command) Check() error {
 	for _, entry := range c.Env {
 		if strings.Index(entry, "=") < 1 {
 			return fmt.Errorf("the variable %q must be written NAME=VALUE: nothing is inherited", entry)
+		}
+		name, value, _ := strings.Cut(entry, "=")
+		if err := CheckVariable(name, value); err != nil {
+			return err
 		}
 	}
 	return nil
