@@ -202,8 +202,11 @@ class Figures:
     def find_spec(self, name: str, *_: object) -> None:
         # Setting MPLBACKEND would reach child processes, which don't have this module.
         if name == "matplotlib.pyplot":
-            settings = sys.modules["matplotlib"].rcParams
-            if not isinstance(dict.get(settings, "backend"), str):
+            matplotlib = sys.modules["matplotlib"]
+            settings = matplotlib.rcParams
+            # A backend that a matplotlibrc names, as Debian's does, is no choice of the code's.
+            chosen = dict.get(settings, "backend")
+            if not isinstance(chosen, str) or chosen == dict.get(matplotlib.rcParamsOrig, "backend"):
                 backend = sys.modules[BACKEND] = types.ModuleType(BACKEND)
                 agg = importlib.import_module("matplotlib.backends.backend_agg")
                 backend.__dict__.update(FigureCanvas=agg.FigureCanvasAgg, show=self.show)

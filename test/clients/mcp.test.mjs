@@ -72,6 +72,12 @@ for (const [name, transport] of Object.entries({ stdio, http })) {
       assert.deepEqual((await call('read_file', { path: 'copy.png' })).images, images);
     });
 
+    await t.test('so is a figure, whatever backend the settings name', async () => {
+      await call('write_file', { path: 'matplotlibrc', content: 'backend: TkAgg\n' });
+      const { images } = await call('run_code', { code: 'import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()' });
+      assert.deepEqual(images.map((image) => isPNG(image.data)), [true]);
+    });
+
     await t.test('long output is cut, and says so', async () => {
       const long = await call('run_command', { command: 'seq 100000 | tee long' });
       says(long, false, /^1\n2\n/, /\[\.\.\. 564895 bytes cut \.\.\.\]/, /99999\n100000\n/, /berm: The output was too long/);

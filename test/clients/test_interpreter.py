@@ -140,6 +140,17 @@ def test_rich_results_with_the_images_ipython():
         assert checked(box, "pass").results == []
 
 
+def test_a_figure_is_shown_whatever_backend_the_settings_name():
+    with e2b_code_interpreter.Sandbox.create() as box:
+        box.files.write("matplotlibrc", "backend: TkAgg\n")
+        code = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()"
+        (picture,) = checked(box, code).results
+        assert is_png(picture.png)
+        own = box.create_code_context()
+        chosen = box.run_code("import matplotlib\nmatplotlib.use('svg')\n" + code, context=own)
+        assert (chosen.error, chosen.results) == (None, [])
+
+
 def test_charts_with_a_recent_ipython():
     with e2b_code_interpreter.Sandbox.create(envs={"PYTHONPATH": "/opt/extra"}) as box:
         assert checked(box, "import IPython\nIPython.version_info[0] >= 9").text == "True"
