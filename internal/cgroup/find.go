@@ -147,17 +147,28 @@ func adopt(dir string) error {
 	if err := enableControllers(dir); !errors.Is(err, unix.EBUSY) {
 		return err
 	}
-	if procs, _ := read(dir, "cgroup.procs"); procs != strconv.Itoa(os.Getpid()) {
+	procs, _ := read(dir, "cgroup.procs")
+	pids := strings.Fields(procs)
+	if len(pids) == 0 || slices.ContainsFunc(pids, func(pid string) bool { return !isOwnProcess(pid) }) {
 		return errors.New("it holds other processes too")
 	}
 	leaf := dir + "/berm.self"
 	if err := os.Mkdir(leaf, 0o755); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
-	if err := write(leaf, "cgroup.procs", "0"); err != nil {
-		return err
+	for _, pid := range pids {
+		if err := write(leaf, "cgroup.procs", pid); err != nil {
+			return err
+		}
 	}
 	return enableControllers(dir)
+}
+
+// isOwnProcess is true of this process, and of a parent that is the same program, as `berm mcp` has.
+func isOwnProcess(pid string) bool {
+	own, _ := os.Readlink("/proc/self/exe")
+	other, err := os.Readlink("/proc/" + pid + "/exe")
+	return pid == strconv.Itoa(os.Getpid()) || pid == strconv.Itoa(os.Getppid()) && err == nil && other == own
 }
 
 func enableControllers(dir string) error {

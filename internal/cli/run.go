@@ -45,7 +45,7 @@ func (f *TaskFlags) runHere(cmd *cobra.Command, args []string) error {
 		for _, notice := range s.Plan().Notices() {
 			Say("%s", notice)
 		}
-		return &front.Place{Copier: s.Copier, HostImage: s.Plan().Image == policy.HostImage, Close: s.Close, Share: share,
+		return &front.Place{Copier: s.Copier, Limits: o.Policy.Limits, HostImage: s.Plan().Image == policy.HostImage, Close: s.Close, Share: share,
 			Start: func(ctx context.Context, c sandbox.Command) (sandbox.Running, error) { return s.Start(ctx, c) }}, nil
 	})
 }

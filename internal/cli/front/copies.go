@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/berm-sandbox/berm/internal/hostfs"
+	"github.com/berm-sandbox/berm/internal/policy"
 )
 
 // maxSkipsShown bounds the warnings of one copy. The record has them all.
@@ -59,8 +61,12 @@ func (f *TaskFlags) namesItself(skip hostfs.Skip) bool {
 	})
 }
 
-// CopiesOut reports whether there is an --out.
-func (f *TaskFlags) CopiesOut() bool { return len(f.out) > 0 }
+// WorkingTime is how much of a sandbox's lifetime may go on work, if there is an --out. The
+// rest is for the copies, since the end of the lifetime destroys the files.
+func (f *TaskFlags) WorkingTime(lifetime policy.Duration) (_ time.Duration, limited bool) {
+	whole := time.Duration(lifetime)
+	return whole - min(whole/5, time.Minute), len(f.out) > 0 && whole > 0
+}
 
 // CopyOut does as much as it can of what --out asks, and returns notes on what it left out.
 func (f *TaskFlags) CopyOut(ctx context.Context, c hostfs.Copier) (notes []string, err error) {

@@ -17,6 +17,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/hostfs"
 	"github.com/berm-sandbox/berm/internal/job"
+	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/termsafe"
 )
 
@@ -105,6 +106,7 @@ func (f *TaskFlags) Exec(c job.Command, start Starter) error {
 type Place struct {
 	hostfs.Copier
 	Start     Starter
+	Limits    policy.Limits
 	HostImage bool
 	Close     func() error
 	// Share, if it is set, may put itself between the command and the user's streams.
@@ -154,8 +156,12 @@ func (r *run) report(err error) error {
 }
 
 func (r *run) work(s *Place) error {
+	began := time.Now()
 	if err := r.flags.CopyIn(r.signals.ctx, s.Copier); err != nil {
 		return err
+	}
+	if working, ok := r.flags.WorkingTime(s.Limits.Lifetime); ok && working-time.Since(began) < time.Duration(s.Limits.Timeout) {
+		r.command.Timeout = max(working-time.Since(began), time.Millisecond).Round(time.Millisecond)
 	}
 	err := r.execute(s.Start, s.HostImage)
 	if r.result == nil || !r.result.Started {

@@ -31,7 +31,7 @@ func Run(f *front.TaskFlags, cmd *cobra.Command, url string, args []string) erro
 			return nil, err
 		}
 		go s.KeepAlive()
-		return &front.Place{Copier: s.Copier, HostImage: s.Image == policy.HostImage && runtime.GOOS == "linux", Close: s.Close,
+		return &front.Place{Copier: s.Copier, Limits: s.Limits, HostImage: s.Image == policy.HostImage && runtime.GOOS == "linux", Close: s.Close,
 			Start: func(ctx context.Context, c job.Command) (job.Running, error) { return s.Start(ctx, c) }}, nil
 	})
 }

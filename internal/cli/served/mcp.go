@@ -7,6 +7,7 @@ import (
 	"os/signal"
 	"sync"
 	"syscall"
+	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
@@ -41,6 +42,8 @@ names; when the client leaves, what --out names is copied out, and it ends.`,
 					return err
 				}
 				return remote.MCP(cmd, url)
+			} else if !isWorker() && !term.IsTerminal(syscall.Stdin) {
+				return runInWorker()
 			}
 			if l.options, err = l.flags.Options(cmd, nil); err != nil {
 				return err
@@ -82,7 +85,7 @@ type localSource struct {
 
 func (l *localSource) serve(ctx context.Context) error {
 	signal.Ignore(syscall.SIGPIPE) // a client that has gone must not cost the copies or the seal
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(ctx, stopSignals...)
 	defer stop()
 	err := mcp.New(l, nil).ServeStdio(ctx)
 	l.mu.Lock()
@@ -95,6 +98,7 @@ func (l *localSource) Plan(*sdk.CallToolRequest) (*plan.Plan, error) { return l.
 
 // Open implements [mcp.Source].
 func (l *localSource) Open(ctx context.Context, _ *sdk.CallToolRequest) (*mcp.Workplace, error) {
+	began := time.Now()
 	s, err := sandbox.Start(ctx, l.options)
 	if err != nil {
 		return nil, err
@@ -103,14 +107,21 @@ func (l *localSource) Open(ctx context.Context, _ *sdk.CallToolRequest) (*mcp.Wo
 		return nil, cmp.Or(err, s.Close())
 	}
 	cli.Say("the sandbox has started; to see what it does: berm audit show %s", s.ID())
-	return &mcp.Workplace{Sandbox: s, Interpreter: interp.New(s, l.flags.Env()), Env: l.flags.Env(), Leave: func() {
-		notes, err := l.flags.CopyOut(context.Background(), s.Copier)
-		err = errors.Join(err, s.CloseBecause("its conversation ended"))
-		for _, note := range notes {
-			cli.Say("%s", note)
-		}
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.err = err
-	}}, nil
+	var once sync.Once
+	leave := func(why string) { once.Do(func() { l.leave(s, why) }) }
+	if working, ok := l.flags.WorkingTime(l.options.Policy.Limits.Lifetime); ok {
+		time.AfterFunc(working-time.Since(began), func() { leave("its lifetime was nearly over, so its files were copied out") })
+	}
+	return &mcp.Workplace{Sandbox: s, Interpreter: interp.New(s, l.flags.Env()), Env: l.flags.Env(), Leave: func() { leave("its conversation ended") }}, nil
+}
+
+func (l *localSource) leave(s *sandbox.Sandbox, why string) {
+	notes, err := l.flags.CopyOut(context.Background(), s.Copier)
+	err = errors.Join(err, s.CloseBecause(why))
+	for _, note := range notes {
+		cli.Say("%s", note)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.err = err
 }

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/berm-sandbox/berm/internal/testenv"
+)
+
+// startMCP begins a conversation whose one call writes a file, and is then still running.
+func startMCP(t *testing.T, flags ...string) (cmd *exec.Cmd, stdin io.Closer, out string) {
+	t.Setenv("BERM_HOME", t.TempDir())
+	out = t.TempDir() + "/made"
+	cmd = berm(t, append([]string{"mcp", "--out", "made:" + out}, flags...)...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	requests, err := cmd.StdinPipe()
+	testenv.Check(t, err)
+	testenv.Check(t, cmd.Start())
+	marker := fmt.Sprint("300.", cmd.Process.Pid)
+	_, err = fmt.Fprintf(requests, `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"test","version":"1"}}}
+{"jsonrpc":"2.0","method":"notifications/initialized"}
+{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"run_command","arguments":{"command":"echo work >made; exec sleep $((300)).%d"}}}
+`, cmd.Process.Pid)
+	testenv.Check(t, err)
+	testenv.Eventually(t, "the command", func() bool { return len((&running{marker: marker}).processes()) > 0 })
+	return cmd, requests, out
+}
+
+func awaitFilesAndSeal(t *testing.T, out string) {
+	testenv.Eventually(t, "the seal", func() bool {
+		said, _ := berm(t, "audit", "verify", "last").CombinedOutput()
+		return strings.Contains(string(said), " 1 sealed")
+	})
+	if got := testenv.Read(t, out); got != "work\n" {
+		t.Errorf("the file has %q", got)
+	}
+}
+
+func TestAnMCPClientThatKillsStillGetsTheFilesAndTheSeal(t *testing.T) {
+	for _, closesStdin := range []bool{true, false} {
+		cmd, stdin, out := startMCP(t)
+		family := descendants(cmd.Process.Pid)
+		if closesStdin {
+			stdin.Close()
+		}
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // it may have finished already
+		awaitFilesAndSeal(t, out)
+		_ = cmd.Wait()
+		for _, pid := range family {
+			testenv.Eventually(t, "its processes to end", func() bool { return !alive(pid) })
+		}
+	}
+}
+
+func TestAnMCPConversationThatOutlastsItsSandboxKeepsTheFiles(t *testing.T) {
+	policy := t.TempDir() + "/brief.yaml"
+	testenv.Check(t, os.WriteFile(policy, []byte("limits: {lifetime: 8s}"), 0o644))
+	cmd, stdin, out := startMCP(t, "-p", policy)
+	awaitFilesAndSeal(t, out)
+	stdin.Close()
+	testenv.Check(t, cmd.Wait())
+}
