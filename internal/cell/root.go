@@ -26,6 +26,7 @@ func (b *boot) describeRoot(mapped ids.Map, cores []int) error {
 	im := b.spec.Image
 	possible, _ := os.ReadFile("/sys/devices/system/cpu/possible")
 	b.jail.Nodes = append(Nodes(im.Files, mapped.OneUser), jail.Sysfs(cores, string(possible))...)
+	b.jail.Nodes = append(b.jail.Nodes, jail.Ceilings(int64(b.spec.Limits.Memory), b.spec.Limits.CPUs, cores)...)
 	for _, name := range im.Shared {
 		b.jail.Nodes = append(b.jail.Nodes, jail.Node{Kind: jail.Bind, Path: name, Data: name})
 	}

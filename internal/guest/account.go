@@ -55,7 +55,7 @@ func (g *guest) account(name string) (account, error) {
 		}
 		return a, nil
 	}
-	return account{}, fmt.Errorf("the sandbox has no account %q; its /etc/passwd has %q", name, names)
+	return account{}, invalid(fmt.Sprintf("the sandbox has no account %.100q; its /etc/passwd has %q", name, names))
 }
 
 // as calls f with an account's rights to files, so that what it makes is that

@@ -20,9 +20,6 @@ import (
 	"github.com/berm-sandbox/berm/internal/wire"
 )
 
-// began is before the sandbox's disk had anything on it.
-var began = time.Now()
-
 // tick is more than a file's times lag behind the clock.
 const tick = 20 * time.Millisecond
 
@@ -31,9 +28,9 @@ const tick = 20 * time.Millisecond
 // An overlay copies up each folder above a change, which gives that a new ctime. So a walk
 // that enters only what has a recent one finds every change, and sees little else.
 type history struct {
-	// A VM's clock jumps at the claim, so there is a span on each side of that. They are in Unix nanoseconds.
-	bootEnd, claimed int64
-	additions        []addition
+	// Any time from the claim on is recent, and so is an earlier one that the clock has shown. It is in Unix nanoseconds.
+	claimed   int64
+	additions []addition
 }
 
 // An addition is one of the claim's, by its real path. It belongs to the task, and not to the disk.
@@ -44,8 +41,8 @@ type addition struct {
 
 // noteClaim must come before the claim's additions are made.
 func (h *history) noteClaim(c *wire.Claim) {
-	if h.claimed == 0 {
-		h.bootEnd, h.claimed = began.UnixNano()+int64(time.Since(began)), min(c.Time, time.Now().UnixNano())
+	if clock.read(); h.claimed == 0 {
+		h.claimed = min(c.Time, time.Now().UnixNano())
 	}
 	for _, a := range c.Files {
 		_, err := os.Stat(a.Path)
@@ -59,7 +56,7 @@ func (h *history) changed(stat *unix.Stat_t) bool {
 	if stat.Ctim.Nsec == 0 { // the filesystem may keep only seconds
 		latest += int64(time.Second)
 	}
-	return latest >= h.claimed || latest >= began.UnixNano() && earliest <= h.bootEnd
+	return latest >= h.claimed || clock.shown(span{earliest, latest})
 }
 
 // foreign has the paths that are no part of the disk: the kernel's, and what is mounted from outside.

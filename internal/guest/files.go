@@ -66,17 +66,46 @@ func (g *guest) onFile(op wire.Op, ch *wire.Channel, req *wire.File) error {
 }
 
 func (f fileOp) as(do func() error) error {
-	return f.g.as(f.User, func() error { return tree.Cause(do()) })
+	return f.g.as(f.User, func() error { return explainLoop(tree.Cause(do())) })
 }
 
 func invalid(why string) error { return &wire.Status{Code: wire.Invalid, Message: why} }
 
-// followed resolves the links in a path, as far as it exists, and makes it relative to the root.
+// followed resolves the links in a path, dangling ones too, and makes it relative to the root.
+// In a loop it gives up, and leaves a link in the path.
 func followed(name string) string {
-	if resolved, err := filepath.EvalSymlinks(name); err == nil {
-		return "." + resolved
+	const mostLinks = 40 // as in Linux
+	resolved, links := "/", 0
+	for name != "" {
+		var part string
+		part, name, _ = strings.Cut(name, "/")
+		next := path.Join(resolved, part)
+		target, err := os.Readlink(next)
+		if err != nil || links == mostLinks {
+			resolved = next
+			continue
+		}
+		if links, name = links+1, target+"/"+name; path.IsAbs(target) {
+			resolved = "/"
+		}
 	}
-	return itself(name)
+	return "." + resolved
+}
+
+// explainLoop renames the errors that Go gives for a loop of links, which have no errno.
+func explainLoop(err error) error {
+	if err != nil && (err.Error() == "path escapes from parent" || err.Error() == "EvalSymlinks: too many links") {
+		return unix.ELOOP
+	}
+	return err
+}
+
+// loopAt returns ELOOP if that is why a folder can't be made, as mkdir says only that it exists.
+func loopAt(dir string) error {
+	if _, err := os.Stat(dir); errors.Is(err, unix.ELOOP) {
+		return unix.ELOOP
+	}
+	return nil
 }
 
 // itself is like followed, but leaves the last part alone.
@@ -197,7 +226,10 @@ func (f fileOp) list(dir string, depth int) error {
 func (f fileOp) makeParents(name string) error {
 	err := f.root.MkdirAll(followed(path.Dir(name)), 0o755)
 	if errors.Is(err, fs.ErrExist) || errors.Is(err, unix.ENOTDIR) {
-		return invalid("a file is where a folder above it should be")
+		err = invalid("a file is where a folder above it should be")
+	}
+	if err != nil {
+		err = cmp.Or(loopAt(path.Dir(name)), err)
 	}
 	return err
 }
@@ -226,7 +258,7 @@ func (f fileOp) move() error {
 	return f.send(f.To)
 }
 
-// read and write hold an account's rights only to open, as that takes a thread.
+// read holds an account's rights only to open, as that takes a thread.
 func (f fileOp) read() error {
 	var file *os.File
 	if err := f.as(func() (err error) { file, err = f.open(f.Path, os.O_RDONLY); return err }); err != nil {
@@ -249,37 +281,10 @@ func (f fileOp) read() error {
 	return tree.Cause(err)
 }
 
-func (f fileOp) write() error {
-	var file *os.File
-	err := f.as(func() (err error) {
-		if err = f.makeParents(f.Path); err == nil {
-			file, err = f.open(f.Path, os.O_WRONLY|os.O_CREATE)
-		}
-		if err != nil {
-			return err
-		}
-		if err := f.relabel(file); err != nil {
-			return err
-		}
-		if stat, err := file.Stat(); err != nil || stat.Size() == 0 {
-			return err
-		}
-		return file.Truncate(0)
-	})
-	defer file.Close()
-	if err == nil {
-		_, err = io.Copy(file, f.ch.Data())
-	}
-	if err != nil {
-		return tree.Cause(err)
-	}
-	return f.as(func() error { return f.send(f.Path) })
-}
-
-// relabel replaces the labels of a file that is about to be written.
-func (f fileOp) relabel(file *os.File) error {
+// relabel gives a file the request's labels in place of those that it had.
+func (f fileOp) relabel(file *os.File, had []wire.Label) error {
 	return withFD(file, func(fd int) error {
-		for _, old := range labels("/" + followed(f.Path)) {
+		for _, old := range had {
 			_ = unix.Fremovexattr(fd, labelPrefix+old.Name) // it may have gone
 		}
 		for _, l := range f.Labels {

@@ -46,6 +46,8 @@ type Facts struct {
 	DiskInMemory bool
 	// PidsLimited means that a cgroup limits what the main thread starts.
 	PidsLimited bool
+	// Meminfo is the file that covers /proc/meminfo, and SysinfoCalls has the commands' calls of sysinfo(2). Either may be nil.
+	Meminfo, SysinfoCalls *os.File
 }
 
 type guest struct {
@@ -54,6 +56,8 @@ type guest struct {
 	score  *os.File // our oom_score_adj
 	// allowance is how many of the guest's threads the last command's limit allowed for.
 	allowance atomic.Int64
+	// shownUse is the memory that Meminfo last showed in use.
+	shownUse atomic.Int64
 	// baseline is the memory that a VM or a pod used before it had a workload.
 	baseline int64
 	// bystanders are the threads of a pod's other processes.
@@ -101,6 +105,8 @@ func Main(stream io.ReadWriteCloser, facts Facts) error {
 
 func (g *guest) handle(op wire.Op, ch *wire.Channel) {
 	defer ch.Close()
+	clock.read()
+	defer clock.read()
 	var err error
 	switch {
 	case op == wire.OpClaim:
@@ -187,6 +193,9 @@ func (g *guest) takeClaim(_ *wire.Channel, c *wire.Claim) error {
 	g.claim = c
 	if g.VM || g.Pod {
 		g.baseline = g.sample(c.Memory).memory
+	}
+	if g.SysinfoCalls != nil {
+		go g.answerSysinfo(c.Memory)
 	}
 	go g.watch()
 	return nil

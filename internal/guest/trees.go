@@ -25,7 +25,7 @@ func (g *guest) put(ch *wire.Channel, req *wire.Path) error {
 				dest = path.Join(dest, req.Name)
 			}
 			if err := os.MkdirAll(path.Dir(dest), 0o755); err != nil {
-				return nil, "", tree.Cause(err)
+				return nil, "", cmp.Or(loopAt(path.Dir(dest)), tree.Cause(err))
 			}
 			return openParent(dest)
 		})
@@ -58,7 +58,7 @@ func openParent(file string) (*os.Root, string, error) {
 	dir, name := path.Split(file)
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
-		return nil, "", tree.Cause(err)
+		return nil, "", explainLoop(tree.Cause(err))
 	}
 	top, err := os.OpenRoot("/")
 	if err != nil {
@@ -83,7 +83,7 @@ func outsideProc(f *os.File) error {
 		var fs unix.Statfs_t
 		err := unix.Fstatfs(fd, &fs)
 		if err == nil && fs.Type == unix.PROC_SUPER_MAGIC {
-			return errors.New("it is part of /proc")
+			return invalid("it is part of /proc")
 		}
 		return err
 	})

@@ -29,6 +29,7 @@ type watcher struct {
 	fileOp
 	inotify *os.File
 	folders map[int32]string
+	upload  *uint32 // the cookie of the last upload's rename
 }
 
 func (f fileOp) watch() error {
@@ -36,7 +37,7 @@ func (f fileOp) watch() error {
 	if err != nil {
 		return fmt.Errorf("the kernel gives no more watches: %w", err)
 	}
-	w := watcher{f, os.NewFile(uintptr(fd), "inotify"), map[int32]string{}}
+	w := watcher{f, os.NewFile(uintptr(fd), "inotify"), map[int32]string{}, new(uint32)}
 	defer w.inotify.Close()
 	go func() {
 		_, _, _ = f.ch.Recv() // the host says nothing more, and then hangs up
@@ -110,6 +111,7 @@ func (w watcher) note(name string, change wire.Change, found *[]*wire.Info) erro
 func (w watcher) parse(events []byte, found *[]*wire.Info) error {
 	for len(events) >= unix.SizeofInotifyEvent {
 		wd, mask := int32(binary.NativeEndian.Uint32(events)), binary.NativeEndian.Uint32(events[4:])
+		cookie := binary.NativeEndian.Uint32(events[8:])
 		end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(events[12:]))
 		name := strings.TrimRight(string(events[unix.SizeofInotifyEvent:end]), "\x00")
 		events = events[end:]
@@ -118,6 +120,15 @@ func (w watcher) parse(events []byte, found *[]*wire.Info) error {
 			return errors.New("changes came faster than they were read, and some were lost")
 		case mask&unix.IN_IGNORED != 0:
 			delete(w.folders, wd)
+		}
+		// An upload that replaces a file is shown as the write that it stands for.
+		if strings.HasPrefix(name, uploadPrefix) {
+			if mask&unix.IN_MOVED_FROM != 0 {
+				*w.upload = cookie
+			}
+			continue
+		} else if mask&unix.IN_MOVED_TO != 0 && cookie == *w.upload {
+			mask = unix.IN_MODIFY
 		}
 		for _, c := range changes {
 			if mask&c.mask != 0 && name != "" && w.folders[wd] != "" {

@@ -60,6 +60,8 @@ func (g *guest) watch() {
 		began := time.Now()
 		last = g.sample(limit)
 		cost = time.Since(began)
+		g.showMemory(limit, last.memory)
+		clock.read()
 
 		g.mu.Lock()
 		running := slices.Collect(maps.Values(g.running))

@@ -91,6 +91,7 @@ func Settle() (facts guest.Facts, err error) {
 			facts.Proc, err = unix.Open("/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
 			return err
 		}},
+		step{"listing the cores", func() error { return cover(cpuinfoFile, "/proc/cpuinfo") }},
 		step{"choosing cores", func() error { return pin(cores) }},
 		step{"filtering system calls", func() error { return seccomp.InstallInGVisor(in.Setuid) }},
 		// The guest keeps its own: no command can trace it, and a change is slow here.

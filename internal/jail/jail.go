@@ -18,7 +18,8 @@ type jail struct {
 	received []int
 	opened   []int // by the jail itself, on the host's files
 	volumes  []int // detached mounts
-	proc     int   // the guest's way into /proc
+	meminfo  *os.File
+	proc     int // the guest's way into /proc
 }
 
 // Enter reads a spec from socket, and confines this process to it. It must be
@@ -51,12 +52,14 @@ func Enter(socket int) (guest.Facts, error) {
 	if !j.OneUser {
 		keep |= rootCaps
 	}
+	var sysinfo *os.File
 	if err := take(
 		step{"building the root filesystem", j.buildRoot},
 		step{"naming the host", func() error { return unix.Sethostname([]byte(j.Hostname)) }},
 		step{"entering the workload's cgroup", j.joinCgroups},
 		step{"choosing cores", j.pin},
 		step{"filtering system calls", func() error { return seccomp.Install(seccomp.Options{FixAffinity: j.FixCores, Setuid: j.Setuid}) }},
+		step{"answering for sysinfo", func() error { sysinfo = j.holdSysinfo(); return nil }},
 		step{"dropping privileges", func() error { return dropPrivileges(keep) }},
 	); err != nil {
 		return guest.Facts{}, err
@@ -64,7 +67,7 @@ func Enter(socket int) (guest.Facts, error) {
 	tightenTimers()
 
 	// A descriptor of a host folder would be a way out of the new root.
-	facts := guest.Facts{Proc: j.proc, OneUser: j.OneUser, DiskInMemory: j.Disk == 0, PidsLimited: j.PidsLimited}
+	facts := guest.Facts{Proc: j.proc, OneUser: j.OneUser, DiskInMemory: j.Disk == 0, PidsLimited: j.PidsLimited, Meminfo: j.meminfo, SysinfoCalls: sysinfo}
 	for _, fd := range append(j.opened, j.received...) {
 		if j.MemoryStat != 0 && fd == j.fd(j.MemoryStat) {
 			facts.MemoryStat = os.NewFile(uintptr(fd), "memory.stat")

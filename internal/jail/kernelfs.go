@@ -59,7 +59,7 @@ func gpuDevices() (found []device) {
 	return found
 }
 
-// Sysfs is all that a sandbox has of /sys: what the C library counts cores by. Allocators
+// Sysfs is the part of /sys that the C library counts cores by. Allocators
 // size tables by the possible ones, and index them by the core they are on.
 func Sysfs(cores []int, possible string) (nodes []Node) {
 	const cpu = "/sys/devices/system/cpu"
@@ -127,13 +127,13 @@ func (j *jail) mountProc(empty int) (err error) {
 		if err := unix.Stat(target, &info); errors.Is(err, unix.ENOENT) || !isMasked(name, len(j.GPU) > 0) {
 			continue
 		}
-		cover := "dev/null"
+		blank := "dev/null"
 		if isDir(info) {
-			cover = firstBlank
+			blank = firstBlank
 		}
-		if err := unix.Mount(cover, target, "", unix.MS_BIND, ""); err != nil {
+		if err := cover(blank, target); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}
-	return nil
+	return j.coverProc()
 }

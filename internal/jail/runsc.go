@@ -42,6 +42,9 @@ func (j *jail) furnishForRunsc() error {
 	if err == nil {
 		err = attach(proc, "proc")
 	}
+	if err == nil { // gVisor shows its programs the total that runsc reads here
+		err = cover("."+RunscRoot+meminfoFile, "proc/meminfo")
+	}
 	if err != nil {
 		return fmt.Errorf("mounting /proc: %w", err)
 	}

@@ -21,7 +21,7 @@ import (
 const maxFileOps = 32
 
 // Files works on single files of a sandbox, as one account's own programs would: it
-// follows links, and writes in place. What it returns is on the guest's word.
+// follows links, and keeps a file's mode and owner. What it returns is on the guest's word.
 type Files struct {
 	s    *Sandbox
 	user string
@@ -198,7 +198,8 @@ func (e *exactly) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Write makes or overwrites a file, and makes the folders above it. One that is there keeps its mode.
+// Write makes or overwrites a file, and makes the folders above it. One that is there keeps its mode,
+// and also its content if the write fails.
 func (f Files) Write(ctx context.Context, name string, content io.Reader, labels []wire.Label) (info wire.Info, err error) {
 	name = f.Path(name)
 	t := &transfer{s: f.s, Copy: audit.Copy{Direction: "in", From: "(client)", To: name}, guest: name}

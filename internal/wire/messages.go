@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"io/fs"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -41,7 +42,7 @@ const (
 	OpRemove Op = 11
 	// OpRead gives an Info, and then the file's bytes.
 	OpRead Op = 12
-	// OpWrite takes bytes up to a KindEnd, writes them in place, and gives an Info.
+	// OpWrite takes bytes up to a KindEnd, makes them the file's content, and gives an Info.
 	OpWrite Op = 13
 	// OpWatch gives an Info for each change, until the host closes the channel.
 	OpWatch Op = 14
@@ -88,6 +89,10 @@ func (s *Status) Error() string { return s.Message }
 // meanings are the errors that a code stands for, on both sides.
 var meanings = [...]error{NotFound: fs.ErrNotExist, NoSpace: syscall.ENOSPC, Exists: fs.ErrExist, Forbidden: fs.ErrPermission, Invalid: fs.ErrInvalid}
 
+// callersFaults come from what a request names, and from nothing that is wrong with the sandbox.
+var callersFaults = []syscall.Errno{syscall.ENAMETOOLONG, syscall.ELOOP, syscall.ENOTDIR, syscall.EISDIR, syscall.EINVAL,
+	syscall.EXDEV, syscall.EBUSY, syscall.ETXTBSY, syscall.E2BIG}
+
 // Is lets errors.Is find ENOSPC, and the errors of package fs.
 func (s *Status) Is(target error) bool {
 	return int(s.Code) < len(meanings) && meanings[s.Code] == target
@@ -110,6 +115,11 @@ func statusOf(err error) *Status {
 		if meaning != nil && errors.Is(err, meaning) {
 			s.Code = Code(code)
 		}
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok && errno == syscall.EROFS {
+		s.Code = Forbidden
+	} else if ok && slices.Contains(callersFaults, errno) {
+		s.Code = Invalid
 	}
 	return s
 }

@@ -136,7 +136,7 @@ func TestJailMasksProcAndSys(t *testing.T) {
 		}
 		b.Sh(`cat "$1"`, name).Prints("")
 	}
-	b.Sh(`find /proc/irq /proc/bus /proc/fs /sys -type f | sort`).Prints("/sys/devices/system/cpu/online\n/sys/devices/system/cpu/possible\n")
+	b.Sh(`find /proc/irq /proc/bus /proc/fs /sys -type f -printf '%f\n' | sort | xargs`).Prints("cpu.max cpuinfo meminfo memory.max online possible\n")
 	b.Sh(`ls /dev | xargs`).Prints("fd full null ptmx pts random shm stderr stdin stdout tty urandom zero\n")
 	b.Sh(`grep -c MemTotal /proc/meminfo`).Prints("1\n")
 }

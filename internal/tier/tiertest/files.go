@@ -21,6 +21,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/hostfs"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/wire"
 )
 
 var fileCases = []testCase{
@@ -102,6 +103,51 @@ var fileCases = []testCase{
 		if _, err := b.CopyOut(t.Context(), "missing", dest); !errors.Is(err, fs.ErrNotExist) || testenv.Read(t.T, dest) != "old" {
 			t.Errorf("a missing file gave %v", err)
 		}
+	}},
+	{"a write that fails keeps the old content, and one that works keeps all else", func(t *T) {
+		t.Limits.Disk = 4 << 20
+		b := t.Start()
+		b.Sh(`mkdir fixed; for f in plain linked fixed/f; do printf old >$f; chmod 751 $f; done; ln linked other; ln -s $PWD/plain link; chmod 555 fixed`).Prints("")
+		files := b.Files("")
+		for name, seenAs := range map[string]string{"link": "plain", "linked": "other", "fixed/f": "fixed/f", "new": ""} {
+			_, err := files.Write(t.Context(), name, bytes.NewReader(make([]byte, 8<<20)), nil)
+			t.refused(err, "no space")
+			_, err = files.Write(t.Context(), name, io.MultiReader(strings.NewReader("cut"), iotest.ErrReader(syscall.EIO)), nil)
+			t.refused(err, "input/output")
+			testenv.Eventually(t.T, "the part to go", func() bool { return b.Sh(`find . /tmp -name '.berm*' -o -name new`).Stdout == "" })
+			if seenAs == "" {
+				continue
+			}
+			b.Sh(`cat $1`, seenAs).Prints("old")
+			for _, content := range []string{"longer", "s"} {
+				_, err = files.Write(t.Context(), name, strings.NewReader(content), nil)
+				t.check(err)
+				b.Sh(`cat $1; stat -c ' %a %U' $1; test -L link`, seenAs).Prints(content + " 751 user\n")
+			}
+		}
+		// It fits beside the old content, but not a second time in the old one's place.
+		_, err := files.Write(t.Context(), "linked", bytes.NewReader(make([]byte, 3<<20)), nil)
+		t.refused(err, "no space")
+		b.Sh(`cat other`).Prints("s")
+		if _, err := b.Files(wire.Overseer).Write(t.Context(), "/home/user/plain", strings.NewReader("root's"), nil); err != nil {
+			t.Error(err)
+		}
+		b.Sh(`stat -c %U plain`).Prints("user\n")
+	}},
+	{"a watch sees a file's replacement as a write", func(t *T) {
+		b := t.Start()
+		b.Sh(`mkdir d; echo old >d/f`).Prints("")
+		seen := errors.New("seen")
+		err := b.Files("").Watch(t.Context(), "d", false, func(info wire.Info) (err error) {
+			if info.Change == 0 {
+				_, err = b.Files("").Write(t.Context(), "d/f", strings.NewReader("new"), nil)
+				return err
+			} else if info.Change != wire.Written || info.Path != "/home/user/d/f" {
+				t.Errorf("the first change is %+v", info)
+			}
+			return seen
+		})
+		t.refused(err, "seen")
 	}},
 	{"a copy that is stuck on its caller can be given up", func(t *T) {
 		b := t.Start()

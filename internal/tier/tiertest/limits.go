@@ -121,6 +121,24 @@ except RuntimeError: time.sleep(1)`).Prints("").Hits("pids")
 		t.Limits.Memory = 200 << 20
 		t.Start().Sh(`node -e 'console.log(new WebAssembly.Memory({initial: 1}).buffer.byteLength + "")'`).Prints("65536\n")
 	}},
+	{"programs see the limits as the machine's size", func(t *T) {
+		if o := t.Offer(); o.Pod || o.Tier == plan.MicroVM {
+			return // they show their own size, which is the limit and a margin
+		}
+		t.Limits.Memory = 256 << 20
+		b := t.Start()
+		b.Sh(`awk '/MemTotal/ {print $2}' /proc/meminfo; cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/cpu.max; grep -c ^processor /proc/cpuinfo`).
+			Prints("262144\n268435456\n100000 100000\n1\n")
+		b.Python(`
+import os, time
+size = lambda name: os.sysconf(name) * os.sysconf("SC_PAGE_SIZE") >> 20
+held = b"x" * (100 << 20)
+while size("SC_AVPHYS_PAGES") > 156 or int(open("/proc/meminfo").read().split()[4]) > 156 << 10: time.sleep(0.01)
+print(size("SC_PHYS_PAGES"))`).Prints("256\n")
+		testenv.Need(t.T, "java", "javac")
+		b.Sh(`echo 'class A { public static void main(String[] a) { var live = new byte[40][];
+			for (int i = 0; i < 1000; i++) live[i % 40] = new byte[1 << 20]; System.out.println("ran"); } }' >A.java; java A.java`).Prints("ran\n")
+	}},
 	{"a pool is sized for the CPU limit", func(t *T) {
 		for cpus := 1; cpus <= min(2, runtime.NumCPU()); cpus++ {
 			t.Limits.CPUs = float64(cpus)
