@@ -47,6 +47,12 @@ func TestTheSameCallsWorkOnAServer(t *testing.T) {
 	if _, linkErr := os.Lstat(dir + "/out/link"); err != nil || len(skipped) != 1 || linkErr == nil || back.String() != "from a tree" || testenv.Read(t, dir+"/out/b") != odd {
 		t.Errorf("the copies gave %q, %v, %v", back, skipped, err)
 	}
+	testenv.Write(t, dir+"/in/a", "mine")
+	run("", "sh", "-c", "echo theirs >d/a")
+	_, err = s.CopyOut(t.Context(), "d", dir+"/in")
+	if conflict, ok := errors.AsType[*berm.ConflictError](err); !ok || len(conflict.Conflicts) != 1 || testenv.Read(t, conflict.Kept+"/a")+testenv.Read(t, dir+"/in/a") != "theirs\nmine" {
+		t.Errorf("a copy over an edit gave %v", err)
+	}
 	if err := s.ReadFile(t.Context(), "missing", io.Discard); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("a missing file gives %v", err)
 	}

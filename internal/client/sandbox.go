@@ -127,14 +127,14 @@ func (s *Sandbox) PutTree(ctx context.Context, from, to, name string, produce fu
 }
 
 // GetTree implements [hostfs.Carrier].
-func (s *Sandbox) GetTree(ctx context.Context, from, _ string, keepLink func(tree.Entry) bool, sink tree.Sink) (skipped []hostfs.Skip, err error) {
+func (s *Sandbox) GetTree(ctx context.Context, from, _ string, sink tree.Sink) (skipped []hostfs.Skip, err error) {
 	reply, err := s.c.send(ctx, http.MethodGet, api.Prefix+s.path+"/tree?"+url.Values{"path": {from}}.Encode(), "", nil)
 	if err != nil {
 		return nil, s.why(err)
 	}
 	defer reply.Body.Close()
 	err = api.ReadTree(reply.Body, reply.Header.Get("Content-Type"), func(e tree.Entry, content io.Reader) error {
-		if err := hostfs.Screen(&e, keepLink); err != nil {
+		if err := hostfs.Screen(&e); err != nil {
 			return err
 		} else if e.Kind != tree.Skipped {
 			return sink(e, content)

@@ -2,6 +2,7 @@ package gitdir
 
 import (
 	"bytes"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -179,7 +180,7 @@ func TestAnIndexIsReadAndCleaned(t *testing.T) {
 			git(t, dir, "", "add", map[bool]string{true: "--", false: "--intent-to-add"}[version == "2"], "z")
 			git(t, dir, "", "update-index", "--index-version", version)
 			want, data := git(t, dir, "", "status", "--short"), []byte(testenv.Read(t, dir+"/.git/index"))
-			if index, err := ParseIndex(data, size); err != nil || !slices.Equal(index.Paths, names) {
+			if index, err := ParseIndex(data, size); err != nil || !slices.Equal(slices.Sorted(maps.Keys(index.Objects)), names) || !index.Holds("a", []byte("a")) || index.Holds("a", nil) {
 				t.Fatalf("%s, version %s: %v, %v", format, version, index, err)
 			}
 			clean, err := CleanIndex(data, size)

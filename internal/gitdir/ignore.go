@@ -89,7 +89,7 @@ type ignoreScope struct {
 
 type ignoreTree struct {
 	worktree   string
-	tracked    []string
+	tracked    map[string]string
 	ignoreCase bool
 }
 
@@ -99,7 +99,7 @@ func NewIgnorer(top string) *Ignorer { return &Ignorer{top, map[string]*ignoreSc
 // Ignored takes the path of a file below the top.
 func (ig *Ignorer) Ignored(file string) bool {
 	scope := ig.scope(filepath.Dir(file))
-	return (scope.ignored || scope.matches(file, false)) && !slices.Contains(scope.tracked, relative(scope.worktree, file))
+	return (scope.ignored || scope.matches(file, false)) && scope.tracked[relative(scope.worktree, file)] == ""
 }
 
 func relative(dir, name string) string {
@@ -120,7 +120,7 @@ func (ig *Ignorer) scope(dir string) *ignoreScope {
 		if found {
 			s.rules = append(s.rules, parseIgnore(readRegular(filepath.Join(repo.common, "info", "exclude")), s.ignoreCase)...)
 			if index, err := ParseIndex(readRegular(filepath.Join(repo.dir, "index")), HashSize(repo.settings)); err == nil {
-				s.tracked = index.Paths
+				s.tracked = index.Objects
 			}
 		}
 	} else {

@@ -13,8 +13,8 @@ import (
 
 // A Staging is a parsed index, as gitformat-index(5) describes it.
 type Staging struct {
-	// Paths are the files that git tracks.
-	Paths []string
+	// Objects has the name of each tracked file's content, in binary, by the file's path.
+	Objects map[string]string
 
 	digest   string // of what is staged, without the file times that `git status` refreshes
 	entries  []byte // with the header
@@ -33,7 +33,7 @@ func ParseIndex(data []byte, hashSize int) (*Staging, error) {
 	if len(data) < header+hashSize || string(data[:7]) != "DIRC\x00\x00\x00" || data[7] < 2 || data[7] > 4 {
 		return nil, errIndex
 	}
-	s, digest := &Staging{hashSize: hashSize}, sha256.New()
+	s, digest := &Staging{Objects: map[string]string{}, hashSize: hashSize}, sha256.New()
 	rest, name, names := data[header:len(data)-hashSize], "", 0
 	for range binary.BigEndian.Uint32(data[8:]) {
 		at := hashAt + hashSize + 2
@@ -63,7 +63,7 @@ func ParseIndex(data []byte, hashSize int) (*Staging, error) {
 			return nil, errIndex
 		}
 		digest.Write([]byte(name + "\x00"))
-		s.Paths, rest = append(s.Paths, name), rest[at:]
+		s.Objects[name], rest = string(rest[hashAt:hashAt+hashSize]), rest[at:]
 	}
 	s.entries, s.digest = data[:len(data)-hashSize-len(rest)], fmt.Sprintf("%x", digest.Sum(nil))
 	for len(rest) > 0 {
@@ -100,7 +100,7 @@ func CleanIndex(data []byte, hashSize int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range s.Paths {
+	for name := range s.Objects {
 		parts := strings.Split(strings.ReplaceAll(strings.TrimSuffix(name, "/"), `\`, "/"), "/")
 		if parts[0] == "" || slices.ContainsFunc(parts, func(part string) bool { return part == ".." || IsDotGit(part) }) {
 			return nil, fmt.Errorf("it lists %.200q, which is outside the working tree", name)
@@ -112,10 +112,19 @@ func CleanIndex(data []byte, hashSize int) ([]byte, error) {
 	}
 	// An empty cache of trees comes last, so that the end of an entry can't pass for an extension.
 	clean = append(clean, "TREE\x00\x00\x00\x06\x00-1 0\n"...)
-	if hashSize == sha1.Size {
-		sum := sha1.Sum(clean)
-		return append(clean, sum[:]...), nil
+	return append(clean, s.sum(clean)...), nil
+}
+
+// Holds reports whether this content is what is staged for a path.
+func (s *Staging) Holds(name string, content []byte) bool {
+	return s.Objects[name] == string(s.sum(append(fmt.Appendf(nil, "blob %d\x00", len(content)), content...)))
+}
+
+func (s *Staging) sum(data []byte) []byte {
+	hash := sha256.New()
+	if s.hashSize == sha1.Size {
+		hash = sha1.New()
 	}
-	sum := sha256.Sum256(clean)
-	return append(clean, sum[:]...), nil
+	hash.Write(data)
+	return hash.Sum(nil)
 }

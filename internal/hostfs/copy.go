@@ -24,8 +24,7 @@ type Carrier interface {
 	// is the tree's, should it go into a folder.
 	PutTree(ctx context.Context, from, to, name string, produce func(tree.Sink) error) ([]Skip, error)
 	// GetTree gives sink a tree, as far as it is within bounds and passes [Screen].
-	// keepLink has the last word on a link that stays inside the tree.
-	GetTree(ctx context.Context, from, to string, keepLink func(tree.Entry) bool, sink tree.Sink) ([]Skip, error)
+	GetTree(ctx context.Context, from, to string, sink tree.Sink) ([]Skip, error)
 	// Life ends when the sandbox is known to have.
 	Life() context.Context
 }
@@ -64,7 +63,7 @@ func (c Copier) WriteFile(ctx context.Context, name string, r io.Reader, mode fs
 
 // ReadFile writes a regular file of the sandbox to w.
 func (c Copier) ReadFile(ctx context.Context, name string, w io.Writer) error {
-	_, err := c.carrier.GetTree(ctx, name, "(stream)", nil, func(e tree.Entry, content io.Reader) error {
+	_, err := c.carrier.GetTree(ctx, name, "(stream)", func(e tree.Entry, content io.Reader) error {
 		if e.Kind != tree.File || e.Path != "." {
 			return errors.New("it is not a regular file")
 		}
@@ -125,17 +124,12 @@ func (c Copier) CopyOut(ctx context.Context, source, dest string) ([]Skip, error
 	defer cancel()
 
 	var top string
-	var merging bool
+	var fresh bool
 	var staged *staging
-	// In a folder that has links of the user's, a link could lead out through those.
-	keepLink := func(e tree.Entry) bool {
-		there, _ := os.Readlink(filepath.Join(top, e.Path))
-		return !merging || there == e.Target
-	}
-	skipped, err := c.carrier.GetTree(ctx, source, cmp.Or(dest, baseName(source)), keepLink, func(e tree.Entry, content io.Reader) (err error) {
+	skipped, err := c.carrier.GetTree(ctx, source, cmp.Or(dest, baseName(source)), func(e tree.Entry, content io.Reader) (err error) {
 		if staged == nil {
 			if top, err = destination(source, dest, e.Kind); err == nil {
-				merging, err = !empty(top), cmp.Or(c.private.CheckOutside(top, ReallyWithin), checkOutsideGit(top, e.Kind))
+				fresh, err = empty(top), cmp.Or(c.private.CheckOutside(top, ReallyWithin), checkOutsideGit(top, e.Kind))
 			}
 			if err == nil {
 				staged, err = newStaging(top, e)
@@ -160,8 +154,8 @@ func (c Copier) CopyOut(ctx context.Context, source, dest string) ([]Skip, error
 	// The files that arrived before a failure are whole, and may be the only copies.
 	c.baseline.mu.Lock()
 	defer c.baseline.mu.Unlock()
-	m := &merger{staging: staged, base: c.baseline, source: source, cut: err != nil, newGitDirs: map[string]bool{}}
-	unsafe, mergeErr := m.merge(!merging)
+	m := &merger{staging: staged, base: c.baseline, source: source, cut: err != nil, fresh: fresh, newGitDirs: map[string]bool{}}
+	unsafe, mergeErr := m.merge()
 	if mergeErr != nil {
 		mergeErr = fmt.Errorf("copying %s out: %w", plain.Line(source), mergeErr)
 	}

@@ -10,11 +10,11 @@ import (
 	"github.com/berm-sandbox/berm/internal/tree"
 )
 
-// credentialNames match, in lower case, the files in which tools keep credentials.
+// credentialNames match, in lower case, the files in which tools keep credentials. Each has one * at most.
 var credentialNames = strings.Fields(`.env .env.* .env-* .env_* *.env .envrc .envrc.* .flaskenv .dev.vars .dev.vars.*
 	.netrc _netrc .npmrc .yarnrc.yml .pypirc .git-credentials .pgpass .my.cnf .htpasswd .s3cfg .boto .dockercfg .vault-token .vault_pass* .sentryclirc
 	id_rsa id_dsa id_ecdsa id_ed25519 id_ecdsa_sk id_ed25519_sk *.key *.p8 *.p12 *.pfx *.ppk *.jks *.keystore *.kdbx *.keytab *.ovpn
-	*.tfvars *.tfvars.json *.tfstate *.tfstate.* .terraformrc kubeconfig *.kubeconfig local.settings.json *.secret *.secrets *.token`)
+	*.tfvars *.tfvars.json *.tfstate *.tfstate.backup terraform.tfstate.* .terraformrc kubeconfig *.kubeconfig local.settings.json *.secret *.secrets *.token`)
 
 // credentialWords make a file one of those too, if it holds data and not code: secrets.yaml, but not secrets.py.
 // In a build's output they don't, since there password.json is a page or a translation.
@@ -56,7 +56,7 @@ func looksLikeCredential(e tree.Entry, content io.Reader) bool {
 		return true
 	}
 	return inFolder(credentialFolders) || slices.ContainsFunc(credentialNames, func(pattern string) bool {
-		matched, _ := path.Match(pattern, name) // the patterns are sound
-		return matched
+		prefix, suffix, wild := strings.Cut(pattern, "*") // path.Match would double the time that a tree's walk takes
+		return name == pattern || wild && strings.HasPrefix(name, prefix) && strings.HasSuffix(name, suffix)
 	})
 }

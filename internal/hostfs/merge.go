@@ -27,6 +27,9 @@ type merger struct {
 	source string    // in the sandbox
 	// cut says that the tree didn't all arrive.
 	cut bool
+	// fresh says that nothing was at the destination, so that all of the tree is wanted.
+	fresh bool
+	links []pendingLink
 	// executed are the folded host paths that git runs or takes settings from.
 	executed []string
 	// newGitDirs are the submodules' git folders that this copy has made, and no .git file points to yet.
@@ -38,10 +41,9 @@ type merger struct {
 	failure   error
 }
 
-// merge takes fresh to mean that nothing was at the destination, so that all of the tree is wanted.
-func (m *merger) merge(fresh bool) ([]Skip, error) {
+func (m *merger) merge() ([]Skip, error) {
 	dest := m.host(m.at)
-	if fresh {
+	if m.fresh {
 		m.base.forget(dest)
 	}
 	m.protect(m.host(".")) // with the user's own settings, whether or not it is a repository
@@ -54,6 +56,7 @@ func (m *merger) merge(fresh bool) ([]Skip, error) {
 	}
 	m.markTouched(m.top, m.at)
 	m.place(m.top, m.at, wentIn)
+	m.placeLinks()
 	if m.conflicts == nil || m.kept == "" {
 		return m.skipped, m.failure
 	}
@@ -86,6 +89,8 @@ func (m *merger) place(n *node, at string, wentIn bool) {
 		m.placeGitFile(n, at)
 	case n.Kind == tree.Dir:
 		err = m.placeFolder(n, at, wentIn)
+	case n.Kind == tree.Symlink && !m.fresh && !m.isKept(at):
+		m.links = append(m.links, pendingLink{n, at, wentIn})
 	default:
 		err = m.placeFile(n, at, wentIn)
 	}
@@ -107,10 +112,12 @@ func (m *merger) placeFolder(n *node, at string, wentIn bool) error {
 	if dotGit == nil || dotGit.Kind != tree.Dir {
 		dotGit = nil
 	} else if dotGit.touched || m.isKept(at) {
+		before := m.readIndex(at)
 		// Commits and the working tree that goes with them come out together, or not at all.
 		if err := m.placeRepository(dotGit, path.Join(at, ".git"), func() error { return m.firstConflict(n, at, wentIn) }); err != nil {
 			return err
 		}
+		m.removeUntracked(n, at, before)
 	}
 	for _, c := range n.children {
 		if c != dotGit {
@@ -269,6 +276,7 @@ func (m *merger) keep(n *node, at string, why error) {
 		m.failure = errors.Join(m.failure, fmt.Errorf("%s could not be kept: %s", plain.Line(path.Join(m.source, n.Path)), plain.Line(why.Error())))
 		return
 	}
+	n.conflicted = true
 	m.conflicts = append(m.conflicts, Skip{Path: plain.Line(m.host(at)), Why: plain.Line(why.Error())})
 	var err error
 	if m.kept == "" {

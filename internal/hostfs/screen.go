@@ -16,7 +16,7 @@ type Skip struct {
 }
 
 // Screen marks an entry on its way out as skipped, if it is a link that isn't safe to make.
-func Screen(e *tree.Entry, keepLink func(tree.Entry) bool) error {
+func Screen(e *tree.Entry) error {
 	switch {
 	case e.Path == "." && e.Kind == tree.Symlink:
 		return fmt.Errorf("it is a link to %s; name that instead", e.Target)
@@ -26,8 +26,6 @@ func Screen(e *tree.Entry, keepLink func(tree.Entry) bool) error {
 		e.Kind, e.Target = tree.Skipped, "it is a link, and berm makes none on Windows"
 	case e.Kind == tree.Symlink && !tree.StaysInside(*e):
 		e.Kind, e.Target = tree.Skipped, "it is a link that could lead outside, to "+e.Target
-	case e.Kind == tree.Symlink && (keepLink == nil || !keepLink(*e)):
-		e.Kind, e.Target = tree.Skipped, "it is a link, and the destination wasn't empty"
 	}
 	return nil
 }

@@ -24,6 +24,8 @@ type node struct {
 	children []*node
 	// touched says that it, or something in it, differs from the baseline.
 	touched bool
+	// conflicted says that it went to the folder of conflicts.
+	conflicted bool
 }
 
 func (n *node) name() string { return path.Base(n.Path) }
@@ -33,6 +35,16 @@ func (n *node) child(name string) *node {
 		return n.children[i]
 	}
 	return nil
+}
+
+// find takes a path below n.
+func (n *node) find(name string) *node {
+	for part := range strings.SplitSeq(name, "/") {
+		if n = n.child(part); n == nil {
+			break
+		}
+	}
+	return n
 }
 
 func (n *node) has(name string) bool { return n.child(name) != nil }

@@ -56,9 +56,9 @@ func (s *Sandbox) explainFull(err error) error {
 }
 
 // GetTree implements [hostfs.Carrier].
-func (s *Sandbox) GetTree(ctx context.Context, from, to string, keepLink func(tree.Entry) bool, sink tree.Sink) ([]Skip, error) {
+func (s *Sandbox) GetTree(ctx context.Context, from, to string, sink tree.Sink) ([]Skip, error) {
 	t := s.outward(from, to)
-	err := t.get(ctx, keepLink, t.recording(sink))
+	err := t.get(ctx, t.recording(sink))
 	return t.skipped, err
 }
 
@@ -69,7 +69,7 @@ func (s *Sandbox) Outgoing(ctx context.Context, from string, sink tree.Sink) err
 
 func (t *transfer) getAll(ctx context.Context, sink tree.Sink) error {
 	record := t.recording(sink)
-	return t.get(ctx, func(tree.Entry) bool { return true }, func(e tree.Entry, content io.Reader) error {
+	return t.get(ctx, func(e tree.Entry, content io.Reader) error {
 		if err := record(e, content); err != nil || e.Kind != tree.Skipped {
 			return err
 		}
@@ -83,10 +83,10 @@ func (s *Sandbox) outward(from, to string) *transfer {
 	return &transfer{s: s, Copy: audit.Copy{Direction: "out", From: from, To: to}, guest: from}
 }
 
-func (t *transfer) get(ctx context.Context, keepLink func(tree.Entry) bool, sink tree.Sink) error {
+func (t *transfer) get(ctx context.Context, sink tree.Sink) error {
 	return t.run(ctx, wire.OpGet, "", func(ch *wire.Channel) error {
 		arrived := false
-		bounded := t.s.bounded(keepLink, sink)
+		bounded := t.s.bounded(sink)
 		err := tree.Receive(ch, func(e tree.Entry, content io.Reader) error {
 			arrived = true
 			return bounded(e, content)
@@ -161,7 +161,7 @@ func (t *transfer) recording(next tree.Sink) tree.Sink {
 // bounded wraps a sink for what the guest sends. No more comes out than the
 // sandbox's disk could hold, however sparse or hard-linked its files are, and no
 // link that could lead out of the tree.
-func (s *Sandbox) bounded(keepLink func(tree.Entry) bool, next tree.Sink) tree.Sink {
+func (s *Sandbox) bounded(next tree.Sink) tree.Sink {
 	bytes := &budget{left: int64(s.limits.Disk),
 		over: fmt.Errorf("it is larger than the sandbox's %s disk, as sparse or hard-linked files can be", s.limits.Disk)}
 	entries, names := s.plan.Ceilings.Inodes, s.plan.Ceilings.Inodes*namesPerFile
@@ -170,7 +170,7 @@ func (s *Sandbox) bounded(keepLink func(tree.Entry) bool, next tree.Sink) tree.S
 		if names -= int64(len(e.Path) + len(e.Target)); entries < 0 || names < 0 {
 			return errors.New("it has more files, or longer names, than the sandbox's disk is meant to hold")
 		}
-		if err := hostfs.Screen(&e, keepLink); err != nil {
+		if err := hostfs.Screen(&e); err != nil {
 			return err
 		}
 		if e.Kind == tree.File && e.Size > bytes.left {

@@ -73,7 +73,7 @@ func (s baselineStore) save(b *hostfs.Baseline, replaced []string) error {
 	} else if err := os.MkdirAll(string(s), 0o700); err != nil {
 		return err
 	}
-	f, err := os.CreateTemp(string(s), "new")
+	f, err := os.CreateTemp(string(s), "new") // package atomicfile doesn't build for Windows
 	if err != nil {
 		return err
 	}
