@@ -69,7 +69,8 @@ func ParseIndex(data []byte, hashSize int) (*Staging, error) {
 	for len(rest) > 0 {
 		if len(rest) < 8 || int64(binary.BigEndian.Uint32(rest[4:])) > int64(len(rest)-8) {
 			return nil, errIndex
-		} else if string(rest[:4]) == "sdir" {
+		}
+		if string(rest[:4]) == "sdir" {
 			s.sparse = true
 		} else if rest[0] < 'A' || rest[0] > 'Z' { // the entries can't be understood without it
 			return nil, errIndex

@@ -88,7 +88,7 @@ func (g *guest) answerSysinfo(limit int64) {
 func waiting(fd uintptr) bool {
 	ready := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
 	for {
-		if _, err := unix.Poll(ready, 0); err != unix.EINTR { //nolint:errorlint // it is a bare errno
+		if _, err := unix.Poll(ready, 0); err != unix.EINTR {
 			return ready[0].Revents&unix.POLLIN != 0
 		}
 	}

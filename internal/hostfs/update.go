@@ -98,7 +98,8 @@ func (u *update) lock(name string) error {
 		if err == nil {
 			u.locked = append(u.locked, name)
 			return f.Close()
-		} else if !errors.Is(err, fs.ErrExist) {
+		}
+		if !errors.Is(err, fs.ErrExist) {
 			return err
 		} else if time.Now().After(deadline) {
 			return fmt.Errorf("git is at work here, and holds %s.lock", name)

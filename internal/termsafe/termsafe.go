@@ -9,6 +9,7 @@ package termsafe
 import (
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -71,7 +72,7 @@ func (w *Writer) Write(p []byte) (int, error) {
 	defer w.mu.Unlock()
 	rest := p
 	if len(w.partial) > 0 {
-		rest, w.partial = append(w.partial, p...), nil
+		rest, w.partial = slices.Concat(w.partial, p), nil
 	}
 	for utf8.FullRune(rest) {
 		// A stray byte becomes U+FFFD, as some terminals would take it for a C1 control.
