@@ -85,6 +85,12 @@ func (s *Sandbox) Kill(ctx context.Context) error {
 	return s.c.call(ctx, http.MethodDelete, api.Prefix+s.path, nil, nil)
 }
 
+// Discard is like Kill, but ends the sandbox even if the server's disk can't take a volume's last changes.
+func (s *Sandbox) Discard(ctx context.Context) error {
+	s.end(job.ErrClosed)
+	return s.c.call(ctx, http.MethodDelete, api.Prefix+s.path+"?force=true", nil, nil)
+}
+
 // Close is like Kill, but a sandbox that has ended already is no error.
 func (s *Sandbox) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), Lease)

@@ -43,7 +43,7 @@ func (e *Entry) end(why string, discard bool) error {
 	if working {
 		e.machine.freeze()
 		e.drift(cantEnd, e.machine)
-		err = fmt.Errorf("the sandbox is frozen, and will end once the server's disk allows, or if it is killed by force: %w", err)
+		err = fmt.Errorf("the sandbox is frozen, and will end once the server's disk allows, or with `berm kill --force`: %w", err)
 	}
 	return err
 }

@@ -244,20 +244,6 @@ func (f fileOp) makeDir() error {
 	return f.send(f.Path)
 }
 
-func (f fileOp) move() error {
-	_, err := f.describe(f.Path)
-	if err == nil {
-		err = f.makeParents(f.To)
-	}
-	if err == nil {
-		err = f.root.Rename(itself(f.Path), itself(f.To))
-	}
-	if err != nil {
-		return err
-	}
-	return f.send(f.To)
-}
-
 // read holds an account's rights only to open, as that takes a thread.
 func (f fileOp) read() error {
 	var file *os.File

@@ -207,7 +207,7 @@ func (f Files) Write(ctx context.Context, name string, content io.Reader, labels
 		err := t.recording(func(_ tree.Entry, content io.Reader) error {
 			// The guest would stop sooner, unless it has been subverted.
 			full := &wire.Status{Code: wire.NoSpace, Message: "no space left on device"}
-			if err := hostfs.CopyAll(ch, &budget{content, int64(f.s.limits.Disk), full}); err != nil {
+			if err := hostfs.CopyAll(ch, &budget{content, f.s.capacity().Bytes, full}); err != nil {
 				return err
 			}
 			return ch.Send(wire.KindEnd, nil)

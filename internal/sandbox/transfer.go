@@ -50,7 +50,12 @@ func (s *Sandbox) PutTree(ctx context.Context, from, to, name string, produce fu
 
 func (s *Sandbox) explainFull(err error) error {
 	if status, ok := errors.AsType[*wire.Status](err); ok && status.Code == wire.NoSpace {
-		return fmt.Errorf("%w: the disk is limited to %s", err, s.plan.Ceilings.DescribeDisk())
+		err = fmt.Errorf("%w: the disk is limited to %s", err, s.plan.Ceilings.DescribeDisk())
+		for _, a := range s.volumes {
+			if a.live != nil {
+				err = fmt.Errorf("%w, and the volume at %s to %s in %d files", err, plain.Line(a.Path), a.Quota().Bytes, a.Quota().Files)
+			}
+		}
 	}
 	return err
 }
@@ -117,7 +122,7 @@ func (t *transfer) run(ctx context.Context, op wire.Op, name string, move func(*
 	if err := s.log.Record(t.Copy); err != nil {
 		return err
 	}
-	if err := s.converse(ctx, op, &wire.Path{Path: t.guest, User: cmp.Or(t.user, s.user), Name: name, MaxSize: int64(s.limits.Disk)}, move); err != nil {
+	if err := s.converse(ctx, op, &wire.Path{Path: t.guest, User: cmp.Or(t.user, s.user), Name: name, MaxSize: s.capacity().Bytes}, move); err != nil {
 		return s.fail(t.failure(err))
 	}
 	return nil
@@ -162,9 +167,10 @@ func (t *transfer) recording(next tree.Sink) tree.Sink {
 // sandbox's disk could hold, however sparse or hard-linked its files are, and no
 // link that could lead out of the tree.
 func (s *Sandbox) bounded(next tree.Sink) tree.Sink {
-	bytes := &budget{left: int64(s.limits.Disk),
+	most := s.capacity()
+	bytes := &budget{left: most.Bytes,
 		over: fmt.Errorf("it is larger than the sandbox's %s disk, as sparse or hard-linked files can be", s.limits.Disk)}
-	entries, names := s.plan.Ceilings.Inodes, s.plan.Ceilings.Inodes*namesPerFile
+	entries, names := most.Files, most.Files*namesPerFile
 	return func(e tree.Entry, content io.Reader) error {
 		entries--
 		if names -= int64(len(e.Path) + len(e.Target)); entries < 0 || names < 0 {

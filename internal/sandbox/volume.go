@@ -241,3 +241,14 @@ func (s *Sandbox) saveVolumes(w *snapshot.Writer, how Saving) (saved []SavedVolu
 	}
 	return saved, nil
 }
+
+// capacity is the most that the sandbox's files can hold: its disk, and its live volumes.
+func (s *Sandbox) capacity() volume.Usage {
+	most := volume.Usage{Bytes: int64(s.limits.Disk), Files: s.plan.Ceilings.Inodes}
+	for _, a := range s.volumes {
+		if a.live != nil {
+			most.Bytes, most.Files = most.Bytes+int64(a.Quota().Bytes), most.Files+a.Quota().Files
+		}
+	}
+	return most
+}

@@ -131,6 +131,12 @@ func changesAreStored(m *mounting) {
 	m.hostHas("kept", "")
 	b.at("49983", "POST /files?path=/mnt/work/up", "loaded", "X-Access-Token", b.Access, "Content-Type", "application/octet-stream").is(http.StatusOK)
 	m.hostHas("up", "loaded")
+	b.prints("mkdir tree; printf moved >tree/f; ln -s /etc tree/link", "")
+	for _, move := range [][2]string{{"tree", "/mnt/work/in/tree"}, {"/mnt/work/in", "back"}, {"back", "/mnt/work/again"}} {
+		b.at("49983", "POST /filesystem.Filesystem/Move", fmt.Sprintf(`{"source": %q, "destination": %q}`, move[0], move[1]), "X-Access-Token", b.Access).is(http.StatusOK)
+	}
+	m.hostHas("again/tree/f", "moved")
+	b.prints("echo $(ls -A . /mnt/work) $(readlink /mnt/work/again/tree/link)", ".: /mnt/work: again e up /etc")
 
 	// A process that goes on, as an interpreter does, and writes with no system call.
 	b.begin(`exec python3 -c '
@@ -414,6 +420,20 @@ func randomChangesAgree(m *mounting) {
 	if m.restart(); counted() != running || running.Files < 3 {
 		m.Errorf("the running count is %+v, and a fresh one %+v", running, counted())
 	}
+}
+
+func liveVolumesOutgrowTheDisk(t *testing.T) {
+	r := start(t, "", func(c *server.Config) { c.Policy.Limits.Disk, c.Volumes.Bytes = policy.MiB, 3*policy.MiB })
+	key := r.key("", tenant.Agent)
+	r.volume(key)
+	b := r.create(key, "{"+mountWork+"}")
+	upload := func(name string) reply {
+		return b.at("49983", "POST /files?path="+name, strings.Repeat("x", 2<<20), "X-Access-Token", b.Access, "Content-Type", "application/octet-stream")
+	}
+	upload("/mnt/work/big").is(http.StatusOK)
+	upload("/mnt/work/more").is(http.StatusInsufficientStorage, "the volume at /mnt/work to 3 MiB")
+	upload("big").is(http.StatusInsufficientStorage, "limited to 1 MiB")
+	r.call(key, "GET /berm/v1/sandboxes/"+b.ID+"/tree?path=/mnt/work", "").is(http.StatusOK, strings.Repeat("x", 2<<20))
 }
 
 // A workload can make its copy impossible to save. That fails its command and its kill, and doesn't keep it alive.

@@ -27,6 +27,7 @@ func TestVolumes(t *testing.T) {
 	for name, run := range map[string]func(*testing.T){
 		"every route wants a good key or token":  volumesAreGuarded,
 		"a copy that can't be saved says so":     unsavableCopiesLoseNothing,
+		"a live volume can outgrow the disk":     liveVolumesOutgrowTheDisk,
 		"a mount that can't work is refused":     badMountsAreRefused,
 		"uploads stream, and end with their key": volumeUploadsStream,
 	} {

@@ -142,12 +142,15 @@ func (r *server) open(cmd *cobra.Command, id string, roles ...Role) (*client.San
 
 func killCommand() *cobra.Command {
 	var r server
+	var force bool
 	cmd := &cobra.Command{
-		Use: "kill ID...", Long: "End sandboxes, and wait until their records are sealed.", Args: front.Takes(cobra.MinimumNArgs(1)),
+		Use: "kill ID...", Long: "End sandboxes, and wait until their volumes are stored and their records are sealed.", Args: front.Takes(cobra.MinimumNArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) (all error) {
 			for _, id := range args {
 				s, err := r.open(cmd, id, Agent, Operator)
-				if err == nil {
+				if err == nil && force {
+					err = s.Discard(cmd.Context())
+				} else if err == nil {
 					err = s.Kill(cmd.Context())
 				}
 				if err == nil {
@@ -158,6 +161,7 @@ func killCommand() *cobra.Command {
 			return all
 		},
 	}
+	cmd.Flags().BoolVar(&force, "force", false, "end it even if the server's disk can't take a volume's last changes")
 	r.register(cmd)
 	return cmd
 }

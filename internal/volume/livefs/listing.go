@@ -9,6 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// maxStreams bounds the folders that one mount is reading, as each holds a buffer. gVisor keeps up to 1,000 as a cache.
+const maxStreams = 2048
+
 // A listing is an open folder. It takes a descriptor of the host's only once it is read.
 //
 // It wraps the library's stream, which would also pass a sandbox's ioctls on to the host's filesystem.
@@ -44,12 +47,15 @@ func (l *listing) withStream(use func() syscall.Errno) syscall.Errno {
 		return 0
 	}
 	return l.fs.do(func() error {
-		if l.stream == nil {
+		if l.stream == nil && l.fs.streams >= maxStreams {
+			return unix.ENFILE
+		} else if l.stream == nil {
 			fd, err := l.openCounted(unix.O_DIRECTORY)
 			if err != nil {
 				return err
 			}
 			l.stream, _ = fs.NewLoopbackDirStreamFd(fd) // its first read has the error
+			l.fs.streams++
 		}
 		return use()
 	})
@@ -79,6 +85,7 @@ func (l *listing) close() {
 	if l.stream != nil {
 		l.stream.Close()
 		l.stream = nil
+		l.fs.streams--
 		descriptors.Add(-1)
 	}
 	delete(l.fs.listings, l)

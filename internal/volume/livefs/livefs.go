@@ -42,6 +42,7 @@ type FS struct {
 	open     map[*node]bool
 	listings map[*listing]bool
 	handles  int
+	streams  int
 	writers  int
 	changes  changes
 }
