@@ -3,7 +3,9 @@ package guest
 import (
 	"cmp"
 	"errors"
+	"hash/maphash"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,8 +24,10 @@ type fileStamp struct {
 	inode         uint64
 	size, changed int64
 	mode, uid     uint32
-	// unsure says that the file may yet change and keep this stamp.
-	unsure bool
+	// content stands for what a process can write through memory with no change to the file's times.
+	content uint64
+	// recent says that the file may yet change and keep its times.
+	recent bool
 }
 
 // A manifest has the stamps of a folder as it was saved, by path.
@@ -50,7 +54,7 @@ func (g *guest) sendFolder(ch *wire.Channel, req *wire.Folder) error {
 	}
 	awaitStopped()
 	var base map[string]fileStamp
-	if last, ok := manifests.Load(req.Path); ok && last.(manifest).number == req.Base && (!req.Last || !g.DiskInMemory && !g.GVisor) {
+	if last, ok := manifests.Load(req.Path); ok && last.(manifest).number == req.Base {
 		base = last.(manifest).stamps
 	}
 	now, err := g.stampFolder(req.Path)
@@ -64,35 +68,55 @@ func (g *guest) sendFolder(ch *wire.Channel, req *wire.Folder) error {
 	return wire.WriteDisk(ch, func(put func(*wire.Item) error) error {
 		return g.walkFolder(req.Path, put, func(full string, stat *unix.Stat_t) bool {
 			old, ok := base[full]
-			return ok && unchanged(old, stampOf(stat))
+			return ok && unchanged(old, stampOf(stat, now[full].content))
 		})
 	})
 }
 
 func unchanged(old, now fileStamp) bool {
-	now.unsure = false
+	now.recent = false
 	return old == now
 }
 
-func stampOf(stat *unix.Stat_t) fileStamp {
-	stamp := fileStamp{inode: stat.Ino, mode: stat.Mode, uid: stat.Uid}
+func stampOf(stat *unix.Stat_t, content uint64) fileStamp {
+	stamp := fileStamp{inode: stat.Ino, mode: stat.Mode, uid: stat.Uid, content: content}
 	if stat.Mode&unix.S_IFMT != unix.S_IFDIR { // what a folder holds has stamps of its own
 		stamp.size, stamp.changed = stat.Size, stat.Ctim.Nano()
 	}
 	return stamp
 }
 
+var contentSeed = maphash.MakeSeed()
+
+// stampFolder reads each file if the disk is one that never notes a write through memory. Any other notes
+// the first after each mapping, so there a file that is still mapped just counts as changed.
 func (g *guest) stampFolder(dir string) (map[string]fileStamp, error) {
-	stamps, mapped := map[string]fileStamp{}, mappedForWriting(dir)
-	err := g.walkFolder(dir, func(*wire.Item) error { return nil }, func(full string, stat *unix.Stat_t) bool {
-		stamp, settles := stampOf(stat), 20*time.Millisecond // a file's times lag behind the clock
-		if stat.Ctim.Nsec == 0 {                             // the filesystem may keep only seconds
+	reads, mapped := g.DiskInMemory || g.GVisor || g.Pod, map[string]bool{}
+	if !reads {
+		mapped = mappedForWriting(dir)
+	}
+	stamps, contents := map[string]fileStamp{}, map[uint64]uint64{} // the second is by inode, as a file may have several names
+	var current uint64
+	err := g.walkFolder(dir, func(item *wire.Item) error {
+		if item.Kind == wire.ItemExtent {
+			contents[current] += maphash.String(contentSeed, item.Data) * uint64(2*item.Offset+1)
+		}
+		return nil
+	}, func(full string, stat *unix.Stat_t) bool {
+		stamp, settles := stampOf(stat, 0), 20*time.Millisecond // a file's times lag behind the clock
+		if stat.Ctim.Nsec == 0 {                                // the filesystem may keep only seconds
 			settles += time.Second
 		}
-		stamp.unsure = mapped[full] || time.Since(time.Unix(0, stamp.changed)).Abs() < settles
-		stamps[full] = stamp
-		return true
+		stamp.recent = time.Since(time.Unix(0, stamp.changed)).Abs() < settles
+		if stamps[full], current = stamp, stat.Ino; mapped[full] {
+			contents[current] = rand.Uint64()
+		}
+		return !reads
 	})
+	for full, stamp := range stamps {
+		stamp.content = contents[stamp.inode]
+		stamps[full] = stamp
+	}
 	return stamps, err
 }
 

@@ -73,7 +73,7 @@ func (s *Sandbox) storeVolumes(last bool) (failures error) {
 		if a.live != nil {
 			err = s.syncLive(ctx, a)
 		} else {
-			err = s.saveCopy(ctx, a, last)
+			err = s.saveCopy(ctx, a)
 		}
 		switch {
 		case errors.Is(err, volume.ErrOverQuota):
@@ -130,9 +130,9 @@ func nextSave() int64 { return rand.Int64N(1<<62) + 1 }
 var patternCharacter = regexp.MustCompile(`[*?[\\]`)
 
 // saveCopy stores what has changed since the last save. The workload must be stopped.
-func (s *Sandbox) saveCopy(ctx context.Context, a *attachment, last bool) error {
+func (s *Sandbox) saveCopy(ctx context.Context, a *attachment) error {
 	next := nextSave()
-	op, request, depth := wire.OpSaveFolder, wire.Message(&wire.Folder{Path: a.Path, Base: a.base, Next: next, Last: last}), 0
+	op, request, depth := wire.OpSaveFolder, wire.Message(&wire.Folder{Path: a.Path, Base: a.base, Next: next}), 0
 	if s.machine.oldGuest { // it can only send all of the folder, one level down
 		op, request, depth = wire.OpSaveDisk, &wire.Disk{Whole: true, Path: patternCharacter.ReplaceAllString(a.Path, `\$0`)}, 1
 	}

@@ -150,6 +150,11 @@ for word in (b"mapped", b"MAPPED"):
 		m.hostHas("up", word)
 		b.prints("touch /tmp/go"+word, "")
 	}
+	b.prints("ln /mnt/work/up /mnt/work/twin", "")
+	b.prints("sleep 0.1", "")
+	b.prints(`python3 -c 'import mmap; f = open("/mnt/work/up", "r+b"); m = mmap.mmap(f.fileno(), 0); m[:] = m[:].title()'`, "")
+	m.hostHas("up", "Mapped")
+	m.hostHas("twin", "Mapped")
 	m.rig.call(m.agent, "GET /berm/v1/audit/"+b.ID, "").is(http.StatusOK, `"to":"volume work"`, "/mnt/work/d/f")
 }
 

@@ -15,8 +15,6 @@ type Folder struct {
 	Base, Next int64
 	// Known says that the host has the folder as it is now, so nothing is sent.
 	Known bool
-	// Last asks for everything, if the sandbox's disk is one whose times can miss a write through memory.
-	Last bool
 }
 
 // Fields implements [Message].
@@ -25,5 +23,4 @@ func (m *Folder) Fields(c *Coder) {
 	Int(c, &m.Base)
 	Int(c, &m.Next)
 	c.Bool(&m.Known)
-	c.Bool(&m.Last)
 }
