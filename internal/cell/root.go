@@ -64,16 +64,9 @@ func (b *boot) describeRoot(mapped ids.Map, cores []int) error {
 // what is in its root for good. gVisor connects to no socket and reads no FIFO of the host's, so this needs no overlay.
 func (b *boot) shareWithRunsc(i int, mapping func(unix.Stat_t) (int, error)) error {
 	m := b.spec.Mounts[i]
-	info, err := os.Stat(m.Host)
-	if err != nil {
-		return err
-	}
 	source, err := b.source(m, mapping)
 	source.Guest, source.BindOnly = jail.RunscMount(i), true
-	point := jail.Node{Kind: jail.File, Path: jail.InsideMount(i), Mode: 0o755}
-	if info.IsDir() {
-		point.Kind = jail.Dir
-	}
+	point := jail.Node{Kind: jail.Symlink, Path: jail.InsideMount(i), Data: m.Guest}
 	b.jail.Runsc.Mounts, b.jail.Nodes = append(b.jail.Runsc.Mounts, source), append(b.jail.Nodes, point)
 	return err
 }

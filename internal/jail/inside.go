@@ -32,7 +32,7 @@ type Inside struct {
 	Cores        int
 	// ReadOnly are the mounts, which gVisor's layer would otherwise make writable.
 	ReadOnly []string
-	// Shared are the indexes of those that runsc has at [InsideMount].
+	// Shared are the indexes of those that runsc has mounted itself, read-only.
 	Shared []int
 	// Volumes are the paths that those at [InsideVolume] are to have.
 	Volumes []string
@@ -109,6 +109,9 @@ func (in *Inside) rearrange() error {
 		gpu = gpuDevices()
 	}
 	for _, dir := range []string{"/dev", "/sys", "/tmp"} {
+		if slices.Contains(in.Shared, slices.Index(in.ReadOnly, dir)) { // a user's mount is there in its place
+			continue
+		}
 		// EINVAL: it mounts nothing on a /tmp that has files.
 		if err := unix.Unmount(dir, unix.MNT_DETACH); err != nil && (dir != "/tmp" || !errors.Is(err, unix.EINVAL)) {
 			return fmt.Errorf("unmounting %s: %w", dir, err)
@@ -123,9 +126,10 @@ func (in *Inside) rearrange() error {
 	}
 	for i, name := range in.ReadOnly {
 		var err error
-		if shared := InsideMount(i); slices.Contains(in.Shared, i) {
-			err = errors.Join(remountReadOnly(shared, name), unix.Unmount(shared, unix.MNT_DETACH), os.Remove(shared))
-		} else {
+		if slices.Contains(in.Shared, i) {
+			err = unix.Unlink(InsideMount(i))
+		}
+		if err == nil && (!slices.Contains(in.Shared, i) || !errors.Is(unix.Access(name, unix.W_OK), unix.EROFS)) {
 			err = remountReadOnly(name, name)
 		}
 		if err != nil {

@@ -23,7 +23,7 @@ const (
 // RunscMount is where a user's mount is in runsc's own root.
 func RunscMount(i int) string { return "/mount-" + strconv.Itoa(i) }
 
-// InsideMount is where runsc mounts it, for [Settle] to move.
+// InsideMount is a link to where runsc is to mount it, which [Settle] removes. So no path of a user's is in runsc's configuration.
 func InsideMount(i int) string { return "/.berm-mount-" + strconv.Itoa(i) }
 
 // furnishForRunsc goes up from the sandbox's root, and makes runsc's around it.

@@ -79,7 +79,7 @@ func (j *jail) placeVolumes() error {
 	return nil
 }
 
-// placeVolumes moves each from where runsc has put it.
+// placeVolumes moves each from where runsc has put it. None has a volume yet, so the folder below it is empty.
 func (in *Inside) placeVolumes() error {
 	for i, target := range in.Volumes {
 		from := InsideVolume(i)
