@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/hint"
 	"github.com/berm-sandbox/berm/internal/hostfs"
 )
@@ -36,6 +37,26 @@ func (r *server) baselines(id string) (baselineStore, error) {
 		home = filepath.Join(cache, "berm")
 	}
 	return baselineStore(filepath.Join(home, "copies", "sandbox-"+url.QueryEscape(id))), nil
+}
+
+// withBaseline runs a copy, and stores what that adds to b. A copy out first needs what is stored.
+func (r *server) withBaseline(id string, b *hostfs.Baseline, out bool, move func() error) error {
+	store, err := r.baselines(id)
+	if err != nil {
+		front.Say("%v. So a copy out can't tell which files you have changed, and replaces them.", err)
+		return move()
+	}
+	var loaded []string
+	if out {
+		if loaded, err = store.load(b); err != nil {
+			return err
+		}
+	}
+	err = move()
+	if saveErr := store.save(b, loaded); saveErr != nil {
+		return errors.Join(err, fmt.Errorf("can't note what was copied, which the next copy out needs: %w", saveErr))
+	}
+	return err
 }
 
 // load adds the stored baselines to b, oldest first, and returns their files.

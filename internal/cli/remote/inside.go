@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"strings"
 	"time"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/cli/front"
 	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/hostfs"
 	"github.com/berm-sandbox/berm/internal/job"
 	"github.com/berm-sandbox/berm/internal/policy"
 )
@@ -82,24 +82,17 @@ a relative path is in /home/user. Write ./a:b for a file here that has a colon.`
 			if err != nil {
 				return err
 			}
-			store, err := r.baselines(s.ID)
-			if err != nil {
-				return err
-			}
 			move := s.CopyIn
-			var loaded []string
 			if from != "" {
 				move = s.CopyOut
-				if loaded, err = store.load(s.Baseline()); err != nil {
-					return err
-				}
 			}
-			skipped, err := move(cmd.Context(), source, dest)
+			var skipped []hostfs.Skip
+			err = r.withBaseline(s.ID, s.Baseline(), from != "", func() (err error) {
+				skipped, err = move(cmd.Context(), source, dest)
+				return err
+			})
 			for _, note := range front.DescribeSkips(skipped) {
 				front.Say("%s", note)
-			}
-			if saveErr := store.save(s.Baseline(), loaded); saveErr != nil {
-				return errors.Join(err, fmt.Errorf("can't note what was copied, which the next copy out needs: %w", saveErr))
 			}
 			return err
 		},
