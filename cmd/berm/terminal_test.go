@@ -2,11 +2,15 @@ package main
 
 import (
 	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/berm-sandbox/berm/internal/testenv"
 )
+
+// hostNotice matches what an ordinary account may be told of its host.
+var hostNotice = regexp.MustCompile(`berm: No .*\n`)
 
 func TestProcessOutputOnlyDrawsOnATerminal(t *testing.T) {
 	const script = `printf '\033]52;c;Y2FuYXJ5\a\302\2352;title\302\234\033[32mgreen\033[?25l'`
@@ -16,14 +20,14 @@ func TestProcessOutputOnlyDrawsOnATerminal(t *testing.T) {
 	for _, flag := range []string{"--tty=false", "--tty"} {
 		screen := newTerminal(t)
 		testenv.Check(t, screen.start("run", flag, "sh", "-c", script).Wait())
-		if got := screen.expect("\x1b[?25h"); got != "\x1b[32mgreen\x1b[?25l\x1b[0m" {
+		if got := hostNotice.ReplaceAllString(screen.expect("\x1b[?25h"), ""); got != "\x1b[32mgreen\x1b[?25l\x1b[0m" {
 			t.Errorf("with %s, a terminal got %q", flag, got)
 		}
 	}
 
 	screen := newTerminal(t)
 	testenv.Check(t, screen.start("run", "--json", "sh", "-c", script).Wait())
-	if got := screen.expect("\n"); strings.ContainsAny(got, "\x1b\u009d") || !strings.Contains(got, `\u009d2;title`) {
+	if got := screen.expect("}\r\n"); strings.ContainsAny(got, "\x1b\u009d") || !strings.Contains(got, `\u009d2;title`) {
 		t.Errorf("with --json, a terminal got %q", got)
 	}
 
@@ -32,7 +36,7 @@ func TestProcessOutputOnlyDrawsOnATerminal(t *testing.T) {
 	cmd := berm(t, "run", "sh", "-c", `printf 'out\n\033'; printf ']52;c;AA\a\033]0;title\aerr\n' >&2; printf '[0m\n'`)
 	cmd.Stdout, cmd.Stderr = out.slave, errs.slave
 	testenv.Check(t, cmd.Run())
-	if got := out.expect("\n") + out.expect("\n") + errs.expect("\n"); got != "out\r\x1b[0m\r]52;c;AA\aerr\r" {
+	if got := out.expect("\n") + out.expect("\n") + hostNotice.ReplaceAllString(errs.expect("err\r\n"), ""); got != "out\r\x1b[0m\r]52;c;AA\a" {
 		t.Errorf("two terminals got %q", got)
 	}
 }
