@@ -14,7 +14,7 @@ func (e *Entry) Kill(why string, discard bool) error {
 	done, err := e.takeTurn()
 	defer done()
 	if err != nil {
-		return nil //nolint:nilerr // it has ended already
+		return nil // it has ended already
 	}
 	return e.end(why, discard)
 }

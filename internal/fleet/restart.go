@@ -90,7 +90,7 @@ func (e *Entry) shutDown(lastTry bool) error {
 	done, err := e.takeTurn()
 	defer done()
 	if err != nil {
-		return nil //nolint:nilerr // it has ended already
+		return nil // it has ended already
 	}
 	const why = "the server stopped"
 	switch d, m := e.Describe(), e.machine; {

@@ -25,7 +25,7 @@ import (
 // A mounting is a server with one volume, on one tier, where volumes are live or are copies.
 type mounting struct {
 	*rig
-	*vol
+	vol    *vol
 	tier   plan.Tier
 	copied bool
 	agent  string
@@ -93,12 +93,12 @@ func (m *mounting) mount() *box { m.Helper(); return m.create(m.agent, "{"+mount
 
 func (m *mounting) do(b *box, verb, body string) reply {
 	m.Helper()
-	return m.rig.call(m.agent, "POST /sandboxes/"+b.ID+"/"+verb, body)
+	return m.call(m.agent, "POST /sandboxes/"+b.ID+"/"+verb, body)
 }
 
 func (m *mounting) kill(b *box) {
 	m.Helper()
-	m.rig.call(m.agent, "DELETE /sandboxes/"+b.ID, "").is(http.StatusNoContent)
+	m.call(m.agent, "DELETE /sandboxes/"+b.ID, "").is(http.StatusNoContent)
 }
 
 // onHost returns the path of what the volume's folder has, which is found without asking the server.
@@ -155,7 +155,7 @@ for word in (b"mapped", b"MAPPED"):
 	b.prints(`python3 -c 'import mmap; f = open("/mnt/work/up", "r+b"); m = mmap.mmap(f.fileno(), 0); m[:] = m[:].title()'`, "")
 	m.hostHas("up", "Mapped")
 	m.hostHas("twin", "Mapped")
-	m.rig.call(m.agent, "GET /berm/v1/audit/"+b.ID, "").is(http.StatusOK, `"to":"volume work"`, "/mnt/work/d/f")
+	m.call(m.agent, "GET /berm/v1/audit/"+b.ID, "").is(http.StatusOK, `"to":"volume work"`, "/mnt/work/d/f")
 }
 
 func quotaLosesNothing(m *mounting) {
@@ -327,7 +327,7 @@ func volumesOutlive(m *mounting) {
 	}
 	ends := func(b *box) {
 		testenv.Eventually(m.T, "the end", func() bool { return m.vol.call("PUT file?path=free", "").StatusCode == http.StatusCreated })
-		m.rig.call(m.agent, "GET /sandboxes/"+b.ID, "").is(http.StatusNotFound)
+		m.call(m.agent, "GET /sandboxes/"+b.ID, "").is(http.StatusNotFound)
 	}
 	b := m.mount()
 	write(b, "timeout")
@@ -338,7 +338,7 @@ func volumesOutlive(m *mounting) {
 	b = m.mount()
 	write(b, "lifetime")
 	ends(b)
-	m.rig.call(m.agent, "GET /berm/v1/audit/"+b.ID, "").is(http.StatusOK, "the end of its lifetime")
+	m.call(m.agent, "GET /berm/v1/audit/"+b.ID, "").is(http.StatusOK, "the end of its lifetime")
 	m.hostHas("kept", "storedtimeout\nstop\nlifetime\n")
 }
 

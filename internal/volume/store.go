@@ -164,7 +164,7 @@ func (s *Store) makeFolder(id string, l label) error {
 		return err
 	}
 	tmp := filepath.Join(s.dir, scratchName())
-	defer os.RemoveAll(tmp) //nolint:errcheck // the next start tries again
+	defer os.RemoveAll(tmp) // the next start tries again
 	if err := os.MkdirAll(tmp+"/1", 0o755); err != nil {
 		return err
 	}

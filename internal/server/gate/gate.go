@@ -91,11 +91,11 @@ func (g *Gate) Keyed(role tenant.Role, h Handler) http.Handler {
 	})
 }
 
-// An EntryHandler answers a request about the sandbox that its path names as {id}, and a BoxHandler one that needs it to be running.
-type (
-	EntryHandler func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Entry) error
-	BoxHandler   func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Box) error
-)
+// An EntryHandler answers a request about the sandbox that its path names as {id}.
+type EntryHandler func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Entry) error
+
+// A BoxHandler answers one that needs the sandbox to be running.
+type BoxHandler func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Box) error
 
 // Boxed is like Found, but the sandbox is never paused: it is resumed, or the request is refused.
 func (g *Gate) Boxed(role tenant.Role, h BoxHandler) http.Handler {

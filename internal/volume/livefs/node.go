@@ -110,7 +110,7 @@ func (f *FS) describe(out *fuse.Attr) func(int, *unix.Stat_t) error {
 		access := f.lease.Access(fd, stat)
 		*out = fuse.Attr{Ino: stat.Ino, Size: uint64(stat.Size), Blocks: uint64(stat.Blocks), Blksize: 128 << 10,
 			Mode: stat.Mode&unix.S_IFMT | access.Mode, Owner: fuse.Owner{Uid: f.swap(access.UID), Gid: f.swap(access.GID)},
-			Nlink: uint32(stat.Nlink), //nolint:unconvert // its type differs by architecture
+			Nlink: uint32(stat.Nlink),
 			Atime: uint64(stat.Atim.Sec), Mtime: uint64(stat.Mtim.Sec), Ctime: uint64(stat.Ctim.Sec),
 			Atimensec: uint32(stat.Atim.Nsec), Mtimensec: uint32(stat.Mtim.Nsec), Ctimensec: uint32(stat.Ctim.Nsec)}
 		return nil
