@@ -1,13 +1,18 @@
 package testenv
 
 import (
+	"bytes"
+	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -18,13 +23,33 @@ import (
 type Server struct {
 	*exec.Cmd
 	Home, URL, Key string
+	log            lockedText
+}
+
+type lockedText struct {
+	sync.Mutex
+	text []byte
+}
+
+func (l *lockedText) Write(p []byte) (int, error) {
+	l.Lock()
+	defer l.Unlock()
+	l.text = append(l.text, p...)
+	return len(p), nil
+}
+
+// Logged reports whether the server's log has some text.
+func (s *Server) Logged(text string) bool {
+	s.log.Lock()
+	defer s.log.Unlock()
+	return bytes.Contains(s.log.text, []byte(text))
 }
 
 // Serve starts one on a state folder, and stops it after the test, whose log gets its own.
 func Serve(t *testing.T, home string, flags ...string) *Server {
 	t.Helper()
 	s := &Server{Cmd: exec.Command(Bin()+"/berm", append([]string{"serve", "--listen", "127.0.0.1:0"}, flags...)...), Home: home}
-	s.Env, s.Stderr = append(os.Environ(), "BERM_HOME="+home), t.Output()
+	s.Env, s.Stderr = append(os.Environ(), "BERM_HOME="+home), io.MultiWriter(t.Output(), &s.log)
 	Check(t, s.Start())
 	t.Cleanup(func() {
 		_ = s.Process.Signal(syscall.SIGTERM) // the test may have stopped it
@@ -51,17 +76,43 @@ func Serve(t *testing.T, home string, flags ...string) *Server {
 	return s
 }
 
+// Send makes a request with the server's key, and copies the reply to w. route is METHOD PATH, and headers are names and values in turn.
+func (s *Server) Send(ctx context.Context, w io.Writer, route, body string, headers ...string) error {
+	method, path, _ := strings.Cut(route, " ")
+	request, err := http.NewRequestWithContext(ctx, method, s.URL+path, strings.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.Header = http.Header{"X-Api-Key": {s.Key}, "Content-Type": {"application/json"}}
+	for pair := range slices.Chunk(headers, 2) {
+		request.Header.Set(pair[0], pair[1])
+	}
+	reply, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode >= http.StatusMultipleChoices {
+		text, _ := io.ReadAll(reply.Body) // the status is the failure
+		return fmt.Errorf("%s: %s %s", route, reply.Status, text)
+	}
+	_, err = io.Copy(w, reply.Body)
+	return err
+}
+
+// Call is like Send, and returns the reply.
+func (s *Server) Call(ctx context.Context, route, body string, headers ...string) (string, error) {
+	var reply strings.Builder
+	err := s.Send(ctx, &reply, route, body, headers...)
+	return reply.String(), err
+}
+
 // Metric returns the value of one that has no labels.
 func (s *Server) Metric(t *testing.T, name string) int {
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, s.URL+"/metrics", nil)
-	Check(t, err)
-	request.Header.Set("X-API-Key", s.Key)
-	reply, err := http.DefaultClient.Do(request)
-	Check(t, err)
-	text, err := io.ReadAll(reply.Body)
-	_, rest, _ := strings.Cut(string(text), "\n"+name+" ")
+	text, err := s.Call(t.Context(), "GET /metrics", "")
+	_, rest, _ := strings.Cut(text, "\n"+name+" ")
 	number, _, _ := strings.Cut(rest, "\n")
 	value, parseErr := strconv.ParseFloat(number, 64)
-	Check(t, errors.Join(err, parseErr, reply.Body.Close()))
+	Check(t, errors.Join(err, parseErr))
 	return int(value)
 }
