@@ -4,32 +4,28 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
 	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/sandbox"
 	"github.com/berm-sandbox/berm/internal/testenv"
 )
 
 // traffic pays and reads, with a query that no other request has.
 const traffic = `curl -s -d '' "http://api.test/refunds?$E2B_SANDBOX_ID-[1-2]" --next -s "http://api.test/a?$E2B_SANDBOX_ID-[1-20]" >/dev/null`
 
-// A shelf has the sandboxes whose pause to the disk was acknowledged, and whose resume has not been asked for.
-type shelf struct {
+// A pauseList has the sandboxes whose pause to the disk was acknowledged, and whose resume has not been asked for.
+type pauseList struct {
 	sync.Mutex
 	ids     []string
 	resumed int
 }
 
 // churn starts, uses, pauses and resumes sandboxes until the server has gone.
-func (r *rig) churn(ctx context.Context, paused *shelf) error {
+func (r *rig) churn(ctx context.Context, paused *pauseList) error {
 	for {
 		s, err := r.create(ctx)
 		if err != nil {
@@ -51,9 +47,9 @@ func (r *rig) churn(ctx context.Context, paused *shelf) error {
 	}
 }
 
-func (r *rig) resume(ctx context.Context, paused *shelf, ids ...string) error {
+func (r *rig) resume(ctx context.Context, paused *pauseList, ids ...string) error {
 	for _, id := range ids {
-		s, err := r.client.Open(ctx, sandbox.Private(r.home), id)
+		s, err := r.open(ctx, id)
 		if err == nil {
 			err = errors.Join(s.Resume(ctx, time.Hour, true), prints(ctx, s, "cat f", id+"\n"), s.Close())
 		}
@@ -74,14 +70,14 @@ func TestCrashes(t *testing.T) {
 	for tier, kills := range map[string]int{"container": size(5, 100), "gvisor": size(1, 20)} {
 		t.Run(tier, func(t *testing.T) {
 			payments := kills // far fewer than are tried
-			r, paused, random := newRig(t, tier, payments, "--pool", "1"), new(shelf), rand.New(rand.NewPCG(1, 1))
+			r, paused, random := newRig(t, tier, payments, "--pool", "1"), new(pauseList), rand.New(rand.NewPCG(1, 1))
 			for round := range kills + 1 {
 				r.restart(paused)
 				if round < kills {
 					r.killAmidWork(paused, round == 0, time.Duration(random.Int64N(int64(map[string]time.Duration{"container": time.Second, "gvisor": 3 * time.Second}[tier]))))
 				}
 			}
-			r.check(errors.Join(r.resume(t.Context(), paused, paused.ids...), r.Process.Signal(syscall.SIGTERM), r.Wait()))
+			r.check(errors.Join(r.resume(t.Context(), paused, paused.ids...), r.stop()))
 			records, paid := r.audited(), 0
 			for _, got := range r.world.Seen() {
 				if got.Method == "POST" {
@@ -98,7 +94,7 @@ func TestCrashes(t *testing.T) {
 }
 
 // restart starts the server, and requires that it has what was paused, and nothing of what wasn't finished.
-func (r *rig) restart(paused *shelf) {
+func (r *rig) restart(paused *pauseList) {
 	r.start()
 	list, err := r.client.List(r.Context())
 	r.check(err)
@@ -107,16 +103,11 @@ func (r *rig) restart(paused *shelf) {
 			r.Errorf("the paused sandbox %s was lost", id)
 		}
 	}
-	for _, pattern := range []string{"*/*/*.partial", "forks/*"} {
-		if left, _ := filepath.Glob(filepath.Join(r.home, pattern)); slices.ContainsFunc(left, func(name string) bool { return filepath.Base(filepath.Dir(name)) != "pool" }) {
-			r.Errorf("%q are left", left)
-		}
-	}
-	testenv.Eventually(r.T, "the last server's cgroups to go", func() bool { return remaining(r.left) == 0 })
+	r.nothingIsLeft(list)
 }
 
 // killAmidWork kills the server after a delay, which with patience begins once a sandbox has been resumed.
-func (r *rig) killAmidWork(paused *shelf, patience bool, delay time.Duration) {
+func (r *rig) killAmidWork(paused *pauseList, patience bool, delay time.Duration) {
 	killing, kill := context.WithCancel(r.Context())
 	var all sync.WaitGroup
 	for range 3 {
@@ -132,16 +123,7 @@ func (r *rig) killAmidWork(paused *shelf, patience bool, delay time.Duration) {
 		return !patience || paused.resumed > 0
 	})
 	time.Sleep(delay)
-	r.left = map[string]bool{}
-	pids := r.cgroups(r.left)
 	kill()
-	r.check(r.Process.Kill())
-	_ = r.Wait()
+	r.crash()
 	all.Wait()
-	testenv.Eventually(r.T, "its processes to go", func() bool {
-		return !slices.ContainsFunc(pids, func(pid string) bool {
-			sizes, _ := os.ReadFile("/proc/" + pid + "/statm") // all zero for a zombie
-			return len(sizes) > 0 && sizes[0] != '0'
-		})
-	})
 }

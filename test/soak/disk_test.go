@@ -2,7 +2,6 @@ package soak
 
 import (
 	"errors"
-	"os"
 	"os/exec"
 	"strings"
 	"syscall"
@@ -16,9 +15,7 @@ func TestAFullOrReadOnlyStateDisk(t *testing.T) {
 		return
 	}
 	r, ctx := newRig(t, "container", 100_000, "--pool", "1"), t.Context()
-	r.check(syscall.Mount("state", r.home, "tmpfs", 0, "size=16m,mode=700"))
-	t.Cleanup(func() { _ = syscall.Unmount(r.home, syscall.MNT_DETACH) })
-	r.start()
+	r.startOnTmpfs(16)
 	busy, err := r.create(ctx)
 	r.check(err)
 	idle, err := r.create(ctx)
@@ -27,22 +24,18 @@ func TestAFullOrReadOnlyStateDisk(t *testing.T) {
 	r.check(err)
 	testenv.Eventually(t, "the payments", func() bool { return len(r.world.Seen()) > 3 })
 
-	filler := r.home + "/filler"
-	if err := os.WriteFile(filler, make([]byte, 16<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
-		t.Fatalf("filling the disk gives %v", err)
-	}
+	r.fill()
 	if result, err := p.Wait(); err == nil && result.ExitCode == 0 {
 		t.Error("the payments went on")
 	}
 	_, err = r.create(ctx)
 	testenv.Refused(t, err, "no space left")
-	// It is too long for what is left of the record's last page.
-	testenv.Refused(t, prints(ctx, idle, "curl -s 'http://api.test/unrecorded?' #"+strings.Repeat("x", 8192), ""), "no space left")
+	testenv.Refused(t, prints(ctx, idle, "curl -s 'http://api.test/unrecorded?'"+longComment, ""), "no space left")
 
-	r.check(os.Remove(filler))
+	r.free()
 	again, err := r.create(ctx)
 	r.check(err)
-	r.check(errors.Join(prints(ctx, again, "echo again", "again\n"), r.Process.Signal(syscall.SIGTERM), r.Wait()))
+	r.check(errors.Join(prints(ctx, again, "echo again", "again\n"), r.stop()))
 	t.Log(r.audited())
 
 	r.check(syscall.Mount("", r.home, "", syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))

@@ -5,11 +5,13 @@ package soak
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/berm-sandbox/berm/internal/api"
@@ -44,18 +46,25 @@ type rig struct {
 	world  *mock.World
 	home   string
 	flags  []string
+	tier   string
 	left   map[string]bool // the cgroups of the server that was last killed
+	// fuse is where the kernel lists its FUSE connections, and watched counts those that a crash had to end.
+	fuse    string
+	watched int
 }
 
-// newRig allows so many payments in all.
+// newRig allows so many payments in all. With none it has no mock, and can run beside other rigs.
 func newRig(t *testing.T, tier string, payments int, flags ...string) *rig {
-	testenv.Need(t, "curl")
-	r, file := &rig{T: t, home: t.TempDir()}, t.TempDir()+"/ceiling.yaml"
-	testenv.Write(t, file, fmt.Sprintf(ceiling, float64(payments)/100))
+	r, file := &rig{T: t, home: t.TempDir(), tier: tier}, t.TempDir()+"/ceiling.yaml"
+	testenv.Write(t, file, fmt.Sprintf(ceiling, float64(max(payments, 1))/100))
 	r.flags = append([]string{"-p", file, "--tier", tier, "--overcommit", "100", "--log-level", "error"}, flags...)
 	if tier == "container" {
 		r.flags = append(r.flags, "--accept-risk", "a test")
 	}
+	if payments == 0 {
+		return r
+	}
+	testenv.Need(t, "curl")
 	var err error
 	r.world, err = mock.New(t.TempDir())
 	r.check(err)
@@ -75,6 +84,14 @@ func (r *rig) start() {
 	var err error
 	r.client, err = client.New(r.URL, r.Key)
 	r.check(err)
+}
+
+func (r *rig) stop() error { return errors.Join(r.Process.Signal(syscall.SIGTERM), r.Wait()) }
+
+// mount lasts until the end of the test, which must be in a namespace of its own.
+func (r *rig) mount(kind, dir string, flags uintptr, options string) {
+	r.check(syscall.Mount(kind, dir, kind, flags, options))
+	r.Cleanup(func() { _ = syscall.Unmount(dir, syscall.MNT_DETACH) })
 }
 
 func (r *rig) create(ctx context.Context) (*client.Sandbox, error) {

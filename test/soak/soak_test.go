@@ -14,7 +14,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -62,7 +61,7 @@ var kinds = []func(context.Context, *rig, *client.Sandbox) error{
 		if err != nil {
 			return err
 		}
-		clone, err := r.client.Open(ctx, sandbox.Private(r.home), ids[0])
+		clone, err := r.open(ctx, ids[0])
 		if err != nil {
 			return err
 		}
@@ -165,7 +164,7 @@ func TestSoak(t *testing.T) {
 					break
 				}
 			}
-			r.check(errors.Join(r.Process.Signal(syscall.SIGTERM), r.Wait()))
+			r.check(r.stop())
 			records := r.audited()
 			t.Logf("%d sandboxes in %s, with the records %v; %d cgroups were watched\nbefore %+v\nafter  %+v", n, took.Round(time.Second), records, len(cgroups), start, end)
 			if records[audit.Interrupted] > 0 || records[audit.Sealed] < n || len(cgroups) == 0 || remaining(cgroups) > 0 {
