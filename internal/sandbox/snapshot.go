@@ -130,6 +130,9 @@ func (s *Sandbox) Snapshot(ctx context.Context, dir string, how Saving) (err err
 			about.Memory.Layout = 1
 		}
 		if err := s.machine.save(ctx, w, s.end); err != nil {
+			if full := w.CheckRoom(); DiskFailed(full) { // a runtime reports that only as text
+				err = full
+			}
 			return s.fail(fmt.Errorf("can't save the sandbox's memory: %w", err))
 		}
 	}

@@ -50,6 +50,11 @@ func (w *Writer) Copy(name string, from *os.File) error {
 	return copySparse(to, from)
 }
 
+// CheckRoom returns the disk's error if it takes no more of the snapshot. It is for one that has already failed.
+func (w *Writer) CheckRoom() error {
+	return os.WriteFile(filepath.Join(w.dir+partial, "probe"), make([]byte, 1<<20), 0o600)
+}
+
 // Commit publishes the snapshot, with what [Open] will give back.
 func (w *Writer) Commit(about any) (err error) {
 	m := manifest{Format: Format, Files: map[string]sum{}}
