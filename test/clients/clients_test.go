@@ -64,6 +64,7 @@ func TestClients(t *testing.T) {
 	testenv.Check(t, os.Symlink(tools+"/node_modules", dir+"/node_modules"))
 	testenv.Write(t, dir+"/ca.pem", string(world.CA))
 	testenv.Write(t, dir+"/ceiling.yaml", fmt.Sprintf(ceiling, dir+"/ca.pem"))
+	testenv.Write(t, dir+"/short-lived.yaml", "limits: {lifetime: 5s}\n")
 	scripts, err := filepath.Glob("*.test.mjs")
 	testenv.Check(t, err)
 	suites := map[string][]string{
@@ -75,19 +76,23 @@ func TestClients(t *testing.T) {
 	var all sync.WaitGroup
 	defer all.Wait()
 	for _, tier := range []string{"container", "gvisor"} {
-		flags := []string{"-p", dir + "/ceiling.yaml", "--tier", tier, "--mount", tools + "/sandbox:/opt/extra", "--overcommit", "100", "--log-level", "warn"}
+		flags := []string{"--tier", tier, "--mount", tools + "/sandbox:/opt/extra", "--overcommit", "100", "--log-level", "warn"}
 		if tier == "container" {
 			flags = append(flags, "--accept-risk", "a test")
 		}
 		for name, command := range suites {
 			all.Go(func() {
-				t.Run(tier+"/"+name, func(t *testing.T) { run(t, dir, tier, testenv.Serve(t, t.TempDir(), flags...), command) })
+				t.Run(tier+"/"+name, func(t *testing.T) {
+					shortLived := testenv.Serve(t, t.TempDir(), append([]string{"-p", dir + "/short-lived.yaml", "--pool", "0"}, flags...)...)
+					server := testenv.Serve(t, t.TempDir(), append([]string{"-p", dir + "/ceiling.yaml"}, flags...)...)
+					run(t, dir, tier, server, command, "SHORT_LIVED_URL="+shortLived.URL, "SHORT_LIVED_KEY="+shortLived.Key)
+				})
 			})
 		}
 	}
 }
 
-func run(t *testing.T, dir, tier string, s *testenv.Server, command []string) {
+func run(t *testing.T, dir, tier string, s *testenv.Server, command []string, env ...string) {
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Minute)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
@@ -95,7 +100,7 @@ func run(t *testing.T, dir, tier string, s *testenv.Server, command []string) {
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.Dir, cmd.Env = dir, slices.Concat([]string{"PATH=" + testenv.Bin() + ":" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "LANG=C.UTF-8",
 		"E2B_API_URL=" + s.URL, "E2B_SANDBOX_URL=" + s.URL, "E2B_VOLUME_API_URL=" + s.URL, "E2B_API_KEY=" + s.Key, "NO_UPDATE_NOTIFIER=1", "NO_COLOR=1",
-		"BERM_HOME=" + s.Home, "TEST_TIER=" + tier, "MOCK_TOKEN=" + mock.Token, "PYTEST_ADDOPTS=" + os.Getenv("PYTEST_ADDOPTS")})
+		"BERM_HOME=" + s.Home, "TEST_TIER=" + tier, "MOCK_TOKEN=" + mock.Token, "PYTEST_ADDOPTS=" + os.Getenv("PYTEST_ADDOPTS")}, env)
 	out, err := cmd.CombinedOutput()
 	t.Logf("%s", out)
 	testenv.Check(t, err)

@@ -68,6 +68,30 @@ async def test_a_timeout_pauses_and_a_call_resumes(create):
     assert await state(box) == "running"
 
 
+async def test_a_call_resumes_a_pause_of_the_disk_alone(create):
+    box = await create(lifecycle={"on_timeout": "pause", "auto_resume": True})
+    await sh(box, "echo kept >f")
+    await box.pause(mode="filesystem")
+    assert await state(box) == "paused"
+    assert await sh(box, "cat f") == "kept\n"
+    assert await state(box) == "running"
+
+
+async def test_auto_pause_outlasts_the_lifetime(create):
+    # The SDKs can't lower the lifetime, so this is on a server whose policy has a short one.
+    url = os.environ["SHORT_LIVED_URL"]
+    server = {"api_url": url, "sandbox_url": url, "api_key": os.environ["SHORT_LIVED_KEY"]}
+    box = await create(timeout=3600, lifecycle={"on_timeout": "pause"}, **server)
+    await box.files.write("f", "kept")
+
+    async def is_paused():
+        return await state(box) == "paused"
+
+    await eventually(is_paused)
+    await box.connect()
+    assert await box.files.read("f") == "kept"
+
+
 async def test_three_forks_of_a_warm_python_differ(python):
     await python.run_code("import os, random, numpy; random.random(); numpy.random.rand(); kept = 'by the parent'")
     if not MEMORY:

@@ -74,3 +74,28 @@ async def test_volume_outlives_its_sandbox(volume, create):
     second = await create(volume_mounts={"/data": "work"})
     assert await sh(second, "cd /data; ls; cat roots") == "out\nroots\nroot\n"
     await second.kill()
+
+
+async def test_volume_keeps_links_of_every_kind(volume, create):
+    first = await create(volume_mounts={"/mnt/data": "work"})
+    await sh(first, "cd /mnt/data; /usr/bin/python3 -m venv --without-pip venv; echo one >a; ln a b; ln -s /etc/passwd out")
+    await first.kill()
+    with pytest.raises((e2b.VolumeException, e2b.NotFoundException)):
+        await volume.read_file("out")
+
+    second = await create(volume_mounts={"/mnt/data": "work"})
+    look = "cd /mnt/data; venv/bin/python -c 'import sys; print(sys.prefix)'; echo two >>a; cat b; readlink out"
+    assert await sh(second, look) == "/mnt/data/venv\none\ntwo\n/etc/passwd\n"
+    await second.kill()
+
+
+async def test_volume_through_a_pause(volume, create):
+    box = await create(volume_mounts={"/mnt/data": "work"})
+    await sh(box, "echo before >/mnt/data/note")
+    await box.pause(mode="filesystem")
+    assert await volume.read_file("note") == "before\n"
+    await volume.write_file("note", "meanwhile\n")
+    await box.connect()
+    await sh(box, "echo after >>/mnt/data/note")
+    assert await volume.read_file("note") == "meanwhile\nafter\n"
+    await box.kill()
