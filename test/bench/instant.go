@@ -77,7 +77,7 @@ func (b *bench) fromPool(ctx context.Context, servers map[string]*server) error 
 	times, err := rounds(peers, b.runs/2+1, 1, func(p peer) (time.Duration, error) {
 		defer time.Sleep(max(think[p.name], think["container"]))
 		if s := servers[p.name]; s != nil {
-			return s.once(ctx, "base", func(box *box) (time.Duration, error) { return box.command(ctx, "/usr/bin/true") })
+			return s.firstCommand(ctx, nil, "/usr/bin/true")
 		} else if p.name == floor.name {
 			return p.command(ctx).ownTime()
 		}
@@ -162,7 +162,7 @@ func (b *bench) sustained(ctx context.Context) (err error) {
 					if p.name == runc.name {
 						_, errs[i] = runc.command(ctx).timed()
 					} else {
-						_, errs[i] = s.once(ctx, "base", func(box *box) (time.Duration, error) { return box.command(ctx, "/usr/bin/true") })
+						_, errs[i] = s.firstCommand(ctx, nil, "/usr/bin/true")
 					}
 				}
 			})

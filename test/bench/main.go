@@ -38,7 +38,7 @@ type bench struct {
 }
 
 // allParts is the order of a whole run.
-const allParts = "start,ladder,tiers,idle,stream,network,serve,instant,sustained,density,vm,humaneval"
+const allParts = "start,ladder,tiers,idle,stream,network,serve,instant,volumes,earlier,sustained,density,vm,humaneval"
 
 var parts = map[string]func(*bench, context.Context) error{
 	"start":     (*bench).start,
@@ -49,6 +49,8 @@ var parts = map[string]func(*bench, context.Context) error{
 	"network":   (*bench).network,
 	"serve":     (*bench).serve,
 	"instant":   (*bench).instant,
+	"volumes":   (*bench).volumes,
+	"earlier":   (*bench).earlier,
 	"sustained": (*bench).sustained,
 	"density":   (*bench).density,
 	"vm":        (*bench).vm,
@@ -65,7 +67,7 @@ func main() {
 	berm := flag.String("berm", "bin/berm", "the `program` to measure")
 	only := flag.String("only", allParts, "the `parts` to run")
 	flag.StringVar(&b.problems, "humaneval", "", "HumanEval's problems, as a .jsonl.gz `file`")
-	flag.StringVar(&b.before, "before", "", "an earlier berm `program`, to set beside this one's offline starts")
+	flag.StringVar(&b.before, "before", "", "an earlier berm `program`, to set beside this one's offline and pooled starts")
 	flag.IntVar(&b.runs, "runs", 200, "the number of starts to time, for each peer and pace")
 	flag.IntVar(&b.sandboxes, "sandboxes", 50, "the number of idle sandboxes")
 	flag.IntVar(&b.crowd, "crowd", 1000, "the number of idle containers on one server; gVisor gets a tenth")

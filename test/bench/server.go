@@ -31,13 +31,16 @@ type server struct {
 }
 
 func (b *bench) startServer(ctx context.Context, home string, flags ...string) (*server, error) {
+	return b.berm.startServer(ctx, home, flags...)
+}
+
+func (p peer) startServer(ctx context.Context, home string, flags ...string) (*server, error) {
 	const address = "127.0.0.1:7376"
 	leave, err := seal(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer leave()
-	p := b.berm
 	p.prefix, p.env = []string{p.prefix[0], "serve", "--listen", address, "--log-level", "error"}, append(slices.Clone(p.env), "BERM_API_KEY="+benchKey, "BERM_HOME="+home)
 	s := &server{run: p.commandFor(ctx, time.Hour, flags...)}
 	if err := s.Start(); err != nil {
@@ -137,14 +140,29 @@ type box struct {
 	s     *server
 }
 
-func (s *server) create(ctx context.Context, template string) (*box, error) {
+// create mounts each volume at /mnt/NAME.
+func (s *server) create(ctx context.Context, template string, volumes ...string) (*box, error) {
+	var mounts []map[string]string
+	for _, name := range volumes {
+		mounts = append(mounts, map[string]string{"name": name, "path": "/mnt/" + name})
+	}
+	body, _ := json.Marshal(map[string]any{"timeout": 3600, "templateID": template, "volumeMounts": mounts})
 	var reply bytes.Buffer
 	b := &box{s: s}
-	if err := s.send(ctx, "POST /sandboxes", strings.NewReader(`{"timeout": 3600, "templateID": "`+template+`"}`), &reply, "X-API-Key", benchKey); err != nil {
+	if err := s.send(ctx, "POST /sandboxes", bytes.NewReader(body), &reply, "X-API-Key", benchKey); err != nil {
 		return nil, err
 	}
 	s.live.Store(b, true)
 	return b, json.Unmarshal(reply.Bytes(), b)
+}
+
+func (s *server) createVolume(ctx context.Context, name string) error {
+	return s.send(ctx, "POST /volumes", strings.NewReader(`{"name": "`+name+`"}`), io.Discard, "X-API-Key", benchKey)
+}
+
+// firstCommand times a create and one command.
+func (s *server) firstCommand(ctx context.Context, volumes []string, args ...string) (time.Duration, error) {
+	return s.once(ctx, "base", func(b *box) (time.Duration, error) { return b.command(ctx, args...) }, volumes...)
 }
 
 func (b *box) kill(ctx context.Context) error {
@@ -153,9 +171,9 @@ func (b *box) kill(ctx context.Context) error {
 }
 
 // once times a create and a use, and then kills the sandbox.
-func (s *server) once(ctx context.Context, template string, use func(*box) (time.Duration, error)) (time.Duration, error) {
+func (s *server) once(ctx context.Context, template string, use func(*box) (time.Duration, error), volumes ...string) (time.Duration, error) {
 	start := time.Now()
-	b, err := s.create(ctx, template)
+	b, err := s.create(ctx, template, volumes...)
 	if err != nil {
 		return 0, err
 	}
