@@ -28,6 +28,9 @@ type writer struct {
 	// paused says that the sandbox must be resumed before its next use.
 	paused bool
 	step   int
+	// interpreting says that it has run a cell since it was last resumed.
+	interpreting        bool
+	startingInterpreter atomic.Bool
 
 	// files has the steps that each wrote a file of that name. Those from checked on have not been read back.
 	files   []int
@@ -62,9 +65,15 @@ func (w *writer) act(ctx context.Context) (kind string, err error) {
 		return "pause", w.pause(ctx, true)
 	case n < 10:
 		return "pause without memory", w.pause(ctx, false)
-	case n < 11:
+	case n < 11 || n < 18 && w.interpreting:
+		// An interpreter is slow to start, so a crash would cut nearly every first cell short.
+		if !w.interpreting {
+			w.startingInterpreter.Store(true)
+			defer w.startingInterpreter.Store(false)
+		}
 		kind, err = "cell", w.cell(ctx, w.box, fmt.Sprintf(`with open("/mnt/v/%d", "w") as f: f.write(%q)`, w.step, content(w.step)))
-	case n < 22:
+		w.interpreting = true
+	case n < 24:
 		kind, err = "file write", w.box.WriteFile(ctx, fmt.Sprint("/mnt/v/", w.step), strings.NewReader(content(w.step)), 0o644)
 	default:
 		c := shell(fmt.Sprintf("cd /mnt/v && cat >new && mv new %[1]d && echo %[1]d >>log && echo done", w.step))
@@ -80,6 +89,7 @@ func (w *writer) act(ctx context.Context) (kind string, err error) {
 }
 
 func (w *writer) forgetSandbox() {
+	w.interpreting = false
 	w.box, w.paused, w.pauses, w.mustComeBack = e2bSandbox{}, false, map[int]bool{}, false
 }
 
@@ -118,7 +128,7 @@ func (w *writer) resumeAtLastPause(ctx context.Context) error {
 	if memory, ok := w.pauses[step]; !ok || memory && process != "sleep\n" {
 		w.Errorf("%s came back with %q, and its last pauses are %v", w.box.ID, out.String(), w.pauses)
 	}
-	w.paused = false
+	w.paused, w.interpreting = false, false
 	return nil
 }
 
@@ -186,6 +196,9 @@ func (r *rig) crashAfter(writers []*writer, calls int64, delay time.Duration) {
 		})
 	}
 	testenv.Eventually(r.T, "the calls", func() bool { return done.Load() >= calls || r.Failed() })
+	testenv.Eventually(r.T, "the interpreters", func() bool {
+		return !slices.ContainsFunc(writers, func(w *writer) bool { return w.startingInterpreter.Load() })
+	})
 	time.Sleep(delay)
 	crashing.Store(true)
 	r.crash()
