@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -20,7 +19,7 @@ func (b *bench) earlier(ctx context.Context) error {
 	}
 	before.name = "before"
 	heading("Pooled start, beside an earlier berm")
-	paragraph("Create from the pool, and run `true`, in shuffled pairs with %s. CPU time is for each sandbox's whole life, in the server and all that it starts.", before.version)
+	paragraph("Create from the pool, and run `true`, in shuffled pairs with %s. CPU time is for each sandbox's whole life, in the server and all that it starts; it needs cgroup v1.", before.version)
 	header("", "Before (ms)", "Now (ms)", "× before", "CPU before (ms)", "CPU now (ms)", "× before")
 	met := true
 	for _, tier := range servedTiers {
@@ -41,13 +40,18 @@ func (b *bench) earlier(ctx context.Context) error {
 
 // pooledPairs returns each berm's times, and its CPU time for one sandbox.
 func (b *bench) pooledPairs(ctx context.Context, berms []peer, tier string, volumes []string) (times map[string]samples, cpu map[string]time.Duration, err error) {
-	servers, cpu := map[string]*server{}, map[string]time.Duration{}
+	servers, meters, cpu := map[string]*server{}, map[string]cpuMeter{}, map[string]time.Duration{}
 	start := func(p peer) (time.Duration, error) {
 		took, err := servers[p.name].firstCommand(ctx, volumes, "/usr/bin/true")
 		return took, errors.Join(err, servers[p.name].settle(ctx))
 	}
 	for _, p := range berms {
-		s, startErr := p.startServer(ctx, b.dir+"/"+strings.Join(append([]string{p.name, tier}, volumes...), "-"), "--tier", tier)
+		var s *server
+		meter, startErr := metered(func() (err error) {
+			s, err = p.startServer(ctx, b.dir+"/"+strings.Join(append([]string{p.name, tier}, volumes...), "-"), "--tier", tier)
+			return err
+		})
+		defer func() { err = errors.Join(err, meter.close()) }()
 		if startErr != nil {
 			return nil, nil, startErr
 		}
@@ -55,37 +59,18 @@ func (b *bench) pooledPairs(ctx context.Context, berms []peer, tier string, volu
 		for _, name := range volumes {
 			err = errors.Join(err, s.createVolume(ctx, name))
 		}
-		servers[p.name] = s
+		servers[p.name], meters[p.name] = s, meter
 	}
 	if _, warmErr := rounds(berms, 3, 1, start); err != nil || warmErr != nil {
 		return nil, nil, errors.Join(err, warmErr)
 	}
 	runs := b.runs/2 + 1
-	addCPU := func(sign time.Duration) {
-		for name, s := range servers {
-			used, readErr := cpuTime(s.Process.Pid)
-			cpu[name], err = cpu[name]+sign*used/time.Duration(runs), errors.Join(err, readErr)
-		}
+	for name, meter := range meters {
+		cpu[name] = meter.used()
 	}
-	addCPU(-1)
-	times, runErr := rounds(berms, runs, 1, start)
-	addCPU(1)
-	return times, cpu, errors.Join(err, runErr)
-}
-
-// cpuTime returns that of a child of the benchmark and all its descendants, living or waited for.
-func cpuTime(pid int) (sum time.Duration, _ error) {
-	const tick = 10 * time.Millisecond // USER_HZ is 100 on every Linux that berm runs on
-	table, err := readProcessTable()
-	host, inside := table.family(pid)
-	for _, p := range append(host, inside...) {
-		text, _ := os.ReadFile(procPath(p.pid, "stat")) // it may have ended
-		if fields := strings.Fields(string(text[strings.LastIndexByte(string(text), ')')+1:])); len(fields) > 14 {
-			for _, field := range fields[11:15] { // utime, stime, cutime and cstime
-				ticks, _ := strconv.Atoi(field)
-				sum += time.Duration(ticks) * tick
-			}
-		}
+	times, err = rounds(berms, runs, 1, start)
+	for name, meter := range meters {
+		cpu[name] = (meter.used() - cpu[name]) / time.Duration(runs)
 	}
-	return sum, err
+	return times, cpu, err
 }

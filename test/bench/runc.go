@@ -100,7 +100,7 @@ func makeRoomForCgroups() error {
 	if !cgroupV2() {
 		return nil
 	}
-	own, err := memoryCgroup(os.Getpid())
+	own, err := cgroupOf(os.Getpid(), "memory")
 	if err != nil {
 		return err
 	}
