@@ -65,6 +65,7 @@ const (
 
 // onSmallDisks runs a test on each tier, with a state folder of 96 MiB and a sandbox that has a volume, a file and a process.
 func onSmallDisks(t *testing.T, test func(r *rig, s e2bSandbox, volumeID string), flags ...string) {
+	t.Parallel()
 	if !testenv.Sealed(t) {
 		return
 	}
@@ -167,6 +168,7 @@ func (s signalWriter) Write(p []byte) (int, error) {
 }
 
 func TestTheDiskFillsDuringACheckpoint(t *testing.T) {
+	t.Parallel()
 	testenv.Need(t, "python3")
 	if !testenv.Sealed(t) {
 		return
@@ -214,6 +216,7 @@ func (r *rig) pauseAsTheDiskShrinks(s *client.Sandbox) error {
 }
 
 func TestAStopKeepsSixPausedSandboxesOnASmallDisk(t *testing.T) {
+	t.Parallel()
 	if !testenv.Sealed(t) {
 		return
 	}
