@@ -51,7 +51,7 @@ func (k Kind) Boot(ctx context.Context, home string, spec tier.Spec) (tier.Insta
 }
 
 func (k Kind) boot(ctx context.Context, home string, spec tier.Spec) (_ *Instance, err error) {
-	b := &boot{Instance: &Instance{runsc: k.Runsc != nil, cpus: spec.Limits.CPUs, stderr: -1, disk: -1, tapSocket: -1, overlaySocket: -1}, Kind: k, home: home, spec: spec, socket: -1}
+	b := &boot{Instance: &Instance{runsc: k.Runsc != nil, monitor: k.Monitor != nil, cpus: spec.Limits.CPUs, stderr: -1, disk: -1, tapSocket: -1, overlaySocket: -1}, Kind: k, home: home, spec: spec, socket: -1}
 	defer func() {
 		for _, fd := range append(b.given, b.socket) {
 			unix.Close(fd)

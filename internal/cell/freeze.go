@@ -49,6 +49,16 @@ func (in *Instance) Thaw() error {
 	return nil
 }
 
+// ThawGuest implements [tier.GuestThawer].
+func (in *Instance) ThawGuest() error {
+	in.mu.Lock()
+	if !in.runsc && !in.monitor && len(in.stopped) > 1 { // the rest are the workload's, which a signal would let go on
+		in.stopped = in.stopped[:1]
+	}
+	in.mu.Unlock()
+	return in.Thaw()
+}
+
 func children(pid int) (pids []int) {
 	dir := "/proc/" + strconv.Itoa(pid) + "/task/"
 	threads, _ := os.ReadDir(dir) // if it has ended, it has none

@@ -18,15 +18,16 @@ import (
 
 // An Instance is a cell that has been started. It implements [tier.Instance].
 type Instance struct {
-	slot   *slot.Slot
-	group  *cgroup.Group // nil with no cgroup
-	pid    int
-	runsc  bool
-	guest  *os.File // under runsc, the program that runs there
-	cpus   float64
-	stream io.ReadWriteCloser
-	stderr int // the guest's
-	disk   int // a loop disk's root, or -1
+	slot    *slot.Slot
+	group   *cgroup.Group // nil with no cgroup
+	pid     int
+	runsc   bool
+	monitor bool
+	guest   *os.File // under runsc, the program that runs there
+	cpus    float64
+	stream  io.ReadWriteCloser
+	stderr  int // the guest's
+	disk    int // a loop disk's root, or -1
 	// tapSocket is where the jail sends the tap, or -1.
 	tapSocket int
 	// overlaySocket is where it sends the overlays, or -1.

@@ -32,11 +32,7 @@ func (b *boot) describeVolumes() (int, error) {
 		return -1, err
 	}
 	b.jail.VolumeSocket = b.give(sockets[1])
-	for i, v := range b.spec.Volumes {
-		if b.runsc {
-			v.Guest = jail.RunscVolume(i)
-			b.jail.Nodes = append(b.jail.Nodes, jail.Node{Kind: jail.Dir, Path: jail.InsideVolume(i), Mode: 0o755})
-		}
+	for _, v := range b.spec.Volumes {
 		b.jail.Volumes = append(b.jail.Volumes, v.Guest)
 	}
 	return sockets[0], nil

@@ -12,6 +12,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/rules"
 	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/wire"
 )
 
 // maxVisits bounds the requests that one sandbox has under way. The last few are
@@ -174,6 +175,9 @@ func (b *Box) pause(ctx context.Context, name string, how pausing) error {
 	}
 	if err != nil {
 		b.cancelPause()
+	}
+	if status, ok := errors.AsType[*wire.Status](err); ok && status.Code == wire.Failed { // the guest's, about its files
+		return conflict("the sandbox can't be paused: %.300s", err.Error())
 	}
 	return hostDisk(err)
 }

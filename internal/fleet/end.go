@@ -40,7 +40,9 @@ func (e *Entry) end(why string, discard bool) error {
 			return err
 		}
 	}
-	if working {
+	if working && discard { // its snapshot can't be removed, so that is what is left of it
+		e.lose(why)
+	} else if working {
 		e.machine.freeze()
 		e.drift(cantEnd, e.machine)
 		err = fmt.Errorf("the sandbox is frozen, and will end once the server's disk allows, or with `berm kill --force`: %w", err)

@@ -16,6 +16,7 @@ import (
 	goruntime "runtime"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/policy"
@@ -119,9 +120,9 @@ func (f *Fleet) Stop(ctx context.Context) error {
 	failures := make([]error, len(entries))
 	for i, e := range entries {
 		all.Go(func() {
-			for {
+			for hopeless := false; ; {
 				saving <- struct{}{}
-				err := e.shutDown(ctx.Err() != nil)
+				err := e.shutDown(hopeless || ctx.Err() != nil)
 				if <-saving; err == nil {
 					return
 				}
@@ -129,6 +130,9 @@ func (f *Fleet) Stop(ctx context.Context) error {
 				if e.Box() == nil {
 					failures[i] = fmt.Errorf("the sandbox %s could not be stored: %w", e.ID(), err)
 					return
+				}
+				if hopeless = !errors.Is(err, syscall.ENOSPC); hopeless { // waiting helps only where room is lacking
+					continue
 				}
 				select {
 				case <-ctx.Done():

@@ -141,6 +141,8 @@ func (b *Box) start(ctx context.Context, o sandbox.Options, t tenant.Tenant) (er
 		f.Log.Warn("a sandbox can't be started", "tenant", t.Name, "error", err) // it has the API server's address
 		err = Busy{Reason: tier.ErrAway.Error() + "; the server's log has the cause"}
 		f.Refused.Add(1)
+	} else if sandbox.DiskFailed(err) {
+		err = errors.Join(Busy{Reason: "the server's disk can't take another sandbox"}, err)
 	}
 	if err != nil && b.claim != nil {
 		f.unclaim(b.claim)

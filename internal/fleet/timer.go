@@ -2,6 +2,8 @@ package fleet
 
 import (
 	"context"
+	"errors"
+	"syscall"
 	"time"
 )
 
@@ -103,6 +105,10 @@ func (e *Entry) expire() {
 // autoPause pauses a sandbox whose time is up. One that can't be saved runs on while its lifetime lasts, and is tried again.
 func (e *Entry) autoPause(ctx context.Context) error {
 	err := e.pause(ctx, pausing{memory: !e.Describe().Request.Lifecycle.DiskOnly})
+	if err != nil && e.machine.lifetimeLeft() <= 0 && e.machine.savesMemory() && !errors.Is(err, syscall.ENOSPC) {
+		e.log.Error("a sandbox's memory can't be saved, so it is paused with its disk alone", "sandbox", e.ID(), "error", err)
+		err = e.pause(ctx, pausing{})
+	}
 	if err == nil {
 		return nil
 	}
@@ -111,6 +117,9 @@ func (e *Entry) autoPause(ctx context.Context) error {
 	} else {
 		e.machine.freeze()
 		e.drift(cantPause, e.machine)
+		if !errors.Is(err, syscall.ENOSPC) { // waiting won't help, and each try lets a hostile guest run
+			e.setTimer(never)
+		}
 	}
 	return err
 }

@@ -34,7 +34,7 @@ type Inside struct {
 	ReadOnly []string
 	// Shared are the indexes of those that runsc has mounted itself, read-only.
 	Shared []int
-	// Volumes are the paths that those at [InsideVolume] are to have.
+	// Volumes are the paths of the live ones.
 	Volumes []string
 }
 
@@ -109,7 +109,7 @@ func (in *Inside) rearrange() error {
 		gpu = gpuDevices()
 	}
 	for _, dir := range []string{"/dev", "/sys", "/tmp"} {
-		if slices.Contains(in.Shared, slices.Index(in.ReadOnly, dir)) { // a user's mount is there in its place
+		if slices.Contains(in.Shared, slices.Index(in.ReadOnly, dir)) || slices.Contains(in.Volumes, dir) { // a user's mount is there in its place
 			continue
 		}
 		// EINVAL: it mounts nothing on a /tmp that has files.

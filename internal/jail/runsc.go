@@ -57,7 +57,7 @@ func (j *jail) placeForRunsc(views []int) error {
 	if err := unix.Chroot(RunscRoot); err != nil {
 		return err
 	}
-	if err := errors.Join(placeAll(j.Mounts, views), unix.Chroot(".")); err != nil {
+	if err := errors.Join(placeAll(j.Mounts, views), j.linkVolumes(), unix.Chroot(".")); err != nil {
 		return err
 	}
 	if err := j.bindReadOnly(unix.AT_FDCWD, RunscRoot, RunscRoot); err != nil {

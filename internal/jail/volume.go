@@ -16,10 +16,13 @@ const FUSEDevice = "/dev/fuse"
 // userID is the sandbox's user's, as in package ids, which the guest is too thin to link.
 const userID = 1000
 
-// RunscVolume is where a volume is in runsc's own root.
+// RunscVolume is a folder in runsc's own root that has a volume below it. If runsc were given the FUSE mount itself, it would
+// open each file in a way that it can't restore once the file is deleted.
 func RunscVolume(i int) string { return "/volume-" + strconv.Itoa(i) }
 
-// InsideVolume is where runsc mounts it, for [Settle] to move. So no path of a client's is in runsc's configuration.
+const belowRunscVolume = "/fuse"
+
+// InsideVolume is a link to where runsc is to mount that folder, which [Settle] removes. So no path of a client's is in runsc's configuration.
 func InsideVolume(i int) string { return "/.berm-volume-" + strconv.Itoa(i) }
 
 // openVolumes makes a detached FUSE mount for each volume, and sends the host the other end. Only a
@@ -68,6 +71,9 @@ func (j *jail) openVolume() (int, error) {
 // placeVolumes must come after the pivot.
 func (j *jail) placeVolumes() error {
 	for i, target := range j.Volumes {
+		if len(j.Runsc.Command) > 0 {
+			target = RunscVolume(i) + belowRunscVolume
+		}
 		err := makeVolumePlace(target, j.OneUser)
 		if err == nil {
 			err = attach(j.volumes[i], target)
@@ -79,15 +85,24 @@ func (j *jail) placeVolumes() error {
 	return nil
 }
 
-// placeVolumes moves each from where runsc has put it. None has a volume yet, so the folder below it is empty.
-func (in *Inside) placeVolumes() error {
-	for i, target := range in.Volumes {
-		from := InsideVolume(i)
-		err := makeVolumePlace(target, in.OneUser)
+// linkVolumes prepares the sandbox's root for runsc, and must be called within that.
+func (j *jail) linkVolumes() error {
+	for i, target := range j.Volumes {
+		err := makeVolumePlace(target, j.OneUser)
 		if err == nil {
-			err = errors.Join(unix.Mount(from, target, "", unix.MS_BIND, ""), unix.Unmount(from, unix.MNT_DETACH), unix.Rmdir(from))
+			err = unix.Symlink(target, InsideVolume(i))
 		}
 		if err != nil {
+			return fmt.Errorf("mounting a volume at %s: %w", target, err)
+		}
+	}
+	return nil
+}
+
+// placeVolumes covers the folder that runsc has mounted with the volume that is below it.
+func (in *Inside) placeVolumes() error {
+	for i, target := range in.Volumes {
+		if err := errors.Join(unix.Mount(target+belowRunscVolume, target, "", unix.MS_BIND, ""), unix.Unlink(InsideVolume(i))); err != nil {
 			return fmt.Errorf("mounting a volume at %s: %w", target, err)
 		}
 	}

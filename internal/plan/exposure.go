@@ -22,6 +22,8 @@ type Exposure struct {
 	Secrets        []Power     `json:"secrets"`
 	Actions        []Power     `json:"actions"`
 	Mounts         []string    `json:"mounts"`
+	// Volumes are those of a server's sandbox, which outlive it.
+	Volumes []string `json:"volumes,omitempty"`
 }
 
 // A Power is what one secret or action lets the task do.
@@ -71,6 +73,7 @@ func exposureOf(r Request) Exposure {
 		Rules:          []string{},
 		Secrets:        []Power{},
 		Actions:        []Power{},
+		Volumes:        r.Volumes,
 		Mounts:         append([]string{}, r.Mounts...),
 	}
 	for _, rule := range p.Network.Allow {

@@ -67,6 +67,7 @@ type Request struct {
 	AcceptRisk  string // why a Tier below the floor is tolerable
 	WASMProgram bool
 	Mounts      []string // each "HOST:GUEST"
+	Volumes     []string // each "NAME:GUEST"
 	Offers      []Offer
 	// Proxied says that connections go through a proxy of the operator's.
 	Proxied bool

@@ -87,6 +87,9 @@ func (e *Exposure) write(t *page) {
 	t.row("  ", "secrets", sentences(e.Secrets)...)
 	t.row("  ", "actions", sentences(e.Actions)...)
 	t.row("  ", "can read", e.Mounts...)
+	for _, v := range e.Volumes {
+		t.row("  ", "can erase", "the volume "+v)
+	}
 }
 
 func sentences(powers []Power) []string {

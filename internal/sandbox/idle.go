@@ -51,9 +51,9 @@ func (s *Sandbox) FreezeIdle(wake func()) bool {
 	}
 	// Whatever begins from now on finds the stream held. What began before is counted.
 	if s.machine.conn.Hold(wake); s.unasked() && s.machine.freeze() == nil {
-		s.frozen = true
+		s.unfreeze = s.machine.thaw
 	} else {
 		s.machine.conn.Release()
 	}
-	return s.frozen
+	return s.unfreeze != nil
 }

@@ -131,6 +131,9 @@ func (t *task) restore(ctx context.Context, on plan.Tier, spec tier.Spec) (m *ma
 	if err = t.attachLive(spec.Volumes); err == nil {
 		m, err = t.boot(ctx, on, spec)
 	}
+	if err != nil && ctx.Err() == nil && !errors.As(err, new(snapshot.Unusable)) {
+		err = fmt.Errorf("%w. If the snapshot's memory is the cause, its disk alone can still be used", err)
+	}
 	if err != nil {
 		return m, errors.Join(err, detachAll(spec.Volumes))
 	}

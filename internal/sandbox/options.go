@@ -100,6 +100,11 @@ func prepare(o Options) (t *task, err error) {
 	for _, m := range t.Mounts {
 		t.request.Mounts = append(t.request.Mounts, m.Host+":"+m.Guest)
 	}
+	for _, v := range o.Volumes {
+		if !v.Private {
+			t.request.Volumes = append(t.request.Volumes, v.Name+":"+v.Path)
+		}
+	}
 	t.request.Offers = o.Pool.offers(o)
 	for i, offer := range t.request.Offers {
 		t.tiers[offer.Tier] = o.Tiers[i]

@@ -30,35 +30,41 @@ func (m *machine) thaw() error {
 // Resting reports whether the sandbox is frozen or being saved, so that what is asked of it has to wait.
 func (s *Sandbox) Resting() bool { return s.machine.conn.Held() }
 
-// freeze and thaw must be called with s.freezing held.
+// freeze and thaw must be called with s.freezing held, and freeze with the workload stopped.
 func (s *Sandbox) freeze() error {
 	s.stopped.set(true)
 	s.machine.conn.Hold(nil)
-	s.frozen = true
+	s.unfreeze = s.machine.thaw
+	if instance, ok := s.machine.Instance.(tier.GuestThawer); ok {
+		s.unfreeze = instance.ThawGuest
+	}
 	return cmp.Or(s.machine.freeze(), context.Cause(s.life))
 }
 
 func (s *Sandbox) thaw() {
-	if s.frozen {
-		if err := s.machine.thaw(); err != nil {
+	if s.unfreeze != nil {
+		if err := s.unfreeze(); err != nil {
 			s.end(errors.Join(wire.ErrLost, err))
 		}
 	}
-	s.frozen = false
+	s.unfreeze = nil
 	s.stopped.set(s.paused)
 	s.machine.conn.Release()
 }
 
-// Freeze stops the sandbox and its clocks until [Sandbox.Thaw]. It is for one that may run no longer and can't yet
-// be stored. It takes something away and does nothing, so unlike a pause it needs no line in the record.
+// Freeze stops the workload for good, and freezes the sandbox and its clocks until it is saved or closed. It is for one
+// that may run no longer and can't yet be stored. It only takes something away, so unlike a pause it needs no line in the record.
 func (s *Sandbox) Freeze() error {
 	s.freezing.Lock()
 	defer s.freezing.Unlock()
-	s.thaw()
+	if s.thaw(); !s.halted {
+		s.halted = true
+		_ = s.stopWorkload() // so that it stays stopped through each try at a save; a guest that won't is ended
+	}
 	return s.freeze()
 }
 
-// Thaw undoes [Sandbox.Freeze] and [Sandbox.FreezeIdle]. It leaves a pause as it is.
+// Thaw undoes [Sandbox.FreezeIdle]. It leaves a pause as it is.
 func (s *Sandbox) Thaw() {
 	s.freezing.Lock()
 	defer s.freezing.Unlock()

@@ -49,10 +49,12 @@ type Sandbox struct {
 	stopped  stopwatch
 	activity activity
 
-	freezing       sync.Mutex // held through a freeze, a thaw, a pause, a resume or a snapshot
-	frozen, paused bool
-	stopping       sync.Mutex
-	stops          int // how many need the workload stopped
+	freezing sync.Mutex   // held through a freeze, a thaw, a pause, a resume or a snapshot
+	unfreeze func() error // nil unless it is frozen
+	paused   bool
+	halted   bool // by Freeze
+	stopping sync.Mutex
+	stops    int // how many need the workload stopped
 
 	volumes []*attachment
 	storing sync.Mutex // held while they are stored

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"syscall"
 
@@ -137,7 +138,11 @@ func (s *Sandbox) takeVolume(t *task, v Volume) error {
 	m, a := s.machine, &attachment{Volume: v}
 	if i := slices.IndexFunc(m.volumes, func(l tier.LiveVolume) bool { return l.Guest == v.Path }); i >= 0 {
 		a.live = m.volumes[i].Mount
-		a.live.Restored()
+		for _, name := range a.live.StandIns() {
+			if err := m.exchange(wire.OpRemove, &wire.File{Path: path.Join(v.Path, name), User: wire.Overseer}, one(new(wire.Info))); err != nil {
+				return err
+			}
+		}
 		s.volumes = append(s.volumes, a)
 		return s.log.Record(audit.Change{Verb: "mount", Path: "volume " + v.Name, To: v.Path, User: image.User})
 	}

@@ -180,3 +180,21 @@ func healthFollowsTheRecord(t *testing.T) {
 		t.Error("the log doesn't name the file")
 	}
 }
+
+func unsavableSandboxesStop(t *testing.T) {
+	r := start(t, "", func(c *server.Config) { c.Policy.Limits.Lifetime = policy.Duration(4 * time.Second) })
+	key := r.key("", tenant.Agent)
+	v := r.volume(key)
+	b := r.create(key, `{"autoPause": true, `+mountWork+"}")
+	b.prints(`mkdir deep; for i in $(seq 20); do mkdir next; mv deep next/$(printf 'd%.0s' $(seq 250)); mv next deep; done
+		(while :; do printf . >>/mnt/work/kept; done) >/dev/null 2>&1 &`, "")
+	e, err := r.Lookup(b.ID)
+	r.check(err)
+	testenv.Eventually(t, "the end of its lifetime", func() bool { return e.State() == fleet.Overdue })
+	before := v.call("GET file?path=kept", "").is(http.StatusOK, "stored.").text
+	r.call(key, "POST /sandboxes/"+b.ID+"/connect", "").is(http.StatusConflict, "a path is over the limit") // which tries again
+	if after := v.call("GET file?path=kept", "").text; after != before {
+		t.Errorf("it wrote %d bytes after its lifetime", len(after)-len(before))
+	}
+	r.call(key, "DELETE /sandboxes/"+b.ID, "").is(http.StatusNoContent)
+}

@@ -42,6 +42,7 @@ var mountCases = map[string]func(*mounting){
 	"a clone has the files, and not the volume":      clonesHaveACopy,
 	"work outlives each way that a sandbox ends":     volumesOutlive,
 	"random changes give what they do on a disk":     randomChangesAgree,
+	"a deleted file stays open, through a pause too": deletedFilesStayOpen,
 	"a pooled sandbox gets its volume":               pooledGetVolumes,
 	"a background process's changes are stored":      backgroundChangesAreStored,
 }
@@ -111,6 +112,12 @@ func (m *mounting) onHost(name string) string {
 	return filepath.Join(found[0], name)
 }
 
+func (m *mounting) stat(name string) *unix.Stat_t {
+	stat := new(unix.Stat_t)
+	m.check(unix.Lstat(m.onHost(name), stat))
+	return stat
+}
+
 func (m *mounting) hostHas(name, want string) {
 	m.Helper()
 	if got, err := os.ReadFile(m.onHost(name)); string(got) != want {
@@ -121,7 +128,8 @@ func (m *mounting) hostHas(name, want string) {
 func changesAreStored(m *mounting) {
 	testenv.Need(m.T, "python3")
 	b := m.mount()
-	b.prints("grep -c ' /mnt/work ' /proc/mounts", map[bool]string{false: "1", true: "0"}[m.copied])
+	b.prints("grep -q ' /mnt/work ' /proc/mounts && echo mounted || echo copied", map[bool]string{false: "mounted", true: "copied"}[m.copied])
+	m.call(m.agent, "GET /berm/v1/sandboxes/"+b.ID+"/plan", "").is(http.StatusOK, "the volume work:/mnt/work")
 	b.prints("cd /mnt/work; cat kept; mkdir d; printf one >d/f; printf two >g; touch -r d/f g", "stored")
 	m.hostHas("d/f", "one")
 	b.prints("cd /mnt/work; sleep 0.1; echo settled", "settled")
@@ -234,8 +242,7 @@ func accessIsTamed(m *mounting) {
 	}
 	m.kill(b)
 	for name, want := range map[string]uint32{"suid": 0o755, "shut": 0o600} {
-		var stat unix.Stat_t
-		if m.check(unix.Lstat(m.onHost(name), &stat)); stat.Mode&0o7777 != want || int(stat.Uid) != os.Geteuid() {
+		if stat := m.stat(name); stat.Mode&0o7777 != want || int(stat.Uid) != os.Geteuid() {
 			m.Errorf("on the host, %s has the mode %o and the owner %d", name, stat.Mode, stat.Uid)
 		}
 	}
@@ -281,7 +288,34 @@ func resumesKeepVolumes(m *mounting) {
 	if m.tier == plan.GVisor {
 		b.prints(tell("second"), "ok second")
 		m.hostHas("log", "first\nsecond\n")
+		m.restart() // what was removed is still open
+		b.reopen(m.rig, m.agent)
+		b.prints(tell("third")+"ls /mnt/work", "ok third\nlog\nnew\n")
 	}
+}
+
+func deletedFilesStayOpen(m *mounting) {
+	testenv.Need(m.T, "python3")
+	b := m.mount()
+	b.begin(`exec python3 -c '
+import os, shutil, subprocess, time
+os.chdir("/mnt/work"); os.mkdir("gone"); shutil.copy("/bin/sleep", "program")
+files = [open(name, "w+") for name in ["gone/log", "replaced", "twin"] + [f"many-{i}" for i in range(100)]]
+for f in files: f.write(f.name); f.flush()
+program = subprocess.Popen(["./program", "600"])
+os.link("twin", "other"); os.remove("twin"); files[2].write("-"); files[2].flush(); os.remove("program"); shutil.rmtree("gone")
+open("draft", "w").write("new"); os.rename("draft", "replaced")
+for f in files[3:50]: os.remove(f.name)
+open("/tmp/ready", "w")
+while not os.path.exists("/tmp/go"): time.sleep(0.05)
+for f in files: f.write("+"); f.seek(0)
+open("/tmp/said", "w").write(str([f.name for f in files if f.read().replace("twin-", "twin") != f.name + "+"]) + str(program.poll()))'`)
+	b.prints("timeout 50 sh -c 'until [ -e /tmp/ready ]; do sleep 0.05; done'", "")
+	if m.tier == plan.GVisor && !m.copied {
+		m.restart()
+		b.reopen(m.rig, m.agent)
+	}
+	b.prints("touch /tmp/go; timeout 50 sh -c 'until [ -s /tmp/said ]; do sleep 0.05; done'; cat /tmp/said /mnt/work/replaced /mnt/work/other", "[]Nonenewtwin-")
 }
 
 func clonesHaveACopy(m *mounting) {
@@ -400,6 +434,7 @@ func randomChangesAgree(m *mounting) {
 	for seed := range 4 {
 		b.prints(fmt.Sprint("python3 -c '", randomChanges, "' ", seed), "agree")
 	}
+	b.prints("for d in /tmp/peer /mnt/work; do mkdir $d/wide; cd $d/wide; seq -f %0200g 100 | xargs touch; rm *5; done", "")
 	// The host has the same, and the quota's running count is what a fresh one gives.
 	sum := "find . ! -name kept -printf '%p %y %l\\n' -type f -printf '%n\\n' -exec cksum {} + | LC_ALL=C sort | cksum"
 	_, want := b.begin("cd /tmp/peer; " + sum)()
@@ -422,6 +457,9 @@ func randomChangesAgree(m *mounting) {
 		return used
 	}
 	running := counted()
+	if m.copied { // a save writes each folder afresh, so it doesn't count them
+		running.Bytes += volume.FolderBytes(m.stat("wide"))
+	}
 	if m.restart(); counted() != running || running.Files < 3 {
 		m.Errorf("the running count is %+v, and a fresh one %+v", running, counted())
 	}

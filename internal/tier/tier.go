@@ -62,6 +62,11 @@ type Freezer interface {
 	Thaw() error
 }
 
+// A GuestThawer is a Freezer whose Thaw would also continue a workload that the guest had stopped. ThawGuest leaves that to the guest.
+type GuestThawer interface {
+	ThawGuest() error
+}
+
 // A Restorer is a tier whose instances are each a [Saver], and that boots from [Spec.From].
 type Restorer interface {
 	// Runtime names what a snapshot that was made now would need, to be restored.

@@ -21,10 +21,11 @@ type Held struct {
 type Mount interface {
 	// Serve takes over the device, and answers it in the background until the sandbox has gone.
 	Serve(Device) error
-	// Attach shows a volume. It may come before Serve. Until Restored, whatever of held is missing has a stand-in,
-	// without which gVisor could not restore the processes that had it open.
+	// Attach shows a volume. It may come before Serve. Whatever of held is missing gets a stand-in, without which
+	// gVisor could not restore the processes that had it open.
 	Attach(l *Lease, held []Held) error
-	Restored()
+	// StandIns lists them, each before its folder. The guest must remove them before the workload goes on.
+	StandIns() []string
 	// Held lists what is open, and Writing reports whether any of that is open for writing.
 	Held() []Held
 	Writing() bool

@@ -95,6 +95,11 @@ func Open(home string, q Quota, log *slog.Logger) (*Store, error) {
 				err = errors.Join(err, s.load(e.Name(), log))
 			}
 		}
+		go func(all []*Volume) {
+			for _, v := range all {
+				_ = v.count() // so that its first write needn't wait; that meets the same error
+			}
+		}(slices.Collect(maps.Values(s.volumes)))
 		return err
 	})
 }

@@ -13,23 +13,44 @@ import (
 // A Usage is what counts against a quota. Each name is a file, and the bytes of a hard-linked file count once.
 type Usage struct{ Bytes, Files int64 }
 
-// count sets v.used, if it isn't known. It must be called with v.mu held.
-func (v *Volume) count(root *os.Root) error {
-	if v.used != nil {
+// FolderBytes is what a folder counts for. On some filesystems one never shrinks, however many names have gone from it.
+func FolderBytes(stat *unix.Stat_t) int64 { return max(stat.Size-4096, 0) }
+
+// count sets v.used, if it isn't known. Every change comes after it, so the walk needs no lock, and holds up no start.
+func (v *Volume) count() error {
+	v.counting.Lock()
+	defer v.counting.Unlock()
+	v.mu.Lock()
+	known, dir := v.used != nil || v.broken != nil, v.content()
+	v.mu.Unlock()
+	if known {
 		return nil
 	}
-	u, _, err := measure(root, ".")
-	if u.Files--; err == nil { // the top is free
-		v.used = &u
-	}
-	return err
+	return inside(dir, func(root *os.Root) error {
+		u, err := measureAll(root)
+		if err == nil {
+			v.mu.Lock()
+			defer v.mu.Unlock()
+			v.used = &u
+		}
+		return err
+	})
 }
 
-// measure counts a file or a tree, and reports whether any file in it has a second name.
-func measure(root *os.Root, name string) (u Usage, linked bool, err error) {
+func measureAll(root *os.Root) (Usage, error) {
+	u, _, err := measure(root, ".")
+	u.Files-- // the top is free
+	return u, err
+}
+
+// measure counts a file or a tree, and reports whether removing it may free something else: it has a hard link, or a large folder.
+func measure(root *os.Root, name string) (u Usage, inexact bool, err error) {
 	seen := map[uint64]bool{}
 	err = VisitIn(root, name, func(f *Found) error {
-		if u.Files++; f.Kind() != unix.S_IFREG || seen[f.Ino] {
+		if u.Files++; f.Kind() == unix.S_IFDIR {
+			u.Bytes, inexact = u.Bytes+FolderBytes(&f.Stat_t), inexact || FolderBytes(&f.Stat_t) > 0
+		}
+		if f.Kind() != unix.S_IFREG || seen[f.Ino] {
 			return nil
 		}
 		if u.Bytes += f.Size; f.Nlink > 1 {
@@ -37,7 +58,7 @@ func measure(root *os.Root, name string) (u Usage, linked bool, err error) {
 		}
 		return nil
 	})
-	return u, len(seen) > 0, err
+	return u, inexact || len(seen) > 0, err
 }
 
 // fits refuses a usage that is over the quota.
@@ -54,7 +75,7 @@ func (v *Volume) fits(u Usage) error {
 // Quota returns the volume's.
 func (l *Lease) Quota() Quota { return l.quota }
 
-// Usage returns what is stored. The first call after a server's start counts it.
+// Usage returns what is stored.
 func (l *Lease) Usage() (u Usage, err error) {
 	err = l.Charge(Usage{})
 	l.mu.Lock()
@@ -67,13 +88,11 @@ func (l *Lease) Usage() (u Usage, err error) {
 
 // Charge adds to the usage, or takes from it, before the content is changed. Growth past the quota is ENOSPC.
 func (l *Lease) Charge(change Usage) error {
+	if err := l.count(); err != nil {
+		return err
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.used == nil {
-		if err := inside(l.content(), l.count); err != nil {
-			return err
-		}
-	}
 	next := Usage{l.used.Bytes + change.Bytes, l.used.Files + change.Files}
 	// The first test also holds where the sum would overflow.
 	if change.Bytes > 0 && change.Bytes > int64(l.quota.Bytes)-l.used.Bytes || change.Files > 0 && next.Files > l.quota.Files {

@@ -27,6 +27,7 @@ type Volume struct {
 	dir   string
 	quota Quota
 
+	counting   sync.Mutex
 	mu         sync.Mutex
 	broken     error // why it can't be used
 	generation int
@@ -70,8 +71,11 @@ func (v *Volume) with(use func(*os.Root) error) error {
 
 // change is like with, for a volume that no sandbox has. v.used is set.
 func (v *Volume) change(use func(*os.Root) error) error {
+	if err := v.count(); err != nil {
+		return err
+	}
 	return v.with(func(root *os.Root) error {
-		if err := cmp.Or(v.free(), v.count(root)); err != nil {
+		if err := v.free(); err != nil {
 			return err
 		}
 		return use(root)

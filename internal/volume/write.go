@@ -179,15 +179,13 @@ func (v *Volume) Remove(name string) error {
 		if name == "." {
 			return refuse(wire.Invalid, "the top of a volume can't be removed: delete the volume instead")
 		}
-		gone, linked, err := measure(root, name)
+		gone, inexact, err := measure(root, name)
 		if err != nil {
 			return err
 		}
-		if err = root.RemoveAll(name); err != nil || linked { // then what was freed isn't known
-			used := v.used
-			v.used = nil
-			if countErr := v.count(root); countErr != nil {
-				v.used = used
+		if err = root.RemoveAll(name); err != nil || inexact { // then what was freed isn't known
+			if left, err := measureAll(root); err == nil {
+				*v.used = left
 			}
 		} else {
 			v.used.Bytes, v.used.Files = v.used.Bytes-gone.Bytes, v.used.Files-gone.Files

@@ -38,7 +38,7 @@ func config(spec tier.Spec) string {
 	var devices, mounts []string
 	const bind = `{"type": "bind", "source": %q, "destination": %q, "options": [%q, "nosuid", "nodev"]}`
 	for i := range spec.Volumes {
-		mounts = append(mounts, fmt.Sprintf(bind, jail.RunscVolume(i), jail.InsideVolume(i), "rw"))
+		mounts = append(mounts, fmt.Sprintf(bind, jail.RunscVolume(i), jail.InsideVolume(i), "rbind"))
 	}
 	for i := range spec.Mounts {
 		if spec.SharesMount(i) {

@@ -2,8 +2,7 @@ package livefs
 
 import (
 	"context"
-	"sync"
-	"sync/atomic"
+	"errors"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fs"
@@ -16,33 +15,10 @@ import (
 // maxHandles bounds the files and folders that one mount has open. gVisor keeps up to 3,000 open as a cache.
 const maxHandles = 16384
 
-// descriptors counts those of all mounts. They may take half of the server's, which needs the rest to go on.
-var (
-	descriptors    atomic.Int64
-	maxDescriptors = sync.OnceValue(func() int64 {
-		var limit unix.Rlimit
-		_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // it can't fail
-		return int64(min(limit.Cur, 1<<40) / 2)
-	})
-)
-
-// openCounted opens the node with one of those descriptors.
-func (n *node) openCounted(flags int) (int, error) {
-	if descriptors.Add(1) > maxDescriptors() {
-		descriptors.Add(-1)
-		return -1, unix.ENFILE
-	}
-	fd, err := n.reopen(".", flags)
-	if err != nil {
-		descriptors.Add(-1)
-	}
-	return fd, err
-}
-
 // A handle is one open of a file.
 type handle struct{ writes bool }
 
-// newHandle counts one. The caller must have opened n.fd.
+// newHandle counts one.
 func (n *node) newHandle(flags uint32) *handle {
 	h := &handle{writes: flags&unix.O_ACCMODE != unix.O_RDONLY}
 	n.fs.open[n] = true
@@ -54,14 +30,9 @@ func (n *node) newHandle(flags uint32) *handle {
 }
 
 func (n *node) Open(_ context.Context, flags uint32) (h fs.FileHandle, _ uint32, errno syscall.Errno) {
-	errno = n.fs.do(func() (err error) {
+	errno = n.fs.do(func() error {
 		if n.fs.handles >= maxHandles {
 			return unix.ENFILE
-		}
-		if n.opens == 0 {
-			if n.fd, err = n.openCounted(unix.O_RDWR | unix.O_NONBLOCK); err != nil {
-				return err
-			}
 		}
 		h = n.newHandle(flags)
 		return nil
@@ -71,7 +42,7 @@ func (n *node) Open(_ context.Context, flags uint32) (h fs.FileHandle, _ uint32,
 
 func (n *node) Create(ctx context.Context, name string, flags, mode uint32, out *fuse.EntryOut) (made *fs.Inode, h fs.FileHandle, _ uint32, errno syscall.Errno) {
 	errno = n.fs.do(func() (err error) {
-		if n.fs.handles >= maxHandles || descriptors.Load() >= maxDescriptors() {
+		if n.fs.handles >= maxHandles {
 			return unix.ENFILE
 		}
 		fd := -1
@@ -83,9 +54,8 @@ func (n *node) Create(ctx context.Context, name string, flags, mode uint32, out 
 			unix.Close(fd)
 			return err
 		}
-		descriptors.Add(1)
 		file := made.Operations().(*node)
-		file.fd = fd
+		file.cache(fd)
 		h = file.newHandle(flags)
 		file.changed()
 		return nil
@@ -99,22 +69,11 @@ func (n *node) Release(_ context.Context, h fs.FileHandle) syscall.Errno {
 			n.fs.writers--
 		}
 		if n.opens--; n.opens == 0 {
-			n.closeFile()
+			n.closeHost()
+			delete(n.fs.open, n)
 		}
 		return nil
 	})
-}
-
-func (n *node) closeFile() {
-	var stat unix.Stat_t
-	if n.orphan && unix.Fstat(n.fd, &stat) == nil {
-		n.fs.lease.Refund(volume.Usage{Bytes: stat.Size})
-		delete(n.fs.changes.nodes, n)
-	}
-	unix.Close(n.fd)
-	descriptors.Add(-1)
-	n.opens = 0
-	delete(n.fs.open, n)
 }
 
 // onFile runs a request that has a handle.
@@ -122,6 +81,8 @@ func (n *node) onFile(request func() error) syscall.Errno {
 	return n.fs.do(func() error {
 		if n.opens == 0 {
 			return unix.EBADF
+		} else if err := n.ensureOpen(); err != nil {
+			return err
 		}
 		return request()
 	})
@@ -130,7 +91,7 @@ func (n *node) onFile(request func() error) syscall.Errno {
 func (n *node) Read(_ context.Context, _ fs.FileHandle, dest []byte, offset int64) (fuse.ReadResult, syscall.Errno) {
 	var size int
 	errno := n.onFile(func() (err error) {
-		size, err = unix.Pread(n.fd, dest, offset)
+		size, err = unix.Pread(n.host.fd, dest, offset)
 		return err
 	})
 	return fuse.ReadResultData(dest[:max(size, 0)]), errno
@@ -138,14 +99,14 @@ func (n *node) Read(_ context.Context, _ fs.FileHandle, dest []byte, offset int6
 
 // growing makes a change that may take the file to a size, if the quota allows that. It charges what the file really grew by.
 func (n *node) growing(size int64, change func() error) error {
-	return withStat(n.fd, func(_ int, before *unix.Stat_t) error {
+	return withStat(n.host.fd, func(_ int, before *unix.Stat_t) error {
 		if size < 0 {
 			return unix.EFBIG
 		}
 		n.changed()
 		if size <= before.Size {
 			// Over the quota, a write may be filling a hole that was never paid for.
-			if used, _ := n.fs.lease.Usage(); size > 0 && used.Bytes > int64(n.fs.lease.Quota().Bytes) {
+			if size > 0 && n.fs.overQuota() {
 				return unix.ENOSPC
 			}
 			return change()
@@ -155,7 +116,7 @@ func (n *node) growing(size int64, change func() error) error {
 		}
 		err := change()
 		var after unix.Stat_t
-		if unix.Fstat(n.fd, &after) == nil && after.Size != size {
+		if unix.Fstat(n.host.fd, &after) == nil && after.Size != size {
 			n.fs.lease.Refund(volume.Usage{Bytes: size - after.Size})
 		}
 		return err
@@ -166,7 +127,7 @@ func (n *node) Write(_ context.Context, _ fs.FileHandle, data []byte, offset int
 	var written int
 	errno := n.onFile(func() error {
 		return n.growing(offset+int64(len(data)), func() (err error) {
-			written, err = unix.Pwrite(n.fd, data, offset)
+			written, err = unix.Pwrite(n.host.fd, data, offset)
 			return err
 		})
 	})
@@ -182,14 +143,14 @@ func (n *node) Allocate(_ context.Context, _ fs.FileHandle, offset, size uint64,
 		return unix.EINVAL // with EOPNOTSUPP, the kernel would never ask again
 	}
 	return n.onFile(func() error {
-		return n.growing(end, func() error { return unix.Fallocate(n.fd, mode, int64(offset), int64(size)) })
+		return n.growing(end, func() error { return unix.Fallocate(n.host.fd, mode, int64(offset), int64(size)) })
 	})
 }
 
 func (n *node) Lseek(_ context.Context, _ fs.FileHandle, offset uint64, whence uint32) (uint64, syscall.Errno) {
 	var found int64
 	errno := n.onFile(func() (err error) {
-		found, err = unix.Seek(n.fd, int64(offset), int(whence))
+		found, err = unix.Seek(n.host.fd, int64(offset), int(whence))
 		return err
 	})
 	return uint64(found), errno
@@ -204,11 +165,13 @@ func (n *node) Fsync(context.Context, fs.FileHandle, uint32) syscall.Errno {
 		return 0
 	}
 	return n.fs.do(func() error {
-		if n.opens > 0 {
-			return unix.Fsync(n.fd)
+		if n.host != nil {
+			return unix.Fsync(n.host.fd)
 		}
-		fd, err := n.reopen(".", unix.O_DIRECTORY)
-		if err != nil {
+		fd, err := n.reopen(".", unix.O_RDONLY|unix.O_NONBLOCK)
+		if errors.Is(err, unix.ENOENT) { // a folder that has been removed has nothing to sync
+			return nil
+		} else if err != nil {
 			return err
 		}
 		defer unix.Close(fd)

@@ -9,15 +9,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxStreams bounds the folders that one mount is reading, as each holds a buffer. gVisor keeps up to 1,000 as a cache.
-const maxStreams = 2048
-
-// A listing is an open folder. It takes a descriptor of the host's only once it is read.
+// A listing is an open folder. It has a descriptor of the host's only from its first entry to its last.
 //
 // It wraps the library's stream, which would also pass a sandbox's ioctls on to the host's filesystem.
 type listing struct {
 	*node
 	stream fs.DirStream
+	ended  bool
 }
 
 // A folderHandle is what the library sees of a listing.
@@ -47,29 +45,37 @@ func (l *listing) withStream(use func() syscall.Errno) syscall.Errno {
 		return 0
 	}
 	return l.fs.do(func() error {
-		if l.stream == nil && l.fs.streams >= maxStreams {
+		if l.stream != nil {
+			return use()
+		} else if !l.fs.keep() {
 			return unix.ENFILE
-		} else if l.stream == nil {
-			fd, err := l.openCounted(unix.O_DIRECTORY)
-			if err != nil {
-				return err
-			}
-			l.stream, _ = fs.NewLoopbackDirStreamFd(fd) // its first read has the error
-			l.fs.streams++
 		}
+		fd, err := l.reopen(".", unix.O_DIRECTORY)
+		if err != nil {
+			l.fs.letGo()
+			return err
+		}
+		l.stream, _ = fs.NewLoopbackDirStreamFd(fd) // its first read has the error
 		return use()
 	})
 }
 
 func (h folderHandle) Readdirent(ctx context.Context) (entry *fuse.DirEntry, errno syscall.Errno) {
+	if h.l.ended {
+		return nil, 0
+	}
 	errno = h.l.withStream(func() (errno syscall.Errno) {
-		entry, errno = h.l.stream.(fs.FileReaddirenter).Readdirent(ctx)
+		if entry, errno = h.l.stream.(fs.FileReaddirenter).Readdirent(ctx); entry == nil && errno == 0 {
+			h.l.ended = true
+			h.l.close()
+		}
 		return errno
 	})
 	return entry, errno
 }
 
 func (h folderHandle) Seekdir(ctx context.Context, offset uint64) syscall.Errno {
+	h.l.ended = false
 	return h.l.withStream(func() syscall.Errno { return h.l.stream.(fs.FileSeekdirer).Seekdir(ctx, offset) })
 }
 
@@ -78,6 +84,7 @@ func (h folderHandle) Releasedir(context.Context, uint32) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	h.l.close()
+	delete(f.listings, h.l)
 	f.handles--
 }
 
@@ -85,8 +92,6 @@ func (l *listing) close() {
 	if l.stream != nil {
 		l.stream.Close()
 		l.stream = nil
-		l.fs.streams--
-		descriptors.Add(-1)
+		l.fs.letGo()
 	}
-	delete(l.fs.listings, l)
 }

@@ -37,19 +37,23 @@ type FS struct {
 	device volume.Device
 	lease  *volume.Lease // nil until Attach, and after Detach
 	top    *os.File
-	// standIns says which paths get one, and whether each is a folder.
-	standIns map[string]bool
-	open     map[*node]bool
-	listings map[*listing]bool
-	handles  int
-	streams  int
-	writers  int
-	changes  changes
+	// standIns has the paths that are due one.
+	standIns map[string]fs.StableAttr
+	// generations tells a new file from a deleted one with the same inode number. The library would never free the old one's node.
+	generations map[uint64]uint64
+	made        uint64
+	open        map[*node]bool
+	cached      []*node // oldest first
+	kept        int
+	listings    map[*listing]bool
+	handles     int
+	writers     int
+	changes     changes
 }
 
 // New returns one that has no volume yet.
 func New() volume.Mount {
-	f := &FS{open: map[*node]bool{}, listings: map[*listing]bool{}}
+	f := &FS{open: map[*node]bool{}, listings: map[*listing]bool{}, generations: map[uint64]uint64{}}
 	f.root = &node{fs: f}
 	return f
 }
@@ -91,7 +95,8 @@ func (f *FS) Attach(l *volume.Lease, held []volume.Held) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.lease, f.top, f.standIns = l, top, standInsFor(held)
+	f.lease, f.top = l, top
+	f.standIns = f.standInsFor(held)
 	return nil
 }
 
@@ -108,7 +113,7 @@ func (f *FS) Detach() error {
 		l.close()
 	}
 	for n := range f.open {
-		n.closeFile()
+		n.closeHost()
 	}
 	lease, top, pending := f.lease, f.top, f.takeChanges()
 	f.lease, f.top = nil, nil
@@ -118,24 +123,6 @@ func (f *FS) Detach() error {
 		return nil
 	}
 	return pending.sync(top)
-}
-
-// Held implements [volume.Mount].
-func (f *FS) Held() (held []volume.Held) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	add := func(n *node) {
-		if name, err := n.path(); err == nil {
-			held = append(held, volume.Held{Path: []byte(name), Dir: n.IsDir()})
-		}
-	}
-	for n := range f.open {
-		add(n)
-	}
-	for l := range f.listings {
-		add(l.node)
-	}
-	return held
 }
 
 // Writing implements [volume.Mount].
@@ -195,6 +182,11 @@ func (f *FS) charged(growth volume.Usage, change func() error) error {
 		f.lease.Refund(growth)
 	}
 	return err
+}
+
+func (f *FS) overQuota() bool {
+	used, err := f.lease.Usage()
+	return err != nil || used.Bytes > int64(f.lease.Quota().Bytes)
 }
 
 // Statfs shows the quota as the size of the filesystem.

@@ -23,13 +23,33 @@ func (n *node) pathOf(name string) (string, error) {
 	return "", unix.ENAMETOOLONG
 }
 
-// add has create make a name in the folder, if the quota allows it. A nil access leaves the file's own.
+// changingFolder lends change the folder, and charges what that grows or shrinks by.
+func (n *node) changingFolder(change func(dir int) error) error {
+	return n.with(func(dir int, before *unix.Stat_t) error {
+		err := change(dir)
+		var after unix.Stat_t
+		if unix.Fstat(dir, &after) == nil {
+			n.fs.lease.Refund(volume.Usage{Bytes: volume.FolderBytes(before) - volume.FolderBytes(&after)})
+		}
+		return err
+	})
+}
+
+// growingFolder is like changingFolder, but refuses if the volume is over its quota already.
+func (n *node) growingFolder(change func(dir int) error) error {
+	if n.fs.overQuota() {
+		return unix.ENOSPC
+	}
+	return n.changingFolder(change)
+}
+
+// add has create make a name in the folder, if the quota allows it. access is nil for a new name of a file that is there.
 func (n *node) add(ctx context.Context, name string, access *volume.Access, out *fuse.EntryOut, create func(dir int) error) (*fs.Inode, error) {
 	if _, err := n.pathOf(name); err != nil {
 		return nil, err
 	}
 	err := n.fs.charged(volume.Usage{Files: 1}, func() error {
-		return n.with(func(dir int, _ *unix.Stat_t) error { return create(dir) })
+		return n.growingFolder(create)
 	})
 	if err != nil {
 		return nil, err
@@ -37,6 +57,8 @@ func (n *node) add(ctx context.Context, name string, access *volume.Access, out 
 	n.changed()
 	err = n.withChild(name, func(fd int, stat *unix.Stat_t) error {
 		if access != nil {
+			n.fs.made++
+			n.fs.generations[stat.Ino] = n.fs.made
 			if err := n.fs.lease.SetAccess(fd, stat, *access); err != nil {
 				return err
 			}
@@ -100,7 +122,11 @@ func (n *node) Rmdir(ctx context.Context, name string) syscall.Errno { return n.
 
 // remove removes a name of either kind. The kernel has checked that it is the kind that was asked for.
 func (n *node) remove(name string) error {
-	return n.with(func(dir int, _ *unix.Stat_t) error {
+	if full := n.standInPath(name); full != "" {
+		delete(n.fs.standIns, full)
+		return nil
+	}
+	return n.changingFolder(func(dir int) error {
 		return n.replacing(dir, name, func(old *unix.Stat_t) error {
 			if old != nil && old.Mode&unix.S_IFMT == unix.S_IFDIR {
 				return unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
@@ -124,16 +150,22 @@ func (n *node) replacing(dir int, name string, change func(old *unix.Stat_t) err
 		known, _ = child.Operations().(*node)
 	}
 	last := old.Mode&unix.S_IFMT == unix.S_IFDIR || old.Nlink == 1
+	pinned := known != nil && known.pin()
 	freed := volume.Usage{Files: -1}
-	if last && old.Mode&unix.S_IFMT == unix.S_IFREG && (known == nil || known.opens == 0) {
+	if last && old.Mode&unix.S_IFMT == unix.S_IFREG && !pinned {
 		freed.Bytes = -old.Size
+	} else if old.Mode&unix.S_IFMT == unix.S_IFDIR {
+		freed.Bytes = -volume.FolderBytes(&old)
 	}
 	if err := n.fs.charged(freed, func() error { return change(&old) }); err != nil {
 		return err
 	}
-	if known != nil && last {
-		known.orphan = true
+	if last {
+		delete(n.fs.generations, old.Ino)
 		delete(n.fs.changes.nodes, known)
+	}
+	if pinned && last {
+		known.host.orphan = true
 	}
 	return nil
 }
@@ -144,24 +176,32 @@ func (n *node) Rename(_ context.Context, name string, newParent fs.InodeEmbedder
 		return unix.EINVAL
 	}
 	return n.fs.do(func() error {
-		return n.with(func(fromDir int, _ *unix.Stat_t) error {
-			return to.with(func(toDir int, _ *unix.Stat_t) error {
-				if err := n.checkMove(fromDir, name, to, newName); err != nil {
-					return err
-				}
-				n.changed()
-				rename := func(*unix.Stat_t) error { return unix.Renameat2(fromDir, name, toDir, newName, uint(flags)) }
-				if flags&unix.RENAME_EXCHANGE == 0 && !sameFile(fromDir, name, toDir, newName) {
-					return to.replacing(toDir, newName, rename)
-				}
-				if err := to.checkMove(toDir, newName, n, name); err != nil {
-					return err
-				}
-				to.changed()
-				return rename(nil)
-			})
+		if _, err := n.fs.lease.Usage(); err != nil { // which counts the volume before it changes
+			return err
+		}
+		return n.changingFolder(func(fromDir int) error {
+			if to == n {
+				return n.move(fromDir, name, to, fromDir, newName, flags)
+			}
+			return to.growingFolder(func(toDir int) error { return n.move(fromDir, name, to, toDir, newName, flags) })
 		})
 	})
+}
+
+func (n *node) move(fromDir int, name string, to *node, toDir int, newName string, flags uint32) error {
+	if err := n.checkMove(fromDir, name, to, newName); err != nil {
+		return err
+	}
+	n.changed()
+	rename := func(*unix.Stat_t) error { return unix.Renameat2(fromDir, name, toDir, newName, uint(flags)) }
+	if flags&unix.RENAME_EXCHANGE == 0 && !sameFile(fromDir, name, toDir, newName) {
+		return to.replacing(toDir, newName, rename)
+	}
+	if err := to.checkMove(toDir, newName, n, name); err != nil {
+		return err
+	}
+	to.changed()
+	return rename(nil)
 }
 
 // sameFile reports whether two names are of one file, in which case a rename removes neither.

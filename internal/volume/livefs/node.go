@@ -17,11 +17,9 @@ import (
 // A node is a file, a folder or a link that the kernel knows of. The FS's lock guards it.
 type node struct {
 	fs.Inode
-	fs *FS
-	// fd is the host's, while opens is above zero. All of a file's handles share it.
-	fd, opens int
-	// orphan says that its last name has gone while it was open, so its bytes count until it is closed.
-	orphan bool
+	fs    *FS
+	opens int
+	host  *descriptor // nil unless the file is open, and sometimes then too
 }
 
 // The library finds these by their signatures, and would pass over one that is wrong.
@@ -81,8 +79,8 @@ func (n *node) reopen(name string, flags int) (int, error) {
 
 // with lends use a descriptor of the node, which may have been opened with O_PATH, and its description.
 func (n *node) with(use func(fd int, stat *unix.Stat_t) error) error {
-	if n.opens > 0 {
-		return withStat(n.fd, use)
+	if n.host != nil {
+		return withStat(n.host.fd, use)
 	}
 	return n.withChild(".", use)
 }
@@ -119,7 +117,7 @@ func (f *FS) describe(out *fuse.Attr) func(int, *unix.Stat_t) error {
 
 // child returns a node for what out describes. If the library already has one, it uses that.
 func (n *node) child(ctx context.Context, out *fuse.EntryOut) *fs.Inode {
-	return n.NewInode(ctx, &node{fs: n.fs}, fs.StableAttr{Mode: out.Mode & unix.S_IFMT, Ino: out.Ino})
+	return n.NewInode(ctx, &node{fs: n.fs}, fs.StableAttr{Mode: out.Mode & unix.S_IFMT, Ino: out.Ino, Gen: n.fs.generations[out.Ino]})
 }
 
 func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (found *fs.Inode, errno syscall.Errno) {
@@ -128,10 +126,12 @@ func (n *node) Lookup(ctx context.Context, name string, out *fuse.EntryOut) (fou
 		return nil, unix.ENOENT
 	}
 	errno = n.fs.do(func() error {
-		err := n.withChild(name, n.fs.describe(&out.Attr))
-		if found = n.standIn(ctx, name, err, out); found != nil {
+		if full := n.standInPath(name); full != "" {
+			found = n.fs.newStandIn(ctx, full, out)
 			return nil
-		} else if err == nil {
+		}
+		err := n.withChild(name, n.fs.describe(&out.Attr))
+		if err == nil {
 			found = n.child(ctx, out)
 		}
 		return err
