@@ -22,7 +22,8 @@ var (
 		`(csrf|xsrf|page|next|continuation|idempotency|request|sync|lock|consistency)token$`)
 	credentialField = regexp.MustCompile(`^(key|token|sig|auth|jwt|secret|appid|googleaccessid)$|` +
 		`(authorization|credentials?|password|accesskeyid|clientsecret|apisecret|` +
-		`(api|app|application|access|auth|secret|subscription|license)key|(api|access|auth|bearer|id|job|private|refresh|security|session)token)$`)
+		`(access|account|api|app|application|auth|license|secret|subscription|user)key|` +
+		`(access|account|api|app|auth|bearer|bot|id|job|private|refresh|security|session|user)token)$`)
 	credentialProtocol = regexp.MustCompile(`(?i)api.?key|bearer|token|auth`)
 
 	scheme = regexp.MustCompile(`^[A-Za-z][A-Za-z-]{0,23}( +|$)`)

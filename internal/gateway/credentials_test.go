@@ -61,7 +61,7 @@ func TestAForeignKeyIsFoundInEachPlace(t *testing.T) {
 			"Private-Token: %s", "X-Goog-Api-Key: %s", "X-Amz-Security-Token: %s", "Ocp-Apim-Subscription-Key: %s", "X-Team: %s",
 			"Cookie: set=by-host; session=%s", "Cookie: set=by-host\nCookie: set=%s", "Cookie: %s",
 			"Sec-WebSocket-Protocol: realtime, openai-insecure-api-key.%s", "Sec-WebSocket-Protocol: access_token, %s",
-			"?key=%s", "?key=OWN&key=%s", "?a=1;access_token=%s", "?API%%5FKEY=%s", "?token[0]=%s", "?k=%s", "?X-Amz-Credential=%s",
+			"?key=%s", "?key=OWN&key=%s", "?a=1;access_token=%s", "?API%%5FKEY=%s", "?token[0]=%s", "?k=%s", "?user_token=%s", "?X-Amz-Credential=%s",
 		} {
 			if text := fmt.Sprintf(form, key); foreignIn(text) == "" {
 				t.Fatalf("%q passes", text)
