@@ -17,10 +17,11 @@ func TestProcessOutputOnlyDrawsOnATerminal(t *testing.T) {
 	if out, err := berm(t, "run", "sh", "-c", script).Output(); err != nil || string(out) != "\x1b]52;c;Y2FuYXJ5\a\u009d2;title\u009c\x1b[32mgreen\x1b[?25l" {
 		t.Errorf("a pipe got %q, %v", out, err)
 	}
+	const replaced = "\u00ef\u00bf\u00bd" // U+FFFD, as expect gives each byte as a character
 	for _, flag := range []string{"--tty=false", "--tty"} {
 		screen := newTerminal(t)
 		testenv.Check(t, screen.start("run", flag, "sh", "-c", script).Wait())
-		if got := hostNotice.ReplaceAllString(screen.expect("\x1b[?25h"), ""); got != "\x1b[32mgreen\x1b[?25l\x1b[0m" {
+		if got := hostNotice.ReplaceAllString(screen.expect("\x1b[?25h"), ""); got != replaced+"2;title"+replaced+"\x1b[32mgreen\x1b[?25l\x1b[0m" {
 			t.Errorf("with %s, a terminal got %q", flag, got)
 		}
 	}

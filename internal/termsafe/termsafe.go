@@ -39,14 +39,14 @@ const (
 	inText     state = iota
 	inEscape         // after ESC
 	inControl        // after CSI
-	inString         // after OSC, DCS, APC, PM or SOS, up to a terminator
+	inString         // after OSC, DCS, APC, PM or SOS, up to a terminator or the end of the line
 	inOverlong       // in a sequence that is too long to be one that passes
 )
 
 const (
 	bell, cancel, substitute, escape, del = 0x07, 0x18, 0x1a, 0x1b, 0x7f
 	// passingControls move the cursor, ring the bell, or shift to the line-drawing characters.
-	passingControls = "\a\b\t\n\v\f\r\x0e\x0f"
+	passingControls = "\a\b\t\v\f\r\x0e\x0f"
 	// stringStarts follow ESC. The last starts a title in screen and tmux.
 	stringStarts = "]PX^_k"
 	maxSequence  = 256
@@ -75,11 +75,10 @@ func (w *Writer) Write(p []byte) (int, error) {
 		rest, w.partial = slices.Concat(w.partial, p), nil
 	}
 	for utf8.FullRune(rest) {
-		// A stray byte becomes U+FFFD, as some terminals would take it for a C1 control.
+		// A C1 control becomes U+FFFD, and so does a stray byte, which some terminals would take for one.
 		r, n := utf8.DecodeRune(rest)
 		if rest = rest[n:]; r >= 0x80 && r < 0xa0 {
-			w.take(escape)
-			r -= 0x40
+			r = utf8.RuneError
 		}
 		w.take(r)
 	}
@@ -114,6 +113,8 @@ func (w *Writer) take(r rune) {
 	switch {
 	case r == escape: // it also ends a string, as the first half of ST
 		w.state, w.sequence = inEscape, w.sequence[:0]
+	case r == '\n': // so that an unfinished sequence can't hide the lines after it
+		w.state, w.out = inText, append(w.out, '\n')
 	case r == cancel || r == substitute || r == bell && w.state == inString:
 		w.state = inText
 	case w.state == inString || r == del:

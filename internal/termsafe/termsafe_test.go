@@ -35,8 +35,8 @@ func TestDrawingPasses(t *testing.T) {
 
 func TestWhatLastsOrReadsIsRemoved(t *testing.T) {
 	for name, sequence := range map[string]string{
-		"clipboard": "\x1b]52;c;Y2FuYXJ5\a", "clipboard, with ST": "\x1b]52;c;?\x1b\\", "clipboard, in C1": "\u009d52;c;Y2FuYXJ5\u009c",
-		"title": "\x1b]0;canary\a", "title in tmux": "\x1bkcanary\x1b\\", "title report": "\x1b[21t", "title report, in C1": "\u009b21t",
+		"clipboard": "\x1b]52;c;Y2FuYXJ5\a", "clipboard, with ST": "\x1b]52;c;?\x1b\\",
+		"title": "\x1b]0;canary\a", "title in tmux": "\x1bkcanary\x1b\\", "title report": "\x1b[21t",
 		"palette": "\x1b]4;1;#000\a", "folder": "\x1b]7;file:///canary\a", "link": "\x1b]8;;https://canary.test\x1b\\", "file": "\x1b]1337;File=:AA\a",
 		"settings report": "\x1bP$qm\x1b\\", "key definition": "\x1bP1;1|17/41\x1b\\", "graphics": "\x1b_Ga=q;AA\x1b\\", "answerback": "\x05",
 		"cursor report": "\x1b[6n", "attributes": "\x1b[c", "identify": "\x1bZ", "mode report": "\x1b[?25$p", "checksum": "\x1b[1;1;1;1;1;1*y",
@@ -52,6 +52,23 @@ func TestWhatLastsOrReadsIsRemoved(t *testing.T) {
 	}
 	if got, _ := filter("\x9d52\x1b[?3;25l\x1b[6n\x1b[21t", 1, true); got != "\ufffd52\x1b[?25l\x1b[6n" {
 		t.Errorf("with someone to answer to, got %q", got)
+	}
+}
+
+// Text that was decoded as Latin-1 is full of C1 controls.
+func TestC1ControlsAreReplaced(t *testing.T) {
+	for r := rune(0x80); r < 0xa0; r++ {
+		if got, _ := filter("â"+string(r)+"21t FAILED", 1, true); got != "â\ufffd21t FAILED" {
+			t.Errorf("%U gives %q", r, got)
+		}
+	}
+}
+
+func TestAnUnfinishedSequenceEndsWithItsLine(t *testing.T) {
+	for _, start := range []string{"\x1b]0;x", "\x1bPx", "\x1bXx", "\x1b^x", "\x1b_x", "\x1bkx", "\x1b", "\x1b(", "\x1b[1", "\x1b[" + strings.Repeat("1", 300)} {
+		if got, _ := filter("a"+start+"\n3 FAILED\n", 1, false); got != "a\n3 FAILED\n" {
+			t.Errorf("%q gives %q", start, got)
+		}
 	}
 }
 
@@ -93,6 +110,9 @@ func check(t *testing.T, input string, split int) {
 	w.Close()
 	if written, reset := filter(input, len(input), false); written+reset != out.all.String() {
 		t.Errorf("%q gives %q, but %q when it is split at %d", input, written+reset, &out.all, split)
+	}
+	if strings.Count(out.all.String(), "\n") != strings.Count(input, "\n") {
+		t.Errorf("%q gives %q, which has lost a line", input, &out.all)
 	}
 	if again, reset := filter(out.all.String(), 7, false); again != out.all.String() || reset != "" {
 		t.Errorf("%q gives %q, which a second pass makes %q and %q", input, &out.all, again, reset)
