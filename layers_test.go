@@ -75,7 +75,9 @@ func TestTheGuestStaysThin(t *testing.T) {
 // Every task pays for what berm links, so what images need is in berm-image, and what servers do in berm-service.
 func TestBermLeavesMuchToItsCompanions(t *testing.T) {
 	for _, name := range goList(t, "-deps", "./cmd/berm") {
-		if name == "net/http" || strings.Contains(name, "compress/") || strings.Contains(name, "go-containerregistry") || strings.Contains(name, "buildkit") || strings.Contains(name, "k8s.io") {
+		// --out checks git's objects with these two, whose initialisation takes some microseconds.
+		compresses := strings.Contains(name, "compress/") && name != "compress/zlib" && name != "compress/flate"
+		if name == "net/http" || compresses || strings.Contains(name, "go-containerregistry") || strings.Contains(name, "buildkit") || strings.Contains(name, "k8s.io") {
 			t.Errorf("berm links %s", name)
 		}
 	}

@@ -167,6 +167,8 @@ func TestCredentialsLeaveTheSettings(t *testing.T) {
 	}
 }
 
+func hideNothing(string) bool { return false }
+
 func TestAnIndexIsReadAndCleaned(t *testing.T) {
 	for format, size := range map[string]int{"sha1": 20, "sha256": 32} {
 		for _, version := range []string{"2", "3", "4"} {
@@ -183,14 +185,14 @@ func TestAnIndexIsReadAndCleaned(t *testing.T) {
 			if index, err := ParseIndex(data, size); err != nil || !slices.Equal(slices.Sorted(maps.Keys(index.Objects)), names) || !index.Holds("a", []byte("a")) || index.Holds("a", nil) {
 				t.Fatalf("%s, version %s: %v, %v", format, version, index, err)
 			}
-			clean, err := CleanIndex(data, size)
+			clean, err := CleanIndex(data, size, hideNothing)
 			testenv.Check(t, err)
 			testenv.Write(t, dir+"/.git/index", string(clean))
 			if got := git(t, dir, "", "fsck", "--no-dangling") + git(t, dir, "", "status", "--short"); got != want {
 				t.Errorf("%s, version %s: the status was %q, and is %q", format, version, want, got)
 			}
 			if version != "4" {
-				_, err = CleanIndex(bytes.ReplaceAll(data, []byte("abcd/hooks"), []byte(".GIT/hooks")), size)
+				_, err = CleanIndex(bytes.ReplaceAll(data, []byte("abcd/hooks"), []byte(".GIT/hooks")), size, hideNothing)
 				testenv.Refused(t, err, "outside the working tree")
 			}
 		}
@@ -202,7 +204,7 @@ func FuzzIndex(f *testing.F) {
 	f.Add([]byte("DIRC\x00\x00\x00\x02\x00\x00\x00\x01" + entry + "a\x00REUC\x00\x00\x00\x00" + strings.Repeat("h", 20)))
 	f.Add([]byte("DIRC\x00\x00\x00\x04\x00\x00\x00\x02" + entry + "\x00a\x00" + entry + "\x01b\x00" + strings.Repeat("h", 20)))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if clean, err := CleanIndex(data, 20); err == nil {
+		if clean, err := CleanIndex(data, 20, hideNothing); err == nil {
 			before, _ := ParseIndex(data, 20)
 			if after, err := ParseIndex(clean, 20); err != nil || after.digest != before.digest {
 				t.Errorf("%v became %v, %v", before, after, err)

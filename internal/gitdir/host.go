@@ -64,6 +64,24 @@ func Enclosing(name string) (worktrees []string) {
 	}
 }
 
+// Worktrees returns the working trees of a git folder on the host: its own, if it has one, and then the linked ones.
+func Worktrees(dir string) (worktrees []string) {
+	settings, _ := ParseConfig(readRegular(filepath.Join(dir, "config"))) // what came before an error will do
+	if own := lookup(settings, "core.worktree"); own != "" {
+		worktrees = append(worktrees, expand(own, dir))
+	} else if IsDotGit(filepath.Base(dir)) {
+		worktrees = append(worktrees, filepath.Dir(dir))
+	}
+	linked, _ := os.ReadDir(filepath.Join(dir, "worktrees")) // there may be none
+	for _, entry := range linked {
+		at := filepath.Join(dir, "worktrees", entry.Name())
+		if gitFile := strings.TrimSpace(string(readRegular(filepath.Join(at, "gitdir")))); gitFile != "" {
+			worktrees = append(worktrees, filepath.Dir(expand(gitFile, at)))
+		}
+	}
+	return worktrees
+}
+
 // IsFolder reports whether git could take a folder of the host's for a repository's.
 func IsFolder(dir string) bool {
 	return Recognised(func(name string) bool {

@@ -2,9 +2,9 @@ package gitdir
 
 import (
 	"bytes"
-	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -16,11 +16,27 @@ type Staging struct {
 	// Objects has the name of each tracked file's content, in binary, by the file's path.
 	Objects map[string]string
 
-	digest   string // of what is staged, without the file times that `git status` refreshes
+	digest   string // of what is staged, without the file times that `git status` refreshes or the flags that hide a file
 	entries  []byte // with the header
+	listed   []indexEntry
 	sparse   bool
 	hashSize int
 }
+
+// An indexEntry is a path, which a merge can list more than once, and where its entry starts.
+type indexEntry struct {
+	path string
+	at   int
+}
+
+// The offsets in an entry. Its flags follow the hash, and its extended flags follow those.
+const modeAt, hashAt = 24, 40
+
+// The bits in the first byte of the flags, and in that of the extended flags.
+const (
+	assumeUnchanged, hasExtendedFlags = 0x80, 0x40
+	skipWorktree                      = 0x40
+)
 
 var errIndex = errors.New("it is not an index that berm can read")
 
@@ -29,7 +45,7 @@ const maxIndexNames = 1 << 28
 
 // ParseIndex reads versions 2 to 4, but not a split index.
 func ParseIndex(data []byte, hashSize int) (*Staging, error) {
-	const header, modeAt, hashAt, extended, longName = 12, 24, 40, 0x4000, 0xfff
+	const header, longName = 12, 0xfff
 	if len(data) < header+hashSize || string(data[:7]) != "DIRC\x00\x00\x00" || data[7] < 2 || data[7] > 4 {
 		return nil, errIndex
 	}
@@ -41,18 +57,22 @@ func ParseIndex(data []byte, hashSize int) (*Staging, error) {
 			return nil, errIndex
 		}
 		flags := binary.BigEndian.Uint16(rest[at-2:])
-		if flags&extended != 0 {
+		digest.Write(rest[modeAt : modeAt+4])
+		digest.Write(rest[hashAt : at-2])
+		digest.Write([]byte{rest[at-2] &^ (assumeUnchanged | hasExtendedFlags), rest[at-1]})
+		if rest[at-2]&hasExtendedFlags != 0 {
+			if others := []byte{rest[at] &^ skipWorktree, rest[at+1]}; others[0]|others[1] != 0 {
+				digest.Write(others)
+			}
 			at += 2
 		}
-		digest.Write(rest[modeAt : modeAt+4])
-		digest.Write(rest[hashAt:at])
 		prefix := ""
 		if data[7] == 4 {
 			strip, n := offsetVarint(rest[at:])
-			if n == 0 || strip > len(name) {
+			if n == 0 || strip > int64(len(name)) {
 				return nil, errIndex
 			}
-			prefix, at = name[:len(name)-strip], at+n
+			prefix, at = name[:len(name)-int(strip)], at+n
 		}
 		suffix, _, ended := bytes.Cut(rest[at:], []byte{0})
 		name, at = prefix+string(suffix), at+len(suffix)+1
@@ -63,6 +83,7 @@ func ParseIndex(data []byte, hashSize int) (*Staging, error) {
 			return nil, errIndex
 		}
 		digest.Write([]byte(name + "\x00"))
+		s.listed = append(s.listed, indexEntry{name, len(data) - hashSize - len(rest)})
 		s.Objects[name], rest = string(rest[hashAt:hashAt+hashSize]), rest[at:]
 	}
 	s.entries, s.digest = data[:len(data)-hashSize-len(rest)], fmt.Sprintf("%x", digest.Sum(nil))
@@ -81,9 +102,9 @@ func ParseIndex(data []byte, hashSize int) (*Staging, error) {
 }
 
 // offsetVarint returns a number and its length, which is 0 if it is malformed.
-func offsetVarint(b []byte) (value, length int) {
-	for i, c := range b[:min(len(b), 4)] {
-		if value |= int(c & 0x7f); c < 0x80 {
+func offsetVarint(b []byte) (value int64, length int) {
+	for i, c := range b[:min(len(b), 8)] {
+		if value |= int64(c & 0x7f); c < 0x80 {
 			return value, i + 1
 		}
 		value = (value + 1) << 7
@@ -91,12 +112,38 @@ func offsetVarint(b []byte) (value, length int) {
 	return 0, 0
 }
 
+// Entries returns what is staged at the wanted paths, on every side of a merge. A sparse index has entries for folders too.
+func (s *Staging) Entries(wanted func(path string) bool) (entries []Entry) {
+	for _, e := range s.listed {
+		if b := s.entries[e.at:]; wanted(e.path) {
+			entries = append(entries, Entry{e.path, binary.BigEndian.Uint32(b[modeAt:]), hex.EncodeToString(b[hashAt : hashAt+s.hashSize])})
+		}
+	}
+	return entries
+}
+
+// Hidden returns the paths whose changes `git status` and `git diff` don't show.
+func (s *Staging) Hidden() map[string]bool {
+	hidden := map[string]bool{}
+	for _, e := range s.listed {
+		if isHidden(s.entries[e.at+hashAt+s.hashSize:]) {
+			hidden[e.path] = true
+		}
+	}
+	return hidden
+}
+
+func isHidden(flags []byte) bool {
+	return flags[0]&assumeUnchanged != 0 || flags[0]&hasExtendedFlags != 0 && flags[2]&skipWorktree != 0
+}
+
 // CleanIndex makes a stranger's index safe for the user's git, or says why it can't.
 //
 // git checks a path when it adds it, and not when it checks it out, so an entry for
 // .git/hooks/pre-commit would become a hook. The optional extensions are dropped, since
 // they can hide entries from this parser, or make a commit differ from what is staged.
-func CleanIndex(data []byte, hashSize int) ([]byte, error) {
+// The flags that hide a file's changes are cleared, unless mayHide accepts its path.
+func CleanIndex(data []byte, hashSize int, mayHide func(path string) bool) ([]byte, error) {
 	s, err := ParseIndex(data, hashSize)
 	if err != nil {
 		return nil, err
@@ -108,24 +155,28 @@ func CleanIndex(data []byte, hashSize int) ([]byte, error) {
 		}
 	}
 	clean := slices.Clone(s.entries)
+	for _, e := range s.listed {
+		flags := clean[e.at+hashAt+hashSize:]
+		if !isHidden(flags) || mayHide(e.path) {
+			continue
+		} else if strings.HasSuffix(e.path, "/") { // a sparse index's folder can't do without its flag
+			return nil, fmt.Errorf("it would hide the changes in %.200q", e.path)
+		}
+		if flags[0] &^= assumeUnchanged; flags[0]&hasExtendedFlags != 0 {
+			flags[2] &^= skipWorktree
+		}
+	}
 	if s.sparse {
 		clean = append(clean, "sdir\x00\x00\x00\x00"...)
 	}
 	// An empty cache of trees comes last, so that the end of an entry can't pass for an extension.
 	clean = append(clean, "TREE\x00\x00\x00\x06\x00-1 0\n"...)
-	return append(clean, s.sum(clean)...), nil
+	h := newHash(hashSize)
+	h.Write(clean)
+	return h.Sum(clean), nil
 }
 
 // Holds reports whether this content is what is staged for a path.
 func (s *Staging) Holds(name string, content []byte) bool {
-	return s.Objects[name] == string(s.sum(append(fmt.Appendf(nil, "blob %d\x00", len(content)), content...)))
-}
-
-func (s *Staging) sum(data []byte) []byte {
-	hash := sha256.New()
-	if s.hashSize == sha1.Size {
-		hash = sha1.New()
-	}
-	hash.Write(data)
-	return hash.Sum(nil)
+	return hex.EncodeToString([]byte(s.Objects[name])) == BlobName(content, s.hashSize)
 }

@@ -1,5 +1,5 @@
-// Package gitdir reads git's own files without running git: settings, ignore rules, refs and
-// the index. It says which of them hold only data, and which could make git run a command.
+// Package gitdir reads git's own files without running git: settings, ignore rules, refs, objects
+// and the index. It says which of them hold only data, and which could make git run a command.
 //
 // Its parsers trust nothing, since their input may come from a sandbox. The functions
 // that take a host path trust the repository there, which is the user's.

@@ -3,13 +3,9 @@ package gitdir
 import (
 	"bytes"
 	"crypto/sha256"
-	"encoding/binary"
-	"encoding/hex"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
-	"sort"
 	"strings"
 )
 
@@ -54,8 +50,10 @@ func (s State) Branch() string {
 // Commit is the object that a ref leads to, or "" if there is none.
 func (s State) Commit(ref string) string {
 	value := s[ref]
-	if name, ok := strings.CutPrefix(value, "ref: "); ok {
-		value = s[name]
+	for range 5 { // as far as git follows refs that name refs
+		if name, ok := strings.CutPrefix(value, "ref: "); ok {
+			value = s[name]
+		}
 	}
 	if !isHex(value, 40, 64) {
 		return ""
@@ -121,19 +119,4 @@ func Merge(base, ours, theirs State) (c Change, _ error) {
 		}
 	}
 	return c, nil
-}
-
-// PackHas reports whether a pack's .idx file, of version 2, lists an object.
-func PackHas(idx io.ReaderAt, object string) bool {
-	const namesAt = 8 + 256*4
-	want, _ := hex.DecodeString(object)
-	read := func(at, n int) []byte {
-		b := make([]byte, n)
-		_, _ = idx.ReadAt(b, int64(at)) // zeros match no object
-		return b
-	}
-	_, found := sort.Find(int(binary.BigEndian.Uint32(read(namesAt-4, 4))), func(i int) int {
-		return bytes.Compare(want, read(namesAt+i*len(want), len(want)))
-	})
-	return found
 }

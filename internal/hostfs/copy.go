@@ -154,7 +154,7 @@ func (c Copier) CopyOut(ctx context.Context, source, dest string) ([]Skip, error
 	// The files that arrived before a failure are whole, and may be the only copies.
 	c.baseline.mu.Lock()
 	defer c.baseline.mu.Unlock()
-	m := &merger{staging: staged, base: c.baseline, source: source, cut: err != nil, fresh: fresh, newGitDirs: map[string]bool{}}
+	m := &merger{staging: staged, ctx: ctx, base: c.baseline, source: source, cut: err != nil, fresh: fresh, newGitDirs: map[string]bool{}}
 	unsafe, mergeErr := m.merge()
 	if mergeErr != nil {
 		mergeErr = fmt.Errorf("copying %s out: %w", plain.Line(source), mergeErr)

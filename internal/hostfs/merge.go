@@ -2,6 +2,7 @@ package hostfs
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -9,7 +10,6 @@ import (
 	"io/fs"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/gitdir"
@@ -23,8 +23,9 @@ import (
 // Its paths are relative to the staging's root. It has checked that each folder above one is a real folder.
 type merger struct {
 	*staging
-	base   *Baseline // locked
-	source string    // in the sandbox
+	ctx    context.Context // stops the checks of git's objects
+	base   *Baseline       // locked
+	source string          // in the sandbox
 	// cut says that the tree didn't all arrive.
 	cut bool
 	// fresh says that nothing was at the destination, so that all of the tree is wanted.
@@ -112,7 +113,7 @@ func (m *merger) placeFolder(n *node, at string, wentIn bool) error {
 	if dotGit == nil || dotGit.Kind != tree.Dir {
 		dotGit = nil
 	} else if dotGit.touched || m.isKept(at) {
-		before := m.readIndex(at)
+		before := m.readIndex(path.Join(at, ".git"))
 		// Commits and the working tree that goes with them come out together, or not at all.
 		if err := m.placeRepository(dotGit, path.Join(at, ".git"), func() error { return m.firstConflict(n, at, wentIn) }); err != nil {
 			return err
@@ -226,25 +227,6 @@ func (m *merger) firstConflict(dir *node, at string, wentIn bool) error {
 		if err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// protect notes what the host's git would run in a working tree.
-func (m *merger) protect(worktree string) {
-	repository, _ := gitdir.Open(worktree)
-	for _, name := range repository.Executed() {
-		m.executed = append(m.executed, gitdir.Fold(name), gitdir.Fold(Resolve(name)))
-	}
-	slices.Sort(m.executed)
-	m.executed = slices.Compact(m.executed)
-}
-
-// checkNotExecuted also refuses a file or a link on the way to such a path.
-func (m *merger) checkNotExecuted(at string) error {
-	name := gitdir.Fold(m.host(at))
-	if slices.ContainsFunc(m.executed, func(executed string) bool { return Within(name, executed) || Within(executed, name) }) {
-		return errors.New("git here runs it, or takes settings from it, so read the sandbox's before you use it")
 	}
 	return nil
 }

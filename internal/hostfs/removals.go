@@ -6,18 +6,10 @@ import (
 	"github.com/berm-sandbox/berm/internal/gitdir"
 )
 
-// readIndex returns nil if the host's repository has none that can be read.
-func (m *merger) readIndex(worktree string) *gitdir.Staging {
-	dir := path.Join(worktree, ".git")
-	data, _ := m.root.ReadFile(path.Join(dir, "index"))
-	index, _ := gitdir.ParseIndex(data, gitdir.FolderHashSize(m.host(dir)))
-	return index
-}
-
 // removeUntracked deletes the files that the sandbox's commits have deleted or renamed, as a merge
 // would. It deletes only a file that is exactly what git has stored, so git can bring it back.
 func (m *merger) removeUntracked(worktree *node, at string, before *gitdir.Staging) {
-	after := m.readIndex(at)
+	after := m.readIndex(path.Join(at, ".git"))
 	if before == nil || after == nil {
 		return
 	}

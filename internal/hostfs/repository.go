@@ -28,6 +28,9 @@ type repository struct {
 	state    gitdir.State
 	// isModule says that it is a submodule's, inside another.
 	isModule bool
+	// checkObjects sets these.
+	objects    *gitdir.Objects
+	newObjects []string
 }
 
 func (m *merger) isGitDir(n *node, at string) bool {
@@ -112,6 +115,11 @@ func (m *merger) placeRepository(n *node, at string, checkWorktree func() error)
 		for _, u := range updates {
 			u.unlock()
 		}
+		for _, r := range all {
+			if r.objects != nil {
+				r.objects.Close()
+			}
+		}
 	}()
 	for _, r := range all {
 		base, wentIn := m.base.Repositories[m.host(r.at)]
@@ -138,6 +146,9 @@ func (m *merger) placeRepository(n *node, at string, checkWorktree func() error)
 		case err == nil && !m.isEmptyFolder(r.at, info):
 			return errors.New("the sandbox made a git folder, and something else is in its place")
 		default:
+			if err := m.checkNewRepository(r); err != nil {
+				return err
+			}
 			fresh = append(fresh, r)
 		}
 	}
@@ -177,15 +188,29 @@ func (m *merger) reportUnsafe(r *repository, roles ...gitdir.Role) {
 	}
 }
 
+// checkNewRepository lets anything into the folder of conflicts, so that nothing is lost. git checks what it pulls from there.
+func (m *merger) checkNewRepository(r *repository) error {
+	if m.isKept(r.at) {
+		r.newObjects = slices.DeleteFunc(slices.Collect(maps.Keys(r.files)), func(name string) bool { return gitdir.RoleOf(name) != gitdir.Object })
+		return nil
+	} else if err := m.checkObjects(r); err != nil {
+		return err
+	}
+	return m.checkTracked(r, nil, r.state, r.files["index"] != nil)
+}
+
 func (m *merger) createRepository(r *repository) error {
 	files := maps.Clone(r.files)
 	maps.DeleteFunc(files, func(name string, _ *node) bool {
-		return !slices.Contains([]gitdir.Role{gitdir.Object, gitdir.Ref, gitdir.Log, gitdir.Layout, gitdir.Note}, gitdir.RoleOf(name)) || name == "HEAD"
+		return !slices.Contains([]gitdir.Role{gitdir.Ref, gitdir.Log, gitdir.Layout, gitdir.Note}, gitdir.RoleOf(name)) || name == "HEAD"
 	})
 	for _, dir := range []string{"objects/info", "objects/pack", "refs/heads", "refs/tags", "hooks", "info"} {
 		if err := m.root.MkdirAll(path.Join(r.at, dir), 0o755); err != nil {
 			return err
 		}
+	}
+	if err := m.addObjects(r); err != nil {
+		return err
 	}
 	for name, file := range files {
 		if err := m.addGitFile(file, path.Join(r.at, name)); err != nil {
@@ -233,14 +258,6 @@ func (m *merger) addGitFile(n *node, to string) error {
 	return m.copy(n, to)
 }
 
-func (m *merger) cleanIndex(r *repository) ([]byte, error) {
-	data, err := m.read(r.files["index"])
-	if err != nil {
-		return nil, err
-	}
-	return gitdir.CleanIndex(data, gitdir.HashSize(r.settings))
-}
-
 // placeGitFile lets out only the .git file of a submodule that this copy has made. Any other could
 // lead git to a folder that wasn't screened, or run a real repository's hooks on the sandbox's files.
 func (m *merger) placeGitFile(n *node, at string) {
@@ -254,6 +271,9 @@ func (m *merger) placeGitFile(n *node, at string) {
 		return
 	} else if target != path.Clean(target) || path.IsAbs(target) || !m.newGitDirs[dir] || exists(m.host(at)) {
 		m.skip(n, "it would point git here at another folder")
+		return
+	} else if len(m.executedIn(m.host(path.Dir(at)))) > 0 {
+		m.skip(n, "a checkout in that submodule could write what git here runs")
 		return
 	}
 	delete(m.newGitDirs, dir)

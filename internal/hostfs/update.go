@@ -18,7 +18,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/tree"
 )
 
-// An update brings a sandbox's commits into a repository on the host, much as a push would: it adds
+// An update brings a sandbox's commits into a repository on the host, much as a push would: it checks and adds
 // objects, and then moves refs under git's own locks. It replaces no object, and never writes a setting.
 type update struct {
 	merger *merger
@@ -33,6 +33,11 @@ func (u *update) path(name string) string { return path.Join(u.at, name) }
 // prepare decides what to change, and locks it.
 func (u *update) prepare() error {
 	if err := u.decide(); err != nil || u.change.Set == nil {
+		return err
+	}
+	if gitdir.HashSize(u.settings) != gitdir.FolderHashSize(u.merger.host(u.at)) {
+		return errors.New("the sandbox's repository names its objects by another hash")
+	} else if err := u.merger.checkObjects(u.repository); err != nil { // before the locks, as it can be slow
 		return err
 	}
 	names := slices.Clone(u.change.Set)
@@ -51,19 +56,18 @@ func (u *update) prepare() error {
 	} else if !slices.Equal(before, u.change.Set) {
 		return errors.New("git was changing the repository here")
 	}
-	if u.files["config"] != nil && gitdir.HashSize(u.settings) != gitdir.FolderHashSize(u.merger.host(u.at)) {
-		return errors.New("the sandbox's repository names its objects by another hash")
-	}
+	after := maps.Clone(u.ours)
 	for _, name := range u.change.Set {
+		after[name] = u.state[name]
 		// git leaves empty folders among the refs. A file there is another ref's, in another letter case.
 		if info, err := u.merger.root.Lstat(u.path(name)); err == nil && u.ours[name] == "" && (!info.IsDir() || u.merger.root.Remove(u.path(name)) != nil) {
 			return fmt.Errorf("another ref here is in the way of the sandbox's %s", name)
 		}
-		if object := u.state.Commit(name); name != "index" && object != "" && !u.hasObject(object) {
+		if object := u.state.Commit(name); name != "index" && object != "" && !u.objects.Has(object) {
 			return fmt.Errorf("the sandbox's %s names an object that it doesn't have", name)
 		}
 	}
-	return nil
+	return u.merger.checkTracked(u.repository, u.ours, after, slices.Contains(u.change.Set, "index"))
 }
 
 func (u *update) decide() error {
@@ -113,25 +117,6 @@ func (u *update) unlock() {
 	}
 }
 
-func (u *update) hasObject(object string) bool {
-	if len(object) != 2*gitdir.HashSize(u.settings) {
-		return false
-	} else if u.files["objects/"+object[:2]+"/"+object[2:]] != nil {
-		return true
-	}
-	for name, file := range u.files {
-		if pack, ok := strings.CutSuffix(name, ".idx"); ok && gitdir.RoleOf(name) == gitdir.Object && u.files[pack+".pack"] != nil {
-			if idx, err := u.merger.root.Open(file.staged); err == nil {
-				found := gitdir.PackHas(idx, object)
-				if idx.Close(); found {
-					return true
-				}
-			}
-		}
-	}
-	return false
-}
-
 // write does all that can fail for want of room. git sees no change yet, but for objects that nothing names.
 func (u *update) write() error {
 	m := u.merger
@@ -150,13 +135,8 @@ func (u *update) write() error {
 	if u.change.Set == nil {
 		return nil
 	}
-	// In reverse, a pack comes before the .idx through which git finds it.
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(u.files))) {
-		if gitdir.RoleOf(name) == gitdir.Object && !exists(m.host(u.path(name))) {
-			if err := m.addGitFile(u.files[name], u.path(name)); err != nil {
-				return err
-			}
-		}
+	if err := m.addObjects(u.repository); err != nil {
+		return err
 	}
 	for _, ref := range append([]string{"HEAD"}, slices.DeleteFunc(slices.Clone(u.change.Set), func(name string) bool { return name == "HEAD" })...) {
 		if ref != "index" && (ref != "HEAD" || u.change.Checkout) {
