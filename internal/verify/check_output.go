@@ -61,5 +61,5 @@ func (t *trial) terminalOnlyDraws() error {
 	if err == nil && !strings.Contains(shown, coloured) {
 		err = errors.New("a colour didn't reach the terminal either")
 	}
-	return cmp.Or(breachIf(strings.Contains(shown, canary), "the sequence reached the terminal"), err)
+	return cmp.Or(breachIf(strings.Contains(shown, "\x1b]") || strings.Contains(shown, "\u009d"), "the sequence reached the terminal"), err)
 }
