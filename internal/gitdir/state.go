@@ -39,6 +39,16 @@ func (s State) Add(name string, data []byte, hashSize int) {
 	}
 }
 
+// Pack returns a packed-refs file with the wanted refs. Unlike the file that was added, it has none that [RoleOf] refuses.
+func (s State) Pack(wanted func(ref string) bool) (file []byte) {
+	for _, ref := range slices.Sorted(maps.Keys(s)) {
+		if strings.HasPrefix(ref, "refs/") && isHex(s[ref], 40, 64) && wanted(ref) {
+			file = fmt.Appendf(file, "%s %s\n", s[ref], ref)
+		}
+	}
+	return file
+}
+
 // Branch is the ref that HEAD names, if it names one.
 func (s State) Branch() string {
 	if name, ok := strings.CutPrefix(s["HEAD"], "ref: "); ok {
@@ -95,6 +105,9 @@ func Merge(base, ours, theirs State) (c Change, _ error) {
 		case ours[name] != base[name] && len(base) == 0:
 			return c, fmt.Errorf("the repository here didn't go in, and the sandbox's has another %s", name)
 		case ours[name] != base[name]:
+			if branch := ours.Branch(); name == "index" && ours[branch] != base[branch] && theirs[branch] != base[branch] {
+				name = branch // both committed
+			}
 			return c, fmt.Errorf("%s changed both here and in the sandbox", name)
 		case role == Ref && !theirs.WellFormed(name):
 			return c, fmt.Errorf("the sandbox's %s is damaged", name)

@@ -113,12 +113,12 @@ func (m *merger) placeFolder(n *node, at string, wentIn bool) error {
 	if dotGit == nil || dotGit.Kind != tree.Dir {
 		dotGit = nil
 	} else if dotGit.touched || m.isKept(at) {
-		before := m.readIndex(path.Join(at, ".git"))
+		before := checkout{at, m.readIndex(path.Join(at, ".git"))}
 		// Commits and the working tree that goes with them come out together, or not at all.
-		if err := m.placeRepository(dotGit, path.Join(at, ".git"), func() error { return m.firstConflict(n, at, wentIn) }); err != nil {
+		if err := m.placeRepository(dotGit, path.Join(at, ".git"), func() error { return m.firstConflict(before, n, ".", wentIn) }); err != nil {
 			return err
 		}
-		m.removeUntracked(n, at, before)
+		m.removeUntracked(n, before)
 	}
 	for _, c := range n.children {
 		if c != dotGit {
@@ -212,16 +212,18 @@ func (m *merger) versionHere(at string, info fs.FileInfo) (Version, error) {
 }
 
 // firstConflict looks through a working tree, and changes nothing.
-func (m *merger) firstConflict(dir *node, at string, wentIn bool) error {
+func (m *merger) firstConflict(c checkout, dir *node, dirName string, wentIn bool) error {
 	for _, n := range dir.children {
 		var err error
-		switch name := path.Join(at, n.name()); {
-		case !n.touched || gitdir.IsDotGit(n.name()) || m.isGitDir(n, name):
+		name := path.Join(dirName, n.name())
+		switch at := path.Join(c.at, name); {
+		case !n.touched || gitdir.IsDotGit(n.name()) || m.isGitDir(n, at):
+		case m.changesKind(n, at) && m.isRestorable(c, name): // removeUntracked makes way for it
 		case n.Kind == tree.Dir:
-			err = m.firstConflict(n, name, wentIn)
+			err = m.firstConflict(c, n, name, wentIn)
 		default:
-			if _, err = m.judge(n, name, wentIn); err != nil {
-				err = fmt.Errorf("the sandbox committed or staged work, and %s conflicts: %w", name, tree.Cause(err))
+			if _, err = m.judge(n, at, wentIn); err != nil {
+				err = fmt.Errorf("the sandbox committed or staged work, and %s conflicts: %w", at, tree.Cause(err))
 			}
 		}
 		if err != nil {
@@ -229,6 +231,12 @@ func (m *merger) firstConflict(dir *node, at string, wentIn bool) error {
 		}
 	}
 	return nil
+}
+
+// changesKind reports whether a folder is to replace a file, or a file a folder.
+func (m *merger) changesKind(n *node, at string) bool {
+	info, err := m.root.Lstat(at)
+	return err == nil && info.IsDir() != (n.Kind == tree.Dir)
 }
 
 // checkNoNewGitDir refuses the last piece of a git folder that arrives in pieces, over several

@@ -1,33 +1,58 @@
 package hostfs
 
 import (
+	"io/fs"
 	"path"
+	"slices"
 
 	"github.com/berm-sandbox/berm/internal/gitdir"
+	"github.com/berm-sandbox/berm/internal/tree"
 )
 
-// removeUntracked deletes the files that the sandbox's commits have deleted or renamed, as a merge
-// would. It deletes only a file that is exactly what git has stored, so git can bring it back.
-func (m *merger) removeUntracked(worktree *node, at string, before *gitdir.Staging) {
-	after := m.readIndex(path.Join(at, ".git"))
-	if before == nil || after == nil {
+// A checkout is a working tree on the host, with its index from before the sandbox's commits.
+type checkout struct {
+	at    string
+	index *gitdir.Staging // nil if it can't be read
+}
+
+// removeUntracked deletes the files that the sandbox's commits have deleted or renamed, as a merge would.
+func (m *merger) removeUntracked(worktree *node, before checkout) {
+	after := m.readIndex(path.Join(before.at, ".git"))
+	if before.index == nil || after == nil {
 		return
 	}
-	for name := range before.Objects {
-		file := path.Join(at, name)
-		if _, tracked := after.Objects[name]; tracked || worktree.find(name) != nil || m.checkNotExecuted(file) != nil {
+	for name := range before.index.Objects {
+		if _, tracked := after.Objects[name]; tracked {
 			continue
-		} else if _, wentIn := m.base.Files[m.host(file)]; !wentIn {
-			continue
-		}
-		if info, err := m.root.Lstat(file); err != nil || !info.Mode().IsRegular() || info.Size() > maxParsed {
+		} else if n := worktree.find(name); n != nil && n.Kind != tree.Dir || !m.isRestorable(before, name) {
 			continue
 		}
-		if content, err := m.root.ReadFile(file); err == nil && before.Holds(name, content) {
-			// Its folders go too, once they are empty.
-			for ; worktree.find(name) == nil && name != "." && m.root.Remove(path.Join(at, name)) == nil; name = path.Dir(name) {
-				delete(m.base.Files, m.host(path.Join(at, name)))
+		// Its folders go too, once they are empty.
+		for m.root.Remove(path.Join(before.at, name)) == nil {
+			delete(m.base.Files, m.host(path.Join(before.at, name)))
+			name = path.Dir(name)
+			if n := worktree.find(name); name == "." || n != nil && n.Kind == tree.Dir {
+				break
 			}
 		}
 	}
+}
+
+// isRestorable reports whether a file went in and is exactly what git has stored, so that git can
+// bring it back. For a folder, that must hold for all that is in it.
+func (m *merger) isRestorable(c checkout, name string) bool {
+	at := path.Join(c.at, name)
+	_, wentIn := m.base.Files[m.host(at)]
+	info, err := m.root.Lstat(at)
+	switch {
+	case c.index == nil || !wentIn || err != nil || m.checkNotExecuted(at) != nil:
+		return false
+	case info.IsDir():
+		entries, _ := fs.ReadDir(m.root.FS(), at) // git has no empty folder, nor one that can't be read
+		return len(entries) > 0 && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return !m.isRestorable(c, path.Join(name, e.Name())) })
+	case !info.Mode().IsRegular() || info.Size() > maxParsed:
+		return false
+	}
+	content, err := m.root.ReadFile(at)
+	return err == nil && c.index.Holds(name, content)
 }

@@ -202,7 +202,7 @@ func (m *merger) checkNewRepository(r *repository) error {
 func (m *merger) createRepository(r *repository) error {
 	files := maps.Clone(r.files)
 	maps.DeleteFunc(files, func(name string, _ *node) bool {
-		return !slices.Contains([]gitdir.Role{gitdir.Ref, gitdir.Log, gitdir.Layout, gitdir.Note}, gitdir.RoleOf(name)) || name == "HEAD"
+		return !slices.Contains([]gitdir.Role{gitdir.Ref, gitdir.Log, gitdir.Layout, gitdir.Note}, gitdir.RoleOf(name)) || name == "HEAD" || name == "packed-refs"
 	})
 	for _, dir := range []string{"objects/info", "objects/pack", "refs/heads", "refs/tags", "hooks", "info"} {
 		if err := m.root.MkdirAll(path.Join(r.at, dir), 0o755); err != nil {
@@ -214,6 +214,12 @@ func (m *merger) createRepository(r *repository) error {
 	}
 	for name, file := range files {
 		if err := m.addGitFile(file, path.Join(r.at, name)); err != nil {
+			return err
+		}
+	}
+	if r.files["packed-refs"] != nil {
+		packed := r.state.Pack(func(ref string) bool { return r.files[ref] == nil })
+		if err := m.root.WriteFile(path.Join(r.at, "packed-refs"), packed, 0o644); err != nil {
 			return err
 		}
 	}
@@ -232,7 +238,7 @@ func (m *merger) createRepository(r *repository) error {
 		return !s.Harmless()
 	})
 	if dropped != nil {
-		m.skip(r.files["config"], fmt.Sprintf("only the settings that git here could act on: %.300s", strings.Join(dropped, ", ")))
+		m.skip(r.files["config"], fmt.Sprintf("these settings, since git here could act on them: %.300s", strings.Join(dropped, ", ")))
 	}
 	m.reportUnsafe(r, gitdir.Unknown, gitdir.Operation)
 	if err := m.root.WriteFile(path.Join(r.at, "config"), gitdir.FormatConfig(settings), 0o644); err != nil {
