@@ -53,7 +53,7 @@ func TestSentryIsTheKernel(t *testing.T) {
 		t.Errorf("the kernel is the host's, %s", o.Stdout)
 	}
 	b.Sh(`ls -A / | grep berm; ls /dev | xargs; awk '{print $2}' /proc/mounts | sort -u | xargs`).
-		Prints("fd full null ptmx pts random shm stderr stdin stdout tty urandom zero\n/ /dev/pts /proc\n")
+		Prints("fd full null ptmx pts random shm stderr stdin stdout tty urandom zero\n/ /dev/pts /proc /proc/cpuinfo\n")
 }
 
 func TestSentryRootIsHeldToTheLimits(t *testing.T) {
@@ -100,7 +100,7 @@ func TestSentryIsInAJail(t *testing.T) {
 			mounts = append(mounts, at)
 		}
 	}
-	if got := strings.Join(slices.Sorted(slices.Values(mounts)), " "); got != "/ /dev/null /dev/urandom /proc /runsc" {
+	if got := strings.Join(slices.Sorted(slices.Values(mounts)), " "); got != "/ /dev/null /dev/urandom /proc /proc/meminfo /runsc" {
 		t.Errorf("runsc has the mounts %s", got)
 	}
 	if devices := testenv.Read(t, proc+"/net/dev"); strings.Count(devices, ":") != 1+strings.Count(devices, "eth0:") {
