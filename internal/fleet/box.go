@@ -137,7 +137,7 @@ func (b *Box) describe(d *Description) {
 func (b *Box) serving() bool               { return !b.closed.Load() && b.failure() == nil }
 func (b *Box) failure() error              { return context.Cause(b.Life()) }
 func (b *Box) savesMemory() bool           { return b.SavesMemory() }
-func (b *Box) lifetimeLeft() time.Duration { return b.LifetimeLeft() }
+func (b *Box) lifetimeEnds() time.Time     { return b.LifetimeEnds() }
 func (b *Box) freezeIdle(wake func()) bool { return b.FreezeIdle(wake) }
 func (b *Box) thaw()                       { b.Thaw() }
 func (b *Box) finish() error               { return b.FinishCopies() }
@@ -198,7 +198,7 @@ func (b *Box) resume() error {
 // close leaves the sandbox's processes to be cleared in the background, unless they could still be writing to a volume.
 func (b *Box) close(why string) (err error) {
 	f := b.fleet
-	if b.LifetimeLeft() <= 0 && !b.closed.Load() {
+	if time.Until(b.LifetimeEnds()) <= 0 && !b.closed.Load() {
 		b.Expire()
 	}
 	_ = b.Seal(why) // it is logged below

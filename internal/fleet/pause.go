@@ -31,7 +31,7 @@ func (e *Entry) pause(ctx context.Context, how pausing) error {
 		return err
 	}
 	e.log.Info("sandbox paused", "sandbox", e.ID(), "tenant", e.Tenant())
-	if !how.memory || e.machine.lifetimeLeft() <= 0 {
+	if !how.memory || e.lifetimeLeft() <= 0 {
 		e.release()
 	}
 	return nil

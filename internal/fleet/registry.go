@@ -24,7 +24,7 @@ type machine interface {
 	// failure says why the machine has died, if it has.
 	failure() error
 	savesMemory() bool
-	lifetimeLeft() time.Duration
+	lifetimeEnds() time.Time
 	restrict(rules.Narrowing) error
 
 	idle() bool

@@ -68,11 +68,12 @@ func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (*Box, er
 	if err != nil {
 		return nil, err
 	}
-	e := f.newEntry(Description{Tenant: key.Tenant, State: Starting, Key: key.ID, Began: time.Now(), Grants: map[string]Tokens{key.ID: newTokens(key.ID)}})
+	e := f.newEntry(Description{Tenant: key.Tenant, State: Starting, Key: key.ID, Grants: map[string]Tokens{key.ID: newTokens(key.ID)}})
 	b, err := f.boot(ctx, e, r)
 	if err != nil {
 		return nil, err
 	}
+	e.update(func(d *Description) { d.Began = b.LifetimeEnds().Add(-time.Duration(b.Policy.Limits.Lifetime)) })
 	if err := f.add(e, b, r.Timeout); err != nil {
 		return nil, err
 	}

@@ -39,11 +39,14 @@ func (e *Entry) setEnd(timeout time.Duration, onlyLater bool) {
 }
 
 func (e *Entry) endAfter(m machine, timeout time.Duration) time.Time {
-	if left := m.lifetimeLeft(); timeout <= 0 || timeout > left {
-		timeout = left
+	ends := m.lifetimeEnds()
+	if asked := e.clock.now().Add(timeout); timeout > 0 && asked.Before(ends) {
+		return asked
 	}
-	return e.clock.now().Add(timeout)
+	return ends
 }
+
+func (e *Entry) lifetimeLeft() time.Duration { return e.machine.lifetimeEnds().Sub(e.clock.now()) }
 
 // schedule sets the timers for the present state. It must be called in a turn.
 func (e *Entry) schedule() {
@@ -105,14 +108,14 @@ func (e *Entry) expire() {
 // autoPause pauses a sandbox whose time is up. One that can't be saved runs on while its lifetime lasts, and is tried again.
 func (e *Entry) autoPause(ctx context.Context) error {
 	err := e.pause(ctx, pausing{memory: !e.Describe().Request.Lifecycle.DiskOnly})
-	if err != nil && e.machine.lifetimeLeft() <= 0 && e.machine.savesMemory() && !errors.Is(err, syscall.ENOSPC) {
+	if err != nil && e.lifetimeLeft() <= 0 && e.machine.savesMemory() && !errors.Is(err, syscall.ENOSPC) {
 		e.log.Error("a sandbox's memory can't be saved, so it is paused with its disk alone", "sandbox", e.ID(), "error", err)
 		err = e.pause(ctx, pausing{})
 	}
 	if err == nil {
 		return nil
 	}
-	if left := e.machine.lifetimeLeft(); left > 0 && e.State() != Overdue {
+	if left := e.lifetimeLeft(); left > 0 && e.State() != Overdue {
 		e.setTimer(e.clock.now().Add(min(retryAfter, left)))
 	} else {
 		e.machine.freeze()

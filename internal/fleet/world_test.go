@@ -205,6 +205,8 @@ func (m *fakeMachine) lifetimeLeft() time.Duration {
 	return m.life - m.w.time.Sub(cmp.Or(m.since, m.w.time))
 }
 
+func (m *fakeMachine) lifetimeEnds() time.Time { return m.w.time.Add(m.lifetimeLeft()) }
+
 func (m *fakeMachine) freeze()       { m.life, m.since = m.lifetimeLeft(), time.Time{} }
 func (m *fakeMachine) cancelPause()  { m.life, m.since, m.paused = m.lifetimeLeft(), m.w.time, false }
 func (m *fakeMachine) resume() error { return m.w.write(true, m.cancelPause) }

@@ -35,8 +35,8 @@ func (w *stopwatch) set(stopped bool) {
 // now is by a clock that stands still while the sandbox is paused.
 func (s *Sandbox) now() time.Time { return time.Now().Add(-s.stopped.read()) }
 
-// LifetimeLeft returns how much longer the sandbox may run.
-func (s *Sandbox) LifetimeLeft() time.Duration { return s.expires.Sub(s.now()) }
+// LifetimeEnds returns when the sandbox's lifetime is up, if it runs from now on.
+func (s *Sandbox) LifetimeEnds() time.Time { return s.expires.Add(s.stopped.read()) }
 
 // Expire ends the sandbox as the end of its lifetime does, for [Options.CallerExpires].
 func (s *Sandbox) Expire() { s.end(errLifetime) }
