@@ -133,16 +133,17 @@ func (b *Box) start(ctx context.Context, o sandbox.Options, t tenant.Tenant) (er
 	if b.Sandbox, err = sandbox.Start(ctx, o); placed {
 		<-f.starting
 	}
-	if errors.Is(err, tier.ErrFull) {
+	switch {
+	case errors.Is(err, tier.ErrFull):
 		if err = (Busy{Reason: err.Error()}); f.Pool != nil {
 			f.Pool.Shed()
 		}
 		f.Refused.Add(1)
-	} else if errors.Is(err, tier.ErrAway) {
+	case errors.Is(err, tier.ErrAway):
 		f.Log.Warn("a sandbox can't be started", "tenant", t.Name, "error", err) // it has the API server's address
 		err = Busy{Reason: tier.ErrAway.Error() + "; the server's log has the cause"}
 		f.Refused.Add(1)
-	} else if sandbox.DiskFailed(err) {
+	case sandbox.DiskFailed(err):
 		err = errors.Join(Busy{Reason: "the server's disk can't take another sandbox"}, err)
 	}
 	if err != nil && b.claim != nil {
