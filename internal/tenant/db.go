@@ -44,6 +44,8 @@ type DB struct {
 	byHash, byID *sql.Stmt
 	// Each create uses this.
 	byName *sql.Stmt
+
+	writer, syncedWriter sandboxWriter
 }
 
 // Open opens the database in a state folder, after making or migrating it if need be.
@@ -72,6 +74,12 @@ func open(home, name string) (db *DB, err error) {
 	}
 	if err == nil {
 		db.byName, err = db.sql.Prepare(selectTenants + "WHERE name = ?")
+	}
+	if err == nil {
+		db.writer, err = newSandboxWriter(db.sql)
+	}
+	if err == nil {
+		db.syncedWriter, err = newSandboxWriter(db.synced)
 	}
 	if err != nil {
 		return nil, errors.Join(err, db.Close())

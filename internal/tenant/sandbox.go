@@ -1,6 +1,7 @@
 package tenant
 
 import (
+	"database/sql"
 	"errors"
 
 	"modernc.org/sqlite"
@@ -20,21 +21,35 @@ const (
 	ownRecord = "INSERT INTO records (id, tenant) VALUES ($1, $2) ON CONFLICT (id) DO NOTHING"
 )
 
+// A sandboxWriter has those statements prepared on one pool, since each create waits for them.
+type sandboxWriter struct {
+	pool     *sql.DB
+	put, own *sql.Stmt
+}
+
+func newSandboxWriter(pool *sql.DB) (w sandboxWriter, err error) {
+	w.pool = pool
+	if w.put, err = pool.Prepare(putSandbox); err == nil {
+		w.own, err = pool.Prepare(ownRecord)
+	}
+	return w, err
+}
+
 // PutSandbox stores a row, and notes whose its newest record is. That outlasts the process, and if durable, a power cut.
 func (db *DB) PutSandbox(s Sandbox, record string, durable bool) error {
-	pool := db.sql
+	w := db.writer
 	if durable {
-		pool = db.synced
+		w = db.syncedWriter
 	}
-	tx, err := pool.Begin()
+	tx, err := w.pool.Begin()
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback() //nolint:errcheck // it has been committed, or the other error says more
-	if _, err := tx.Exec(putSandbox, s.ID, s.Tenant, s.State, s.Sealed); err != nil {
+	if _, err := tx.Stmt(w.put).Exec(s.ID, s.Tenant, s.State, s.Sealed); err != nil {
 		return err
 	}
-	if _, err := tx.Exec(ownRecord, record, s.Tenant); err != nil {
+	if _, err := tx.Stmt(w.own).Exec(record, s.Tenant); err != nil {
 		return err
 	}
 	return tx.Commit()
