@@ -165,8 +165,11 @@ os.wait() if child else os._exit(0)`
 		b.Sh(`true`) // the first command is charged with the boot
 		u := b.Python(spin).Prints("").Usage
 		// A busy host can only make the wall clock longer. A quota is given out in periods.
-		// gVisor's clocks count time spent waiting for the CPU, so less may be used than is asked.
-		if allowed := t.Limits.CPUs * float64(u.WallMS+300); u.CPUMS < 300 || float64(u.CPUMS) > allowed {
+		least := int64(300)
+		if t.Offer().Tier == plan.GVisor {
+			least = 100 // its clocks count time spent waiting for the CPU, so on a busy host far less is used than is asked
+		}
+		if allowed := t.Limits.CPUs * float64(u.WallMS+300); u.CPUMS < least || float64(u.CPUMS) > allowed {
 			t.Errorf("used %d ms of CPU in %d ms, with a limit of %v", u.CPUMS, u.WallMS, t.Limits.CPUs)
 		}
 	}},
