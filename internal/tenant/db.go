@@ -190,7 +190,7 @@ func scanText(row scanner) (text string, err error) { err = row.Scan(&text); ret
 
 // Own notes whose a record is.
 func (db *DB) Own(id, tenant string) error {
-	_, err := db.sql.Exec(ownRecord, id, tenant)
+	_, err := db.writer.own.Exec(id, tenant)
 	return err
 }
 
