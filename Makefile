@@ -4,7 +4,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(GOFLAGS) -trimpath
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
-LDFLAGS := -s -w -X github.com/berm-sandbox/berm/internal/version.stamped=$(VERSION)
+LDFLAGS := -s -w -X github.com/berm-sandbox/berm/internal/base/version.stamped=$(VERSION)
 
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berm-dev
 GOLANGCI_VERSION := v2.15.0
@@ -47,7 +47,7 @@ test:
 	@test/install.sh tests
 	@$(MAKE) -s '$(RUBY)' '$(CLIENTS)/node.done' '$(CLIENTS)/python.done'
 	BERM_TEST_RUBY='$(RUBY)' BERM_TEST_CLIENTS='$(CLIENTS)' test/no-skips.sh go test -v -count=1 -p 3 -timeout 50m $(if $(SHORT),-short) ./...
-	CGO_ENABLED=1 go test -race -short -count=1 -skip Unprivileged . ./internal/wire ./internal/sandbox
+	CGO_ENABLED=1 go test -race -short -count=1 -skip Unprivileged . ./internal/proto/guestwire ./internal/host/sandbox
 
 # This part of test, alone. RUN=gvisor/python picks some of it.
 test-clients:
@@ -58,12 +58,12 @@ test-clients:
 test-vm: build $(KERNEL)/vm/kernel
 	@test/install.sh vm
 	rm -rf build/vm && mkdir -p build/vm && cp -r $(BIN)/* test/in-vm.sh cmd/berm/testdata build/vm
-	go test -c -o build/vm/ ./internal/tier/container ./internal/tier/gvisor ./internal/tier/wasm ./cmd/berm
-	go test -c -tags kvm -o build/vm/ ./internal/tier/microvm
-	go build -o build/vm/ ./internal/tier/tiertest/fetch
+	go test -c -o build/vm/ ./internal/host/tier/container ./internal/host/tier/gvisor ./internal/host/tier/wasm ./cmd/berm
+	go test -c -tags kvm -o build/vm/ ./internal/host/tier/microvm
+	go build -o build/vm/ ./internal/testutil/tiertest/fetch
 	cp -r '$(KERNEL)/vm' build/vm
 	firecracker=$${BERM_FIRECRACKER:-$$(command -v firecracker)}; [ -z "$$firecracker" ] || cp "$$firecracker" build/vm/firecracker
-	GOOS=wasip1 GOARCH=wasm go build -o build/vm/wasitool.wasm ./internal/tier/tiertest/wasitool
+	GOOS=wasip1 GOARCH=wasm go build -o build/vm/wasitool.wasm ./internal/testutil/tiertest/wasitool
 	test/no-skips.sh go run ./test/vm -dir build/vm -as root,user -timeout 90m -- ./in-vm.sh $(if $(SHORT),short)
 
 # RUN picks some of a test's cases, as with RUN=container/limits.
@@ -100,17 +100,17 @@ lint: $(GOLANGCI) $(PYTHON_LINTERS)/bin/mypy $(CLIENTS)/node.done
 	go mod tidy -diff
 	cd tools/runsc && go mod tidy -diff
 	go vet -tags cpython,kube ./...
-	go vet -tags kvm ./internal/tier/microvm
+	go vet -tags kvm ./internal/host/tier/microvm
 	GOARCH=arm64 go build $$(git grep -lE '(unix|syscall)\.SYS_' -- '*.go' | xargs dirname | sort -u | sed 's|^|./|') ./cmd/berm
 	for os in darwin windows; do GOOS=$$os go build -o /dev/null ./cmd/berm || exit; done
 	$(GOLANGCI) run --build-tags cpython,kube ./...
-	$(GOLANGCI) run --build-tags kvm ./internal/tier/microvm
+	$(GOLANGCI) run --build-tags kvm ./internal/host/tier/microvm
 	git ls-files -z '*.sh' .ci/run 'packaging/deb/p*' | xargs -0 shellcheck
 	git ls-files -z '*.py' | xargs -0 $(PYTHON_LINTERS)/bin/ruff check --no-cache
-	$(PYTHON_LINTERS)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null examples internal/interp/kernel.py test/bench/jupyter.py
+	$(PYTHON_LINTERS)/bin/mypy --strict --ignore-missing-imports --cache-dir /dev/null examples internal/host/interpreter/kernel.py test/bench/jupyter.py
 	git ls-files -z '*.cjs' '*.mjs' | NODE_PATH='$(CLIENTS)/node_modules' xargs -0 '$(CLIENTS)/node_modules/.bin/eslint' -c test/clients/eslint.config.cjs
 	'$(CLIENTS)/node_modules/.bin/tsc' --noEmit --strict --allowJs --checkJs --skipLibCheck --target es2022 --lib es2022 --module node16 \
-		--typeRoots '$(CLIENTS)/node_modules/@types' --types node internal/interp/kernel.cjs
+		--typeRoots '$(CLIENTS)/node_modules/@types' --types node internal/host/interpreter/kernel.cjs
 	'$(CLIENTS)/node_modules/.bin/tsc' --noEmit --strict --allowJs --checkJs --target es2022 --lib es2022,dom --module es2022 internal/server/console/page/*.mjs
 
 $(CLIENTS)/node.done:

@@ -7,12 +7,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/egress"
-	"github.com/berm-sandbox/berm/internal/module"
-	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/base/wasmcache"
+	"github.com/berm-sandbox/berm/internal/host/egress"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/tier"
+	"github.com/berm-sandbox/berm/internal/policy/plan"
 )
 
 // Options describe a task. The zero value is an offline one with default limits.
@@ -138,7 +138,7 @@ func (o Options) resolve() (sandbox.Options, error) {
 // fails, or that a limit stops, is not an error: see the result. There may be a
 // result beside an error, as for [Process.Wait].
 func Run(ctx context.Context, o Options, c Command) (*Result, error) {
-	if o.Module == "" && len(c.Args) > 0 && module.Named(c.Args[0]) {
+	if o.Module == "" && len(c.Args) > 0 && wasmcache.Named(c.Args[0]) {
 		o.Module = c.Args[0]
 	}
 	s, err := Start(ctx, o)

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
 )
 
 // A Command is a program to run. No shell reads it, unless Args names one.

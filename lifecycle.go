@@ -5,9 +5,9 @@ import (
 	"crypto/rand"
 	"path/filepath"
 
-	"github.com/berm-sandbox/berm/internal/client"
-	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/snapshot"
+	"github.com/berm-sandbox/berm/internal/api/client"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/host/snapshot"
 )
 
 // A lifecycle is a sandbox's, here or on a server.

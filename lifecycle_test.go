@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/berm-sandbox/berm"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func TestPausesAndForksWorkHereAndOnAServer(t *testing.T) {

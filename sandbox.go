@@ -5,8 +5,8 @@ import (
 	"io"
 	"io/fs"
 
-	"github.com/berm-sandbox/berm/internal/hostfs"
-	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/api/hostcopy"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
 )
 
 // ErrClosed is what using a sandbox gives after [Sandbox.Close].
@@ -70,7 +70,7 @@ type Skip struct{ Path, Why string }
 // A ConflictError is in the error of a [Sandbox.CopyOut] that left some of the host's files as they
 // were. Its field Conflicts has the Path and the Why of each, and Kept is the folder
 // that holds the sandbox's versions.
-type ConflictError = hostfs.ConflictError
+type ConflictError = hostcopy.ConflictError
 
 // CopyIn copies a file or tree from the host to dest, which defaults to its base
 // name. From a tree it leaves out the credential files that git ignores, such as .env.

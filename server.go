@@ -8,11 +8,11 @@ import (
 	"fmt"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/client"
-	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/api/client"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/sandbox"
 )
 
 // request returns what to ask of a server. What only its operator may choose is an error.
@@ -78,7 +78,7 @@ func serversPlan(sent api.Plan, err error) (*Plan, error) {
 		return nil, fmt.Errorf("the server's plan can't be read: %w", err)
 	}
 	for _, why := range p.Refusals {
-		err = errors.Join(err, errors.New(plain.Text(why)))
+		err = errors.Join(err, errors.New(termsafe.Text(why)))
 	}
-	return &Plan{Floor: p.Floor, Tier: p.Tier, Emulated: p.Emulated, Reasons: p.Reasons, Weaker: p.Weaker, NotCovered: p.NotCovered, Refusal: err, text: plain.Text(sent.Text)}, nil
+	return &Plan{Floor: p.Floor, Tier: p.Tier, Emulated: p.Emulated, Reasons: p.Reasons, Weaker: p.Weaker, NotCovered: p.NotCovered, Refusal: err, text: termsafe.Text(sent.Text)}, nil
 }

@@ -14,9 +14,9 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/berm-sandbox/berm/internal/guest"
-	"github.com/berm-sandbox/berm/internal/jail"
-	"github.com/berm-sandbox/berm/internal/wire"
+	"github.com/berm-sandbox/berm/internal/insandbox/agent"
+	"github.com/berm-sandbox/berm/internal/insandbox/setup"
+	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
 // The main thread starts every command, which inherits that thread's state.
@@ -33,33 +33,33 @@ func run() error {
 	// The guest kills every process that it can see, so it must not run but as process 1.
 	first, verb := os.Getpid() == 1, strings.Join(os.Args[1:], " ")
 	var stream io.ReadWriteCloser
-	var facts guest.Facts
+	var facts agent.Facts
 	var err error
 	switch {
-	case first && os.Args[0] == jail.VMInit:
-		stream, facts, err = jail.Boot()
-	case first && verb == jail.Argument:
+	case first && os.Args[0] == setup.VMInit:
+		stream, facts, err = setup.Boot()
+	case first && verb == setup.Argument:
 		const socket = 0
-		facts, err = jail.Enter(socket)
+		facts, err = setup.Enter(socket)
 		stream = pollable(socket)
-	case first && verb == jail.InsideArgument:
-		facts, err = jail.Settle()
-		stream = wire.Pipes{R: pollable(0), W: pollable(1)}
-	case first && verb == jail.PodArgument:
-		stream, facts, err = jail.EnterPod(wire.Pipes{R: pollable(0), W: pollable(1)})
-	case first && verb == jail.HoldArgument:
-		return jail.HoldPod()
-	case verb == jail.RunArgument:
-		return jail.RunPod()
-	case len(os.Args) == 3 && os.Args[1] == jail.InstallArgument:
-		return jail.Install(os.Args[2])
+	case first && verb == setup.InsideArgument:
+		facts, err = setup.Settle()
+		stream = guestwire.Pipes{R: pollable(0), W: pollable(1)}
+	case first && verb == setup.PodArgument:
+		stream, facts, err = setup.EnterPod(guestwire.Pipes{R: pollable(0), W: pollable(1)})
+	case first && verb == setup.HoldArgument:
+		return setup.HoldPod()
+	case verb == setup.RunArgument:
+		return setup.RunPod()
+	case len(os.Args) == 3 && os.Args[1] == setup.InstallArgument:
+		return setup.Install(os.Args[2])
 	default:
 		return errors.New("berm-guest runs inside a sandbox, where berm starts it. Try: berm run -- COMMAND")
 	}
 	if err != nil {
 		return err
 	}
-	return guest.Main(stream, facts)
+	return agent.Main(stream, facts)
 }
 
 func pollable(fd int) *os.File {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/confine"
-	"github.com/berm-sandbox/berm/internal/image/stock"
+	"github.com/berm-sandbox/berm/internal/image/storewriter"
 )
 
 func main() {
@@ -29,7 +29,7 @@ func main() {
 		}
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), signals...)
-	report, err := stock.Do(ctx, request, os.Stderr)
+	report, err := storewriter.Do(ctx, request, os.Stderr)
 	stop()
 	reply := image.Reply{Report: report}
 	if err != nil {

@@ -6,19 +6,19 @@ import (
 	"context"
 	"os"
 
-	"github.com/berm-sandbox/berm/internal/cli"
-	"github.com/berm-sandbox/berm/internal/cli/served"
-	"github.com/berm-sandbox/berm/internal/tier"
-	"github.com/berm-sandbox/berm/internal/tier/kube"
+	"github.com/berm-sandbox/berm/internal/cli/local"
+	"github.com/berm-sandbox/berm/internal/cli/serve"
+	"github.com/berm-sandbox/berm/internal/host/tier"
+	"github.com/berm-sandbox/berm/internal/host/tier/kube"
 )
 
 func main() {
-	served.Connect = func(ctx context.Context, config served.Cluster) ([]tier.Tier, func(), error) {
+	serve.Connect = func(ctx context.Context, config serve.Cluster) ([]tier.Tier, func(), error) {
 		c, err := kube.Connect(ctx, kube.Config(config))
 		if err != nil {
 			return nil, nil, err
 		}
 		return c.Tiers(), c.Close, nil
 	}
-	os.Exit(cli.Main(os.Args[1:], served.Commands()...))
+	os.Exit(local.Main(os.Args[1:], serve.Commands()...))
 }

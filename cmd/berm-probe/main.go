@@ -5,7 +5,7 @@ package main
 import (
 	"os"
 
-	"github.com/berm-sandbox/berm/internal/probe"
+	"github.com/berm-sandbox/berm/internal/insandbox/probe"
 )
 
 func main() { os.Exit(probe.Main(os.Args[1:])) }

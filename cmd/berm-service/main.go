@@ -5,13 +5,13 @@ package main
 import (
 	"os"
 
-	"github.com/berm-sandbox/berm/internal/cli"
-	"github.com/berm-sandbox/berm/internal/cli/served"
+	"github.com/berm-sandbox/berm/internal/cli/local"
+	"github.com/berm-sandbox/berm/internal/cli/serve"
 )
 
 func main() {
-	cli.BuildDockerfile = served.BuildDockerfile
-	cli.ExportAudit = served.ExportAudit
-	cli.PruneAudit = served.PruneAudit
-	os.Exit(cli.Main(os.Args[1:], served.Commands()...))
+	local.BuildDockerfile = serve.BuildDockerfile
+	local.ExportAudit = serve.ExportAudit
+	local.PruneAudit = serve.PruneAudit
+	os.Exit(local.Main(os.Args[1:], serve.Commands()...))
 }

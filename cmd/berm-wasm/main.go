@@ -10,8 +10,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/berm-sandbox/berm/internal/plain"
-	"github.com/berm-sandbox/berm/internal/wasi"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/insandbox/wasi"
 )
 
 func main() {
@@ -23,7 +23,7 @@ func main() {
 		code = 0
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "berm: "+plain.Text(err.Error()))
+		fmt.Fprintln(os.Stderr, "berm: "+termsafe.Text(err.Error()))
 	}
 	os.Exit(code)
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // onHost runs a script as root of private namespaces, where it can make the host

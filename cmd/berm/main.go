@@ -10,7 +10,7 @@ package main
 import (
 	"os"
 
-	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/cli/local"
 )
 
-func main() { os.Exit(cli.Main(os.Args[1:])) }
+func main() { os.Exit(local.Main(os.Args[1:])) }

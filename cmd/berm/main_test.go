@@ -9,10 +9,10 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/berm-sandbox/berm/internal/host/tier/container"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/testenv"
-	"github.com/berm-sandbox/berm/internal/tier/container"
-	"github.com/berm-sandbox/berm/internal/tier/tiertest"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/tiertest"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // startMCP begins a conversation whose one call writes a file, and is then still running.

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/mock"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/host/verify/mock"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func says(t *testing.T, cmd *exec.Cmd, want ...string) string {

@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func berm(t *testing.T, args ...string) *exec.Cmd {

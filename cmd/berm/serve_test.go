@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // TestServed runs the transcripts in testdata/served, which have a loopback and no other network.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // hostNotice matches what an ordinary account may be told of its host.

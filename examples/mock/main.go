@@ -13,7 +13,7 @@ import (
 	"os"
 	"os/exec"
 
-	"github.com/berm-sandbox/berm/internal/mock"
+	"github.com/berm-sandbox/berm/internal/host/verify/mock"
 )
 
 func main() {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/berm-sandbox/berm/internal/job"
+	"github.com/berm-sandbox/berm/internal/api/command"
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
@@ -136,6 +136,6 @@ type End struct {
 	Status   string `json:"status"`
 	Error    string `json:"error,omitempty"`
 	// These are for berm's own client.
-	Result  *job.Result `json:"berm,omitempty"`
-	Failure string      `json:"bermFailure,omitempty"`
+	Result  *command.Result `json:"berm,omitempty"`
+	Failure string          `json:"bermFailure,omitempty"`
 }

@@ -12,14 +12,14 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/berm-sandbox/berm/internal/tree"
+	"github.com/berm-sandbox/berm/internal/proto/filetree"
 )
 
 // A tree travels as multipart/mixed, with a part for each entry. This header of the part
 // describes it, in the form of a URL's query, as a path may hold any bytes.
 const entryHeader = "Berm-Entry"
 
-var kinds = []string{tree.File: "file", tree.Dir: "dir", tree.Symlink: "symlink", tree.Skipped: "skipped"}
+var kinds = []string{filetree.File: "file", filetree.Dir: "dir", filetree.Symlink: "symlink", filetree.Skipped: "skipped"}
 
 // A TreeWriter writes one. If it isn't ended, the reader finds the tree cut short.
 type TreeWriter struct {
@@ -34,8 +34,8 @@ func NewTreeWriter(w io.Writer) (*TreeWriter, string) {
 	return &TreeWriter{parts: parts}, "multipart/mixed; boundary=" + parts.Boundary()
 }
 
-// Add is a [tree.Sink].
-func (t *TreeWriter) Add(e tree.Entry, content io.Reader) error {
+// Add is a [filetree.Sink].
+func (t *TreeWriter) Add(e filetree.Entry, content io.Reader) error {
 	fields := url.Values{"path": {e.Path}, "kind": {kinds[e.Kind]}, "mode": {fmt.Sprintf("%o", e.Mode.Perm())},
 		"mtime": {strconv.FormatInt(e.ModTime, 10)}, "target": {e.Target}}
 	part, err := t.parts.CreatePart(textproto.MIMEHeader{entryHeader: {fields.Encode()}})
@@ -57,7 +57,7 @@ func (t *TreeWriter) End(failure error) error {
 }
 
 // ReadTree gives sink each entry of a body.
-func ReadTree(body io.Reader, contentType string, sink tree.Sink) error {
+func ReadTree(body io.Reader, contentType string, sink filetree.Sink) error {
 	_, params, _ := mime.ParseMediaType(contentType)
 	if params["boundary"] == "" {
 		return fmt.Errorf("a tree is sent as multipart/mixed: %w", fs.ErrInvalid)
@@ -75,10 +75,10 @@ func ReadTree(body io.Reader, contentType string, sink tree.Sink) error {
 		}
 		kind := slices.Index(kinds, fields.Get("kind"))
 		mode, err := strconv.ParseUint(fields.Get("mode"), 8, 9)
-		if kind < 0 || err != nil || max(len(fields.Get("path")), len(fields.Get("target"))) > 2*tree.MaxPath {
+		if kind < 0 || err != nil || max(len(fields.Get("path")), len(fields.Get("target"))) > 2*filetree.MaxPath {
 			return fmt.Errorf("a part of the tree lacks a well-formed %s header: %w", entryHeader, fs.ErrInvalid)
 		}
-		e := tree.Entry{Path: fields.Get("path"), Kind: tree.Kind(kind), Mode: fs.FileMode(mode), Target: fields.Get("target")}
+		e := filetree.Entry{Path: fields.Get("path"), Kind: filetree.Kind(kind), Mode: fs.FileMode(mode), Target: fields.Get("target")}
 		e.ModTime, _ = strconv.ParseInt(fields.Get("mtime"), 10, 64) // none means now
 		if err := sink(e, part); err != nil {
 			return err

@@ -1,36 +1,108 @@
-// Package cli is berm's command line. It parses flags and prints results; every
-// decision is made below it. It trusts its user, and escapes all other text that
-// it prints as its own.
+// Package cli is the part of the command line that builds on every system: its words, a
+// task's flags, and the user's streams and signals while a command runs in a sandbox, here
+// or on a server. It trusts its user, and escapes all other text that it prints as its own.
 package cli
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"unicode/utf8"
+
 	"github.com/spf13/cobra"
 
-	"github.com/berm-sandbox/berm/internal/cli/front"
-	"github.com/berm-sandbox/berm/internal/companion"
+	"github.com/berm-sandbox/berm/internal/api/command"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/base/version"
 )
 
-// Main runs berm with the given arguments, and returns its exit status. Only berm-service has more commands.
-func Main(args []string, more ...*cobra.Command) int {
-	if more == nil && asksAboutServed(args) {
-		Say("%v", Become(companion.Service))
-		return 1
-	}
-	return front.Execute(Root(more...), args)
-}
+// Root returns berm's own command, with none below it.
+func Root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "berm",
+		Short: "Run code that nobody reviewed",
+		Long: `berm runs code that nobody reviewed. You declare what a task may touch; berm works
+out the worst case, picks the cheapest isolation that makes it tolerable, holds
+the task to hard limits, and leaves a record that can be verified.
 
-// Root returns the tree of commands.
-func Root(more ...*cobra.Command) *cobra.Command {
-	root := front.Root()
-	root.AddCommand(runCommand(), planCommand(), policyCommand(), doctorCommand(), setupCommand(), auditCommand(), imageCommand(), jwksCommand())
-	addServed(root, more)
+State lives in $BERM_HOME, by default $XDG_STATE_HOME/berm or ~/.local/state/berm.`,
+		Example: `  berm run -- python3 -c 'print(6 * 7)'
+  berm run --in sales.csv --in plot.py --out plot.png -- python3 plot.py
+  berm plan -p berm.yaml
+  berm audit show last
+  berm serve`,
+		Version:       version.String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return errhint.With(err, fmt.Sprintf("See `%s --help`.", cmd.CommandPath()))
+	})
 	return root
 }
 
-// What all commands say, and how they end, is the same on every system.
-var (
-	Say       = front.Say
-	WriteJSON = front.WriteJSON
-	Takes     = front.Takes
-	exitWith  = front.ExitWith
-)
+// Execute runs the command that the arguments name, and returns berm's exit status.
+func Execute(root *cobra.Command, args []string) int {
+	root.SetArgs(args)
+
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	code := 1
+	if exit, ok := errors.AsType[*ExitError](err); ok {
+		code, err = exit.Code, exit.err
+	} else if cmd.Name() == "run" || cmd.Name() == "exec" { // where 1 would look like the command's own status
+		code = command.StatusFailed
+	}
+	if err != nil {
+		Say("%v", err)
+	}
+	return code
+}
+
+// Say prints berm's own words.
+func Say(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "berm: "+termsafe.Text(fmt.Sprintf(format, args...)))
+}
+
+// WriteJSON writes one line of it. It escapes the C1 controls too, which JSON allows and a terminal obeys.
+func WriteJSON(w io.Writer, v any) error {
+	var text bytes.Buffer
+	e := json.NewEncoder(&text)
+	e.SetEscapeHTML(false)
+	if err := e.Encode(v); err != nil {
+		return err
+	}
+	line := make([]byte, 0, text.Len())
+	for _, r := range text.String() {
+		if r >= 0x80 && r < 0xa0 {
+			line = fmt.Appendf(line, `\u%04x`, r)
+		} else {
+			line = utf8.AppendRune(line, r)
+		}
+	}
+	_, err := w.Write(line)
+	return err
+}
+
+// Takes answers the wrong number of arguments with the command's usage.
+func Takes(check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if check(cmd, args) != nil {
+			return errors.New("usage: " + cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// Group makes a command that only has others.
+func Group(name, long string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Long: long, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}

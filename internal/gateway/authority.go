@@ -14,7 +14,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
 // An authority signs for any host, and only one sandbox and its clones trust it.
@@ -29,7 +29,7 @@ type authority struct {
 const maxIssued = 1024
 
 // newAuthority takes up the given one, if that isn't nil.
-func newAuthority(given *ask.Authority) (*authority, error) {
+func newAuthority(given *gatewayrpc.Authority) (*authority, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	leafKey, leafErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err = errors.Join(err, leafErr); err != nil {
@@ -55,9 +55,9 @@ func newAuthority(given *ask.Authority) (*authority, error) {
 	return &authority{key: key, leafKey: leafKey, root: root, issued: map[string]*tls.Certificate{}}, err
 }
 
-func (a *authority) export() (*ask.Authority, error) {
+func (a *authority) export() (*gatewayrpc.Authority, error) {
 	key, err := x509.MarshalECPrivateKey(a.key)
-	return &ask.Authority{Certificate: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.root.Raw})), Key: key}, err
+	return &gatewayrpc.Authority{Certificate: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.root.Raw})), Key: key}, err
 }
 
 func (a *authority) certify(host string) (*tls.Certificate, error) {

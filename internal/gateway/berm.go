@@ -6,39 +6,39 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
 // berm is the process that decides. If it has gone, so has the gateway: nothing here
 // needs to handle that.
 type berm struct {
-	conn *ask.Conn
+	conn *gatewayrpc.Conn
 
 	mu      sync.Mutex
 	last    uint64
 	waiting map[uint64]chan reply
 	// responses wait for the next message. flushing says that a timer will send one.
-	responses []ask.Response
+	responses []gatewayrpc.Response
 	flushing  bool
 }
 
 type reply struct {
-	*ask.Answer
+	*gatewayrpc.Answer
 	file *os.File
 }
 
 // ask sends m, and returns where its answer will come.
-func (b *berm) ask(m ask.Message) <-chan reply { return b.send(&m) }
+func (b *berm) ask(m gatewayrpc.Message) <-chan reply { return b.send(&m) }
 
 // askUntil withdraws its question when ctx ends, so that nobody approves or pays for a
 // call that its client has given up on.
-func (b *berm) askUntil(ctx context.Context, m ask.Message) *ask.Answer {
+func (b *berm) askUntil(ctx context.Context, m gatewayrpc.Message) *gatewayrpc.Answer {
 	answered := b.send(&m)
-	defer context.AfterFunc(ctx, func() { b.tell(ask.Message{ID: m.ID, Withdrawn: true}) })()
+	defer context.AfterFunc(ctx, func() { b.tell(gatewayrpc.Message{ID: m.ID, Withdrawn: true}) })()
 	return (<-answered).Answer
 }
 
-func (b *berm) send(m *ask.Message) <-chan reply {
+func (b *berm) send(m *gatewayrpc.Message) <-chan reply {
 	answered := make(chan reply, 1)
 	b.mu.Lock()
 	b.last++
@@ -49,7 +49,7 @@ func (b *berm) send(m *ask.Message) <-chan reply {
 }
 
 // tell sends m, and with it the responses that were waiting.
-func (b *berm) tell(m ask.Message) {
+func (b *berm) tell(m gatewayrpc.Message) {
 	b.mu.Lock()
 	m.Responses, b.responses = b.responses, nil
 	b.mu.Unlock()
@@ -57,7 +57,7 @@ func (b *berm) tell(m ask.Message) {
 }
 
 // report lets a response wait a moment for another message, which saves waking berm.
-func (b *berm) report(r ask.Response) {
+func (b *berm) report(r gatewayrpc.Response) {
 	const most, wait = 64, 50 * time.Millisecond
 	b.mu.Lock()
 	b.responses = append(b.responses, r)
@@ -68,21 +68,21 @@ func (b *berm) report(r ask.Response) {
 			b.mu.Lock()
 			b.flushing = false
 			b.mu.Unlock()
-			b.tell(ask.Message{})
+			b.tell(gatewayrpc.Message{})
 		})
 	}
 	if b.mu.Unlock(); full {
-		b.tell(ask.Message{})
+		b.tell(gatewayrpc.Message{})
 	}
 }
 
 // refuse has berm record a refusal of the gateway's own.
-func (b *berm) refuse(r ask.Refused) *ask.Answer {
+func (b *berm) refuse(r gatewayrpc.Refused) *gatewayrpc.Answer {
 	r.Method, r.Path, r.Reason = clip(r.Method, 64), clip(r.Path, 1024), clip(r.Reason, 1024)
-	return (<-b.ask(ask.Message{Refused: &r})).Answer
+	return (<-b.ask(gatewayrpc.Message{Refused: &r})).Answer
 }
 
-func (b *berm) listen(drain func(cut []ask.Flow) ask.Message) error {
+func (b *berm) listen(drain func(cut []gatewayrpc.Flow) gatewayrpc.Message) error {
 	for {
 		m, file, err := b.conn.Receive()
 		if err != nil {

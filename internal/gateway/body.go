@@ -14,7 +14,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
 // maxBody bounds a body that is searched for fields.
@@ -29,7 +29,7 @@ const methodField = "_method"
 // override names a header or a query field that asks a server to route r differently.
 func override(r *http.Request) string {
 	for name := range r.Header {
-		if ask.IsOverride(name) {
+		if gatewayrpc.IsOverride(name) {
 			return "the header " + name
 		}
 	}
@@ -261,15 +261,15 @@ func searchJSON(object []byte, path []string) (n int, value *string) {
 }
 
 // amount finds field, which must be in the request exactly once.
-func (d document) amount(field string) ask.Amount {
+func (d document) amount(field string) gatewayrpc.Amount {
 	switch n, value := d.search(field); {
 	case d.problem != "":
-		return ask.Amount{Problem: d.problem}
+		return gatewayrpc.Amount{Problem: d.problem}
 	case n > 1:
-		return ask.Amount{Problem: "it is given more than once, counting the query and any text that could be read as a form"}
+		return gatewayrpc.Amount{Problem: "it is given more than once, counting the query and any text that could be read as a form"}
 	case value == nil:
-		return ask.Amount{Problem: "it is missing from the body, or from the query of a request with no body"}
+		return gatewayrpc.Amount{Problem: "it is missing from the body, or from the query of a request with no body"}
 	default:
-		return ask.Amount{Text: clip(*value, 128)}
+		return gatewayrpc.Amount{Text: clip(*value, 128)}
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
 // A cookieJar has a hash of each cookie that a host with a secret has set for this sandbox.
@@ -49,7 +49,7 @@ func (j *cookieJar) keep(hash string) {
 	if j.recent[hash] {
 		return
 	}
-	if len(j.recent) >= ask.MaxCookies/2 {
+	if len(j.recent) >= gatewayrpc.MaxCookies/2 {
 		j.older, j.recent = j.recent, map[string]bool{}
 	}
 	j.recent[hash], j.changed = true, true

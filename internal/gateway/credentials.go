@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
 // With a key of its own, the code could send data to its author's account at a host that
@@ -45,7 +45,7 @@ func squeezed(name string) string {
 }
 
 // A guard is what berm has said of a host that has a secret.
-type guard ask.Guard
+type guard gatewayrpc.Guard
 
 // foreign names the place of a credential in r that berm didn't give to the sandbox, if there is one.
 // isOwnCookie reports whether the host set a cookie.

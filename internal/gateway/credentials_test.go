@@ -10,10 +10,10 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
-const ownPlaceholder = ask.PlaceholderPrefix + "AAAAAAAAAAAAAAAAAAAAAAAAAA"
+const ownPlaceholder = gatewayrpc.PlaceholderPrefix + "AAAAAAAAAAAAAAAAAAAAAAAAAA"
 
 var testGuard = &guard{Places: []string{"header:X-Team", "query:k"}, Placeholders: []string{ownPlaceholder}}
 
@@ -88,13 +88,13 @@ func TestACookieIsKnownOnlyWhereItWasSet(t *testing.T) {
 			}
 		}
 	}
-	for i := range 3 * ask.MaxCookies {
+	for i := range 3 * gatewayrpc.MaxCookies {
 		j.note("a.test", http.Header{"Set-Cookie": {fmt.Sprint("rotating=", i)}})
 		if !j.has("a.test", "wide", "2") {
 			t.Fatalf("a cookie in use was forgotten after %d others", i)
 		}
 	}
-	if n := len(j.export()); n > ask.MaxCookies {
+	if n := len(j.export()); n > gatewayrpc.MaxCookies {
 		t.Errorf("the jar has %d", n)
 	}
 }

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
-	"github.com/berm-sandbox/berm/internal/ask"
-	"github.com/berm-sandbox/berm/internal/link"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
+	"github.com/berm-sandbox/berm/internal/proto/netaddr"
 )
 
 // names has berm's number for each allowed name, from which its address is made. So a connection's
@@ -19,14 +19,14 @@ type names struct{ byNumber sync.Map }
 
 func (n *names) address(name string, number uint16) [4]byte {
 	n.byNumber.Store(number, name)
-	a := link.Names4
+	a := netaddr.Names4
 	binary.BigEndian.PutUint16(a[2:], number)
 	return a
 }
 
 // host returns the name that a stands for, or else a itself.
 func (n *names) host(a netip.Addr) string {
-	if b := a.AsSlice(); a.Is4() && [2]byte(b) == [2]byte(link.Names4[:]) {
+	if b := a.AsSlice(); a.Is4() && [2]byte(b) == [2]byte(netaddr.Names4[:]) {
 		if name, ok := n.byNumber.Load(binary.BigEndian.Uint16(b[2:])); ok {
 			return name.(string)
 		}
@@ -55,7 +55,7 @@ func (g *gateway) answerDNS(query []byte) []byte {
 	}
 	m := dnsmessage.Message{Header: dnsmessage.Header{ID: h.ID, Response: true, Authoritative: true, RecursionDesired: h.RecursionDesired, RecursionAvailable: true}}
 	if err != nil || h.Response || h.OpCode != 0 || q.Class != dnsmessage.ClassINET {
-		g.berm.refuse(ask.Refused{Kind: "lookup", Reason: "it is not an ordinary DNS question"})
+		g.berm.refuse(gatewayrpc.Refused{Kind: "lookup", Reason: "it is not an ordinary DNS question"})
 		m.RCode = dnsmessage.RCodeFormatError
 	} else {
 		m.Questions = []dnsmessage.Question{q}
@@ -67,7 +67,7 @@ func (g *gateway) answerDNS(query []byte) []byte {
 
 func (g *gateway) lookUp(q dnsmessage.Question) (dnsmessage.RCode, []dnsmessage.Resource) {
 	name := canonical(q.Name.String())
-	answer := <-g.berm.ask(ask.Message{Lookup: &ask.Lookup{Name: name, Type: strings.TrimPrefix(q.Type.String(), "Type")}})
+	answer := <-g.berm.ask(gatewayrpc.Message{Lookup: &gatewayrpc.Lookup{Name: name, Type: strings.TrimPrefix(q.Type.String(), "Type")}})
 	if answer.Denied != "" {
 		return dnsmessage.RCodeNameError, nil // on "refused", resolvers try again and report a passing fault
 	}
@@ -75,7 +75,7 @@ func (g *gateway) lookUp(q dnsmessage.Question) (dnsmessage.RCode, []dnsmessage.
 		return dnsmessage.RCodeSuccess, nil
 	}
 	if answer.Number == 0 {
-		g.berm.refuse(ask.Refused{Kind: "lookup", Host: name, Reason: "the sandbox has looked up too many names"})
+		g.berm.refuse(gatewayrpc.Refused{Kind: "lookup", Host: name, Reason: "the sandbox has looked up too many names"})
 		return dnsmessage.RCodeServerFailure, nil
 	}
 	return dnsmessage.RCodeSuccess, []dnsmessage.Resource{{

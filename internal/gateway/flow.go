@@ -15,14 +15,14 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
-	"github.com/berm-sandbox/berm/internal/ask"
-	"github.com/berm-sandbox/berm/internal/link"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
+	"github.com/berm-sandbox/berm/internal/proto/netaddr"
 )
 
 // A flow is one of the sandbox's connections.
 type flow struct {
 	*gateway
-	id   ask.Flow
+	id   gatewayrpc.Flow
 	host string // a name, or an address
 	port int
 	// opaque and plain are berm's word, and secure says that the sandbox speaks TLS.
@@ -36,12 +36,12 @@ type flow struct {
 }
 
 // A denied error is one that berm has recorded.
-type denied struct{ *ask.Answer }
+type denied struct{ *gatewayrpc.Answer }
 
 func (d denied) Error() string { return d.Denied }
 
 func (f *flow) refuse(reason, limit string) denied {
-	return denied{f.berm.refuse(ask.Refused{Kind: "connection", Protocol: cmp.Or(f.protocol, "tcp"), Host: f.host, Port: f.port, Reason: reason, Limit: limit})}
+	return denied{f.berm.refuse(gatewayrpc.Refused{Kind: "connection", Protocol: cmp.Or(f.protocol, "tcp"), Host: f.host, Port: f.port, Reason: reason, Limit: limit})}
 }
 
 const (
@@ -60,7 +60,7 @@ func (g *gateway) serveFlow(r *tcp.ForwarderRequest) {
 		return
 	}
 	defer g.inbound.give(1)
-	if f.id.To == netip.AddrPortFrom(netip.AddrFrom4(link.Gateway4), 53) {
+	if f.id.To == netip.AddrPortFrom(netip.AddrFrom4(netaddr.Gateway4), 53) {
 		if c := f.accept(r); c != nil {
 			defer c.Close()
 			g.serveDNS(c)
@@ -79,7 +79,7 @@ func (g *gateway) serveFlow(r *tcp.ForwarderRequest) {
 	}
 	f.opaque, f.plain, f.guard = answer.Opaque, answer.Plain, (*guard)(answer.Guard)
 	f.first.Store(up)
-	closed := ask.Closed{Flow: f.id}
+	closed := gatewayrpc.Closed{Flow: f.id}
 	if c := f.accept(r); c != nil {
 		stop := context.AfterFunc(allowed, func() { f.endpoint.Abort(); up.Close() })
 		f.serve(newPeeker(c), newPeeker(up))
@@ -88,7 +88,7 @@ func (g *gateway) serveFlow(r *tcp.ForwarderRequest) {
 		closed.Protocol, closed.Sent, closed.Received = f.protocol, c.read.Load(), c.written.Load()
 	}
 	up.Close()
-	g.berm.tell(ask.Message{Closed: &closed})
+	g.berm.tell(gatewayrpc.Message{Closed: &closed})
 }
 
 // accept returns nil if the sandbox doesn't finish the handshake.
@@ -138,7 +138,7 @@ func (u *upstream) Close() error {
 }
 
 // dial has berm make an upstream. It calls asked before it waits.
-func (f *flow) dial(again bool, asked func()) (*upstream, *ask.Answer, error) {
+func (f *flow) dial(again bool, asked func()) (*upstream, *gatewayrpc.Answer, error) {
 	if !f.outbound.take(1) {
 		return nil, nil, f.refuse(tooManyConnections, "connections")
 	}
@@ -151,13 +151,13 @@ func (f *flow) dial(again bool, asked func()) (*upstream, *ask.Answer, error) {
 	return &upstream{up, time.Now(), release}, answer, nil
 }
 
-func (f *flow) connect(again bool, asked func()) (duplex, *ask.Answer, error) {
+func (f *flow) connect(again bool, asked func()) (duplex, *gatewayrpc.Answer, error) {
 	// Under a wildcard, the name itself carries data to whoever serves the zone.
 	size := int64(len(f.host))
 	if !f.upload.take(size) {
 		return nil, nil, f.refuse(tooMuchUpload, "upload")
 	}
-	answered := f.berm.ask(ask.Message{Connect: &ask.Connect{Host: f.host, Port: f.port, Flow: f.id, Again: again}})
+	answered := f.berm.ask(gatewayrpc.Message{Connect: &gatewayrpc.Connect{Host: f.host, Port: f.port, Flow: f.id, Again: again}})
 	asked()
 	r := <-answered
 	switch {

@@ -15,7 +15,7 @@ import (
 	"os"
 	"sync"
 
-	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
 type gateway struct {
@@ -35,7 +35,7 @@ type gateway struct {
 
 // Main confines the process, and serves one link until berm hangs up.
 func Main(socket *os.File) error {
-	conn, err := ask.NewConn(socket, ask.MaxFromBerm)
+	conn, err := gatewayrpc.NewConn(socket, gatewayrpc.MaxFromBerm)
 	if err != nil {
 		return err
 	}
@@ -47,11 +47,11 @@ func Main(socket *os.File) error {
 		return err
 	}
 	g := &gateway{berm: &berm{conn: conn, waiting: map[uint64]chan reply{}}}
-	ready := &ask.Ready{}
+	ready := &gatewayrpc.Ready{}
 	if ready.Authority, err = g.setUp(m.Setup, tap); err != nil {
 		ready.Error = err.Error()
 	}
-	if err := errors.Join(err, conn.Send(&ask.Message{Ready: ready}, nil)); err != nil {
+	if err := errors.Join(err, conn.Send(&gatewayrpc.Message{Ready: ready}, nil)); err != nil {
 		return err
 	}
 	ended := make(chan error)
@@ -64,18 +64,18 @@ func Main(socket *os.File) error {
 }
 
 // drain returns its report for berm.
-func (g *gateway) drain(cut []ask.Flow) ask.Message {
+func (g *gateway) drain(cut []gatewayrpc.Flow) gatewayrpc.Message {
 	for _, flow := range cut {
 		if end, ok := g.cutters.Load(flow); ok {
 			(*end.(*context.CancelFunc))()
 		}
 	}
 	g.link.drain()
-	return ask.Message{Drained: true, UploadLeft: g.upload.surrender(), Cookies: g.cookies.export()}
+	return gatewayrpc.Message{Drained: true, UploadLeft: g.upload.surrender(), Cookies: g.cookies.export()}
 }
 
-func (g *gateway) setUp(s *ask.Setup, tap *os.File) (_ *ask.Authority, err error) {
-	if s == nil || s.Version != ask.Version || tap == nil {
+func (g *gateway) setUp(s *gatewayrpc.Setup, tap *os.File) (_ *gatewayrpc.Authority, err error) {
+	if s == nil || s.Version != gatewayrpc.Version || tap == nil {
 		return nil, errors.New("berm-gateway is not from this berm's build: install the two together")
 	}
 	g.upload = &uploadAllowance{berm: g.berm, offline: !s.Online}

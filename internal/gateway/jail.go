@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/ask"
-	"github.com/berm-sandbox/berm/internal/seccomp"
+	"github.com/berm-sandbox/berm/internal/base/seccomp"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
 // maxMemory is a last resort, as each buffer has a cap of its own.
@@ -31,8 +31,8 @@ func confine() error {
 	); err != nil {
 		return err
 	}
-	if unix.Getuid() != ask.GatewayID { // it is the host's root, which this namespace doesn't map
-		const id = ask.GatewayID
+	if unix.Getuid() != gatewayrpc.GatewayID { // it is the host's root, which this namespace doesn't map
+		const id = gatewayrpc.GatewayID
 		if err := errors.Join(syscall.Setgroups(nil), syscall.Setresgid(id, id, id), syscall.Setresuid(id, id, id)); err != nil {
 			return err
 		}

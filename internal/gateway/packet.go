@@ -9,8 +9,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/checksum"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
-	"github.com/berm-sandbox/berm/internal/ask"
-	"github.com/berm-sandbox/berm/internal/link"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
+	"github.com/berm-sandbox/berm/internal/proto/netaddr"
 )
 
 // A packet is an IP packet from the sandbox.
@@ -37,13 +37,13 @@ func parseFrame(frame []byte) (p packet, ok bool) {
 		return p, false
 	}
 	p.from, p.to, p.protocol, p.payload = addrOf(ip.SourceAddress()), addrOf(ip.DestinationAddress()), ip.TransportProtocol(), ip.Payload()
-	return p, p.from == netip.AddrFrom4(link.Sandbox4) || p.from == netip.AddrFrom16(link.Sandbox6)
+	return p, p.from == netip.AddrFrom4(netaddr.Sandbox4) || p.from == netip.AddrFrom16(netaddr.Sandbox6)
 }
 
 func (l *tapLink) handle(frame []byte) {
 	p, ok := parseFrame(frame)
 	if !ok {
-		l.g.berm.refuse(ask.Refused{Kind: "connection", Reason: "the frame is not IP from the sandbox's own address"})
+		l.g.berm.refuse(gatewayrpc.Refused{Kind: "connection", Reason: "the frame is not IP from the sandbox's own address"})
 		return
 	}
 	at := netip.AddrPortFrom(p.to, 0)
@@ -76,7 +76,7 @@ func (l *tapLink) handle(frame []byte) {
 
 // refuseAt records a refusal of what was sent to an address.
 func (g *gateway) refuseAt(to netip.AddrPort, protocol, reason string) {
-	g.berm.refuse(ask.Refused{Kind: "connection", Protocol: protocol, Host: g.names.host(to.Addr()), Port: int(to.Port()), Reason: reason})
+	g.berm.refuse(gatewayrpc.Refused{Kind: "connection", Protocol: protocol, Host: g.names.host(to.Addr()), Port: int(to.Port()), Reason: reason})
 }
 
 // reject answers "port unreachable", on which a QUIC client falls back at once.
@@ -90,7 +90,7 @@ func (l *tapLink) reject(p packet) {
 
 // provoke sends a SYN on a connection that a dead gateway left open. The sandbox
 // answers with an ACK, and the stack resets that, so a reader doesn't wait for ever.
-func (l *tapLink) provoke(f ask.Flow) {
+func (l *tapLink) provoke(f gatewayrpc.Flow) {
 	syn := make(header.TCP, header.TCPMinimumSize)
 	syn.Encode(&header.TCPFields{SrcPort: f.To.Port(), DstPort: f.From.Port(), DataOffset: header.TCPMinimumSize, Flags: header.TCPFlagSyn})
 	l.send(f.To.Addr(), f.From.Addr(), header.TCPProtocolNumber, syn, header.TCPChecksumOffset)

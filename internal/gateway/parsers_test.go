@@ -25,9 +25,9 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
-	"github.com/berm-sandbox/berm/internal/ask"
-	"github.com/berm-sandbox/berm/internal/link"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
+	"github.com/berm-sandbox/berm/internal/proto/netaddr"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func TestMain(m *testing.M) {
@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 
 const (
 	value       = "sk/Live+0123456789"
-	placeholder = ask.PlaceholderPrefix + "AAAAAAAAAAAAAAAAAAAAAAAAAA"
+	placeholder = gatewayrpc.PlaceholderPrefix + "AAAAAAAAAAAAAAAAAAAAAAAAAA"
 	formType    = "application/x-www-form-urlencoded"
 )
 
@@ -208,7 +208,7 @@ func FuzzRequest(f *testing.F) {
 			return
 		}
 		_, _, _ = override(r), placeholders(r), requestSize(r)
-		s.swapIn(r, []ask.Secret{{Placeholder: placeholder, Values: []string{value}, In: []string{"header:Authorization", "query:key"}}})
+		s.swapIn(r, []gatewayrpc.Secret{{Placeholder: placeholder, Values: []string{value}, In: []string{"header:Authorization", "query:key"}}})
 		r.Header.Del("Authorization")
 		query := r.URL.Query()
 		query.Del("key")
@@ -281,19 +281,19 @@ func FuzzFrame(f *testing.F) {
 	}
 	inner, outer := pair(unix.SOCK_STREAM)
 	tap, sandbox := pair(unix.SOCK_DGRAM)
-	conn, _ := ask.NewConn(inner, ask.MaxFromBerm)
-	parent, _ := ask.NewConn(outer, ask.MaxFromGateway)
+	conn, _ := gatewayrpc.NewConn(inner, gatewayrpc.MaxFromBerm)
+	parent, _ := gatewayrpc.NewConn(outer, gatewayrpc.MaxFromGateway)
 	go func() {
 		for m, _, err := parent.Receive(); err == nil; m, _, err = parent.Receive() {
-			answer := &ask.Answer{Denied: "no"}
+			answer := &gatewayrpc.Answer{Denied: "no"}
 			if m.Lookup != nil {
-				answer = &ask.Answer{Number: 1}
+				answer = &gatewayrpc.Answer{Number: 1}
 			}
-			_ = parent.Send(&ask.Message{ID: m.ID, Answer: answer}, nil)
+			_ = parent.Send(&gatewayrpc.Message{ID: m.ID, Answer: answer}, nil)
 		}
 	}()
 	g := &gateway{berm: &berm{conn: conn, waiting: map[uint64]chan reply{}}}
-	if _, err := g.setUp(&ask.Setup{Version: ask.Version, Connections: 100}, tap); err != nil {
+	if _, err := g.setUp(&gatewayrpc.Setup{Version: gatewayrpc.Version, Connections: 100}, tap); err != nil {
 		f.Fatal(err)
 	}
 	go g.berm.listen(nil) //nolint:errcheck // it lasts as long as the test
@@ -305,13 +305,13 @@ func FuzzFrame(f *testing.F) {
 		return frame[:n]
 	}
 	question := "\x00\x01\x00\x35\x00\x1b\x00\x00" + "\x12\x34\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00\x01a\x00\x00\x01\x00\x01"
-	for _, ends := range [][2]netip.Addr{{netip.AddrFrom4(link.Sandbox4), netip.AddrFrom4(link.Gateway4)}, {netip.AddrFrom16(link.Sandbox6), netip.AddrFrom16(link.Gateway6)}} {
+	for _, ends := range [][2]netip.Addr{{netip.AddrFrom4(netaddr.Sandbox4), netip.AddrFrom4(netaddr.Gateway4)}, {netip.AddrFrom16(netaddr.Sandbox6), netip.AddrFrom16(netaddr.Gateway6)}} {
 		g.link.send(ends[0], ends[1], 17, []byte(question), 6)
 		lookup := next()
 		if g.link.handle(lookup); !bytes.HasSuffix(next(), []byte{198, 18, 0, 1}) {
 			f.Fatal("the lookup got no address")
 		}
-		g.link.provoke(ask.Flow{From: netip.AddrPortFrom(ends[1], 80), To: netip.AddrPortFrom(ends[0], 9)})
+		g.link.provoke(gatewayrpc.Flow{From: netip.AddrPortFrom(ends[1], 80), To: netip.AddrPortFrom(ends[0], 9)})
 		f.Add(lookup)
 		f.Add(next())
 		g.link.send(ends[0], ends[1], 1, []byte{8, 7: 0}, 2)

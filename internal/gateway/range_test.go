@@ -12,7 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
 func serveRange(r *http.Request, content string) *http.Response {
@@ -30,7 +30,7 @@ func rangeRequest(text string) *http.Request {
 // widened returns a request as the upstream gets it, and what cuts its reply.
 func widened(text string) (*http.Request, func(*http.Response) error) {
 	r := rangeRequest(text)
-	hide := new(session).swapIn(r, []ask.Secret{{Placeholder: placeholder, Values: []string{value}}})
+	hide := new(session).swapIn(r, []gatewayrpc.Secret{{Placeholder: placeholder, Values: []string{value}}})
 	part := hide.askForReadable(r)
 	return r, func(reply *http.Response) error { return part.cut(reply, hide) }
 }

@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
 const (
@@ -120,7 +120,7 @@ func requestSize(r *http.Request) int64 {
 }
 
 func (s *session) refuseRequest(r *http.Request, reason, limit string) denied {
-	return denied{s.berm.refuse(ask.Refused{Kind: "request", Protocol: s.scheme(), Host: s.host, Port: s.port,
+	return denied{s.berm.refuse(gatewayrpc.Refused{Kind: "request", Protocol: s.scheme(), Host: s.host, Port: s.port,
 		Method: r.Method, Path: r.URL.EscapedPath(), Reason: reason, Limit: limit})}
 }
 
@@ -132,26 +132,26 @@ func (f *flow) scheme() string {
 }
 
 // judge asks berm about r. release is for when r has been sent.
-func (s *session) judge(r *http.Request, foreign string) (answer *ask.Answer, release func(), err error) {
+func (s *session) judge(r *http.Request, foreign string) (answer *gatewayrpc.Answer, release func(), err error) {
 	release = func() {}
 	target, _, _ := strings.Cut(r.URL.RequestURI(), "?")
-	q := &ask.Request{Flow: s.id, TLS: s.secure, Method: r.Method, Path: target, Query: clip(r.URL.RawQuery, 1024), Upgrade: isWebSocket(r),
+	q := &gatewayrpc.Request{Flow: s.id, TLS: s.secure, Method: r.Method, Path: target, Query: clip(r.URL.RawQuery, 1024), Upgrade: isWebSocket(r),
 		Override: override(r), Form: r.Body != nil && mayHaveFields(r.Header), Placeholders: placeholders(r), Foreign: clip(foreign, 256)}
-	answer = s.berm.askUntil(r.Context(), ask.Message{Request: q})
+	answer = s.berm.askUntil(r.Context(), gatewayrpc.Message{Request: q})
 	if answer.Read {
 		var body []byte
 		if body, release, err = s.holdBody(r); err != nil {
 			return nil, release, err
 		}
 		doc := readDocument(r.Header, r.URL.RawQuery, body)
-		q.Read, q.Amounts = true, map[string]ask.Amount{}
+		q.Read, q.Amounts = true, map[string]gatewayrpc.Amount{}
 		for _, field := range answer.Fields {
 			q.Amounts[field] = doc.amount(field)
 		}
 		if overridden(r.Header, body) {
 			q.Override = "the field " + methodField + ", or a multipart body that can't be read,"
 		}
-		answer = s.berm.askUntil(r.Context(), ask.Message{Request: q})
+		answer = s.berm.askUntil(r.Context(), gatewayrpc.Message{Request: q})
 	}
 	if answer.Denied != "" {
 		return nil, release, denied{answer}
@@ -160,7 +160,7 @@ func (s *session) judge(r *http.Request, foreign string) (answer *ask.Answer, re
 }
 
 // send carries out a request that berm has allowed and recorded.
-func (s *session) send(r *http.Request, answer *ask.Answer, foreign bool) (*http.Response, error) {
+func (s *session) send(r *http.Request, answer *gatewayrpc.Answer, foreign bool) (*http.Response, error) {
 	if answer.Paid && r.Body == nil && (r.Method == "GET" || r.Method == "HEAD" || r.Method == "OPTIONS") {
 		r.Body = io.NopCloser(strings.NewReader("")) // the transport may retry those, unless they have a body
 	}
@@ -180,7 +180,7 @@ func (s *session) send(r *http.Request, answer *ask.Answer, foreign bool) (*http
 			s.cookies.note(s.host, reply.Header)
 		}
 	}
-	outcome := ask.Response{N: answer.N}
+	outcome := gatewayrpc.Response{N: answer.N}
 	if err == nil {
 		outcome.Status = reply.StatusCode
 	} else if outcome.Error = clip(hide.text(err.Error()), 400); !errors.As(err, new(denied)) {

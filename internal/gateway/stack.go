@@ -19,8 +19,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
-	"github.com/berm-sandbox/berm/internal/ask"
-	"github.com/berm-sandbox/berm/internal/link"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
+	"github.com/berm-sandbox/berm/internal/proto/netaddr"
 )
 
 const (
@@ -50,7 +50,7 @@ func newLink(g *gateway, tap *os.File) (*tapLink, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &tapLink{Endpoint: channel.New(0, link.MTU, ""), g: g, tap: raw, opening: map[stack.TransportEndpointID]bool{}}
+	l := &tapLink{Endpoint: channel.New(0, netaddr.MTU, ""), g: g, tap: raw, opening: map[stack.TransportEndpointID]bool{}}
 	l.LinkEPCapabilities = stack.CapabilityRXChecksumOffload // there is no wire to damage a frame
 	s := stack.New(stack.Options{
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol, ipv6.NewProtocol},
@@ -81,7 +81,7 @@ func newLink(g *gateway, tap *os.File) (*tapLink, error) {
 
 // serve reads frames until the tap fails. When the sandbox has gone, it just waits.
 func (l *tapLink) serve() error {
-	frame := make([]byte, link.MTU+header.EthernetMinimumSize)
+	frame := make([]byte, netaddr.MTU+header.EthernetMinimumSize)
 	var failure error
 	err := l.tap.Read(func(fd uintptr) bool {
 		for failure == nil || errors.Is(failure, unix.EINTR) {
@@ -120,7 +120,7 @@ func (l *tapLink) WritePackets(list stack.PacketBufferList) (int, tcpip.Error) {
 // write sends one frame. One that fails is lost, as on any link.
 func (l *tapLink) write(protocol tcpip.NetworkProtocolNumber, parts ...[]byte) {
 	ethernet := make(header.Ethernet, header.EthernetMinimumSize)
-	ethernet.Encode(&header.EthernetFields{SrcAddr: tcpip.LinkAddress(link.GatewayMAC[:]), DstAddr: tcpip.LinkAddress(link.SandboxMAC[:]), Type: protocol})
+	ethernet.Encode(&header.EthernetFields{SrcAddr: tcpip.LinkAddress(netaddr.GatewayMAC[:]), DstAddr: tcpip.LinkAddress(netaddr.SandboxMAC[:]), Type: protocol})
 	_ = l.tap.Write(func(fd uintptr) bool {
 		_, err := unix.Writev(int(fd), append([][]byte{ethernet}, parts...))
 		return !errors.Is(err, unix.EAGAIN) // a tap is never full, and a pod's socket soon has room
@@ -171,7 +171,7 @@ func (l *tapLink) drain() {
 func (l *tapLink) idle() bool {
 	l.handling.Lock()
 	defer l.handling.Unlock()
-	if ask.Readable(l.tap) {
+	if gatewayrpc.Readable(l.tap) {
 		return false
 	}
 	l.mu.Lock()
@@ -184,8 +184,8 @@ func (l *tapLink) idle() bool {
 	return true
 }
 
-func flowOf(id stack.TransportEndpointID) ask.Flow {
-	return ask.Flow{From: netip.AddrPortFrom(addrOf(id.RemoteAddress), id.RemotePort), To: netip.AddrPortFrom(addrOf(id.LocalAddress), id.LocalPort)}
+func flowOf(id stack.TransportEndpointID) gatewayrpc.Flow {
+	return gatewayrpc.Flow{From: netip.AddrPortFrom(addrOf(id.RemoteAddress), id.RemotePort), To: netip.AddrPortFrom(addrOf(id.LocalAddress), id.LocalPort)}
 }
 
 func addrOf(a tcpip.Address) netip.Addr {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
 // maxPlaced bounds what berm is told of one request. Any further ones stay as they are.
@@ -35,7 +35,7 @@ func eachPlace(r *http.Request, visit func(place, text string) string, sent func
 			}
 		}
 	}
-	if !strings.Contains(r.URL.RawQuery, ask.PlaceholderPrefix) {
+	if !strings.Contains(r.URL.RawQuery, gatewayrpc.PlaceholderPrefix) {
 		return
 	}
 	pairs := strings.Split(r.URL.RawQuery, "&")
@@ -50,10 +50,10 @@ func eachPlace(r *http.Request, visit func(place, text string) string, sent func
 	r.URL.RawQuery = strings.Join(pairs, "&")
 }
 
-func placeholders(r *http.Request) (found []ask.Placed) {
+func placeholders(r *http.Request) (found []gatewayrpc.Placed) {
 	eachPlace(r, func(place, text string) string {
-		for _, rest, ok := strings.Cut(text, ask.PlaceholderPrefix); ok && len(text) <= maxPlace; _, rest, ok = strings.Cut(rest, ask.PlaceholderPrefix) {
-			p := ask.Placed{Placeholder: ask.PlaceholderPrefix + clip(rest, ask.PlaceholderDigits), In: clip(place, 256)}
+		for _, rest, ok := strings.Cut(text, gatewayrpc.PlaceholderPrefix); ok && len(text) <= maxPlace; _, rest, ok = strings.Cut(rest, gatewayrpc.PlaceholderPrefix) {
+			p := gatewayrpc.Placed{Placeholder: gatewayrpc.PlaceholderPrefix + clip(rest, gatewayrpc.PlaceholderDigits), In: clip(place, 256)}
 			if len(found) < maxPlaced && !slices.Contains(found, p) {
 				found = append(found, p)
 			}
@@ -64,12 +64,12 @@ func placeholders(r *http.Request) (found []ask.Placed) {
 }
 
 // scrubberFor returns one that is the caller's to add to, or nil if there are no secrets.
-func (s *session) scrubberFor(secrets []ask.Secret) *scrubber {
+func (s *session) scrubberFor(secrets []gatewayrpc.Secret) *scrubber {
 	if len(secrets) == 0 {
 		return nil
 	}
 	last := s.scrubbing.Load()
-	if last == nil || !slices.EqualFunc(last.secrets, secrets, func(a, b ask.Secret) bool { return slices.Equal(a.Values, b.Values) }) {
+	if last == nil || !slices.EqualFunc(last.secrets, secrets, func(a, b gatewayrpc.Secret) bool { return slices.Equal(a.Values, b.Values) }) {
 		last = &scrubbing{secrets: secrets}
 		for _, secret := range secrets {
 			for _, value := range secret.Values {
@@ -85,13 +85,13 @@ func (s *session) scrubberFor(secrets []ask.Secret) *scrubber {
 
 // A scrubbing keeps a scrubber for the next request with the same secrets.
 type scrubbing struct {
-	secrets []ask.Secret
+	secrets []gatewayrpc.Secret
 	scrubber
 }
 
 // swapIn puts secrets in their places. It returns what takes them out of the reply,
 // which is nil if the host has none.
-func (s *session) swapIn(r *http.Request, secrets []ask.Secret) *scrubber {
+func (s *session) swapIn(r *http.Request, secrets []gatewayrpc.Secret) *scrubber {
 	hide := s.scrubberFor(secrets)
 	if hide == nil {
 		return nil

@@ -16,13 +16,13 @@ import (
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/clientcredentials"
 
-	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
 // FetchToken does OAuth2's client credentials grant. It serves no sandbox, and is in
 // this program only to keep HTTP and TLS out of berm.
 func FetchToken(in io.Reader, out io.Writer) error {
-	var r ask.TokenRequest
+	var r gatewayrpc.TokenRequest
 	if err := json.NewDecoder(in).Decode(&r); err != nil {
 		return err
 	}
@@ -37,7 +37,7 @@ func FetchToken(in io.Reader, out io.Writer) error {
 	if r.Audience != "" {
 		config.EndpointParams = url.Values{"audience": {r.Audience}}
 	}
-	var result ask.Token
+	var result gatewayrpc.Token
 	token, err := config.Token(context.WithValue(context.Background(), oauth2.HTTPClient, client))
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok { // its body may echo the secret
 		err = errors.New(strings.TrimSpace(fmt.Sprintf("the token endpoint answered %d %.64s", refusal.Response.StatusCode, refusal.ErrorCode)))

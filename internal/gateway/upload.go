@@ -3,7 +3,7 @@ package gateway
 import (
 	"sync"
 
-	"github.com/berm-sandbox/berm/internal/ask"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
 // An uploadAllowance is the part of the upload limit that berm has granted to this gateway.
@@ -25,7 +25,7 @@ func (u *uploadAllowance) take(n int64) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if n > u.left {
-		u.left += (<-u.berm.ask(ask.Message{UploadWanted: n - u.left})).Upload
+		u.left += (<-u.berm.ask(gatewayrpc.Message{UploadWanted: n - u.left})).Upload
 	}
 	if n > u.left {
 		return false

@@ -12,13 +12,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/base/idmap"
 )
 
 // The account that commands run as, unless another is asked for.
 const (
 	User    = "user"
-	UserID  = ids.User
+	UserID  = idmap.User
 	Home    = "/home/user"
 	Machine = "sandbox" // the host name
 )

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 )
 
 const (
@@ -17,7 +17,7 @@ const (
 // without docker.io/library/ or :latest, and without a tag beside a digest.
 func Canonical(name string) (string, error) {
 	invalid := func(why string) (string, error) {
-		return "", hint.With(fmt.Errorf("%.300q is not an image's name: %s", name, why),
+		return "", errhint.With(fmt.Errorf("%.300q is not an image's name: %s", name, why),
 			"Write it like mine, python:3.12-slim or registry.example/team/tool@sha256:DIGEST.")
 	}
 	repository, digest, pinned := strings.Cut(name, "@")

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 )
 
 // ErrAbsent is matched by the error of [Lookup] for an image that [Open] would pull.
@@ -90,22 +90,22 @@ func (s Store) image(r Record, hold *os.File) (*Image, error) {
 // again adds to an error how to get the image again.
 func (r Record) again(err error) error {
 	verb := map[Verb]string{Pull: "pull ", Import: "import PATH ", Build: "build "}[r.Origin]
-	return hint.With(err, "Get it again: berm image "+verb+r.Name)
+	return errhint.With(err, "Get it again: berm image "+verb+r.Name)
 }
 
 func (s Store) absent(given, name string) error {
 	_, notLocal := os.Lstat(given)
 	switch {
 	case name == BaseName:
-		return hint.With(ErrNoBase, "Build it, once: berm image build base")
+		return errhint.With(ErrNoBase, "Build it, once: berm image build base")
 	case notLocal == nil: // a pull would send the path to a registry, and run a stranger's image
-		return hint.With(fmt.Errorf("there is no image %s, and a file or a folder can't be used as one", name),
+		return errhint.With(fmt.Errorf("there is no image %s, and a file or a folder can't be used as one", name),
 			fmt.Sprintf("Import it first:       berm image import %s NAME", given), "If it is a registry's: berm image pull "+name)
 	case strings.ContainsAny(given, "/:@"):
-		return hint.With(fmt.Errorf("the image %s %w", name, ErrAbsent), "Pull it: berm image pull "+name)
+		return errhint.With(fmt.Errorf("the image %s %w", name, ErrAbsent), "Pull it: berm image pull "+name)
 	}
 	// A bare word may be a slip of the hand, which shouldn't fetch a stranger's image.
-	return hint.With(s.Unknown(name), fmt.Sprintf("If it is Docker Hub's, write %s:latest, or: berm image pull %[1]s", name))
+	return errhint.With(s.Unknown(name), fmt.Sprintf("If it is Docker Hub's, write %s:latest, or: berm image pull %[1]s", name))
 }
 
 // Unknown returns the error for a name that isn't stored, which lists those that are.

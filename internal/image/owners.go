@@ -3,7 +3,7 @@ package image
 import (
 	"fmt"
 
-	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/base/idmap"
 )
 
 // Owners says which of the host's ids stand for the accounts in a tree.
@@ -18,7 +18,7 @@ const (
 )
 
 // OwnersOf returns the owners of a tree that was unpacked under a map.
-func OwnersOf(m ids.Map) Owners {
+func OwnersOf(m idmap.Map) Owners {
 	switch {
 	case m.OneUser:
 		return OneUser
@@ -30,8 +30,8 @@ func OwnersOf(m ids.Map) Owners {
 
 // usable reports whether the caller's sandboxes can run on such a tree.
 func (o Owners) usable() bool {
-	if ids.Privileged() {
+	if idmap.Privileged() {
 		return o == Identity
 	}
-	return o == OneUser || o == OwnersOf(ids.Subordinate())
+	return o == OneUser || o == OwnersOf(idmap.Subordinate())
 }

@@ -5,7 +5,7 @@ import (
 	"io/fs"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 )
 
 // Remote returns an image that another machine will pull. digest is empty for whatever the name stands for then.
@@ -14,7 +14,7 @@ func Remote(given, digest string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	} else if !strings.ContainsAny(given, "/:@") { // as with berm's own store, a bare word fetches no stranger's image
-		return nil, hint.With(fmt.Errorf("a pod's image comes from a registry, and %s is a name in berm's own store", name),
+		return nil, errhint.With(fmt.Errorf("a pod's image comes from a registry, and %s is a name in berm's own store", name),
 			"Name one with its tag or digest, in the policy or with --image, as in python:3.13-slim.")
 	}
 	if _, pinned, ok := strings.Cut(name, "@"); ok {

@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/companion"
-	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/base/binaries"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
 )
 
 // A Verb is a change to the store.
@@ -69,7 +69,7 @@ type Reply struct {
 // Do has berm-image carry out a request, and returns its report. Both stdin and
 // progress may be nil.
 func Do(ctx context.Context, r Request, stdin io.Reader, progress io.Writer) (string, error) {
-	program, err := companion.Image.Find()
+	program, err := binaries.Image.Find()
 	if err != nil {
 		return "", err
 	}
@@ -92,9 +92,9 @@ func Do(ctx context.Context, r Request, stdin io.Reader, progress io.Writer) (st
 	case ctx.Err() != nil:
 		return "", context.Cause(ctx)
 	case json.Unmarshal(out, &reply) != nil:
-		return "", fmt.Errorf("%s failed: %w", companion.Image, cmp.Or(err, io.ErrUnexpectedEOF))
+		return "", fmt.Errorf("%s failed: %w", binaries.Image, cmp.Or(err, io.ErrUnexpectedEOF))
 	case reply.Error != "":
-		return "", errors.New(plain.Text(reply.Error))
+		return "", errors.New(termsafe.Text(reply.Error))
 	}
-	return plain.Text(reply.Report), nil
+	return termsafe.Text(reply.Report), nil
 }

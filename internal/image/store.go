@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/filelock"
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/base/filelock"
 )
 
 // Format is the version of the store's layout, which docs/images.md describes.
@@ -86,7 +86,7 @@ func StoreIn(home string) (Store, error) {
 		return "", fmt.Errorf("reading the image store: %w", err)
 	}
 	if format := strings.TrimSpace(string(text)); format != strconv.Itoa(Format) {
-		return "", hint.With(fmt.Errorf("the image store %s has format %.20q, and this berm knows only format %d", s, format, Format),
+		return "", errhint.With(fmt.Errorf("the image store %s has format %.20q, and this berm knows only format %d", s, format, Format),
 			"Use the newer berm that wrote it, or another BERM_HOME.")
 	}
 	return s, nil
@@ -110,7 +110,7 @@ func (s Store) readRecord(file string) (r Record, err error) {
 		err = fmt.Errorf("%s %w", file, ErrDamaged)
 	}
 	if errors.Is(err, ErrDamaged) {
-		return Record{}, hint.With(err, clearDamagedNames)
+		return Record{}, errhint.With(err, clearDamagedNames)
 	}
 	return r, err
 }
@@ -202,7 +202,7 @@ func List(home string) ([]Summary, error) {
 		list = append(list, Summary{r.Name, t.Digest, t.Bytes, r.Origin, t.Owners, r.Stored, damaged})
 	}
 	if unreadable != nil {
-		err = hint.With(fmt.Errorf("%s %w", unreadable[0], ErrDamaged), clearDamagedNames)
+		err = errhint.With(fmt.Errorf("%s %w", unreadable[0], ErrDamaged), clearDamagedNames)
 	}
 	return list, err
 }

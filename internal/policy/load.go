@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
 )
 
 // Schema is the JSON Schema of a policy file, for editors.
@@ -31,7 +31,7 @@ func Load(path string) (*Policy, error) {
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 			err = pathErr.Err
 		}
-		err = fmt.Errorf("can't read the policy %s: %w", plain.Line(path), err)
+		err = fmt.Errorf("can't read the policy %s: %w", termsafe.Line(path), err)
 		if errors.Is(err, fs.ErrNotExist) {
 			err = fix(err, "Check the path, or start one with: berm policy init")
 		}
@@ -85,9 +85,9 @@ func parse(name string, data []byte, resolve func(string) (string, error)) (*Pol
 		}
 	}
 	if f, ok := errors.AsType[*fault](err); ok {
-		return nil, fmt.Errorf("%s:%d: %w", plain.Line(name), f.line, f.err)
+		return nil, fmt.Errorf("%s:%d: %w", termsafe.Line(name), f.line, f.err)
 	}
-	return nil, fmt.Errorf("%s: %w", plain.Line(name), err)
+	return nil, fmt.Errorf("%s: %w", termsafe.Line(name), err)
 }
 
 // A fault is an error on one line of the file.

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"unicode/utf16"
 
-	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
 )
 
 func mustParse(t *testing.T, text string) *Policy {
@@ -302,7 +302,7 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		p, err := Parse("p.yaml", data)
 		if err != nil {
-			if text := err.Error(); !strings.HasPrefix(text, "p.yaml:") || plain.Text(text) != text {
+			if text := err.Error(); !strings.HasPrefix(text, "p.yaml:") || termsafe.Text(text) != text {
 				t.Fatalf("the error doesn't name the file or isn't safe to print: %q", text)
 			}
 			return

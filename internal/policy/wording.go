@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/hint"
-	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
 )
 
-func fix(err error, remedy string) error { return hint.With(err, remedy) }
+func fix(err error, remedy string) error { return errhint.With(err, remedy) }
 
 // clip makes text from a file or flag short and safe to print.
 func clip(s string) string {
@@ -16,7 +16,7 @@ func clip(s string) string {
 	if len(s) > most {
 		s = strings.ToValidUTF8(s[:most], "") + "..."
 	}
-	return plain.Line(s)
+	return termsafe.Line(s)
 }
 
 func quote(s string) string { return `"` + clip(s) + `"` }

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // screenshotsVariable names a folder for pictures of what the browser's test sees.

@@ -9,13 +9,13 @@ import (
 	"testing"
 
 	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/host/verify/mock"
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/image/imagetest"
-	"github.com/berm-sandbox/berm/internal/mock"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/server"
-	"github.com/berm-sandbox/berm/internal/tenant"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
+	"github.com/berm-sandbox/berm/internal/testutil/imagetest"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // A world is the mock, under the names a.test and b.test.

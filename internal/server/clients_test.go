@@ -13,8 +13,8 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/api"
 	"github.com/berm-sandbox/berm/internal/server"
-	"github.com/berm-sandbox/berm/internal/tenant"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // raw sends the start of a request, and then neither sends nor reads.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/server/console"
 	"github.com/berm-sandbox/berm/internal/server/e2b"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 // newConsole gives the console those of the API's handlers that it has a use for.

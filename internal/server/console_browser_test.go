@@ -8,8 +8,8 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/api"
 	"github.com/berm-sandbox/berm/internal/server"
-	"github.com/berm-sandbox/berm/internal/tenant"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // markup would leave a trace if it were ever taken for more than text.

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/tenant"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func TestFileRoutes(t *testing.T) {

@@ -13,10 +13,10 @@ import (
 	"testing"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/server"
-	"github.com/berm-sandbox/berm/internal/tenant"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func everyRouteIsGuarded(t *testing.T) {

@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
 )
 
 // readiness is the last look at the state folder. /health needs no key, so a look serves all who ask for a moment.
@@ -45,6 +45,6 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 	case !s.ready():
 		s.Fail(w, r, fleet.Busy{Reason: "the server can start no sandbox; its log has the reason"})
 	default:
-		_ = gate.Reply(w, http.StatusOK, map[string]string{"status": "ok"})
+		_ = middleware.Reply(w, http.StatusOK, map[string]string{"status": "ok"})
 	}
 }

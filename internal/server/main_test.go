@@ -13,14 +13,14 @@ import (
 	"testing"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/client"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/api/client"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/policy/plan"
 	"github.com/berm-sandbox/berm/internal/server"
-	"github.com/berm-sandbox/berm/internal/tenant"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

@@ -11,11 +11,11 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/auth"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/mcp"
-	"github.com/berm-sandbox/berm/internal/plan"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/policy/plan"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/mcp"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 const (
@@ -30,7 +30,7 @@ var mcpVersions = []string{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05
 
 // An mcpHost is the [mcp.Source] of a server's conversations.
 type mcpHost struct {
-	*gate.Gate
+	*middleware.Gate
 	handler http.Handler
 	// open ends when the server stops, and with it the streams on which clients only listen.
 	open   context.Context
@@ -42,7 +42,7 @@ type mcpHost struct {
 
 type keyKey struct{}
 
-func newMCP(g *gate.Gate) *mcpHost {
+func newMCP(g *middleware.Gate) *mcpHost {
 	h := &mcpHost{Gate: g, sessions: map[string]int{}, requests: map[string]int{}}
 	h.open, h.hangUp = context.WithCancel(context.Background())
 	s := mcp.New(h, mcpVersions)
@@ -89,7 +89,7 @@ func (h *mcpHost) serve(w http.ResponseWriter, r *http.Request, key tenant.Key) 
 	r, release := h.Hold(w, r.Clone(ctx), key.ID)
 	defer release()
 	if r.Body != http.NoBody {
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(gate.Patience))
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(middleware.Patience))
 	}
 	r.Header.Set("Authorization", "Bearer checked")
 	h.handler.ServeHTTP(w, r)

@@ -8,12 +8,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/host/tier"
+	"github.com/berm-sandbox/berm/internal/host/tier/container"
 	"github.com/berm-sandbox/berm/internal/server"
-	"github.com/berm-sandbox/berm/internal/tenant"
-	"github.com/berm-sandbox/berm/internal/testenv"
-	"github.com/berm-sandbox/berm/internal/tier"
-	"github.com/berm-sandbox/berm/internal/tier/container"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // An unbootable tier fails as a cluster can.

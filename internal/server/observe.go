@@ -12,10 +12,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/rules"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/policy/netrules"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 type metrics struct {
@@ -74,7 +74,7 @@ func (l liveSandboxes) Collect(out chan<- prometheus.Metric) {
 
 func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
 	if s.Tenant == "" && key.Tenant != "" {
-		return rules.Exceeds("the metrics are of every tenant, so they take the key of an operator of the whole server")
+		return netrules.Exceeds("the metrics are of every tenant, so they take the key of an operator of the whole server")
 	}
 	s.metrics.handler.ServeHTTP(w, r)
 	return nil
@@ -83,7 +83,7 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, key tenant
 // observe logs and counts each request. Its path and query stay out, as they may hold a credential.
 func (s *Server) observe(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		began, notes, noted := time.Now(), &gate.Notes{}, &statusWriter{ResponseWriter: w}
+		began, notes, noted := time.Now(), &middleware.Notes{}, &statusWriter{ResponseWriter: w}
 		defer func() {
 			route, status, took := cmp.Or(notes.Route, "other"), cmp.Or(noted.status, http.StatusOK), time.Since(began)
 			s.metrics.requests.WithLabelValues(route, strconv.Itoa(status)).Inc()
@@ -95,7 +95,7 @@ func (s *Server) observe(next http.HandlerFunc) http.HandlerFunc {
 			s.Log.Log(r.Context(), level, "request", "route", route, "status", status, "ms", took.Milliseconds(),
 				"tenant", notes.Key.Tenant, "key", notes.Key.ID, "from", r.RemoteAddr)
 		}()
-		next(noted, gate.Noting(r, notes))
+		next(noted, middleware.Noting(r, notes))
 	}
 }
 

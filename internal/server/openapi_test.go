@@ -16,7 +16,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/api"
 	"github.com/berm-sandbox/berm/internal/server"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 type operation struct {

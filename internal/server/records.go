@@ -5,14 +5,14 @@ import (
 	"cmp"
 	"net/http"
 
-	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 func (s *Server) listRecords(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
-	limit, err := gate.Number(r, "limit", 100, 1, 1000)
+	limit, err := middleware.Number(r, "limit", 100, 1, 1000)
 	if err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func (s *Server) listRecords(w http.ResponseWriter, r *http.Request, key tenant.
 	if len(ids) == int(limit) {
 		page.Next = ids[limit-1]
 	}
-	return gate.Reply(w, http.StatusOK, page)
+	return middleware.Reply(w, http.StatusOK, page)
 }
 
 var errPruned = fleet.Missing("the record can't be read: it may have been pruned")
@@ -79,7 +79,7 @@ func (s *Server) verify(w http.ResponseWriter, r *http.Request, key tenant.Key) 
 	if len(report.Problems) > 0 { // they may name other tenants' records
 		verdict.Details = append(verdict.Details, "the ledger has a problem, which `berm audit verify` shows on the server")
 	}
-	return gate.Reply(w, http.StatusOK, verdict)
+	return middleware.Reply(w, http.StatusOK, verdict)
 }
 
 // content gives kept bytes, if the record names them: the store is shared by every tenant.

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/plan"
-	"github.com/berm-sandbox/berm/internal/rules"
+	"github.com/berm-sandbox/berm/internal/policy/netrules"
+	"github.com/berm-sandbox/berm/internal/policy/plan"
 	"github.com/berm-sandbox/berm/internal/server/e2b"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 // OpenAPI describes berm's own routes.
@@ -23,25 +23,25 @@ import (
 var OpenAPI []byte
 
 func (s *Server) ownRoutes() map[string]http.Handler {
-	routes := map[string]http.Handler{"GET /health": http.HandlerFunc(s.health), "GET /metrics": s.Keyed(gate.Any, s.serveMetrics)}
+	routes := map[string]http.Handler{"GET /health": http.HandlerFunc(s.health), "GET /metrics": s.Keyed(middleware.Any, s.serveMetrics)}
 	for pattern, h := range map[string]http.Handler{
-		"GET /openapi.json": s.Keyed(gate.Any, func(w http.ResponseWriter, _ *http.Request, _ tenant.Key) error {
-			return gate.Reply(w, http.StatusOK, json.RawMessage(OpenAPI))
+		"GET /openapi.json": s.Keyed(middleware.Any, func(w http.ResponseWriter, _ *http.Request, _ tenant.Key) error {
+			return middleware.Reply(w, http.StatusOK, json.RawMessage(OpenAPI))
 		}),
-		"GET /plan":                         s.Keyed(gate.Any, s.plan),
-		"POST /plan":                        s.Keyed(gate.Any, s.plan),
+		"GET /plan":                         s.Keyed(middleware.Any, s.plan),
+		"POST /plan":                        s.Keyed(middleware.Any, s.plan),
 		"POST /sandboxes":                   s.Keyed(tenant.Agent, s.create),
-		"GET /sandboxes":                    s.Keyed(gate.Any, s.list),
-		"GET /sandboxes/{id}":               s.Found(gate.Any, info),
-		"DELETE /sandboxes/{id}":            s.Found(gate.Any, e2b.Kill),
-		"GET /sandboxes/{id}/plan":          s.Boxed(gate.Any, boxPlan),
+		"GET /sandboxes":                    s.Keyed(middleware.Any, s.list),
+		"GET /sandboxes/{id}":               s.Found(middleware.Any, info),
+		"DELETE /sandboxes/{id}":            s.Found(middleware.Any, e2b.Kill),
+		"GET /sandboxes/{id}/plan":          s.Boxed(middleware.Any, boxPlan),
 		"GET /sandboxes/{id}/tree":          s.Boxed(tenant.Agent, s.getTree),
 		"PUT /sandboxes/{id}/tree":          s.Boxed(tenant.Agent, s.putTree),
-		"GET /audit":                        s.Keyed(gate.Any, s.listRecords),
-		"GET /audit/{id}":                   s.Keyed(gate.Any, s.record),
-		"GET /audit/{id}/verify":            s.Keyed(gate.Any, s.verify),
-		"GET /audit/{id}/content/{address}": s.Keyed(gate.Any, s.content),
-		"GET /approvals":                    s.Keyed(gate.Any, s.approvals),
+		"GET /audit":                        s.Keyed(middleware.Any, s.listRecords),
+		"GET /audit/{id}":                   s.Keyed(middleware.Any, s.record),
+		"GET /audit/{id}/verify":            s.Keyed(middleware.Any, s.verify),
+		"GET /audit/{id}/content/{address}": s.Keyed(middleware.Any, s.content),
+		"GET /approvals":                    s.Keyed(middleware.Any, s.approvals),
 		"POST /approvals/{id}/allow":        s.Keyed(tenant.Operator, s.answer(true)),
 		"POST /approvals/{id}/deny":         s.Keyed(tenant.Operator, s.answer(false)),
 		"POST /console/links":               s.Keyed(tenant.Operator, s.Console.Link),
@@ -53,11 +53,11 @@ func (s *Server) ownRoutes() map[string]http.Handler {
 
 func readRequest(w http.ResponseWriter, r *http.Request) (fleet.Request, error) {
 	var c api.Create
-	err := gate.Read(w, r, &c, gate.MaxBody, true)
+	err := middleware.Read(w, r, &c, middleware.MaxBody, true)
 	// A list of hosts that came out empty must not stand for all of them.
 	c.Offline = c.Offline || c.Allow != nil && len(c.Allow) == 0
 	return fleet.Request{Template: c.Template, Timeout: cmp.Or(time.Duration(c.Timeout), 5*time.Minute), Limits: c.Limits,
-		Network: rules.Narrowing{Allow: c.Allow, Offline: c.Offline}, Env: c.Env, Metadata: c.Metadata, User: c.User,
+		Network: netrules.Narrowing{Allow: c.Allow, Offline: c.Offline}, Env: c.Env, Metadata: c.Metadata, User: c.User,
 		Lifecycle: fleet.Lifecycle{AutoPause: c.AutoPause, AutoResume: c.AutoResume}, Cold: c.DiskOnly}, err
 }
 
@@ -83,7 +83,7 @@ func replyPlan(w http.ResponseWriter, p *plan.Plan) error {
 	if err = cmp.Or(err, p.WriteText(&text)); err != nil {
 		return err
 	}
-	return gate.Reply(w, http.StatusOK, api.Plan{Plan: encoded, Text: text.String()})
+	return middleware.Reply(w, http.StatusOK, api.Plan{Plan: encoded, Text: text.String()})
 }
 
 func describe(e *fleet.Entry) api.Sandbox {
@@ -105,7 +105,7 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request, key tenant.Key) 
 	if err != nil {
 		return err
 	}
-	return gate.Reply(w, http.StatusCreated, describe(b.Entry))
+	return middleware.Reply(w, http.StatusCreated, describe(b.Entry))
 }
 
 func (s *Server) list(w http.ResponseWriter, _ *http.Request, key tenant.Key) error {
@@ -113,11 +113,11 @@ func (s *Server) list(w http.ResponseWriter, _ *http.Request, key tenant.Key) er
 	for _, e := range s.List(key) {
 		list = append(list, describe(e))
 	}
-	return gate.Reply(w, http.StatusOK, list)
+	return middleware.Reply(w, http.StatusOK, list)
 }
 
 func info(w http.ResponseWriter, _ *http.Request, _ tenant.Key, e *fleet.Entry) error {
-	return gate.Reply(w, http.StatusOK, describe(e))
+	return middleware.Reply(w, http.StatusOK, describe(e))
 }
 
 func (s *Server) approvals(w http.ResponseWriter, _ *http.Request, key tenant.Key) error {
@@ -126,11 +126,11 @@ func (s *Server) approvals(w http.ResponseWriter, _ *http.Request, key tenant.Ke
 		list = append(list, api.Approval{ID: a.ID, Sandbox: a.Box.ID(), Tenant: a.Box.Entry.Tenant(), Asked: a.Asked.UTC(),
 			Action: a.Action, USD: a.Cost, Method: a.Method, Host: a.Host, Path: a.Path})
 	}
-	return gate.Reply(w, http.StatusOK, list)
+	return middleware.Reply(w, http.StatusOK, list)
 }
 
-func (s *Server) answer(allow bool) gate.Handler {
+func (s *Server) answer(allow bool) middleware.Handler {
 	return func(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
-		return gate.NoContent(w, s.Answer(key, r.PathValue("id"), allow))
+		return middleware.NoContent(w, s.Answer(key, r.PathValue("id"), allow))
 	}
 }

@@ -20,11 +20,11 @@ import (
 
 	"golang.org/x/net/netutil"
 
-	"github.com/berm-sandbox/berm/internal/fleet"
 	"github.com/berm-sandbox/berm/internal/server/console"
 	"github.com/berm-sandbox/berm/internal/server/e2b"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 // maxConnections bounds those that are open. A stranger's is closed after one request.
@@ -42,7 +42,7 @@ type Config struct {
 
 // A Server serves one listener.
 type Server struct {
-	*gate.Gate
+	*middleware.Gate
 	Console *console.Console
 
 	listener  net.Listener
@@ -58,7 +58,7 @@ type Server struct {
 // New returns a server that [Server.Serve] starts.
 func New(c Config, l net.Listener) *Server {
 	domain := cmp.Or(strings.ToLower(c.Domain), fmt.Sprint("localhost:", l.Addr().(*net.TCPAddr).Port))
-	s := &Server{Gate: &gate.Gate{Fleet: fleet.New(c.Config), Tenant: c.Tenant, Domain: domain}, listener: l, mux: http.NewServeMux()}
+	s := &Server{Gate: &middleware.Gate{Fleet: fleet.New(c.Config), Tenant: c.Tenant, Domain: domain}, listener: l, mux: http.NewServeMux()}
 	s.e2b, s.metrics, s.mcp = e2b.New(s.Gate), newMetrics(s.Fleet), newMCP(s.Gate)
 	s.Console = s.newConsole(c.TLS != nil)
 	s.mux.HandleFunc("GET /{$}", s.toConsole)
@@ -110,7 +110,7 @@ func (s *Server) Stop(grace, patience context.Context) error {
 func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 	control := http.NewResponseController(w)
 	if r.Body != http.NoBody { // the server lifts this when the body has been read
-		_ = control.SetReadDeadline(time.Now().Add(gate.Patience))
+		_ = control.SetReadDeadline(time.Now().Add(middleware.Patience))
 	}
 	host := strings.ToLower(r.Host)
 	if name, _, err := net.SplitHostPort(host); err == nil {
@@ -118,7 +118,7 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 	}
 	host = strings.TrimSuffix(strings.Trim(host, "[]"), ".")
 	if s.Console.Serves(host) { // first, so that no header or signature gets a sandbox's bytes served on its origin
-		_ = control.SetWriteDeadline(time.Now().Add(4 * gate.Patience))
+		_ = control.SetWriteDeadline(time.Now().Add(4 * middleware.Patience))
 		s.Console.ServeHTTP(w, r)
 		return
 	}
@@ -132,7 +132,7 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 	} else if inside {
 		s.e2b.Inside(w, r, target)
 	} else {
-		_ = control.SetWriteDeadline(time.Now().Add(20 * gate.Patience)) // a first start may pull an image
+		_ = control.SetWriteDeadline(time.Now().Add(20 * middleware.Patience)) // a first start may pull an image
 		s.Route(w, r, s.mux)
 	}
 }
@@ -140,7 +140,7 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 // checkBrowser keeps a web page from driving the server, whatever key it may have come by.
 func (s *Server) checkBrowser(r *http.Request, host string, target e2b.Target, inside bool) error {
 	refuse := func(format string, args ...any) error {
-		return gate.Refusal{Status: http.StatusForbidden, Message: fmt.Sprintf(format, args...)}
+		return middleware.Refusal{Status: http.StatusForbidden, Message: fmt.Sprintf(format, args...)}
 	}
 	// A page can point a name of its own at loopback, and is then of the same origin.
 	domain, _, _ := strings.Cut(s.Domain, ":")

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berm-sandbox/berm/internal/image/imagetest"
 	"github.com/berm-sandbox/berm/internal/server"
-	"github.com/berm-sandbox/berm/internal/tenant"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
+	"github.com/berm-sandbox/berm/internal/testutil/imagetest"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // A build is one that has been asked for.

@@ -7,19 +7,19 @@ import (
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/plain"
-	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
-	"github.com/berm-sandbox/berm/internal/tree"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/proto/filetree"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 func treePath(r *http.Request) (string, error) {
-	if name := r.URL.Query().Get("path"); name != "" && len(name) < tree.MaxPath {
+	if name := r.URL.Query().Get("path"); name != "" && len(name) < filetree.MaxPath {
 		return name, nil
 	}
-	return "", fleet.Invalid("the query needs a path, of under %d bytes", tree.MaxPath)
+	return "", fleet.Invalid("the query needs a path, of under %d bytes", filetree.MaxPath)
 }
 
 func (s *Server) putTree(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) error {
@@ -33,9 +33,9 @@ func (s *Server) putTree(w http.ResponseWriter, r *http.Request, key tenant.Key,
 	}
 	defer leave()
 	const client = "(client)"
-	skipped, err := b.PutTree(r.Context(), client, to, r.URL.Query().Get("name"), func(sink tree.Sink) error {
+	skipped, err := b.PutTree(r.Context(), client, to, r.URL.Query().Get("name"), func(sink filetree.Sink) error {
 		entries := b.Plan().Ceilings.Inodes
-		return api.ReadTree(r.Body, r.Header.Get("Content-Type"), func(e tree.Entry, content io.Reader) error {
+		return api.ReadTree(r.Body, r.Header.Get("Content-Type"), func(e filetree.Entry, content io.Reader) error {
 			if entries--; entries < 0 { // each is a line of the record
 				return fleet.Invalid("it has more files than the sandbox's disk is meant to hold")
 			}
@@ -43,12 +43,12 @@ func (s *Server) putTree(w http.ResponseWriter, r *http.Request, key tenant.Key,
 		})
 	})
 	if err != nil {
-		return cmp.Or(b.Gone(), error(gate.Refusal{Status: gate.Status(err), Message: strings.Replace(err.Error(), client+" in", "to "+plain.Line(to), 1)}))
+		return cmp.Or(b.Gone(), error(middleware.Refusal{Status: middleware.Status(err), Message: strings.Replace(err.Error(), client+" in", "to "+termsafe.Line(to), 1)}))
 	}
 	for i := range skipped {
 		skipped[i].Path = strings.TrimPrefix(skipped[i].Path, client+"/")
 	}
-	return gate.Reply(w, http.StatusOK, append([]sandbox.Skip{}, skipped...))
+	return middleware.Reply(w, http.StatusOK, append([]sandbox.Skip{}, skipped...))
 }
 
 func (s *Server) getTree(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) error {
@@ -63,7 +63,7 @@ func (s *Server) getTree(w http.ResponseWriter, r *http.Request, key tenant.Key,
 	defer leave()
 	out, kind := api.NewTreeWriter(w)
 	begun := false
-	err = b.Outgoing(r.Context(), from, func(e tree.Entry, content io.Reader) error {
+	err = b.Outgoing(r.Context(), from, func(e filetree.Entry, content io.Reader) error {
 		w.Header().Set("Content-Type", kind)
 		begun = true
 		return out.Add(e, content)

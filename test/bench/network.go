@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/mock"
+	"github.com/berm-sandbox/berm/internal/host/verify/mock"
 )
 
 const (

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/mock"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/host/verify/mock"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // clientsVariable names the folder where make has installed the clients.

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/client"
+	"github.com/berm-sandbox/berm/internal/api/client"
 )
 
 // memory adds up the KiB of anonymous memory of this network namespace's processes, by their names.

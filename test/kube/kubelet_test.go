@@ -17,9 +17,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berm-sandbox/berm/internal/image/imagetest"
-	"github.com/berm-sandbox/berm/internal/plan"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/policy/plan"
+	"github.com/berm-sandbox/berm/internal/testutil/imagetest"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // startKubelet boots the VM rig as a node, with the Debian packages, gVisor's shim and kube-network-policies in a folder.

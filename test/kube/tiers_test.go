@@ -6,13 +6,13 @@ import (
 	"log/slog"
 	"testing"
 
-	"github.com/berm-sandbox/berm/internal/image/imagetest"
-	"github.com/berm-sandbox/berm/internal/plan"
+	"github.com/berm-sandbox/berm/internal/host/tier"
+	"github.com/berm-sandbox/berm/internal/host/tier/kube"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/testenv"
-	"github.com/berm-sandbox/berm/internal/tier"
-	"github.com/berm-sandbox/berm/internal/tier/kube"
-	"github.com/berm-sandbox/berm/internal/tier/tiertest"
+	"github.com/berm-sandbox/berm/internal/policy/plan"
+	"github.com/berm-sandbox/berm/internal/testutil/imagetest"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/tiertest"
 )
 
 // A podTier has what tiertest needs beside the tier.
@@ -30,7 +30,7 @@ func (p podTier) Offer(l policy.Limits) plan.Offer {
 
 func withBase(t *testing.T) string {
 	program(t, "etcd")
-	testenv.Built(t, "fetch", "internal/tier/tiertest/fetch", "CGO_ENABLED=0")
+	testenv.Built(t, "fetch", "internal/testutil/tiertest/fetch", "CGO_ENABLED=0")
 	return imagetest.BaseVariable + "=" + imagetest.Base(t)
 }
 

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // A writer has one volume and one sandbox at a time, and remembers what the server has acknowledged.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // traffic pays and reads, with a query that no other request has.

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func TestAFullOrReadOnlyStateDisk(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/client"
-	"github.com/berm-sandbox/berm/internal/sandbox"
+	"github.com/berm-sandbox/berm/internal/api/client"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
 )
 
 // This file has the calls that berm's own client lacks.

@@ -15,11 +15,11 @@ import (
 	"testing"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/client"
-	"github.com/berm-sandbox/berm/internal/mock"
-	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/api/client"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/host/verify/mock"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/client"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/api/client"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // longComment makes a command too long for what is left of its record's last page.

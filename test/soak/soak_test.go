@@ -17,10 +17,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/client"
-	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/api/client"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // Each sandbox does one of these, and all of them check the result.

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // A tailWriter counts what is written, and keeps the end of it.

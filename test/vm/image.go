@@ -16,7 +16,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/filelock"
+	"github.com/berm-sandbox/berm/internal/base/filelock"
 )
 
 //go:embed recipe

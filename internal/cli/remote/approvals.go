@@ -7,11 +7,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/cli/front"
+	"github.com/berm-sandbox/berm/internal/cli"
 )
 
 func approvalsCommand() *cobra.Command {
-	return front.Group("approvals", `A call that costs more than its action's approve_above_usd waits for an operator.
+	return cli.Group("approvals", `A call that costs more than its action's approve_above_usd waits for an operator.
 
 These commands use the key in BERM_OPERATOR_KEY or, on the server's own host, the
 state folder's. An agent's key can't answer.`, approvalsListCommand(), answerCommand("allow", "Let a call go ahead"), answerCommand("deny", "Refuse a call"))
@@ -19,9 +19,9 @@ state folder's. An agent's key can't answer.`, approvalsListCommand(), answerCom
 
 func approvalsListCommand() *cobra.Command {
 	var r server
-	var l front.Listing
+	var l cli.Listing
 	cmd := &cobra.Command{
-		Use: "ls", Aliases: []string{"list"}, Short: "List the calls that wait", Args: front.Takes(cobra.NoArgs),
+		Use: "ls", Aliases: []string{"list"}, Short: "List the calls that wait", Args: cli.Takes(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := r.connect(cmd, Operator)
 			if err != nil {
@@ -31,7 +31,7 @@ func approvalsListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return front.PrintList(l, cmd.OutOrStdout(), list, "no call is waiting", "ID WAITED TENANT SANDBOX ACTION COST CALL", func(a api.Approval) []string {
+			return cli.PrintList(l, cmd.OutOrStdout(), list, "no call is waiting", "ID WAITED TENANT SANDBOX ACTION COST CALL", func(a api.Approval) []string {
 				return []string{a.ID, time.Since(a.Asked).Round(time.Second).String(), a.Tenant, a.Sandbox, a.Action, a.USD.String(), a.Method + " " + a.Host + a.Path}
 			})
 		},
@@ -44,7 +44,7 @@ func approvalsListCommand() *cobra.Command {
 func answerCommand(answer, short string) *cobra.Command {
 	var r server
 	cmd := &cobra.Command{
-		Use: answer + " ID", Short: short, Args: front.Takes(cobra.ExactArgs(1)),
+		Use: answer + " ID", Short: short, Args: cli.Takes(cobra.ExactArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c, err := r.connect(cmd, Operator)
 			if err != nil {

@@ -12,12 +12,12 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/cli/front"
-	"github.com/berm-sandbox/berm/internal/hint"
-	"github.com/berm-sandbox/berm/internal/hostfs"
+	"github.com/berm-sandbox/berm/internal/api/hostcopy"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/cli"
 )
 
-// A baselineStore is a folder that carries one sandbox's [hostfs.Baseline] from each `berm cp` to the
+// A baselineStore is a folder that carries one sandbox's [hostcopy.Baseline] from each `berm cp` to the
 // next. Every copy adds a file of its own, so copies that run together need no lock.
 type baselineStore string
 
@@ -40,10 +40,10 @@ func (r *server) baselines(id string) (baselineStore, error) {
 }
 
 // withBaseline runs a copy, and stores what that adds to b. A copy out first needs what is stored.
-func (r *server) withBaseline(id string, b *hostfs.Baseline, out bool, move func() error) error {
+func (r *server) withBaseline(id string, b *hostcopy.Baseline, out bool, move func() error) error {
 	store, err := r.baselines(id)
 	if err != nil {
-		front.Say("%v. So a copy out can't tell which files you have changed, and replaces them.", err)
+		cli.Say("%v. So a copy out can't tell which files you have changed, and replaces them.", err)
 		return move()
 	}
 	var loaded []string
@@ -60,7 +60,7 @@ func (r *server) withBaseline(id string, b *hostfs.Baseline, out bool, move func
 }
 
 // load adds the stored baselines to b, oldest first, and returns their files.
-func (s baselineStore) load(b *hostfs.Baseline) (files []string, _ error) {
+func (s baselineStore) load(b *hostcopy.Baseline) (files []string, _ error) {
 	entries, err := os.ReadDir(string(s))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -76,9 +76,9 @@ func (s baselineStore) load(b *hostfs.Baseline) (files []string, _ error) {
 		} else if err != nil {
 			return nil, err
 		}
-		stored := hostfs.NewBaseline()
+		stored := hostcopy.NewBaseline()
 		if err := cmp.Or(gob.NewDecoder(f).Decode(stored), f.Close()); err != nil {
-			return nil, hint.With(fmt.Errorf("%s, which says what went into the sandbox, is damaged: %w", name, err),
+			return nil, errhint.With(fmt.Errorf("%s, which says what went into the sandbox, is damaged: %w", name, err),
 				"Delete it, and copy out to a new folder, since berm can no longer tell which files you have changed.")
 		}
 		b.Add(stored)
@@ -88,7 +88,7 @@ func (s baselineStore) load(b *hostfs.Baseline) (files []string, _ error) {
 }
 
 // save stores b in place of the files that it was loaded from.
-func (s baselineStore) save(b *hostfs.Baseline, replaced []string) error {
+func (s baselineStore) save(b *hostcopy.Baseline, replaced []string) error {
 	if len(b.Files)+len(b.Repositories)+len(replaced) == 0 {
 		return nil
 	} else if err := os.MkdirAll(string(s), 0o700); err != nil {
@@ -128,7 +128,7 @@ func (r *server) inheritBaseline(source string, heirs ...string) error {
 	if err != nil {
 		return nil //nolint:nilerr // with no such folder, nothing was ever noted
 	}
-	b := hostfs.NewBaseline()
+	b := hostcopy.NewBaseline()
 	_, err = from.load(b)
 	for _, id := range heirs {
 		to, _ := r.baselines(id) // as above

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berm-sandbox/berm/internal/cli/front"
-	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/cli"
 )
 
 func consoleCommand() *cobra.Command {
@@ -22,7 +22,7 @@ It uses the key in BERM_OPERATOR_KEY or, on the server's own host, the state fol
 		Example: `  berm serve &
   berm console
   BERM_OPERATOR_KEY=... berm console --server https://sandboxes.example.com`,
-		Args: front.Takes(cobra.NoArgs),
+		Args: cli.Takes(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := r.connect(cmd, Operator)
 			if err != nil && errors.Is(err, r.host.NoServer) && r.host.Await != nil { // as just after `berm serve &`
@@ -35,7 +35,7 @@ It uses the key in BERM_OPERATOR_KEY or, on the server's own host, the state fol
 			}
 			link, err := c.ConsoleLink(cmd.Context())
 			if err == nil {
-				_, err = fmt.Fprintln(cmd.OutOrStdout(), plain.Line(link.URL))
+				_, err = fmt.Fprintln(cmd.OutOrStdout(), termsafe.Line(link.URL))
 			}
 			return err
 		},

@@ -10,31 +10,31 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berm-sandbox/berm/internal/cli/front"
-	"github.com/berm-sandbox/berm/internal/hint"
-	"github.com/berm-sandbox/berm/internal/hostfs"
-	"github.com/berm-sandbox/berm/internal/job"
+	"github.com/berm-sandbox/berm/internal/api/command"
+	"github.com/berm-sandbox/berm/internal/api/hostcopy"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
 func execCommand() *cobra.Command {
 	var r server
-	var f front.TaskFlags
-	var c job.Command
+	var f cli.TaskFlags
+	var c command.Command
 	cmd := &cobra.Command{
 		Use: "exec [flags] ID [--] COMMAND [ARG...]",
 		Long: `Run a command in a sandbox on the server. Streams, signals, --json and the exit
 status are as for berm run. Files and background processes stay for the next one.`,
 		Example: `  berm exec $id -- python3 -c 'print(6 * 7)'
   berm exec -t $id bash`,
-		Args: front.Takes(cobra.MinimumNArgs(2)),
+		Args: cli.Takes(cobra.MinimumNArgs(2)),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			// Flags may follow the id too.
 			if err := cmd.Flags().Parse(args[1:]); err != nil {
-				return hint.With(err, "See `berm exec --help`.")
+				return errhint.With(err, "See `berm exec --help`.")
 			}
 			c.Args = cmd.Flags().Args()
-			if err := front.Parsed(cmd, "timeout", (*policy.Duration)(&c.Timeout), front.Positive(policy.ParseDuration)); err != nil {
+			if err := cli.Parsed(cmd, "timeout", (*policy.Duration)(&c.Timeout), cli.Positive(policy.ParseDuration)); err != nil {
 				return err
 			}
 			s, err := r.open(cmd, args[0], Agent)
@@ -42,9 +42,9 @@ status are as for berm run. Files and background processes stay for the next one
 				return err
 			}
 			if most := s.Limits.Timeout; c.Timeout > time.Duration(most) {
-				front.Say("the sandbox's own limit of %s comes before --timeout", most)
+				cli.Say("the sandbox's own limit of %s comes before --timeout", most)
 			}
-			return f.Exec(c, func(ctx context.Context, c job.Command) (job.Running, error) { return s.Start(ctx, c) })
+			return f.Exec(c, func(ctx context.Context, c command.Command) (command.Running, error) { return s.Start(ctx, c) })
 		},
 	}
 	f.Register(cmd, "capture the streams, and print one result", "env", "user", "tty", "json")
@@ -71,12 +71,12 @@ a relative path is in /home/user. Write ./a:b for a file here that has a colon.`
 		Example: `  berm cp sales.csv $id:
   berm cp src $id:project/src
   berm cp $id:plot.png .`,
-		Args: front.Takes(cobra.ExactArgs(2)),
+		Args: cli.Takes(cobra.ExactArgs(2)),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			from, source := splitID(args[0])
 			to, dest := splitID(args[1])
 			if (from == "") == (to == "") || source == "" {
-				return hint.With(errors.New("one side must be ID:PATH and the other a path here, and the source must name a file"), "As in: berm cp sales.csv ID:")
+				return errhint.With(errors.New("one side must be ID:PATH and the other a path here, and the source must name a file"), "As in: berm cp sales.csv ID:")
 			}
 			s, err := r.open(cmd, cmp.Or(from, to), Agent)
 			if err != nil {
@@ -86,13 +86,13 @@ a relative path is in /home/user. Write ./a:b for a file here that has a colon.`
 			if from != "" {
 				move = s.CopyOut
 			}
-			var skipped []hostfs.Skip
+			var skipped []hostcopy.Skip
 			err = r.withBaseline(s.ID, s.Baseline(), from != "", func() (err error) {
 				skipped, err = move(cmd.Context(), source, dest)
 				return err
 			})
-			for _, note := range front.DescribeSkips(skipped) {
-				front.Say("%s", note)
+			for _, note := range cli.DescribeSkips(skipped) {
+				cli.Say("%s", note)
 			}
 			return err
 		},

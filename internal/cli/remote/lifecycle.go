@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/cli/front"
-	"github.com/berm-sandbox/berm/internal/client"
+	"github.com/berm-sandbox/berm/internal/api/client"
+	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
@@ -24,11 +24,11 @@ func changing(cmd *cobra.Command, diskUsage string, hasTTL bool, do change) *cob
 		cmd.Flags().String("ttl", "", "end it after this `TIME` (default 1h)")
 	}
 	r.register(cmd)
-	cmd.Args = front.Takes(cobra.ExactArgs(1))
+	cmd.Args = cli.Takes(cobra.ExactArgs(1))
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ttl := policy.Duration(time.Hour)
 		if hasTTL {
-			if err := front.Parsed(cmd, "ttl", &ttl, front.Positive(policy.ParseDuration)); err != nil {
+			if err := cli.Parsed(cmd, "ttl", &ttl, cli.Positive(policy.ParseDuration)); err != nil {
 				return err
 			}
 		}
@@ -82,8 +82,8 @@ func snapshotCommand() *cobra.Command {
 	})
 
 	var r server
-	var l front.Listing
-	list := &cobra.Command{Use: "ls", Short: "List snapshots", Args: front.Takes(cobra.NoArgs), RunE: func(cmd *cobra.Command, _ []string) error {
+	var l cli.Listing
+	list := &cobra.Command{Use: "ls", Short: "List snapshots", Args: cli.Takes(cobra.NoArgs), RunE: func(cmd *cobra.Command, _ []string) error {
 		c, err := r.connect(cmd, Agent)
 		if err != nil {
 			return err
@@ -92,7 +92,7 @@ func snapshotCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return front.PrintList(l, cmd.OutOrStdout(), all, "there are no snapshots", "ID NAME AGE HAS", func(s api.Snapshot) []string {
+		return cli.PrintList(l, cmd.OutOrStdout(), all, "there are no snapshots", "ID NAME AGE HAS", func(s api.Snapshot) []string {
 			if s.Damage != "" {
 				return []string{s.ID, "-", "-", s.Damage}
 			}
@@ -103,7 +103,7 @@ func snapshotCommand() *cobra.Command {
 			return []string{s.ID, strings.Join(s.Names, " "), time.Since(s.Time).Round(time.Second).String(), has}
 		})
 	}}
-	remove := &cobra.Command{Use: "rm NAME...", Short: "Delete snapshots, by their ids or names", Args: front.Takes(cobra.MinimumNArgs(1)), RunE: func(cmd *cobra.Command, names []string) (all error) {
+	remove := &cobra.Command{Use: "rm NAME...", Short: "Delete snapshots, by their ids or names", Args: cli.Takes(cobra.MinimumNArgs(1)), RunE: func(cmd *cobra.Command, names []string) (all error) {
 		c, err := r.connect(cmd, Agent)
 		if err != nil {
 			return err
@@ -116,5 +116,5 @@ func snapshotCommand() *cobra.Command {
 	r.register(list)
 	r.register(remove)
 	l.Register(list)
-	return front.Group("snapshot", "A snapshot is a sandbox's files, and its memory where the tier can save that. It serves as a template.", create, list, remove)
+	return cli.Group("snapshot", "A snapshot is a sandbox's files, and its memory where the tier can save that. It serves as a template.", create, list, remove)
 }

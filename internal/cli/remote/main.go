@@ -7,13 +7,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berm-sandbox/berm/internal/cli/front"
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/cli"
 )
 
 // Main is berm where it can only be a client. It returns the exit status.
 func Main(args []string) int {
-	root := front.Root()
+	root := cli.Root()
 	root.Long = `berm runs code that nobody reviewed. Sandboxes need Linux, so this berm is a client
 of one that runs there, as berm serve. BERM_SERVER names it, and BERM_API_KEY has a key.`
 	root.Example = "  berm run --server -- python3 -c 'print(6 * 7)'\n  berm ls"
@@ -23,20 +23,20 @@ of one that runs there, as berm serve. BERM_SERVER names it, and BERM_API_KEY ha
 		if len(args) == 0 {
 			return cmd.Help()
 		}
-		return hint.With(fmt.Errorf("this berm is only a client, and has no command %q", args[0]),
+		return errhint.With(fmt.Errorf("this berm is only a client, and has no command %q", args[0]),
 			"`berm --help` lists those that it has. The rest need Linux: run them on the server's host.")
 	}
 	for _, cmd := range append(Commands(), mcpCommand()) {
-		cmd.Short = front.Served[cmd.Name()]
+		cmd.Short = cli.Served[cmd.Name()]
 		root.AddCommand(cmd)
 	}
-	var f front.TaskFlags
-	root.AddCommand(front.RunCommand(&f, needsServer, func(cmd *cobra.Command, url string, args []string) error { return Run(&f, cmd, url, args) }))
-	return front.Execute(root, args)
+	var f cli.TaskFlags
+	root.AddCommand(cli.RunCommand(&f, needsServer, func(cmd *cobra.Command, url string, args []string) error { return Run(&f, cmd, url, args) }))
+	return cli.Execute(root, args)
 }
 
 func needsServer(cmd *cobra.Command, _ []string) error {
-	return hint.With(errors.New("sandboxes need Linux, and this berm is only a client"),
+	return errhint.With(errors.New("sandboxes need Linux, and this berm is only a client"),
 		fmt.Sprintf("Use a server's, with a key in BERM_API_KEY: %s --server URL", cmd.CommandPath()))
 }
 
@@ -45,8 +45,8 @@ func mcpCommand() *cobra.Command {
 		Use:  "mcp --server [URL]",
 		Long: "Be an MCP server on stdin and stdout, and pass the conversation to a berm server.",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			url, served, args, err := front.Server(cmd, args)
-			if err = cmp.Or(err, front.Takes(cobra.NoArgs)(cmd, args)); err != nil {
+			url, served, args, err := cli.Server(cmd, args)
+			if err = cmp.Or(err, cli.Takes(cobra.NoArgs)(cmd, args)); err != nil {
 				return err
 			} else if !served {
 				return needsServer(cmd, args)
@@ -54,6 +54,6 @@ func mcpCommand() *cobra.Command {
 			return MCP(cmd, url)
 		},
 	}
-	front.RegisterServer(cmd, "pass the conversation to a server")
+	cli.RegisterServer(cmd, "pass the conversation to a server")
 	return cmd
 }

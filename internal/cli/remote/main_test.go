@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // Under the name berm, the test is the client that macOS and Windows get.

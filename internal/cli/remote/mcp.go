@@ -11,7 +11,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
-	"github.com/berm-sandbox/berm/internal/client"
+	"github.com/berm-sandbox/berm/internal/api/client"
 )
 
 // MCP is `berm mcp --server`. An empty url is the default server's.

@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berm-sandbox/berm/internal/cli/front"
-	"github.com/berm-sandbox/berm/internal/client"
-	"github.com/berm-sandbox/berm/internal/hint"
-	"github.com/berm-sandbox/berm/internal/hostfs"
+	"github.com/berm-sandbox/berm/internal/api/client"
+	"github.com/berm-sandbox/berm/internal/api/hostcopy"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/cli"
 )
 
 // Commands returns those that only ever use a server.
@@ -37,7 +37,7 @@ var keyVariables = map[Role]string{Agent: "BERM_API_KEY", Operator: "BERM_OPERAT
 type Host struct {
 	// Home is its state folder, if it has one.
 	Home    string
-	Private hostfs.Private
+	Private hostcopy.Private
 	// URL is that of the server on its state folder, and Key gives that server's keys.
 	URL string
 	Key func(Role) (string, error)
@@ -49,7 +49,7 @@ type Host struct {
 
 // FindHost is replaced in berm-service. Elsewhere there is no state folder.
 var FindHost = func() (Host, error) {
-	return Host{NoServer: hint.With(errors.New("no server was named"), "Give its URL with --server or in BERM_SERVER, and a key in BERM_API_KEY.")}, nil
+	return Host{NoServer: errhint.With(errors.New("no server was named"), "Give its URL with --server or in BERM_SERVER, and a key in BERM_API_KEY.")}, nil
 }
 
 // A server is the one that a command talks to.
@@ -65,7 +65,7 @@ func (r *server) register(cmd *cobra.Command) {
 // connect uses the first of the roles' keys that the environment has. Failing that it uses
 // the state folder's own for the last role, which goes to no server but that folder's.
 func (r *server) connect(cmd *cobra.Command, roles ...Role) (*client.Client, error) {
-	if err := front.Filled(cmd, "server"); err != nil {
+	if err := cli.Filled(cmd, "server"); err != nil {
 		return nil, err
 	}
 	return r.dial(roles...)
@@ -87,7 +87,7 @@ func (r *server) dial(roles ...Role) (_ *client.Client, err error) {
 		key = cmp.Or(key, os.Getenv(keyVariables[role]))
 	}
 	if key == "" && url != r.host.URL {
-		return nil, hint.With(fmt.Errorf("%s needs an %s's key, in %s", url, role, keyVariables[role]), fmt.Sprint("On its host: berm key create --role ", role))
+		return nil, errhint.With(fmt.Errorf("%s needs an %s's key, in %s", url, role, keyVariables[role]), fmt.Sprint("On its host: berm key create --role ", role))
 	} else if key == "" {
 		key, err = r.host.Key(role)
 	}

@@ -7,19 +7,19 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/cli/front"
-	"github.com/berm-sandbox/berm/internal/client"
-	"github.com/berm-sandbox/berm/internal/job"
+	"github.com/berm-sandbox/berm/internal/api/client"
+	"github.com/berm-sandbox/berm/internal/api/command"
+	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
 // Run is `berm run --server`. An empty url is the default server's.
-func Run(f *front.TaskFlags, cmd *cobra.Command, url string, args []string) error {
+func Run(f *cli.TaskFlags, cmd *cobra.Command, url string, args []string) error {
 	wish, err := f.Wish(cmd, args)
 	if err != nil {
 		return err
 	}
-	return f.Run(args, func(ctx context.Context) (*front.Place, error) {
+	return f.Run(args, func(ctx context.Context) (*cli.Place, error) {
 		r := server{url: url}
 		c, err := r.dial(Agent)
 		if err != nil {
@@ -31,7 +31,7 @@ func Run(f *front.TaskFlags, cmd *cobra.Command, url string, args []string) erro
 			return nil, err
 		}
 		go s.KeepAlive()
-		return &front.Place{Copier: s.Copier, Limits: s.Limits, HostImage: s.Image == policy.HostImage && runtime.GOOS == "linux", Close: s.Close,
-			Start: func(ctx context.Context, c job.Command) (job.Running, error) { return s.Start(ctx, c) }}, nil
+		return &cli.Place{Copier: s.Copier, Limits: s.Limits, HostImage: s.Image == policy.HostImage && runtime.GOOS == "linux", Close: s.Close,
+			Start: func(ctx context.Context, c command.Command) (command.Running, error) { return s.Start(ctx, c) }}, nil
 	})
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/cli/front"
-	"github.com/berm-sandbox/berm/internal/client"
+	"github.com/berm-sandbox/berm/internal/api/client"
+	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
@@ -30,16 +30,16 @@ policy allows, unless the flags ask for less.`,
   berm cp sales.csv $id:
   berm exec $id -- wc -l sales.csv
   berm kill $id`,
-		Args: front.Takes(cobra.NoArgs),
+		Args: cli.Takes(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			request.Timeout = policy.Duration(time.Hour)
 			l := &request.Limits
 			if cmd.Flags().Changed("cpus") && !(l.CPUs > 0) || cmd.Flags().Changed("pids") && l.Pids <= 0 {
 				return errors.New("--cpus and --pids must be above 0")
 			}
-			if err := cmp.Or(front.Filled(cmd, "template", "user"), front.Parsed(cmd, "ttl", &request.Timeout, front.Positive(policy.ParseDuration)), front.Parsed(cmd, "memory", &l.Memory, front.Positive(policy.ParseSize)),
-				front.Parsed(cmd, "disk", &l.Disk, front.Positive(policy.ParseSize)), front.Parsed(cmd, "timeout", &l.Timeout, front.Positive(policy.ParseDuration)),
-				front.Parsed(cmd, "max-output", &l.Output, front.Positive(policy.ParseSize)), pairs("--env", env, &request.Env), pairs("--label", labels, &request.Metadata)); err != nil {
+			if err := cmp.Or(cli.Filled(cmd, "template", "user"), cli.Parsed(cmd, "ttl", &request.Timeout, cli.Positive(policy.ParseDuration)), cli.Parsed(cmd, "memory", &l.Memory, cli.Positive(policy.ParseSize)),
+				cli.Parsed(cmd, "disk", &l.Disk, cli.Positive(policy.ParseSize)), cli.Parsed(cmd, "timeout", &l.Timeout, cli.Positive(policy.ParseDuration)),
+				cli.Parsed(cmd, "max-output", &l.Output, cli.Positive(policy.ParseSize)), pairs("--env", env, &request.Env), pairs("--label", labels, &request.Metadata)); err != nil {
 				return err
 			}
 			c, err := r.connect(cmd, Agent)
@@ -51,10 +51,10 @@ policy allows, unless the flags ask for less.`,
 				return err
 			}
 			if most := s.Limits.Lifetime; cmd.Flags().Changed("ttl") && request.Timeout > most {
-				front.Say("the sandbox's lifetime of %s comes before --ttl", most)
+				cli.Say("the sandbox's lifetime of %s comes before --ttl", most)
 			}
 			if asJSON {
-				return front.WriteJSON(cmd.OutOrStdout(), s.Sandbox)
+				return cli.WriteJSON(cmd.OutOrStdout(), s.Sandbox)
 			}
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), s.ID)
 			return err
@@ -97,9 +97,9 @@ func pairs(flag string, given []string, into *map[string]string) error {
 
 func listCommand() *cobra.Command {
 	var r server
-	var l front.Listing
+	var l cli.Listing
 	cmd := &cobra.Command{
-		Use: "ls", Args: front.Takes(cobra.NoArgs),
+		Use: "ls", Args: cli.Takes(cobra.NoArgs),
 		Long: "List the live sandboxes that the key may see. On the server's own host, with no key set, that is all of them.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := r.connect(cmd, Agent, Operator)
@@ -110,7 +110,7 @@ func listCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return front.PrintList(l, cmd.OutOrStdout(), list, "there are no sandboxes; `berm create` starts one", "ID TENANT TIER IMAGE AGE LEFT LABELS", sandboxRow)
+			return cli.PrintList(l, cmd.OutOrStdout(), list, "there are no sandboxes; `berm create` starts one", "ID TENANT TIER IMAGE AGE LEFT LABELS", sandboxRow)
 		},
 	}
 	r.register(cmd)
@@ -144,7 +144,7 @@ func killCommand() *cobra.Command {
 	var r server
 	var force bool
 	cmd := &cobra.Command{
-		Use: "kill ID...", Long: "End sandboxes, and wait until their volumes are stored and their records are sealed.", Args: front.Takes(cobra.MinimumNArgs(1)),
+		Use: "kill ID...", Long: "End sandboxes, and wait until their volumes are stored and their records are sealed.", Args: cli.Takes(cobra.MinimumNArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) (all error) {
 			for _, id := range args {
 				s, err := r.open(cmd, id, Agent, Operator)

@@ -16,10 +16,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/hint"
-	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/base/idmap"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
 	"github.com/berm-sandbox/berm/internal/image/confine"
-	"github.com/berm-sandbox/berm/internal/plain"
 )
 
 const (
@@ -89,18 +89,18 @@ func (r Recipe) Key() string {
 }
 
 // Check returns the reason, if there is one, why a caller with these ids can't build.
-func (r Recipe) Check(m ids.Map) error {
+func (r Recipe) Check(m idmap.Map) error {
 	const elsewhere = "Or build it elsewhere with --output base.tar, and here run: berm image import base.tar base"
 	if err := r.checkSource(elsewhere); err != nil {
 		return err
 	}
 	if _, err := exec.LookPath("mmdebstrap"); err != nil {
-		return hint.With(errors.New("the image base is built by mmdebstrap, which was not found"),
+		return errhint.With(errors.New("the image base is built by mmdebstrap, which was not found"),
 			"Install it: sudo apt-get install mmdebstrap", elsewhere)
 	}
 	if m.OneUser {
-		return hint.With(errors.New("installing Debian's packages takes many uids, and this account has one"),
-			"To get them, "+ids.Remedy+":",
+		return errhint.With(errors.New("installing Debian's packages takes many uids, and this account has one"),
+			"To get them, "+idmap.Remedy+":",
 			`  sudo apt-get install uidmap && sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 "$USER"`, elsewhere)
 	}
 	return nil
@@ -111,7 +111,7 @@ func (r Recipe) checkSource(elsewhere string) error {
 		return fmt.Errorf("%q is not the name of a Debian suite, such as %s", r.Suite, stable)
 	}
 	if _, err := os.Stat(keyring); err != nil {
-		return hint.With(errors.New("this host lacks the keys that Debian's packages are checked with"),
+		return errhint.With(errors.New("this host lacks the keys that Debian's packages are checked with"),
 			"Install them: sudo apt-get install debian-archive-keyring", elsewhere)
 	}
 	return nil
@@ -128,7 +128,7 @@ func (r Recipe) Build(ctx context.Context, stage *os.File, tarball, progress io.
 	fmt.Fprintf(progress, "berm: building base from Debian %s, which takes a few minutes\n", r.suite())
 	log := &steps{progress: progress}
 	if err := (confine.Command{Argv: r.argv(), Env: env, Stage: stage, Stdout: tarball, Stderr: log}).Run(ctx); err != nil {
-		return hint.With(fmt.Errorf("mmdebstrap failed: %w", err), strings.Join(log.tail, "\n"))
+		return errhint.With(fmt.Errorf("mmdebstrap failed: %w", err), strings.Join(log.tail, "\n"))
 	}
 	return nil
 }
@@ -149,7 +149,7 @@ func (s *steps) Write(p []byte) (int, error) {
 		}
 		s.partial, s.tail = rest, append(s.tail[max(0, len(s.tail)-kept):], string(line))
 		if step, ok := strings.CutPrefix(string(line), "I: "); ok && strings.HasSuffix(step, "...") {
-			fmt.Fprintln(s.progress, "  "+plain.Line(step))
+			fmt.Fprintln(s.progress, "  "+termsafe.Line(step))
 		}
 	}
 }

@@ -6,28 +6,28 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/base/idmap"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/base"
-	"github.com/berm-sandbox/berm/internal/image/imagetest"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/imagetest"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestWhatIsMissingComesWithItsRemedy(t *testing.T) {
 	testenv.Need(t, "mmdebstrap")
-	if err := (base.Recipe{}).Check(ids.Map{}); err != nil {
+	if err := (base.Recipe{}).Check(idmap.Map{}); err != nil {
 		t.Skip(err)
 	}
-	testenv.Refused(t, base.Recipe{}.Check(ids.Map{OneUser: true}), "usermod --add-subuids")
-	testenv.Refused(t, base.Recipe{Suite: "--help"}.Check(ids.Map{}), "not the name of a Debian suite")
+	testenv.Refused(t, base.Recipe{}.Check(idmap.Map{OneUser: true}), "usermod --add-subuids")
+	testenv.Refused(t, base.Recipe{Suite: "--help"}.Check(idmap.Map{}), "not the name of a Debian suite")
 	t.Setenv("PATH", t.TempDir())
-	testenv.Refused(t, base.Recipe{}.Check(ids.Map{}), "apt-get install mmdebstrap")
+	testenv.Refused(t, base.Recipe{}.Check(idmap.Map{}), "apt-get install mmdebstrap")
 }
 
 func TestTheImageHasItsToolsAndNothingOfTheHost(t *testing.T) {
-	if !ids.Privileged() {
+	if !idmap.Privileged() {
 		t.Skip("changing root to the image takes root")
 	}
 	home := t.TempDir()

@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/hint"
-	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
 )
 
 const kernelPackage = "linux-image-cloud-amd64"
@@ -21,7 +21,7 @@ const kernelPackage = "linux-image-cloud-amd64"
 func (r Recipe) DownloadKernel(ctx context.Context, dir string, progress io.Writer) (string, error) {
 	const elsewhere = "Or name a kernel, or its .deb: berm setup microvm --kernel FILE"
 	if _, err := exec.LookPath("apt-get"); err != nil {
-		return "", hint.With(errors.New("Debian's kernel is fetched by apt-get, which was not found"), elsewhere) //nolint:staticcheck // a name
+		return "", errhint.With(errors.New("Debian's kernel is fetched by apt-get, which was not found"), elsewhere) //nolint:staticcheck // a name
 	}
 	if err := r.checkSource(elsewhere); err != nil {
 		return "", err
@@ -47,7 +47,7 @@ func (r Recipe) DownloadKernel(ctx context.Context, dir string, progress io.Writ
 		cmd.Args, cmd.Dir, cmd.Stderr, cmd.Env = append(cmd.Args, args...), dir, &said, append(os.Environ(), "LC_ALL=C")
 		out, err := cmd.Output()
 		if err != nil {
-			err = hint.With(fmt.Errorf("%s %s failed: %s", program, args[0], plain.Text(strings.TrimSpace(said.String()))), elsewhere)
+			err = errhint.With(fmt.Errorf("%s %s failed: %s", program, args[0], termsafe.Text(strings.TrimSpace(said.String()))), elsewhere)
 		}
 		return string(out), err
 	}
@@ -61,7 +61,7 @@ func (r Recipe) DownloadKernel(ctx context.Context, dir string, progress io.Writ
 	if name, _, _ = strings.Cut(name, "\n"); err != nil || name == "" {
 		return "", errors.Join(errors.New(kernelPackage+" names no kernel"), err)
 	}
-	fmt.Fprintf(progress, "berm: downloading linux-image-%s\n", plain.Line(name))
+	fmt.Fprintf(progress, "berm: downloading linux-image-%s\n", termsafe.Line(name))
 	if _, err := apt("apt-get", "download", "linux-image-"+name); err != nil {
 		return "", err
 	}

@@ -19,8 +19,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/hint"
-	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/base/idmap"
 	"github.com/berm-sandbox/berm/internal/image/layer"
 )
 
@@ -49,7 +49,7 @@ type result struct {
 	Error  string
 	Budget layer.Budget
 	Env    []string
-	mapped ids.Map
+	mapped idmap.Map
 	spent  time.Duration
 }
 
@@ -78,7 +78,7 @@ func (t *Tree) Apply(ctx context.Context, r io.Reader) error {
 	res, err := run(ctx, job{Task: apply, Dir: t.Dir, Budget: t.Budget, CPU: limit - t.spent}, t.Stage, func(cmd *exec.Cmd) { cmd.Stdin = r })
 	t.spent += res.spent
 	if errors.Is(err, errSpent) {
-		return hint.With(fmt.Errorf("%w: more than %v", err, limit),
+		return errhint.With(fmt.Errorf("%w: more than %v", err, limit),
 			"It may have been made to waste time. If you trust it, flatten it with another tool, and import the root filesystem.")
 	} else if err == nil {
 		t.Budget = res.Budget
@@ -105,7 +105,7 @@ func WriteDisk(ctx context.Context, dir *os.File, tree string, to *os.File) erro
 }
 
 // Probe returns the ids that children get.
-func Probe(ctx context.Context) (ids.Map, error) {
+func Probe(ctx context.Context) (idmap.Map, error) {
 	res, err := run(ctx, job{Task: nothing}, nil, nil)
 	return res.mapped, err
 }
@@ -156,14 +156,14 @@ func run(ctx context.Context, j job, dir *os.File, adjust func(*exec.Cmd)) (resu
 	err = cmd.Start()
 	theirs.Close()
 	if ctx.Err() == nil && err != nil {
-		return result{}, hint.With(fmt.Errorf("images are unpacked in a user namespace, and berm can't make one: %w", err),
+		return result{}, errhint.With(fmt.Errorf("images are unpacked in a user namespace, and berm can't make one: %w", err),
 			"`berm doctor` says why, and what to do.")
 	} else if err != nil {
 		return result{}, context.Cause(ctx)
 	}
 
 	var res result
-	if res.mapped, err = ids.Apply(ctx, cmd.Process.Pid, 0); err != nil {
+	if res.mapped, err = idmap.Apply(ctx, cmd.Process.Pid, 0); err != nil {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 		return res, err

@@ -19,12 +19,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/base/idmap"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/confine"
-	it "github.com/berm-sandbox/berm/internal/image/imagetest"
 	"github.com/berm-sandbox/berm/internal/image/layer"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	it "github.com/berm-sandbox/berm/internal/testutil/imagetest"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func TestMain(m *testing.M) {
@@ -86,13 +86,13 @@ func stat(t *testing.T, name string) *syscall.Stat_t {
 }
 
 // onHost returns the host's uid for one of the image's.
-func onHost(m ids.Map, id int) uint32 {
+func onHost(m idmap.Map, id int) uint32 {
 	switch {
-	case ids.Privileged():
+	case idmap.Privileged():
 		return uint32(id)
-	case m.OneUser || id == ids.User:
+	case m.OneUser || id == idmap.User:
 		return uint32(os.Geteuid())
-	case id > ids.User:
+	case id > idmap.User:
 		id--
 	}
 	return uint32(m.UID + id)
@@ -253,10 +253,10 @@ func TestAdapt(t *testing.T) {
 					t.Errorf("%s is not an empty folder of mode %o", name, mode)
 				}
 			}
-			if uid := stat(t, tr.root+image.Home).Uid; uid != onHost(m, ids.User) {
+			if uid := stat(t, tr.root+image.Home).Uid; uid != onHost(m, idmap.User) {
 				t.Errorf("the home is uid %d's", uid)
 			}
-			if sudo := got["usr/bin/sudo"]; m.OneUser != strings.Contains(sudo, ids.Remedy) || !m.OneUser && sudo != "real" {
+			if sudo := got["usr/bin/sudo"]; m.OneUser != strings.Contains(sudo, idmap.Remedy) || !m.OneUser && sudo != "real" {
 				t.Errorf("sudo is %q", sudo)
 			}
 		})

@@ -11,8 +11,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/berm-sandbox/berm/internal/image/confine"
-	it "github.com/berm-sandbox/berm/internal/image/imagetest"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	it "github.com/berm-sandbox/berm/internal/testutil/imagetest"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 // A model is a tree as list gives it.

@@ -18,7 +18,7 @@ import (
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/base/idmap"
 	"github.com/berm-sandbox/berm/internal/image"
 )
 
@@ -147,7 +147,7 @@ func (p *packer) content(dir int, base string, h *tar.Header, info *unix.Stat_t)
 	f := os.NewFile(uintptr(fd), h.Name)
 	defer f.Close()
 	// The VM's root can read all of the disk, so what the user couldn't read isn't on it.
-	if p.shift && (errors.Is(err, unix.EACCES) || ids.Privileged() && info.Uid != p.owner && info.Mode&others != others) {
+	if p.shift && (errors.Is(err, unix.EACCES) || idmap.Privileged() && info.Uid != p.owner && info.Mode&others != others) {
 		h.Mode = 0
 		return p.WriteHeader(h)
 	}

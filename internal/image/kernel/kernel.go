@@ -21,8 +21,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/atomicfile"
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/atomicfile"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/image"
 )
 
@@ -92,7 +92,7 @@ func readAll(r io.Reader) ([]byte, error) {
 // unpack returns what a package holds.
 func (s Source) unpack(ctx context.Context, dir string) (Source, error) {
 	if out, err := exec.CommandContext(ctx, "dpkg-deb", "--extract", "--", s.Path, dir).CombinedOutput(); err != nil {
-		return s, hint.With(fmt.Errorf("can't unpack %s: %w: %s", s.Path, err, strings.TrimSpace(string(out))), "Unpack it yourself, and give --kernel and --modules.")
+		return s, errhint.With(fmt.Errorf("can't unpack %s: %w: %s", s.Path, err, strings.TrimSpace(string(out))), "Unpack it yourself, and give --kernel and --modules.")
 	}
 	find := func(patterns ...string) string {
 		for _, pattern := range patterns {
@@ -104,7 +104,7 @@ func (s Source) unpack(ctx context.Context, dir string) (Source, error) {
 	}
 	inside := Source{Path: find("boot/vmlinuz-*", "usr/lib/modules/*/vmlinuz*"), Modules: s.Modules}
 	if inside.Path == "" {
-		return s, hint.With(fmt.Errorf("%s holds no kernel", filepath.Base(s.Path)), "It may only depend on the package that does, whose name has a version in it.")
+		return s, errhint.With(fmt.Errorf("%s holds no kernel", filepath.Base(s.Path)), "It may only depend on the package that does, whose name has a version in it.")
 	} else if inside.Modules == "" {
 		inside.Modules = find("lib/modules/*", "usr/lib/modules/*")
 	}

@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/image/imagetest"
 	"github.com/berm-sandbox/berm/internal/image/kernel"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/testutil/imagetest"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

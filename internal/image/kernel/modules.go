@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/image"
 )
 
@@ -64,7 +64,7 @@ func (m *modules) load(name string) (files []string, err error) {
 	if files, known := m.needs[name]; known {
 		return files, nil
 	} else if m.paths[name] == "" {
-		return nil, hint.With(fmt.Errorf("Linux %s has no %s, as a module or built in", m.release, name), //nolint:staticcheck // a name
+		return nil, errhint.With(fmt.Errorf("Linux %s has no %s, as a module or built in", m.release, name), //nolint:staticcheck // a name
 			"If its modules are in another package or folder, name that with --modules.")
 	}
 	m.needs[name] = nil // ends a cycle

@@ -10,12 +10,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/base/idmap"
 	"github.com/berm-sandbox/berm/internal/image"
 )
 
 const sudoForOneUser = `#!/bin/sh
-echo "sudo: this sandbox has one uid. On the host, ` + ids.Remedy + `, then get the image again." >&2
+echo "sudo: this sandbox has one uid. On the host, ` + idmap.Remedy + `, then get the image again." >&2
 exit 1
 `
 

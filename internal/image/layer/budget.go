@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/image"
 )
 
@@ -31,14 +31,14 @@ func (b *Budget) Charge(size int64) error {
 	}
 	b.Used.Bytes += max(size, 0)
 	if b.Used.Entries++; b.Used.Entries > b.Limits.Entries {
-		return hint.With(fmt.Errorf("the image has more than %d entries", b.Limits.Entries),
+		return errhint.With(fmt.Errorf("the image has more than %d entries", b.Limits.Entries),
 			"If that is expected, give `berm image` a higher --max-entries.")
 	}
 	return nil
 }
 
 func (b *Budget) tooLarge() error {
-	return hint.With(fmt.Errorf("the image unpacks to more than %s", Size(b.Limits.Bytes)),
+	return errhint.With(fmt.Errorf("the image unpacks to more than %s", Size(b.Limits.Bytes)),
 		"If that is expected, give `berm image` a higher --max-size.")
 }
 
@@ -105,7 +105,7 @@ func (d *Disk) take(on string, n int64) error {
 	free, spare := int64(fs.Bavail)*fs.Bsize, min(1<<30, int64(fs.Blocks)*fs.Bsize/20)
 	// Some filesystems count neither blocks nor inodes.
 	if fs.Blocks > 0 && free < spare+step+n || fs.Files > 0 && fs.Ffree < spareInodes {
-		return hint.With(fmt.Errorf("the image would fill the disk: %s and %d inodes are left", Size(free), fs.Ffree),
+		return errhint.With(fmt.Errorf("the image would fill the disk: %s and %d inodes are left", Size(free), fs.Ffree),
 			"Make room, perhaps with `berm image rm` and `berm image prune`, or put BERM_HOME on a larger disk.")
 	}
 	d.credit = step

@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/ids"
+	"github.com/berm-sandbox/berm/internal/base/idmap"
 )
 
 const nobody = 65534
@@ -158,7 +158,7 @@ func (t *Tree) describe(name string, h *tar.Header) error {
 }
 
 func mapped(id int) int {
-	if id < 0 || id >= ids.Count {
+	if id < 0 || id >= idmap.Count {
 		return nobody
 	}
 	return id

@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/layer"
 )
@@ -39,7 +39,7 @@ func (l Local) archive(ctx context.Context, f *os.File) (*Image, error) {
 		return im, err
 	}
 	if file.cut { // and no digest would show what is missing
-		return nil, hint.With(errors.New("it is cut short: it lacks the two empty blocks that end a tarball"), "Make or copy it again.")
+		return nil, errhint.With(errors.New("it is cut short: it lacks the two empty blocks that end a tarball"), "Make or copy it again.")
 	}
 	return &Image{Kind: image.OfTarball, Layers: []Layer{{Size: size, open: func() (io.ReadCloser, error) {
 		return io.NopCloser(io.NewSectionReader(f, 0, size)), nil
@@ -95,7 +95,7 @@ func (l Local) index(ctx context.Context, file *tarball) (opener, []string, erro
 	for n := 0; ctx.Err() == nil; n++ {
 		h, err := archive.Next()
 		if err != nil && n == 0 {
-			return nil, nil, hint.With(errors.New("it is not a tarball, or is an empty one"),
+			return nil, nil, errhint.With(errors.New("it is not a tarball, or is an empty one"),
 				"berm imports what `docker save` writes, an OCI layout, and a root filesystem as a tarball or a folder.")
 		}
 		if errors.Is(err, io.EOF) {

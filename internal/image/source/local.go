@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/layer"
 )
@@ -105,7 +105,7 @@ func (l Local) packaged(open opener, top []string) (*Image, error) {
 		return l.saved(open, saved)
 	}
 	if slices.Contains(top, "manifest.json") && slices.ContainsFunc(top, open.holdsLayers) {
-		return nil, hint.With(errors.New("it is damaged: it has the layers that `docker save` writes, and its manifest.json lists no image"),
+		return nil, errhint.With(errors.New("it is damaged: it has the layers that `docker save` writes, and its manifest.json lists no image"),
 			"Save or copy it again.")
 	}
 	return nil, nil

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/image"
 )
 
@@ -170,5 +170,5 @@ func readSmall(r io.ReadCloser, err error) ([]byte, error) {
 func notDigest(s string) error { return fmt.Errorf("%.100q is not a SHA-256 digest", s) }
 
 func wrongPlatform(has string) error {
-	return hint.With(fmt.Errorf("it is for %.200q, and this host is %s", has, ourPlatform), "Use a build of it for "+ourPlatform+".")
+	return errhint.With(fmt.Errorf("it is for %.200q, and this host is %s", has, ourPlatform), "Use a build of it for "+ourPlatform+".")
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/image"
 )
 
@@ -33,7 +33,7 @@ func pick(labels []label, wanted string) (int, error) {
 	if tagged != nil && !slices.ContainsFunc(tagged, func(l label) bool { return l.content != tagged[0].content }) {
 		return tagged[0].index, nil
 	}
-	return 0, hint.With(fmt.Errorf("it holds several images: %.200q", names[:min(len(names), 20)]),
+	return 0, errhint.With(fmt.Errorf("it holds several images: %.200q", names[:min(len(names), 20)]),
 		"Import it under the name of the one that you want, or with a tag that only that one has.")
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 )
 
 // Registry finds an image in a registry, with the credentials that Docker would use.
@@ -63,11 +63,11 @@ func explain(err error, registry string) error {
 	refusal, ok := errors.AsType[*transport.Error](err)
 	switch {
 	case !ok:
-		return hint.With(err, "Check the name and the network. With no network, `berm image import` takes what `docker save` writes.")
+		return errhint.With(err, "Check the name and the network. With no network, `berm image import` takes what `docker save` writes.")
 	case refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden:
-		return hint.With(err, "Check the name. If the image is private: docker login "+registry)
+		return errhint.With(err, "Check the name. If the image is private: docker login "+registry)
 	case refusal.StatusCode == http.StatusNotFound:
-		return hint.With(err, "The registry has no such image. Check the name and the tag.")
+		return errhint.With(err, "The registry has no such image. Check the name and the tag.")
 	}
 	return err
 }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/berm-sandbox/berm/internal/hint"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/image/layer"
 )
@@ -127,7 +127,7 @@ func decompress(r io.Reader) (io.ReadCloser, error) {
 	case "bzip2":
 		return io.NopCloser(bzip2.NewReader(buffered)), nil
 	case "xz":
-		return nil, hint.With(errors.New("it is compressed with xz, which berm doesn't read"), "Try: xz -dc FILE | berm image import - NAME")
+		return nil, errhint.With(errors.New("it is compressed with xz, which berm doesn't read"), "Try: xz -dc FILE | berm image import - NAME")
 	}
 	return io.NopCloser(buffered), nil
 }

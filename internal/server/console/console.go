@@ -19,7 +19,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
 )
 
 //go:embed page
@@ -45,14 +45,14 @@ type Console struct {
 	// URL is where a browser finds it.
 	URL string
 
-	gate              *gate.Gate
+	gate              *middleware.Gate
 	mux               *http.ServeMux
 	tickets, sessions passes
 	measuring         sync.Map // the boxes that have yet to answer
 }
 
 // New returns the console of a server that browsers reach by a scheme.
-func New(g *gate.Gate, scheme string) *Console {
+func New(g *middleware.Gate, scheme string) *Console {
 	c := &Console{URL: scheme + "://console." + g.Domain + "/", gate: g, mux: http.NewServeMux(),
 		tickets: passes{life: ticketLife}, sessions: passes{life: sessionLife}}
 	files, _ := page.ReadDir("page") // it is embedded
@@ -81,7 +81,7 @@ func (c *Console) URLFor(r *http.Request) string {
 }
 
 // Handle puts a handler under /api, behind a session.
-func (c *Console) Handle(pattern string, h gate.Handler) {
+func (c *Console) Handle(pattern string, h middleware.Handler) {
 	c.mux.HandleFunc(strings.Replace(pattern, " ", " /api", 1), func(w http.ResponseWriter, r *http.Request) {
 		key, err := c.holder(r, c.sessions.check(r.Header.Get(sessionHeader)), errNoSession)
 		if err == nil {
@@ -103,7 +103,7 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if strings.HasPrefix(r.URL.Path, "/api/") && fromAnotherPage(r) {
 		w.Header().Set("Connection", "close")
-		c.gate.Fail(w, r, gate.Refusal{Status: http.StatusForbidden, Message: "the console takes no request from another web page"})
+		c.gate.Fail(w, r, middleware.Refusal{Status: http.StatusForbidden, Message: "the console takes no request from another web page"})
 		return
 	}
 	c.gate.Route(w, r, c.mux)

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/plain"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
@@ -148,7 +148,7 @@ func commandRow(e audit.Command) row {
 			argv[i], scripts = "…", append(scripts, arg)
 		}
 	}
-	r.Title, r.text = fmt.Sprintf("#%d %s", e.N, plain.Command(argv)), strings.Join(scripts, "\n")
+	r.Title, r.text = fmt.Sprintf("#%d %s", e.N, termsafe.Command(argv)), strings.Join(scripts, "\n")
 	if len(r.Title) > mostWidth { // no argument may hide beyond the end of the title
 		r.Title, r.text = shorten(r.Title, mostWidth), strings.Join(e.Argv, "\n")
 	}

@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/plan"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/policy/plan"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 const (
@@ -77,7 +77,7 @@ func (c *Console) listSandboxes(w http.ResponseWriter, r *http.Request, key tena
 	for _, b := range boxes {
 		reply.Sandboxes = append(reply.Sandboxes, describe(b))
 	}
-	return gate.Reply(w, http.StatusOK, reply)
+	return middleware.Reply(w, http.StatusOK, reply)
 }
 
 // measure asks only those that are awake, and each once at a time. The question outlives the

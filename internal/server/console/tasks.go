@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 // A digest is a record in brief.
@@ -131,5 +131,5 @@ func (c *Console) listTasks(w http.ResponseWriter, r *http.Request, key tenant.K
 			reply.Tasks = append(reply.Tasks, d)
 		}
 	}
-	return gate.Reply(w, http.StatusOK, reply)
+	return middleware.Reply(w, http.StatusOK, reply)
 }

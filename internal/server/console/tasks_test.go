@@ -6,11 +6,11 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 // BenchmarkManyRecords first writes 100,000 of them, and an oldest one of 100,000 lines.
@@ -41,14 +41,14 @@ func BenchmarkManyRecords(b *testing.B) {
 		check(db.Own(log.ID(), key.Tenant))
 		ids = append(ids, log.ID())
 	}
-	c := New(&gate.Gate{Fleet: fleet.New(fleet.Config{Options: sandbox.Options{Home: home}, DB: db})}, "http")
+	c := New(&middleware.Gate{Fleet: fleet.New(fleet.Config{Options: sandbox.Options{Home: home}, DB: db})}, "http")
 	token := c.sessions.issue(key.ID)
 	for name, path := range map[string]string{"newest": "", "middle": "?before=" + ids[many/2], "task": "/" + ids[many/2], "long": "/" + ids[0]} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
 				w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(b.Context(), http.MethodGet, "/api/tasks"+path, nil)
 				r.Header.Set(sessionHeader, token)
-				if c.ServeHTTP(w, gate.Noting(r, &gate.Notes{})); w.Code != http.StatusOK {
+				if c.ServeHTTP(w, middleware.Noting(r, &middleware.Notes{})); w.Code != http.StatusOK {
 					b.Fatal(w.Body)
 				}
 			}

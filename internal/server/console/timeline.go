@@ -9,11 +9,11 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/plain"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 const (
@@ -57,7 +57,7 @@ func (t *timeline) picks(r *row) bool {
 		return false
 	}
 	text, found := r.whole(t.store), false
-	r.Title, r.Detail = plain.Line(r.Title), plain.Line(r.Detail) // a page would show a newline as a space
+	r.Title, r.Detail = termsafe.Line(r.Title), termsafe.Line(r.Detail) // a page would show a newline as a space
 	if t.sought != nil {
 		if found = t.sought.MatchString(text); !found && !t.sought.MatchString(r.Label+" "+r.Title+" "+r.Detail) {
 			return false
@@ -90,7 +90,7 @@ func (c *Console) task(w http.ResponseWriter, r *http.Request, key tenant.Key) e
 	if err != nil {
 		return err
 	}
-	from, err := gate.Number(r, "from", 1, 1, math.MaxInt32)
+	from, err := middleware.Number(r, "from", 1, 1, math.MaxInt32)
 	if err != nil {
 		return err
 	}
@@ -122,7 +122,7 @@ func (c *Console) task(w http.ResponseWriter, r *http.Request, key tenant.Key) e
 	} else if err == nil {
 		reply.Resumed = b.Describe().Record
 	}
-	return gate.Reply(w, http.StatusOK, reply)
+	return middleware.Reply(w, http.StatusOK, reply)
 }
 
 // wholeText gives all that was kept for one line. Content is named by its line and not by
@@ -144,5 +144,5 @@ func (c *Console) wholeText(w http.ResponseWriter, r *http.Request, key tenant.K
 	} else if found == nil {
 		return fleet.Missing("the record has no line %.20q", r.PathValue("line"))
 	}
-	return gate.Reply(w, http.StatusOK, map[string]string{"text": found.whole(store)})
+	return middleware.Reply(w, http.StatusOK, map[string]string{"text": found.whole(store)})
 }

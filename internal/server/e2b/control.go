@@ -13,10 +13,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/fleet"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 const (
@@ -27,13 +27,13 @@ const (
 
 // An API is E2B's, on a server.
 type API struct {
-	*gate.Gate
+	*middleware.Gate
 	envd, interpreter *http.ServeMux
 	transports        sync.Map // to each sandbox's ports
 }
 
 // New returns it. [API.Routes] is the control plane, and [API.Inside] the rest.
-func New(g *gate.Gate) *API {
+func New(g *middleware.Gate) *API {
 	a := &API{Gate: g, envd: http.NewServeMux(), interpreter: http.NewServeMux()}
 	a.routeProcesses()
 	a.routeFilesystem()
@@ -47,25 +47,25 @@ func (a *API) Routes() map[string]http.Handler {
 	routes := map[string]http.Handler{
 		"POST /sandboxes":                a.Keyed(tenant.Agent, a.create),
 		"POST /v2/sandboxes":             a.Keyed(tenant.Agent, a.create),
-		"GET /sandboxes":                 a.Keyed(gate.Any, a.list),
-		"GET /v2/sandboxes":              a.Keyed(gate.Any, a.list),
-		"GET /sandboxes/metrics":         a.Keyed(gate.Any, a.latestMetrics),
-		"GET /sandboxes/{id}":            a.Found(gate.Any, a.info),
-		"DELETE /sandboxes/{id}":         a.Found(gate.Any, Kill),
+		"GET /sandboxes":                 a.Keyed(middleware.Any, a.list),
+		"GET /v2/sandboxes":              a.Keyed(middleware.Any, a.list),
+		"GET /sandboxes/metrics":         a.Keyed(middleware.Any, a.latestMetrics),
+		"GET /sandboxes/{id}":            a.Found(middleware.Any, a.info),
+		"DELETE /sandboxes/{id}":         a.Found(middleware.Any, Kill),
 		"POST /sandboxes/{id}/timeout":   a.Boxed(tenant.Agent, setTimeout),
 		"POST /sandboxes/{id}/refreshes": a.Found(tenant.Agent, refresh),
 		"PUT /sandboxes/{id}/network":    a.Boxed(tenant.Agent, updateNetwork),
-		"GET /sandboxes/{id}/metrics":    a.Found(gate.Any, metrics),
-		"GET /sandboxes/{id}/logs":       a.Keyed(gate.Any, a.logs),
-		"GET /v2/sandboxes/{id}/logs":    a.Keyed(gate.Any, a.logs),
+		"GET /sandboxes/{id}/metrics":    a.Found(middleware.Any, metrics),
+		"GET /sandboxes/{id}/logs":       a.Keyed(middleware.Any, a.logs),
+		"GET /v2/sandboxes/{id}/logs":    a.Keyed(middleware.Any, a.logs),
 	}
-	routes["PUT /sandboxes/{id}/paused-retention"] = a.Found(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Entry) error {
+	routes["PUT /sandboxes/{id}/paused-retention"] = a.Found(middleware.Any, func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Entry) error {
 		return notYet("a limit on how long a paused sandbox is kept")
 	})
 	a.routeLifecycle(routes)
 	for top, what := range map[string]string{"/templates": templateExtras, "/v2/templates": templateExtras,
 		"/default-templates": templateExtras, "/secrets": storedSecrets} {
-		h := a.Keyed(gate.Any, func(http.ResponseWriter, *http.Request, tenant.Key) error { return notYet(what) })
+		h := a.Keyed(middleware.Any, func(http.ResponseWriter, *http.Request, tenant.Key) error { return notYet(what) })
 		routes[top], routes[top+"/"] = h, h
 	}
 	a.routeVolumes(routes)
@@ -76,7 +76,7 @@ func (a *API) Routes() map[string]http.Handler {
 const storedSecrets = "E2B's stored secrets and identity tokens (declare a secret in the server's policy)"
 
 func notYet(what string) error {
-	return gate.Refusal{Status: http.StatusNotImplemented, Message: "berm doesn't support " + what}
+	return middleware.Refusal{Status: http.StatusNotImplemented, Message: "berm doesn't support " + what}
 }
 
 // seconds is a time in a request. An absent one is nil.
@@ -113,7 +113,7 @@ type createRequest struct {
 
 func (a *API) create(w http.ResponseWriter, r *http.Request, key tenant.Key) (err error) {
 	var c createRequest
-	if err := gate.Read(w, r, &c, gate.MaxBody, false); err != nil {
+	if err := middleware.Read(w, r, &c, middleware.MaxBody, false); err != nil {
 		return err
 	}
 	switch {
@@ -137,7 +137,7 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, key tenant.Key) (er
 	if err != nil {
 		return err
 	}
-	return gate.Reply(w, http.StatusCreated, a.describe(b.Entry, key))
+	return middleware.Reply(w, http.StatusCreated, a.describe(b.Entry, key))
 }
 
 // A description serves every route that gives one, as the SDKs ignore what they don't know.
@@ -200,18 +200,18 @@ func state(s fleet.Description) string {
 func cpuCount(l policy.Limits) int { return int(math.Ceil(l.CPUs)) }
 
 func (a *API) info(w http.ResponseWriter, _ *http.Request, key tenant.Key, e *fleet.Entry) error {
-	return gate.Reply(w, http.StatusOK, a.describe(e, key))
+	return middleware.Reply(w, http.StatusOK, a.describe(e, key))
 }
 
 // Kill answers a request to end a sandbox. With force=true it ends even if a volume's last changes can't be stored.
 func Kill(w http.ResponseWriter, r *http.Request, key tenant.Key, e *fleet.Entry) error {
-	return gate.NoContent(w, e.Kill("the key "+key.ID+" killed it", r.URL.Query().Get("force") == "true"))
+	return middleware.NoContent(w, e.Kill("the key "+key.ID+" killed it", r.URL.Query().Get("force") == "true"))
 }
 
 // readTimeout reads a body that has one, under either of its names.
 func readTimeout(w http.ResponseWriter, r *http.Request, otherwise time.Duration) (time.Duration, error) {
 	var body struct{ Timeout, Duration *seconds }
-	if err := gate.Read(w, r, &body, gate.MaxBody, false); err != nil {
+	if err := middleware.Read(w, r, &body, middleware.MaxBody, false); err != nil {
 		return 0, err
 	}
 	d, err := cmp.Or(body.Timeout, body.Duration).or(otherwise)
@@ -226,7 +226,7 @@ func setTimeout(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.B
 	if err == nil {
 		err = b.Entry.SetTimeout(d)
 	}
-	return gate.NoContent(w, err)
+	return middleware.NoContent(w, err)
 }
 
 func refresh(w http.ResponseWriter, r *http.Request, _ tenant.Key, e *fleet.Entry) error {
@@ -234,5 +234,5 @@ func refresh(w http.ResponseWriter, r *http.Request, _ tenant.Key, e *fleet.Entr
 	if err == nil {
 		err = e.Extend(d)
 	}
-	return gate.NoContent(w, err)
+	return middleware.NoContent(w, err)
 }

@@ -15,9 +15,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/wire"
+	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
 )
 
 // Bounds on one upload.
@@ -52,7 +52,7 @@ func download(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
 		}
 	}
 	begun := false
-	err := b.Files(q.Get("username")).Read(r.Context(), q.Get("path"), offset, func(info wire.Info, content io.Reader) error {
+	err := b.Files(q.Get("username")).Read(r.Context(), q.Get("path"), offset, func(info guestwire.Info, content io.Reader) error {
 		h, status, size := w.Header(), http.StatusOK, info.Size
 		if asked != nil {
 			if offset < 0 {
@@ -60,7 +60,7 @@ func download(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
 			}
 			if last = min(last, size-1); offset > last {
 				h.Set("Content-Range", fmt.Sprint("bytes */", size))
-				return gate.Refusal{Status: http.StatusRequestedRangeNotSatisfiable, Message: "the range is not in the file"}
+				return middleware.Refusal{Status: http.StatusRequestedRangeNotSatisfiable, Message: "the range is not in the file"}
 			}
 			h.Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", offset, last, size))
 			status, size = http.StatusPartialContent, last+1-offset
@@ -78,7 +78,7 @@ func download(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
 		if begun = true; r.Method == http.MethodHead {
 			return nil
 		}
-		_, err := io.CopyBuffer(struct{ io.Writer }{w}, io.LimitReader(content, size), make([]byte, min(size+1, wire.MaxPayload)))
+		_, err := io.CopyBuffer(struct{ io.Writer }{w}, io.LimitReader(content, size), make([]byte, min(size+1, guestwire.MaxPayload)))
 		return err
 	})
 	if err != nil && begun {
@@ -120,11 +120,11 @@ func upload(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
 	}
 	if err != nil {
 		// The SDKs send all of a body before they read the reason.
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(gate.Patience))
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(middleware.Patience))
 		_, _ = io.CopyN(io.Discard, r.Body, 1<<30)
 		return err
 	}
-	return gate.Reply(w, http.StatusOK, done)
+	return middleware.Reply(w, http.StatusOK, done)
 }
 
 // eachFile gives write the files of a form. If the query has a path, which a signature
@@ -189,14 +189,14 @@ func (c clientReader) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-func labelsOf(h http.Header) (labels []wire.Label, err error) {
+func labelsOf(h http.Header) (labels []guestwire.Label, err error) {
 	size := 0
 	for header, values := range h {
 		if name, ok := strings.CutPrefix(strings.ToLower(header), "x-metadata-"); ok {
 			if size += len(name) + len(values[0]); name == "" || len(name) > 240 || size > maxMetadata {
 				return nil, fleet.Invalid("a file's metadata may have %d bytes in all, and a name from 1 to 240", maxMetadata)
 			}
-			labels = append(labels, wire.Label{Name: name, Value: values[0]})
+			labels = append(labels, guestwire.Label{Name: name, Value: values[0]})
 		}
 	}
 	return labels, nil

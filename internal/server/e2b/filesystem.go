@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/wire"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
 )
 
 // maxListing bounds one in bytes, which is some 100,000 entries.
@@ -39,7 +39,7 @@ type entry struct {
 	Metadata      map[string]string `json:"metadata,omitempty"`
 }
 
-func newEntry(info wire.Info) *entry {
+func newEntry(info guestwire.Info) *entry {
 	e := &entry{Name: path.Base(info.Path), Type: "FILE_TYPE_FILE", Path: info.Path, Size: info.Size, Mode: uint32(info.Mode.Perm()),
 		Permissions: info.Mode.String(), Owner: info.Owner, Group: info.Group, ModifiedTime: time.Unix(0, info.ModTime).UTC(),
 		SymlinkTarget: info.Target, IsSymlink: info.Target != "", Metadata: metadataOf(info)}
@@ -51,7 +51,7 @@ func newEntry(info wire.Info) *entry {
 	return e
 }
 
-func metadataOf(info wire.Info) (metadata map[string]string) {
+func metadataOf(info guestwire.Info) (metadata map[string]string) {
 	for _, l := range info.Labels {
 		if metadata == nil {
 			metadata = map[string]string{}
@@ -65,12 +65,12 @@ type object = map[string]any
 
 func (a *API) routeFilesystem() {
 	const service = "/filesystem.Filesystem/"
-	for name, do := range map[string]func(call, sandbox.Files, *fileRequest) (wire.Info, error){
-		"Stat":    func(c call, f sandbox.Files, r *fileRequest) (wire.Info, error) { return f.Stat(c, r.Path) },
-		"MakeDir": func(c call, f sandbox.Files, r *fileRequest) (wire.Info, error) { return f.MakeDir(c, r.Path) },
-		"Move": func(c call, f sandbox.Files, r *fileRequest) (wire.Info, error) {
+	for name, do := range map[string]func(call, sandbox.Files, *fileRequest) (guestwire.Info, error){
+		"Stat":    func(c call, f sandbox.Files, r *fileRequest) (guestwire.Info, error) { return f.Stat(c, r.Path) },
+		"MakeDir": func(c call, f sandbox.Files, r *fileRequest) (guestwire.Info, error) { return f.MakeDir(c, r.Path) },
+		"Move": func(c call, f sandbox.Files, r *fileRequest) (guestwire.Info, error) {
 			if r.Source == "" || r.Destination == "" {
-				return wire.Info{}, errNoPath
+				return guestwire.Info{}, errNoPath
 			}
 			return f.Move(c, r.Source, r.Destination)
 		},
@@ -121,8 +121,8 @@ func (a *API) routeFilesystem() {
 
 var errNoPath = fleet.Invalid("the request names no path")
 
-var eventTypes = map[wire.Change]string{wire.Created: "EVENT_TYPE_CREATE", wire.Written: "EVENT_TYPE_WRITE", wire.Removed: "EVENT_TYPE_REMOVE",
-	wire.Renamed: "EVENT_TYPE_RENAME", wire.Chmodded: "EVENT_TYPE_CHMOD"}
+var eventTypes = map[guestwire.Change]string{guestwire.Created: "EVENT_TYPE_CREATE", guestwire.Written: "EVENT_TYPE_WRITE", guestwire.Removed: "EVENT_TYPE_REMOVE",
+	guestwire.Renamed: "EVENT_TYPE_RENAME", guestwire.Chmodded: "EVENT_TYPE_CHMOD"}
 
 func takeEvents(w *fleet.Watcher) ([]object, error) {
 	changes, err := w.Take()

@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
-	"github.com/berm-sandbox/berm/internal/tree"
+	"github.com/berm-sandbox/berm/internal/proto/filetree"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 // E2B has servers on these ports of a sandbox. Here the host answers for them.
@@ -89,7 +89,7 @@ func (a *API) Inside(w http.ResponseWriter, r *http.Request, t Target) {
 	case interpreterPort:
 		a.Route(w, entered, a.interpreter)
 	default:
-		gate.NoteRoute(r, "port")
+		middleware.NoteRoute(r, "port")
 		a.forward(w, entered, b, t.Port)
 	}
 }
@@ -100,7 +100,7 @@ func (a *API) failInside(w http.ResponseWriter, r *http.Request, err error) {
 		err = cmp.Or(b.Gone(), err)
 	}
 	if errors.Is(err, fleet.ErrNoSandbox) {
-		err = gate.Refusal{Status: http.StatusBadGateway, Message: err.Error()}
+		err = middleware.Refusal{Status: http.StatusBadGateway, Message: err.Error()}
 		w.Header().Set("Should-Retry", "false")
 		w.Header().Set("Connection", "close")
 	}
@@ -113,7 +113,7 @@ func (a *API) inside(h func(http.ResponseWriter, *http.Request, *fleet.Box) erro
 }
 
 func unauthorized(why string) error {
-	return gate.Refusal{Status: http.StatusUnauthorized, Message: why}
+	return middleware.Refusal{Status: http.StatusUnauthorized, Message: why}
 }
 
 // authorize returns the sandbox, and the key on which the request rests. A public port needs none.
@@ -151,7 +151,7 @@ func (a *API) authorize(r *http.Request, t Target) (e *fleet.Entry, keyID string
 	default:
 		err = unauthorized("the request lacks the sandbox's " + api.TrafficHeader)
 	}
-	gate.Note(r, key)
+	middleware.Note(r, key)
 	return e, key.ID, err
 }
 
@@ -167,7 +167,7 @@ func (a *API) signer(r *http.Request, id string) (*fleet.Entry, string, error) {
 		end = ":" + expiry
 	}
 	// The fields aren't delimited, so a colon in the account could make one path's signature another's.
-	if len(start)+len(end) > 2*tree.MaxPath || strings.Contains(q.Get("username"), ":") {
+	if len(start)+len(end) > 2*filetree.MaxPath || strings.Contains(q.Get("username"), ":") {
 		return nil, "", unauthorized("the signature is wrong")
 	}
 	signature := strings.ReplaceAll(q.Get("signature"), " ", "+") // if it wasn't escaped

@@ -10,19 +10,19 @@ import (
 	"time"
 	"unicode/utf16"
 
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/interp"
-	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/host/interpreter"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
 )
 
 func (a *API) routeInterpreter() {
 	for pattern, h := range map[string]func(http.ResponseWriter, *http.Request, *fleet.Box) error{
 		"POST /execute": execute,
 		"GET /health": func(w http.ResponseWriter, _ *http.Request, _ *fleet.Box) error {
-			return gate.Reply(w, http.StatusOK, "OK")
+			return middleware.Reply(w, http.StatusOK, "OK")
 		},
 		"GET /contexts": func(w http.ResponseWriter, _ *http.Request, b *fleet.Box) error {
-			return gate.Reply(w, http.StatusOK, b.Interpreter.List())
+			return middleware.Reply(w, http.StatusOK, b.Interpreter.List())
 		},
 		"POST /contexts": createContext,
 		"DELETE /contexts/{id}": func(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
@@ -30,14 +30,14 @@ func (a *API) routeInterpreter() {
 			if err == nil {
 				c.Remove()
 			}
-			return gate.NoContent(w, err)
+			return middleware.NoContent(w, err)
 		},
 		"POST /contexts/{id}/restart": func(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
 			c, err := b.Interpreter.Find(r.PathValue("id"))
 			if err == nil {
 				err = c.Restart(r.Context())
 			}
-			return gate.NoContent(w, err)
+			return middleware.NoContent(w, err)
 		},
 	} {
 		a.interpreter.HandleFunc(pattern, a.inside(h))
@@ -46,14 +46,14 @@ func (a *API) routeInterpreter() {
 
 func createContext(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
 	var body struct{ Language, Cwd string }
-	if err := gate.Read(w, r, &body, gate.MaxBody, false); err != nil {
+	if err := middleware.Read(w, r, &body, middleware.MaxBody, false); err != nil {
 		return err
 	}
 	c, err := b.Interpreter.Create(r.Context(), body.Language, body.Cwd)
 	if err != nil {
 		return err
 	}
-	return gate.Reply(w, http.StatusOK, c)
+	return middleware.Reply(w, http.StatusOK, c)
 }
 
 func execute(w http.ResponseWriter, r *http.Request, b *fleet.Box) (err error) {
@@ -62,10 +62,10 @@ func execute(w http.ResponseWriter, r *http.Request, b *fleet.Box) (err error) {
 		Context        string            `json:"context_id"`
 		Env            map[string]string `json:"env_vars"`
 	}
-	if err := gate.Read(w, r, &body, maxMessage, false); err != nil {
+	if err := middleware.Read(w, r, &body, maxMessage, false); err != nil {
 		return err
 	}
-	var c *interp.Context
+	var c *interpreter.Context
 	switch {
 	case body.Context != "" && body.Language != "":
 		err = fleet.Invalid("give a context or a language, not both")
@@ -79,9 +79,9 @@ func execute(w http.ResponseWriter, r *http.Request, b *fleet.Box) (err error) {
 	}
 	out := &lines{w: w}
 	defer out.close()
-	_, err = c.Run(r.Context(), interp.Request{Code: body.Code, Env: body.Env,
+	_, err = c.Run(r.Context(), interpreter.Request{Code: body.Code, Env: body.Env,
 		Started: func(count int) { out.send(object{"type": "number_of_executions", "execution_count": count}) },
-		Emit: func(e interp.Event) {
+		Emit: func(e interpreter.Event) {
 			switch e.Type {
 			case "result":
 				out.send(e)

@@ -5,13 +5,13 @@ import (
 	"slices"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 func (a *API) routeLifecycle(routes map[string]http.Handler) {
-	for pattern, h := range map[string]gate.EntryHandler{
+	for pattern, h := range map[string]middleware.EntryHandler{
 		"POST /sandboxes/{id}/connect": a.connect, "POST /v2/sandboxes/{id}/connect": a.connect, "POST /sandboxes/{id}/resume": a.connect,
 		"POST /sandboxes/{id}/pause": pause, "POST /sandboxes/{id}/fork": a.fork, "POST /sandboxes/{id}/snapshots": a.keep,
 	} {
@@ -29,7 +29,7 @@ type change struct {
 }
 
 func readChange(w http.ResponseWriter, r *http.Request) (c change, err error) {
-	err = gate.Read(w, r, &c, gate.MaxBody, false)
+	err = middleware.Read(w, r, &c, middleware.MaxBody, false)
 	return c, err
 }
 
@@ -50,7 +50,7 @@ func (a *API) connect(w http.ResponseWriter, r *http.Request, key tenant.Key, e 
 	if resumed {
 		status = http.StatusCreated
 	}
-	return gate.Reply(w, status, a.describe(e, key))
+	return middleware.Reply(w, status, a.describe(e, key))
 }
 
 func pause(w http.ResponseWriter, r *http.Request, _ tenant.Key, e *fleet.Entry) error {
@@ -58,7 +58,7 @@ func pause(w http.ResponseWriter, r *http.Request, _ tenant.Key, e *fleet.Entry)
 	if err == nil {
 		err = e.Pause(r.Context(), !isFalse(c.Memory))
 	}
-	return gate.NoContent(w, err)
+	return middleware.NoContent(w, err)
 }
 
 type forked struct {
@@ -85,12 +85,12 @@ func (a *API) fork(w http.ResponseWriter, r *http.Request, key tenant.Key, e *fl
 	list := make([]forked, len(clones))
 	for i, clone := range clones {
 		if clone.Err != nil {
-			list[i].Error = &api.Error{Code: gate.Status(clone.Err), Message: a.Message(clone.Err, "route", r.Pattern)}
+			list[i].Error = &api.Error{Code: middleware.Status(clone.Err), Message: a.Message(clone.Err, "route", r.Pattern)}
 		} else {
 			list[i].Sandbox = new(a.describe(clone.Entry, key))
 		}
 	}
-	return gate.Reply(w, http.StatusCreated, list)
+	return middleware.Reply(w, http.StatusCreated, list)
 }
 
 func describeSnapshot(s fleet.Snapshot) api.Snapshot {
@@ -113,11 +113,11 @@ func (a *API) keep(w http.ResponseWriter, r *http.Request, _ tenant.Key, e *flee
 	if err != nil {
 		return err
 	}
-	return gate.Reply(w, http.StatusCreated, describeSnapshot(made))
+	return middleware.Reply(w, http.StatusCreated, describeSnapshot(made))
 }
 
 func (a *API) listSnapshots(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
-	limit, err := gate.Number(r, "limit", 100, 1, 1000)
+	limit, err := middleware.Number(r, "limit", 100, 1, 1000)
 	if err != nil {
 		return err
 	}
@@ -137,5 +137,5 @@ func (a *API) listSnapshots(w http.ResponseWriter, r *http.Request, key tenant.K
 		}
 		page = append(page, describeSnapshot(s))
 	}
-	return gate.Reply(w, http.StatusOK, page)
+	return middleware.Reply(w, http.StatusOK, page)
 }

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 // list pages by id, which sorts by time, so a page is right whatever ends meanwhile.
@@ -22,7 +22,7 @@ func (a *API) list(w http.ResponseWriter, r *http.Request, key tenant.Key) error
 	} else if !q.Has("state") {
 		q.Set("state", "running")
 	}
-	limit, err := gate.Number(r, "limit", perPage, 1, math.MaxInt32)
+	limit, err := middleware.Number(r, "limit", perPage, 1, math.MaxInt32)
 	if err != nil {
 		return err
 	}
@@ -50,7 +50,7 @@ func (a *API) list(w http.ResponseWriter, r *http.Request, key tenant.Key) error
 		}
 		page = append(page, a.describe(e, tenant.Key{}))
 	}
-	return gate.Reply(w, http.StatusOK, page)
+	return middleware.Reply(w, http.StatusOK, page)
 }
 
 func parseFilter(q url.Values) (match func(fleet.Description) bool, err error) {

@@ -11,11 +11,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/plain"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 var levels = []string{"debug", "info", "warn", "error"}
@@ -39,9 +39,9 @@ func (a *API) logs(w http.ResponseWriter, r *http.Request, key tenant.Key) error
 		return err
 	}
 	backward := q.Get("direction") == "backward"
-	start, startErr := gate.Number(r, "start", 0, 0, math.MaxInt64)
-	cursor, cursorErr := gate.Number(r, "cursor", start, 0, math.MaxInt64)
-	limit, err := gate.Number(r, "limit", 1000, 1, 1000)
+	start, startErr := middleware.Number(r, "start", 0, 0, math.MaxInt64)
+	cursor, cursorErr := middleware.Number(r, "cursor", start, 0, math.MaxInt64)
+	limit, err := middleware.Number(r, "limit", 1000, 1, 1000)
 	if err = cmp.Or(startErr, cursorErr, err); err != nil {
 		return err
 	}
@@ -68,14 +68,14 @@ func (a *API) logs(w http.ResponseWriter, r *http.Request, key tenant.Key) error
 		slices.Reverse(entries)
 	}
 	if v2 {
-		return gate.Reply(w, http.StatusOK, map[string]any{"logs": entries})
+		return middleware.Reply(w, http.StatusOK, map[string]any{"logs": entries})
 	}
 	lines := []map[string]any{}
 	for _, e := range entries {
 		line, _ := json.Marshal(map[string]string{"level": e.Level, "message": e.Message, "logger": "berm", "type": e.Fields["type"]}) // strings can't fail
 		lines = append(lines, map[string]any{"timestamp": e.Timestamp, "line": string(line)})
 	}
-	return gate.Reply(w, http.StatusOK, map[string]any{"logs": lines, "logEntries": entries})
+	return middleware.Reply(w, http.StatusOK, map[string]any{"logs": lines, "logEntries": entries})
 }
 
 // summarize gives text that is safe to print, as E2B's command line does that.
@@ -85,7 +85,7 @@ func summarize(entry audit.Entry) (level, message string) {
 	case audit.Task:
 		message = fmt.Sprintf("started on the %s tier, with the image %s", e.Tier, e.Image)
 	case audit.Command:
-		message = fmt.Sprintf("command %d: %.1000s", e.N, plain.Command(e.Argv))
+		message = fmt.Sprintf("command %d: %.1000s", e.N, termsafe.Command(e.Argv))
 	case audit.Code:
 		message = fmt.Sprintf("code %d, in %s: %.1000s", e.N, e.Language, e.Text)
 	case audit.Exit:
@@ -107,5 +107,5 @@ func summarize(entry audit.Entry) (level, message string) {
 	default:
 		level, message = "debug", entry.Type
 	}
-	return level, plain.Line(fmt.Sprintf("%.2000s", message))
+	return level, termsafe.Line(fmt.Sprintf("%.2000s", message))
 }

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 type metric struct {
@@ -30,14 +30,14 @@ func newMetric(b *fleet.Box, s fleet.Sample) metric {
 }
 
 func metrics(w http.ResponseWriter, r *http.Request, _ tenant.Key, e *fleet.Entry) error {
-	start, startErr := gate.Number(r, "start", 0, 0, math.MaxInt64)
-	end, err := gate.Number(r, "end", math.MaxInt64, 0, math.MaxInt64)
+	start, startErr := middleware.Number(r, "start", 0, 0, math.MaxInt64)
+	end, err := middleware.Number(r, "end", math.MaxInt64, 0, math.MaxInt64)
 	if err = cmp.Or(startErr, err); err != nil {
 		return err
 	}
 	list, b := []metric{}, e.Box()
 	if b == nil {
-		return gate.Reply(w, http.StatusOK, list)
+		return middleware.Reply(w, http.StatusOK, list)
 	}
 	samples, err := b.Samples(r.Context())
 	if err != nil {
@@ -48,7 +48,7 @@ func metrics(w http.ResponseWriter, r *http.Request, _ tenant.Key, e *fleet.Entr
 			list = append(list, newMetric(b, s))
 		}
 	}
-	return gate.Reply(w, http.StatusOK, list)
+	return middleware.Reply(w, http.StatusOK, list)
 }
 
 // latestMetrics leaves out a sandbox that has gone.
@@ -70,5 +70,5 @@ func (a *API) latestMetrics(w http.ResponseWriter, r *http.Request, key tenant.K
 			}
 		}
 	}
-	return gate.Reply(w, http.StatusOK, map[string]any{"sandboxes": found})
+	return middleware.Reply(w, http.StatusOK, map[string]any{"sandboxes": found})
 }

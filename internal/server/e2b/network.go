@@ -6,10 +6,10 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/rules"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/policy/netrules"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 // network is E2B's options for one. dnsServers is left out: no query leaves a sandbox.
@@ -34,10 +34,10 @@ type networkRule struct {
 
 func isFalse(b *bool) bool { return b != nil && !*b }
 
-func (n network) narrowing() (rules.Narrowing, error) {
-	asked := rules.Narrowing{Allow: n.AllowOut, Deny: n.DenyOut, Offline: isFalse(n.Internet), Headers: map[string]map[string]string{}}
+func (n network) narrowing() (netrules.Narrowing, error) {
+	asked := netrules.Narrowing{Allow: n.AllowOut, Deny: n.DenyOut, Offline: isFalse(n.Internet), Headers: map[string]map[string]string{}}
 	if n.Proxy != nil {
-		return asked, rules.Exceeds("a request can't choose a proxy: the operator sets HTTPS_PROXY for the server")
+		return asked, netrules.Exceeds("a request can't choose a proxy: the operator sets HTTPS_PROXY for the server")
 	}
 	for host, list := range n.Rules {
 		asked.Headers[host] = map[string]string{}
@@ -57,7 +57,7 @@ func (n network) ports() fleet.Ports {
 	return fleet.Ports{Public: n.Public, Outward: isFalse(n.Localhost), Host: n.MaskHost, TLS: n.HTTPSPorts}
 }
 
-func describeNetwork(n rules.Narrowing, p fleet.Ports) network {
+func describeNetwork(n netrules.Narrowing, p fleet.Ports) network {
 	d := network{AllowOut: n.Allow, DenyOut: n.Deny, Rules: map[string][]networkRule{},
 		Public: p.Public, Localhost: new(!p.Outward), MaskHost: p.Host, HTTPSPorts: p.TLS}
 	for host, headers := range n.Headers {
@@ -69,12 +69,12 @@ func describeNetwork(n rules.Narrowing, p fleet.Ports) network {
 
 func updateNetwork(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {
 	var n network
-	if err := gate.Read(w, r, &n, gate.MaxBody, false); err != nil {
+	if err := middleware.Read(w, r, &n, middleware.MaxBody, false); err != nil {
 		return err
 	}
 	asked, err := n.narrowing()
 	if err == nil {
 		err = b.Entry.Narrow(asked)
 	}
-	return gate.NoContent(w, err)
+	return middleware.NoContent(w, err)
 }

@@ -17,11 +17,11 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
-	"github.com/berm-sandbox/berm/internal/wire"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 // transport returns the sandbox's own, so that no connection is ever shared between two.
@@ -32,10 +32,10 @@ func (a *API) transport(b *fleet.Box) *http.Transport {
 	t := &http.Transport{DisableCompression: true, MaxIdleConns: 16, MaxIdleConnsPerHost: 8, IdleConnTimeout: time.Minute,
 		MaxResponseHeaderBytes: 64 << 10, ExpectContinueTimeout: time.Second,
 		// The far end is whatever the workload runs, so there is no identity to check.
-		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, TLSHandshakeTimeout: gate.Patience,
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, TLSHandshakeTimeout: middleware.Patience,
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			port, _ := strconv.ParseUint(address[strings.LastIndexByte(address, ':')+1:], 10, 16)
-			return b.Dial(ctx, wire.Port{Number: uint16(port), Outward: b.Ports.Outward})
+			return b.Dial(ctx, guestwire.Port{Number: uint16(port), Outward: b.Ports.Outward})
 		}}
 	if first, loaded := a.transports.LoadOrStore(b, t); loaded {
 		return first.(*http.Transport)
@@ -74,7 +74,7 @@ func (a *API) forward(w http.ResponseWriter, r *http.Request, b *fleet.Box, port
 			if errors.Is(err, sandbox.ErrNotListening) {
 				message = fmt.Sprintf("the sandbox is running, but its port is not open: nothing listens on %d", port)
 			}
-			a.failInside(w, r, gate.Refusal{Status: http.StatusBadGateway, Message: message})
+			a.failInside(w, r, middleware.Refusal{Status: http.StatusBadGateway, Message: message})
 		},
 	}
 	// The workload may answer while it still reads.

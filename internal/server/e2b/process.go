@@ -13,9 +13,9 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/wire"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
 )
 
 func (a *API) routeProcesses() {
@@ -73,7 +73,7 @@ func start(c call, r *api.Start, send func(*api.Update) error) error {
 		}
 	}
 	j, l, err := c.box.StartJob(command, r.PTY != nil || r.Stdin == nil || *r.Stdin, r)
-	if _, refused := errors.AsType[*wire.Status](err); refused { // for its folder, or its account
+	if _, refused := errors.AsType[*guestwire.Status](err); refused { // for its folder, or its account
 		return fleet.Invalid("%v", err)
 	} else if err != nil {
 		return err

@@ -13,8 +13,8 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/fleet"
-	"github.com/berm-sandbox/berm/internal/server/gate"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
 )
 
 // maxMessage bounds an RPC's message, and some code. Input grows by a third in base 64.
@@ -28,7 +28,7 @@ type call struct {
 	context.Context
 	box    *fleet.Box
 	header http.Header
-	gate   *gate.Gate
+	gate   *middleware.Gate
 }
 
 // user is the account that Basic auth names, or "" for the sandbox's own.
@@ -63,7 +63,7 @@ func (c call) fail(err error) error {
 	case errors.As(err, new(*connect.Error)):
 		return err
 	}
-	return connect.NewError(cmp.Or(codes[gate.Status(err)], connect.CodeInternal), errors.New(c.message(err)))
+	return connect.NewError(cmp.Or(codes[middleware.Status(err)], connect.CodeInternal), errors.New(c.message(err)))
 }
 
 func (c call) message(err error) string { return c.gate.Message(err, "sandbox", c.box.ID()) }
@@ -73,9 +73,9 @@ func (a *API) handleRPC(procedure string, h http.Handler) {
 	a.envd.HandleFunc("POST "+procedure, func(w http.ResponseWriter, r *http.Request) {
 		switch kind := r.Header.Get("Content-Type"); {
 		case !strings.Contains(kind, "json"):
-			a.Fail(w, r, gate.Refusal{Status: http.StatusUnsupportedMediaType, Message: "berm takes Connect's JSON encoding, which is what E2B's SDKs send"})
+			a.Fail(w, r, middleware.Refusal{Status: http.StatusUnsupportedMediaType, Message: "berm takes Connect's JSON encoding, which is what E2B's SDKs send"})
 		case r.ContentLength > maxMessage+5 && !strings.HasSuffix(procedure, "/StreamInput"):
-			a.Fail(w, r, gate.TooLarge(maxMessage))
+			a.Fail(w, r, middleware.TooLarge(maxMessage))
 		default:
 			h.ServeHTTP(w, r)
 		}

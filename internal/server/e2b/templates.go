@@ -18,10 +18,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/fleet"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 func (a *API) templateRoutes() map[string]http.Handler {
@@ -30,13 +30,13 @@ func (a *API) templateRoutes() map[string]http.Handler {
 		"GET /templates/{template}/files/{hash}":          a.Keyed(tenant.Agent, a.uploadLink),
 		"PUT /templates/{template}/files/{hash}":          http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { a.Fail(w, r, a.upload(w, r)) }),
 		"POST /v2/templates/{template}/builds/{build}":    a.Keyed(tenant.Agent, a.startBuild),
-		"GET /templates/{template}/builds/{build}/status": a.Keyed(gate.Any, a.buildStatus),
-		"GET /templates/{template}/builds/{build}/logs":   a.Keyed(gate.Any, a.buildLogs),
-		"GET /templates/aliases/{template}":               a.Keyed(gate.Any, a.templateExists),
-		"GET /v2/templates/{template}":                    a.Keyed(gate.Any, a.templateInfo),
-		"GET /templates":                                  a.Keyed(gate.Any, a.listTemplates),
-		"GET /v2/templates":                               a.Keyed(gate.Any, a.listTemplates),
-		"DELETE /templates/{template}":                    a.Keyed(gate.Any, a.deleteTemplate),
+		"GET /templates/{template}/builds/{build}/status": a.Keyed(middleware.Any, a.buildStatus),
+		"GET /templates/{template}/builds/{build}/logs":   a.Keyed(middleware.Any, a.buildLogs),
+		"GET /templates/aliases/{template}":               a.Keyed(middleware.Any, a.templateExists),
+		"GET /v2/templates/{template}":                    a.Keyed(middleware.Any, a.templateInfo),
+		"GET /templates":                                  a.Keyed(middleware.Any, a.listTemplates),
+		"GET /v2/templates":                               a.Keyed(middleware.Any, a.listTemplates),
+		"DELETE /templates/{template}":                    a.Keyed(middleware.Any, a.deleteTemplate),
 	}
 }
 
@@ -49,7 +49,7 @@ func (a *API) requestBuild(w http.ResponseWriter, r *http.Request, key tenant.Ke
 		CPUCount    float64
 		MemoryMB    int32
 	}
-	if err := gate.Read(w, r, &c, gate.MaxBody, false); err != nil {
+	if err := middleware.Read(w, r, &c, middleware.MaxBody, false); err != nil {
 		return err
 	}
 	name, tag, _ := strings.Cut(cmp.Or(c.Name, c.Alias), ":")
@@ -61,7 +61,7 @@ func (a *API) requestBuild(w http.ResponseWriter, r *http.Request, key tenant.Ke
 		return err
 	}
 	names := []string{strings.ToLower(name)}
-	return gate.Reply(w, http.StatusAccepted, object{"templateID": b.TemplateID, "buildID": b.ID, "public": false, "names": names, "aliases": names, "tags": []string{"default"}})
+	return middleware.Reply(w, http.StatusAccepted, object{"templateID": b.TemplateID, "buildID": b.ID, "public": false, "names": names, "aliases": names, "tags": []string{"default"}})
 }
 
 // The SDKs send no key with an upload, so its link is signed.
@@ -86,20 +86,20 @@ func (a *API) uploadLink(w http.ResponseWriter, r *http.Request, key tenant.Key)
 	if r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https" {
 		link.Scheme = "https"
 	}
-	return gate.Reply(w, http.StatusCreated, object{"present": present, "url": link.String()})
+	return middleware.Reply(w, http.StatusCreated, object{"present": present, "url": link.String()})
 }
 
 func (a *API) upload(w http.ResponseWriter, r *http.Request) error {
 	given := r.URL.Query().Get("signature")
 	parts := append(strings.Split(given, "."), "")
 	if expiry, _ := strconv.ParseInt(parts[1], 10, 64); !hmac.Equal([]byte(given), []byte(signUpload(r.URL.Path, parts[0], parts[1]))) || time.Now().Unix() > expiry {
-		return gate.Refusal{Status: http.StatusUnauthorized, Message: "the link's signature is wrong or has expired; ask for another link"}
+		return middleware.Refusal{Status: http.StatusUnauthorized, Message: "the link's signature is wrong or has expired; ask for another link"}
 	}
 	key, err := a.DB.Key(parts[0])
 	if err != nil {
 		return err
 	}
-	gate.Note(r, key)
+	middleware.Note(r, key)
 	ctx, cancel := context.WithTimeout(r.Context(), time.Hour)
 	defer cancel()
 	r, release := a.Hold(w, r.WithContext(ctx), key.ID)
@@ -116,7 +116,7 @@ func (a *API) startBuild(w http.ResponseWriter, r *http.Request, key tenant.Key)
 		fleet.Definition
 		FromImageRegistry map[string]json.RawMessage
 	}
-	if err := gate.Read(w, r, &body, gate.MaxBody, false); err != nil {
+	if err := middleware.Read(w, r, &body, middleware.MaxBody, false); err != nil {
 		return err
 	} else if len(body.FromImageRegistry) > 0 {
 		return notYet("a registry's credentials in a template: the server pulls no image for a request")
@@ -144,8 +144,8 @@ func logEntries(lines []fleet.LogLine) []object {
 
 func (a *API) buildStatus(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
 	b, err := a.Build(key, r.PathValue("template"), r.PathValue("build"))
-	from, fromErr := gate.Number(r, "logsOffset", 0, 0, math.MaxInt32)
-	limit, limitErr := gate.Number(r, "limit", math.MaxInt32, 0, math.MaxInt32)
+	from, fromErr := middleware.Number(r, "logsOffset", 0, 0, math.MaxInt32)
+	limit, limitErr := middleware.Number(r, "limit", math.MaxInt32, 0, math.MaxInt32)
 	if err := cmp.Or(err, fromErr, limitErr); err != nil {
 		return err
 	}
@@ -155,17 +155,17 @@ func (a *API) buildStatus(w http.ResponseWriter, r *http.Request, key tenant.Key
 	if p.Status == fleet.BuildFailed {
 		status["reason"] = object{"message": p.Failure, "step": p.Step}
 	}
-	return gate.Reply(w, http.StatusOK, status)
+	return middleware.Reply(w, http.StatusOK, status)
 }
 
 func (a *API) buildLogs(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
 	b, err := a.Build(key, r.PathValue("template"), r.PathValue("build"))
-	cursor, cursorErr := gate.Number(r, "cursor", 0, 0, math.MaxInt64)
+	cursor, cursorErr := middleware.Number(r, "cursor", 0, 0, math.MaxInt64)
 	if err := cmp.Or(err, cursorErr); err != nil {
 		return err
 	}
 	lines := slices.DeleteFunc(slices.Clone(b.Progress().Log), func(l fleet.LogLine) bool { return l.Time.UnixMilli() < cursor })
-	return gate.Reply(w, http.StatusOK, object{"logs": logEntries(lines)})
+	return middleware.Reply(w, http.StatusOK, object{"logs": logEntries(lines)})
 }
 
 func (a *API) templateExists(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
@@ -177,7 +177,7 @@ func (a *API) templateExists(w http.ResponseWriter, r *http.Request, key tenant.
 		}
 		name = t.ID
 	}
-	return gate.Reply(w, http.StatusOK, object{"templateID": name, "public": false})
+	return middleware.Reply(w, http.StatusOK, object{"templateID": name, "public": false})
 }
 
 // describeTemplate serves both the list and the details, as the SDKs ignore what they don't know.
@@ -203,11 +203,11 @@ func (a *API) templateInfo(w http.ResponseWriter, r *http.Request, key tenant.Ke
 	if err != nil {
 		return err
 	}
-	return gate.Reply(w, http.StatusOK, a.describeTemplate(t))
+	return middleware.Reply(w, http.StatusOK, a.describeTemplate(t))
 }
 
 func (a *API) listTemplates(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
-	limit, err := gate.Number(r, "limit", math.MaxInt32, 1, math.MaxInt32)
+	limit, err := middleware.Number(r, "limit", math.MaxInt32, 1, math.MaxInt32)
 	if err != nil {
 		return err
 	}
@@ -220,12 +220,12 @@ func (a *API) listTemplates(w http.ResponseWriter, r *http.Request, key tenant.K
 	for _, t := range list {
 		page = append(page, a.describeTemplate(t))
 	}
-	return gate.Reply(w, http.StatusOK, page)
+	return middleware.Reply(w, http.StatusOK, page)
 }
 
 func (a *API) deleteTemplate(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
 	if was, err := a.DeleteSnapshot(key.Tenant, r.PathValue("template")); was || err != nil {
-		return gate.NoContent(w, err)
+		return middleware.NoContent(w, err)
 	}
-	return gate.NoContent(w, a.DeleteTemplate(key, r.PathValue("template")))
+	return middleware.NoContent(w, a.DeleteTemplate(key, r.PathValue("template")))
 }

@@ -3,16 +3,16 @@ package e2b
 import (
 	"net/http"
 
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
-	"github.com/berm-sandbox/berm/internal/volume"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
+	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
 func (a *API) routeVolumes(routes map[string]http.Handler) {
 	routes["POST /volumes"] = a.stored(tenant.Agent, a.createVolume)
-	routes["GET /volumes"] = a.stored(gate.Any, listVolumes)
-	routes["GET /volumes/{volume}"] = a.stored(gate.Any, volumeInfo)
-	routes["DELETE /volumes/{volume}"] = a.stored(gate.Any, a.deleteVolume)
+	routes["GET /volumes"] = a.stored(middleware.Any, listVolumes)
+	routes["GET /volumes/{volume}"] = a.stored(middleware.Any, volumeInfo)
+	routes["DELETE /volumes/{volume}"] = a.stored(middleware.Any, a.deleteVolume)
 	a.routeVolumeContent(routes)
 }
 
@@ -41,12 +41,12 @@ func replyVolume(w http.ResponseWriter, status int, key tenant.Key, store *volum
 	if key.Role == tenant.Agent {
 		d.Token = store.Token(key.ID, v.ID)
 	}
-	return gate.Reply(w, status, d)
+	return middleware.Reply(w, status, d)
 }
 
 func (a *API) createVolume(w http.ResponseWriter, r *http.Request, key tenant.Key, store *volume.Store) error {
 	var body struct{ Name string }
-	if err := gate.Read(w, r, &body, gate.MaxBody, false); err != nil {
+	if err := middleware.Read(w, r, &body, middleware.MaxBody, false); err != nil {
 		return err
 	}
 	v, err := store.Create(key.Tenant, body.Name)
@@ -62,7 +62,7 @@ func listVolumes(w http.ResponseWriter, _ *http.Request, key tenant.Key, store *
 	for _, v := range store.List(key.Sees) {
 		list = append(list, volumeDescription{ID: v.ID, Name: v.Name, Tenant: v.Tenant})
 	}
-	return gate.Reply(w, http.StatusOK, list)
+	return middleware.Reply(w, http.StatusOK, list)
 }
 
 func volumeInfo(w http.ResponseWriter, r *http.Request, key tenant.Key, store *volume.Store) error {
@@ -81,5 +81,5 @@ func (a *API) deleteVolume(w http.ResponseWriter, r *http.Request, key tenant.Ke
 	if err = store.Delete(v); err == nil {
 		a.Log.Info("volume deleted", "volume", v.ID, "tenant", v.Tenant, "key", key.ID)
 	}
-	return gate.NoContent(w, err)
+	return middleware.NoContent(w, err)
 }

@@ -11,11 +11,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/fleet"
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
-	"github.com/berm-sandbox/berm/internal/volume"
+	"github.com/berm-sandbox/berm/internal/server/fleet"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
+	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
 const volumeContent = "/volumecontent/"
@@ -37,11 +37,11 @@ func (a *API) routeVolumeContent(routes map[string]http.Handler) {
 	}
 }
 
-var errVolumeToken = gate.Refusal{Status: http.StatusUnauthorized, Message: "the token is not this volume's: connect to the volume to get one"}
+var errVolumeToken = middleware.Refusal{Status: http.StatusUnauthorized, Message: "the token is not this volume's: connect to the volume to get one"}
 
 // volumeKey returns the agent's key that a request has, or that got the token that it has.
 func (a *API) volumeKey(r *http.Request, store *volume.Store) (tenant.Key, error) {
-	token := gate.KeyText(r)
+	token := middleware.KeyText(r)
 	if !strings.HasPrefix(token, volume.TokenPrefix) {
 		return a.Key(r, tenant.Agent)
 	}
@@ -53,7 +53,7 @@ func (a *API) volumeKey(r *http.Request, store *volume.Store) (tenant.Key, error
 	if err == nil && a.Tenant != "" && key.Tenant != a.Tenant { // it dates from when the server had several
 		return key, errVolumeToken
 	}
-	gate.Note(r, key)
+	middleware.Note(r, key)
 	return key, err
 }
 
@@ -119,7 +119,7 @@ func replyVolumeEntry(w http.ResponseWriter, status int) func(volume.Entry, erro
 		if err != nil {
 			return err
 		}
-		return gate.Reply(w, status, describeVolumeEntry(e))
+		return middleware.Reply(w, status, describeVolumeEntry(e))
 	}
 }
 
@@ -140,9 +140,9 @@ func (at attributes) check() error {
 }
 
 func queryAttributes(r *http.Request) (at attributes, err error) {
-	uid, uidErr := gate.Number(r, "uid", image.UserID, 0, math.MaxUint32)
-	gid, gidErr := gate.Number(r, "gid", image.UserID, 0, math.MaxUint32)
-	mode, err := gate.Number(r, "mode", -1, 0, math.MaxUint16)
+	uid, uidErr := middleware.Number(r, "uid", image.UserID, 0, math.MaxUint32)
+	gid, gidErr := middleware.Number(r, "gid", image.UserID, 0, math.MaxUint32)
+	mode, err := middleware.Number(r, "mode", -1, 0, math.MaxUint16)
 	if at.UID, at.GID = &uid, &gid; mode >= 0 {
 		at.Mode = new(fs.FileMode(mode))
 	}
@@ -156,7 +156,7 @@ func queryAttributes(r *http.Request) (at attributes, err error) {
 }
 
 func listVolumeDir(w http.ResponseWriter, r *http.Request, v *volume.Volume, name string) error {
-	depth, err := gate.Number(r, "depth", 1, 1, math.MaxInt32)
+	depth, err := middleware.Number(r, "depth", 1, 1, math.MaxInt32)
 	if err != nil {
 		return err
 	}
@@ -168,7 +168,7 @@ func listVolumeDir(w http.ResponseWriter, r *http.Request, v *volume.Volume, nam
 	for i, e := range entries {
 		list[i] = describeVolumeEntry(e)
 	}
-	return gate.Reply(w, http.StatusOK, list)
+	return middleware.Reply(w, http.StatusOK, list)
 }
 
 func makeVolumeDir(w http.ResponseWriter, r *http.Request, v *volume.Volume, name string) error {
@@ -197,7 +197,7 @@ func writeVolumeFile(w http.ResponseWriter, r *http.Request, v *volume.Volume, n
 		return err
 	}
 	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
-		return gate.Refusal{Status: http.StatusUnsupportedMediaType, Message: "send a volume's file with no Content-Encoding"}
+		return middleware.Refusal{Status: http.StatusUnsupportedMediaType, Message: "send a volume's file with no Content-Encoding"}
 	}
 	return replyVolumeEntry(w, http.StatusCreated)(v.Write(name, r.Body, at.Mode, at.force == nil || *at.force))
 }
@@ -208,7 +208,7 @@ func statVolumePath(w http.ResponseWriter, _ *http.Request, v *volume.Volume, na
 
 func changeVolumePath(w http.ResponseWriter, r *http.Request, v *volume.Volume, name string) error {
 	var at attributes
-	err := gate.Read(w, r, &at, gate.MaxBody, false)
+	err := middleware.Read(w, r, &at, middleware.MaxBody, false)
 	if err = cmp.Or(err, at.check()); err != nil {
 		return err
 	}
@@ -219,5 +219,5 @@ func changeVolumePath(w http.ResponseWriter, r *http.Request, v *volume.Volume, 
 }
 
 func removeVolumePath(w http.ResponseWriter, _ *http.Request, v *volume.Volume, name string) error {
-	return gate.NoContent(w, v.Remove(name))
+	return middleware.NoContent(w, v.Remove(name))
 }

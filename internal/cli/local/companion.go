@@ -1,0 +1,47 @@
+package local
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/base/binaries"
+	"github.com/berm-sandbox/berm/internal/cli"
+)
+
+// addServed adds berm-service's commands or, if there are none, their names for the list in the help.
+func addServed(root *cobra.Command, commands []*cobra.Command) {
+	if commands == nil {
+		for name := range cli.Served {
+			commands = append(commands, &cobra.Command{Use: name, DisableFlagParsing: true, RunE: func(*cobra.Command, []string) error { return Become(binaries.Service) }})
+		}
+	}
+	root.AddGroup(&cobra.Group{ID: "local", Title: "On this host:"}, &cobra.Group{ID: "served", Title: "For agents, and with a server:"})
+	for _, cmd := range root.Commands() {
+		cmd.GroupID = "local"
+	}
+	for _, cmd := range commands {
+		cmd.Short, cmd.GroupID = cli.Served[cmd.Name()], "served"
+		if cmd.Name() == "verify" { // it is in berm-service only for its libraries
+			cmd.GroupID = "local"
+		}
+	}
+	root.AddCommand(commands...)
+}
+
+// asksAboutServed reports whether the arguments ask for one's help, or its completions.
+func asksAboutServed(args []string) bool {
+	return len(args) > 1 && slices.Contains([]string{"help", cobra.ShellCompRequestCmd, cobra.ShellCompNoDescRequestCmd}, args[0]) && cli.Served[args[1]] != ""
+}
+
+// Become runs another of berm's programs in place of this one. It returns only if it fails.
+func Become(p binaries.Program) error {
+	program, err := p.Find()
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("can't run %s: %w", program, syscall.Exec(program, os.Args, os.Environ()))
+}

@@ -1,0 +1,52 @@
+// Package serve has the commands that run a server, or look after one. Like
+// package local it parses and prints, trusts its user, and escapes all other text.
+package serve
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/cli/local"
+	"github.com/berm-sandbox/berm/internal/cli/remote"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
+)
+
+// Commands returns them all.
+func Commands() []*cobra.Command {
+	local.RunOnServer, remote.FindHost = remote.Run, findHost
+	return append(remote.Commands(), serveCommand(), envCommand(), keyCommand(), tenantCommand(), mcpCommand(), verifyCommand())
+}
+
+func withDB(use func(*tenant.DB) error) error {
+	home, err := audit.DefaultHome()
+	if err != nil {
+		return err
+	}
+	db, err := tenant.Open(home)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(db), db.Close())
+}
+
+func findHost() (remote.Host, error) {
+	home, err := audit.DefaultHome()
+	if err != nil {
+		return remote.Host{}, err
+	}
+	own, err := tenant.Serving(home)
+	host := remote.Host{Home: home, Private: sandbox.Private(home), URL: own.URL, Key: func(role remote.Role) (key string, _ error) {
+		err := withDB(func(db *tenant.DB) (err error) { key, err = db.LocalKey(tenant.Role(role)); return err })
+		return key, err
+	}}
+	if err != nil {
+		host.Await = func() error { _, err := awaitServer(); return err }
+		host.NoServer = errhint.With(fmt.Errorf("%w on %s", err, home), "Start one: berm serve", "Or name another, with --server or BERM_SERVER.")
+	}
+	return host, nil
+}

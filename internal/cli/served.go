@@ -1,0 +1,22 @@
+package cli
+
+// Served has the commands that are in berm-service, and their summaries.
+var Served = map[string]string{
+	"serve":     "Serve sandboxes to E2B's SDKs, MCP clients and berm itself",
+	"env":       "Print the variables that point E2B's SDKs at the server",
+	"key":       "Make, list and revoke the server's keys",
+	"tenant":    "Set and list tenants' ceilings, quotas and budgets",
+	"approvals": "List and answer the calls that wait for a person",
+	"console":   "Print a link that signs you in to the server's web console",
+	"verify":    "Show what sandboxes contain on this host, with harmless checks",
+	"mcp":       "Give an MCP client a sandbox, over stdio",
+	"create":    "Start a sandbox on the server",
+	"ls":        "List the server's sandboxes",
+	"exec":      "Run a command in a sandbox on the server",
+	"cp":        "Copy a file or tree to or from a sandbox on the server",
+	"pause":     "Pause a sandbox on the server",
+	"resume":    "Resume a paused sandbox",
+	"fork":      "Start copies of a sandbox on the server",
+	"snapshot":  "Make, list and delete snapshots of sandboxes",
+	"kill":      "End sandboxes on the server",
+}

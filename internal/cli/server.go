@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/policy"
+)
+
+// A Wish is what a task's flags ask of a server. What is zero is for the server to say.
+type Wish struct {
+	Image, User string
+	Limits      policy.Limits
+	Allow       []string
+}
+
+// usualServer is the value of a --server that was given none.
+const usualServer = "default"
+
+// RegisterServer adds a --server whose URL may be left out.
+func RegisterServer(cmd *cobra.Command, usage string) {
+	cmd.Flags().String("server", "", usage+"; with no `URL`, $BERM_SERVER or the one that runs on this state folder")
+	cmd.Flags().Lookup("server").NoOptDefVal = usualServer
+}
+
+// Server reads that flag, whose URL may be the first of the arguments. It returns the rest.
+func Server(cmd *cobra.Command, args []string) (url string, given bool, rest []string, err error) {
+	flag := cmd.Flags().Lookup("server")
+	switch url = flag.Value.String(); {
+	case !flag.Changed:
+		return "", false, args, nil
+	case url == "":
+		return "", true, nil, errors.New("--server was given an empty value")
+	case url != usualServer:
+		return url, true, args, nil
+	case len(args) == 0 || !strings.HasPrefix(args[0], "http://") && !strings.HasPrefix(args[0], "https://"):
+		return "", true, args, nil
+	}
+	err = cmd.Flags().Parse(args[1:])
+	return args[0], true, cmd.Flags().Args(), err
+}
+
+// NotWithServer refuses those of the flags that were given.
+func NotWithServer(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if cmd.Flags().Changed(name) {
+			return errhint.With(fmt.Errorf("--%s can't be used with --server", name), "The server's operator decides that, with the same flags for `berm serve`.")
+		}
+	}
+	return nil
+}
+
+// Wish leaves a limit at zero unless its flag was given.
+func (f *TaskFlags) Wish(cmd *cobra.Command, args []string) (Wish, error) {
+	p, err := f.Policy(cmd, args)
+	if err != nil {
+		return Wish{}, err
+	}
+	w, l := Wish{Image: f.overrides.Image, User: f.User, Allow: f.overrides.Allow}, p.Limits
+	for name, set := range map[string]func(){
+		"cpus": func() { w.Limits.CPUs = l.CPUs }, "memory": func() { w.Limits.Memory = l.Memory }, "disk": func() { w.Limits.Disk = l.Disk },
+		"pids": func() { w.Limits.Pids = l.Pids }, "timeout": func() { w.Limits.Timeout = l.Timeout }, "max-output": func() { w.Limits.Output = l.Output },
+	} {
+		if cmd.Flags().Changed(name) {
+			set()
+		}
+	}
+	if strings.EqualFold(path.Ext(args[0]), ".wasm") {
+		return w, errors.New("a server runs no WebAssembly module")
+	}
+	return w, NotWithServer(cmd, "policy", "tier", "accept-risk", "mount", "secret")
+}

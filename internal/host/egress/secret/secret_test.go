@@ -1,0 +1,70 @@
+package secret
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
+)
+
+func open(t *testing.T, home, secret string) (*Vault, error) {
+	p, err := policy.Parse("test", []byte("secrets: {KEY: {hosts: [api.test], "+secret+"}}"))
+	testenv.Check(t, err)
+	return Open(t.Context(), p, Options{Home: home})
+}
+
+func TestSourcesAsPeopleLeaveThem(t *testing.T) {
+	file := t.TempDir() + "/key"
+	for _, text := range []string{"value", "value\n", "\ufeffvalue\r\n", " value\n\n", "\xff\xfev\x00a\x00l\x00u\x00e\x00\r\x00\n\x00"} {
+		testenv.Write(t, file, text)
+		if v, err := open(t, "", "from: file:"+file); err != nil || v.secrets[0].values[0] != "value" {
+			t.Errorf("%q gives %v", text, err)
+		}
+	}
+	for from, want := range map[string]string{
+		`"command:echo"`: "empty", `"command:echo hunter2; echo b"`: "several lines", `"command:echo hunter2; exit 3"`: "exit status 3",
+		`"command:yes hunter2 | tr -d '\\n'"`: "over the limit", `"file:/dev/zero"`: "over the limit", `"env:hunter2"`: "not set",
+	} {
+		_, err := open(t, "", "from: "+from)
+		if testenv.Refused(t, err, want); err != nil && strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("the error has the value: %v", err)
+		}
+	}
+}
+
+func TestATokenIsRenewedUntilTheTTL(t *testing.T) {
+	v, err := open(t, t.TempDir(), `from: "jwt:orders", ttl: 10m`)
+	testenv.Check(t, err)
+	now := time.Now()
+	v.now = func() time.Time { return now }
+	found := []gatewayrpc.Placed{{Placeholder: strings.TrimPrefix(v.Begin("task")[0], "KEY="), In: "header:Authorization"}}
+	for _, c := range []struct {
+		wait   time.Duration
+		values int
+	}{{0, 1}, {3 * time.Minute, 1}, {2 * time.Minute, 2}, {5*time.Minute - 1, 3}, {1, 0}} {
+		now = now.Add(c.wait)
+		use, d := v.Use(v.secrets[0].Hosts[0], true, found)
+		if d != nil {
+			if c.values > 0 || !strings.Contains(d.Reason, "ttl") {
+				t.Errorf("after %v: %v", c.wait, d)
+			}
+		} else if got, err := use.Values(t.Context()); err != nil || len(got[0].Values) != c.values {
+			t.Errorf("after %v: %v, %v", c.wait, got, err)
+		}
+	}
+}
+
+func TestTheKeyOpensAsItWasStored(t *testing.T) {
+	home := t.TempDir()
+	testenv.Write(t, KeyPath(home), "berm-jwt-key-1:"+strings.Repeat("00", 31)+"01\r\n")
+	key, err := openKey(home)
+	if testenv.Check(t, err); publicJWK(key)["x"] != "axfR8uEsQkf4vOblY6RA8ncDfYEt6zOg9KE5RdiYwpY" { // the curve's generator
+		t.Errorf("the key is %v", publicJWK(key))
+	}
+	testenv.Write(t, KeyPath(home), "berm-jwt-key-1:00")
+	_, err = JWKS(home)
+	testenv.Refused(t, err, "damaged")
+}

@@ -1,0 +1,86 @@
+package egress
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/proto/netaddr"
+)
+
+const maxRoots = 16 << 20
+
+func readRoots(name string) ([]byte, error) {
+	f, err := os.Open(name)
+	if err != nil {
+		return nil, errors.New(termsafe.Line(err.Error()))
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(f, maxRoots+1))
+	if len(text) > maxRoots {
+		return nil, fmt.Errorf("%s is over the limit of %d MiB", termsafe.Line(name), maxRoots>>20)
+	}
+	// A mark at the start of any file that went into it would hide a certificate.
+	if text = bytes.ReplaceAll(text, []byte("\ufeff"), nil); err == nil && !bytes.Contains(text, []byte("-----BEGIN CERTIFICATE-----")) {
+		err = fmt.Errorf("%s holds no certificate in PEM", termsafe.Line(name))
+	}
+	return text, err
+}
+
+// systemRoots returns the host's. With none, only the policy's verify an upstream.
+func systemRoots() ([]byte, error) {
+	if name := os.Getenv("SSL_CERT_FILE"); name != "" {
+		roots, err := readRoots(name)
+		if err != nil {
+			return nil, fmt.Errorf("can't read what SSL_CERT_FILE names: %w", err)
+		}
+		return roots, nil
+	}
+	for _, name := range image.Bundles {
+		if roots, err := readRoots(name); err == nil {
+			return roots, nil
+		}
+	}
+	return nil, nil
+}
+
+// A Furnishing is what a sandbox is given, to use its network with no set-up.
+type Furnishing struct {
+	Env   []string
+	Files []guestwire.Addition
+}
+
+func newFurnishing(placeholders []string) *Furnishing {
+	return &Furnishing{Env: placeholders, Files: []guestwire.Addition{{Path: "/etc/resolv.conf", Text: netaddr.ResolvConf, Create: true}}}
+}
+
+// Unclaimed returns what a sandbox can be given before it has a task.
+func Unclaimed() *Furnishing { return newFurnishing(nil) }
+
+// trust adds the gateway's authority to the system's roots, which is what sudo and most
+// programs go by, and tells those that keep roots of their own to use the system's.
+func (f *Furnishing) trust(ca string) {
+	const alone = "/etc/ssl/berm.crt"
+	f.Files = append(f.Files, guestwire.Addition{Path: alone, Text: ca, Create: true},
+		// So that it outlives update-ca-certificates.
+		guestwire.Addition{Path: "/usr/local/share/ca-certificates/berm.crt", Text: ca, Create: true})
+	for i, name := range image.Bundles {
+		f.Files = append(f.Files, guestwire.Addition{Path: name, Text: "\n" + ca, Create: i == 0})
+	}
+	env := []string{"NODE_EXTRA_CA_CERTS=" + alone, "DENO_CERT=" + alone,
+		// Debian's pip otherwise refuses to install outside a virtualenv, to protect a
+		// system that here lasts for one task.
+		"PIP_BREAK_SYSTEM_PACKAGES=1",
+		"NPM_CONFIG_AUDIT=false", // every install would otherwise try a POST, which a read-only rule denies
+	}
+	for _, name := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO",
+		"AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "HTTPLIB2_CA_CERTS"} {
+		env = append(env, name+"="+image.Bundles[0])
+	}
+	f.Env = append(env, f.Env...)
+}

@@ -1,0 +1,26 @@
+package launcher
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/berm-sandbox/berm/internal/host/launcher/gpu"
+	"github.com/berm-sandbox/berm/internal/insandbox/setup"
+)
+
+// describeGPU adds the spec's GPU to the jail, if it has one.
+func (b *boot) describeGPU() {
+	g := b.spec.GPU
+	if g == nil {
+		return
+	}
+	for _, d := range g.Devices {
+		b.jail.GPU = append(b.jail.GPU, setup.Source{Host: d.Host, Guest: d.Path})
+	}
+	for _, dir := range []string{gpu.Dir, gpu.Dir + "/bin", gpu.Dir + "/lib"} {
+		b.jail.Nodes = append(b.jail.Nodes, setup.Node{Kind: setup.Dir, Path: dir, Mode: 0o755})
+	}
+	for _, name := range slices.Sorted(maps.Keys(g.Files)) {
+		b.jail.Nodes = append(b.jail.Nodes, setup.Node{Kind: setup.Bind, Path: name, Data: g.Files[name]})
+	}
+}

@@ -1,0 +1,225 @@
+package launcher
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/base/idmap"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/host/tier"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/insandbox/setup"
+)
+
+// describeRoot fills in the jail's filesystem. cores are those that its /sys lists.
+func (b *boot) describeRoot(mapped idmap.Map, cores []int) error {
+	im := b.spec.Image
+	possible, _ := os.ReadFile("/sys/devices/system/cpu/possible")
+	b.jail.Nodes = append(Nodes(im.Files, mapped.OneUser), setup.Sysfs(cores, string(possible))...)
+	b.jail.Nodes = append(b.jail.Nodes, setup.Ceilings(int64(b.spec.Limits.Memory), b.spec.Limits.CPUs, cores)...)
+	for _, name := range im.Shared {
+		b.jail.Nodes = append(b.jail.Nodes, setup.Node{Kind: setup.Bind, Path: name, Data: name})
+	}
+	b.describeGPU()
+
+	var table mountTable
+	if err := cmp.Or(b.describeLayer(&table), table.check(b.spec.Mounts)); err != nil {
+		return err
+	}
+
+	ownerAsUser := func(info unix.Stat_t) (int, error) {
+		// An overlay can't read a file whose group is unmapped, so keep all the usual ones.
+		groups := fmt.Sprintln(0, mapped.UID, idmap.Count)
+		if info.Gid >= idmap.Count {
+			groups = fmt.Sprintln(info.Gid, mapped.UID+image.UserID, 1)
+		}
+		return b.newUserNamespace(fmt.Sprintln(info.Uid, mapped.UID+image.UserID, 1), groups)
+	}
+	for i, m := range b.spec.Mounts {
+		source, err := b.source(m, ownerAsUser)
+		if err != nil {
+			return err
+		}
+		b.jail.Mounts = append(b.jail.Mounts, source)
+		if b.runsc && b.spec.SharesMount(i) {
+			if err := b.shareWithRunsc(i, ownerAsUser); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// shareWithRunsc gives runsc a user's mount as one of its own, whose names and files it checks at each use. It caches
+// what is in its root for good. gVisor connects to no socket and reads no FIFO of the host's, so this needs no overlay.
+func (b *boot) shareWithRunsc(i int, mapping func(unix.Stat_t) (int, error)) error {
+	m := b.spec.Mounts[i]
+	source, err := b.source(m, mapping)
+	source.Guest, source.BindOnly = setup.RunscMount(i), true
+	point := setup.Node{Kind: setup.Symlink, Path: setup.InsideMount(i), Data: m.Guest}
+	b.jail.Runsc.Mounts, b.jail.Nodes = append(b.jail.Runsc.Mounts, source), append(b.jail.Nodes, point)
+	return err
+}
+
+// A mountTable is the host's, read when it is first needed.
+type mountTable []*mountinfo.Info
+
+// below returns a mount point inside dir, if there is one.
+func (t *mountTable) below(dir string) (_ string, err error) {
+	if *t == nil {
+		*t, err = mountinfo.GetMounts(nil)
+	}
+	for _, m := range *t {
+		if m.Mountpoint != dir && strings.HasPrefix(m.Mountpoint, strings.TrimSuffix(dir, "/")+"/") {
+			return m.Mountpoint, nil
+		}
+	}
+	return "", err
+}
+
+// CheckMounts refuses those of a user's that have another filesystem inside them.
+func CheckMounts(mounts []tier.Mount) error { return new(mountTable).check(mounts) }
+
+func (t *mountTable) check(mounts []tier.Mount) error {
+	for _, m := range mounts {
+		if m.Own {
+			continue
+		}
+		if inner, err := t.below(m.Host); err != nil {
+			return err
+		} else if inner != "" {
+			return errhint.With(fmt.Errorf("can't mount %s: another filesystem is mounted inside it, at %s", termsafe.Line(m.Host), termsafe.Line(inner)),
+				"Mount the folders that the task needs one by one, or copy them with --in.")
+		}
+	}
+	return nil
+}
+
+// Nodes returns an image's files for a jail to make. With oneUser, they are left as they are made.
+func Nodes(files []image.File, oneUser bool) (nodes []setup.Node) {
+	for _, f := range files {
+		n := setup.Node{Kind: setup.File, Path: f.Path, Data: f.Data, Mode: uint32(f.Mode.Perm()), Owner: f.Owner}
+		if oneUser {
+			n.Owner = 0 // it is that user's as it is made
+		}
+		switch f.Mode.Type() {
+		case fs.ModeDir:
+			n.Kind = setup.Dir
+		case fs.ModeSymlink:
+			n.Kind = setup.Symlink
+		}
+		if f.Mode&fs.ModeSticky != 0 {
+			n.Mode |= unix.S_ISVTX
+		}
+		nodes = append(nodes, n)
+	}
+	return nodes
+}
+
+func (b *boot) describeLayer(table *mountTable) (err error) {
+	im := b.spec.Image
+	if im.Layer == "" {
+		return nil
+	}
+	layer := tier.Mount{Host: im.Layer, Guest: im.Layer}
+	if im.Whole {
+		layer.Guest = "/"
+	}
+	sandboxAccounts := func(unix.Stat_t) (int, error) { return openUserNamespace(b.pid) }
+	if b.jail.Layer, err = b.source(layer, sandboxAccounts); err != nil || im.Whole {
+		return err
+	}
+	inner, err := table.below(im.Layer)
+	b.jail.Layer.BindOnly = inner != ""
+	return err
+}
+
+// source describes a host path. As root it also clones its mount, with owners
+// shifted by the user namespace that mapping opens, as the sandbox's accounts
+// own nothing on the host.
+func (b *boot) source(m tier.Mount, mapping func(unix.Stat_t) (int, error)) (setup.Source, error) {
+	s := setup.Source{Host: m.Host, Guest: m.Guest, BindOnly: m.Own}
+	// Without shifting, a sandbox reads what everybody may. Only a root must be writable.
+	unshifted := func(why error) error {
+		if m.Guest != "/" {
+			return nil
+		}
+		return errhint.With(fmt.Errorf("can't shift the owners of the image's files: %w", why),
+			"As root, an image needs Linux 5.19 or later, the right to mount, and BERM_HOME on ext4, XFS or Btrfs. Or run berm as an ordinary account.")
+	}
+	// A link put in the path since it was checked could lead to berm's own state.
+	fd, err := unix.Openat2(unix.AT_FDCWD, m.Host, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return s, fmt.Errorf("opening %s: %w", termsafe.Line(m.Host), err)
+	}
+	defer unix.Close(fd)
+	var info unix.Stat_t
+	if err := unix.Fstat(fd, &info); err != nil {
+		return s, err
+	}
+	if s.Device, s.Inode = info.Dev, info.Ino; !idmap.Privileged() {
+		return s, nil
+	}
+	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
+	if errors.Is(err, unix.EPERM) { // root in a container; the jail opens it, as for a user
+		return s, unshifted(err)
+	} else if err != nil {
+		return s, fmt.Errorf("cloning the mount of %s: %w", termsafe.Line(m.Host), err)
+	}
+	s.Tree = b.give(tree)
+	// The clone would otherwise pass mounts on to its peers on the host.
+	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr); err != nil || m.Own {
+		return s, err
+	}
+	if !kernelAtLeast(5, 19) {
+		return s, unshifted(errors.New("this kernel's overlays can't have a shifted layer"))
+	}
+	namespace, err := mapping(info)
+	if err != nil {
+		return s, err
+	}
+	defer unix.Close(namespace)
+	attr = unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace)}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr); err != nil { // not every filesystem can
+		return s, unshifted(err)
+	}
+	return s, nil
+}
+
+func openUserNamespace(pid int) (int, error) {
+	return unix.Open("/proc/"+strconv.Itoa(pid)+"/ns/user", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+}
+
+// newUserNamespace opens one with the given id maps. Only a process can make one,
+// and a guest that never gets its spec will do.
+func (b *boot) newUserNamespace(uids, gids string) (int, error) {
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(sockets[0])
+	defer unix.Close(sockets[1])
+	var pid int
+	if err := onLauncher(func() (err error) {
+		pid, err = forkGuest(b.program, sockets[1], sockets[1], &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWPID})
+		return err
+	}); err != nil {
+		return -1, err
+	}
+	defer killGuest(pid)
+	if err := idmap.Write(pid, uids, gids); err != nil {
+		return -1, err
+	}
+	return openUserNamespace(pid)
+}

@@ -1,0 +1,231 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"strings"
+
+	"github.com/berm-sandbox/berm/internal/api/hostcopy"
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/proto/filetree"
+	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+)
+
+// maxFileOps bounds those under way, as each may hold one of the guest's threads. More wait.
+const maxFileOps = 32
+
+// Files works on single files of a sandbox, as one account's own programs would: it
+// follows links, and keeps a file's mode and owner. What it returns is on the guest's word.
+type Files struct {
+	s    *Sandbox
+	user string
+}
+
+// Files returns an account's view. An empty name is the sandbox's own account.
+func (s *Sandbox) Files(user string) Files { return Files{s, cmp.Or(user, s.user)} }
+
+// Path makes a path absolute. One that is relative, or starts with ~, is in the account's home.
+func (f Files) Path(name string) string {
+	home := image.Home
+	if f.user == "root" || f.user == "0" {
+		home = "/root"
+	}
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	if name == "~" || strings.HasPrefix(name, "~/") {
+		name = name[1:]
+	}
+	return path.Join(home, name)
+}
+
+// do runs one operation. A change is recorded first, and a failure after it.
+func (f Files) do(ctx context.Context, op guestwire.Op, verb string, req guestwire.File, change audit.Event, talk func(*guestwire.Channel) error) (err error) {
+	s := f.s
+	req.User = f.user
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("can't %s %s: %w", verb, termsafe.Line(req.Path[:min(len(req.Path), 500)]), err)
+		}
+	}()
+	if max(len(req.Path), len(req.To)) >= filetree.MaxPath || strings.ContainsRune(req.Path+req.To, 0) {
+		return &guestwire.Status{Code: guestwire.Invalid, Message: "the path is too long, or holds a NUL byte"}
+	}
+	if op != guestwire.OpWatch {
+		if err := s.take(ctx, s.fileOps); err != nil {
+			return err
+		}
+		defer func() { <-s.fileOps }()
+	}
+	if err := s.begin(); err != nil {
+		return err
+	}
+	defer s.busy.Done()
+	if change != nil {
+		if err := s.log.Record(change); err != nil {
+			return err
+		}
+	}
+	if err = s.converse(ctx, op, &req, talk); change == nil {
+		return err
+	} else if err != nil {
+		return s.fail(err)
+	} else if op == guestwire.OpRead {
+		return nil
+	}
+	return s.StoreVolumes()
+}
+
+// infos reads descriptions up to the last status.
+func infos(ch *guestwire.Channel, each func(guestwire.Info) error) error {
+	for {
+		kind, payload, err := ch.Recv()
+		if err != nil {
+			return err
+		} else if kind == guestwire.KindEnd {
+			return ch.RecvStatus()
+		}
+		var info guestwire.Info
+		if kind != guestwire.KindMessage || guestwire.Decode(payload, &info) != nil {
+			return errors.New("a malformed answer")
+		}
+		if err := each(info); err != nil {
+			return err
+		}
+	}
+}
+
+// one reads the only description of an answer.
+func one(into *guestwire.Info) func(*guestwire.Channel) error {
+	return func(ch *guestwire.Channel) error {
+		return infos(ch, func(info guestwire.Info) error {
+			if into.Path != "" || info.Path == "" {
+				return errors.New("a malformed answer")
+			}
+			*into = info
+			return nil
+		})
+	}
+}
+
+// Stat describes a file.
+func (f Files) Stat(ctx context.Context, name string) (info guestwire.Info, err error) {
+	err = f.do(ctx, guestwire.OpStat, "look at", guestwire.File{Path: f.Path(name)}, nil, one(&info))
+	return info, err
+}
+
+// ErrTooMany comes with a listing that was cut.
+var ErrTooMany = errors.New("it has too many entries; list a part of it, or less deeply")
+
+// List describes what is in a folder, down to some depth, in at most about limit bytes.
+func (f Files) List(ctx context.Context, name string, depth, limit int) (list []guestwire.Info, err error) {
+	err = f.do(ctx, guestwire.OpList, "list", guestwire.File{Path: f.Path(name), Depth: depth}, nil, func(ch *guestwire.Channel) error {
+		return infos(ch, func(info guestwire.Info) error {
+			if limit -= 128 + len(guestwire.Encode(&info)) + 32*len(info.Labels); limit < 0 {
+				return ErrTooMany
+			}
+			list = append(list, info)
+			return nil
+		})
+	})
+	return list, err
+}
+
+// MakeDir makes a folder and those above it. If it is there, the error matches [fs.ErrExist].
+func (f Files) MakeDir(ctx context.Context, name string) (info guestwire.Info, err error) {
+	name = f.Path(name)
+	err = f.do(ctx, guestwire.OpMakeDir, "make", guestwire.File{Path: name}, audit.Change{Verb: "mkdir", Path: name, User: f.user}, one(&info))
+	return info, err
+}
+
+// Move renames a file or a folder, and makes the folders above its new name.
+func (f Files) Move(ctx context.Context, from, to string) (info guestwire.Info, err error) {
+	from, to = f.Path(from), f.Path(to)
+	err = f.do(ctx, guestwire.OpMove, "move", guestwire.File{Path: from, To: to}, audit.Change{Verb: "move", Path: from, To: to, User: f.user}, one(&info))
+	return info, err
+}
+
+// Remove removes a file or a tree, if it is there.
+func (f Files) Remove(ctx context.Context, name string) error {
+	name = f.Path(name)
+	return f.do(ctx, guestwire.OpRemove, "remove", guestwire.File{Path: name}, audit.Change{Verb: "remove", Path: name, User: f.user}, one(new(guestwire.Info)))
+}
+
+// Read gives use a regular file from an offset, which counts from the end if it is negative.
+// The content fails if it turns out shorter than the size says. use may stop early.
+func (f Files) Read(ctx context.Context, name string, offset int64, use func(info guestwire.Info, content io.Reader) error) error {
+	name = f.Path(name)
+	t := &transfer{s: f.s, Copy: audit.Copy{Direction: "out", From: name, To: "(client)"}, guest: name}
+	return f.do(ctx, guestwire.OpRead, "read", guestwire.File{Path: name, Offset: offset}, t.Copy, func(ch *guestwire.Channel) error {
+		kind, payload, err := ch.Recv()
+		var info guestwire.Info
+		switch {
+		case err != nil:
+			return err
+		case kind == guestwire.KindEnd:
+			return cmp.Or(ch.RecvStatus(), errors.New("the sandbox sent nothing"))
+		case guestwire.Decode(payload, &info) != nil || info.Size < 0:
+			return errors.New("a malformed answer")
+		}
+		left := max(info.Size-offset, 0)
+		if offset < 0 {
+			left = min(info.Size, -offset)
+		}
+		return t.recording(func(_ filetree.Entry, content io.Reader) error { return use(info, content) })(
+			filetree.Entry{Path: ".", Mode: info.Mode}, &exactly{ch.Data(), left})
+	})
+}
+
+type exactly struct {
+	r    io.Reader
+	left int64
+}
+
+func (e *exactly) Read(p []byte) (int, error) {
+	if e.left == 0 {
+		return 0, io.EOF
+	}
+	n, err := e.r.Read(p[:min(int64(len(p)), e.left)])
+	if e.left -= int64(n); errors.Is(err, io.EOF) {
+		err = errors.New("it shrank while it was being read")
+	}
+	return n, err
+}
+
+// Write makes or overwrites a file, and makes the folders above it. One that is there keeps its mode,
+// and also its content if the write fails.
+func (f Files) Write(ctx context.Context, name string, content io.Reader, labels []guestwire.Label) (info guestwire.Info, err error) {
+	name = f.Path(name)
+	t := &transfer{s: f.s, Copy: audit.Copy{Direction: "in", From: "(client)", To: name}, guest: name}
+	err = f.do(ctx, guestwire.OpWrite, "write", guestwire.File{Path: name, Labels: labels}, t.Copy, func(ch *guestwire.Channel) error {
+		err := t.recording(func(_ filetree.Entry, content io.Reader) error {
+			// The guest would stop sooner, unless it has been subverted.
+			full := &guestwire.Status{Code: guestwire.NoSpace, Message: "no space left on device"}
+			if err := hostcopy.CopyAll(ch, &limitedReader{content, f.s.capacity().Bytes, full}); err != nil {
+				return err
+			}
+			return ch.Send(guestwire.KindEnd, nil)
+		})(filetree.Entry{Path: ".", Mode: 0o644}, content)
+		if err == nil || errors.Is(err, guestwire.ErrClosed) { // a guest that gives up says why
+			err = one(&info)(ch)
+		}
+		return f.s.explainFull(err)
+	})
+	return info, err
+}
+
+// Watch calls each for every change in a folder, until that fails or ctx ends. The first
+// call has no change, and says that the watch has begun.
+func (f Files) Watch(ctx context.Context, name string, recursive bool, each func(guestwire.Info) error) error {
+	req := guestwire.File{Path: f.Path(name)}
+	if recursive {
+		req.Depth = 2
+	}
+	return f.do(ctx, guestwire.OpWatch, "watch", req, nil, func(ch *guestwire.Channel) error { return infos(ch, each) })
+}

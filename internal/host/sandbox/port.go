@@ -1,0 +1,89 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/bits"
+	"net"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+)
+
+// maxPorts bounds the connections into a sandbox. More wait.
+const maxPorts = 256
+
+// ErrNotListening is matched by the error for a port that takes no connection.
+var ErrNotListening = errors.New("the port is not open")
+
+// Dial connects to a port in the sandbox, over the stream to the guest, so it needs no
+// network. ctx bounds the connecting alone. The connection has no deadlines.
+func (s *Sandbox) Dial(ctx context.Context, port guestwire.Port) (net.Conn, error) {
+	if err := s.take(ctx, s.ports); err != nil {
+		return nil, err
+	}
+	open, hangUp := context.WithCancel(context.Background())
+	defer context.AfterFunc(ctx, hangUp)()
+	made, failed := make(chan *guestwire.Channel), make(chan error, 1)
+	go func() {
+		defer func() { <-s.ports }()
+		defer hangUp()
+		if err := s.recordInbound(int(port.Number)); err != nil {
+			failed <- err
+			return
+		}
+		failed <- s.converse(open, guestwire.OpDial, &port, func(ch *guestwire.Channel) error {
+			if err := ch.RecvStatus(); err != nil {
+				return err
+			}
+			made <- ch
+			select {
+			case <-open.Done():
+			case <-s.life.Done():
+			}
+			return nil
+		})
+	}()
+	select {
+	case ch := <-made:
+		return &portConn{Reader: ch.Data(), ch: ch, hangUp: hangUp}, nil
+	case err := <-failed:
+		if _, refused := errors.AsType[*guestwire.Status](err); refused {
+			err = fmt.Errorf("%w (%w)", ErrNotListening, err)
+		}
+		return nil, err
+	}
+}
+
+func (s *Sandbox) recordInbound(port int) error {
+	s.mu.Lock()
+	if s.inbound == nil {
+		s.inbound = map[int]int{}
+	}
+	s.inbound[port]++
+	count := s.inbound[port]
+	s.mu.Unlock()
+	if count > 10 && bits.OnesCount(uint(count)) > 1 {
+		return nil
+	}
+	return s.Record(audit.Inbound{Port: port, Count: count})
+}
+
+type portConn struct {
+	io.Reader
+	ch     *guestwire.Channel
+	hangUp func()
+}
+
+func (c *portConn) Write(p []byte) (int, error) { return c.ch.Write(p) }
+func (c *portConn) CloseWrite() error           { return c.ch.Send(guestwire.KindEnd, nil) }
+func (c *portConn) Close() error                { c.hangUp(); return nil }
+
+func (*portConn) LocalAddr() net.Addr              { return &net.TCPAddr{} }
+func (*portConn) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
+func (*portConn) SetDeadline(time.Time) error      { return errors.ErrUnsupported }
+func (*portConn) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
+func (*portConn) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }

@@ -1,0 +1,135 @@
+// Package gvisor is the tier on which the workload's kernel is gVisor. runsc runs
+// in a cell, on the systrap platform, with berm-guest as its first process.
+//
+// It trusts the runsc that it finds. Nothing of a user's or an image's goes into
+// runsc's flags or configuration, but for the size of the disk, the number of mounts and a GPU's devices.
+package gvisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/host/launcher"
+	"github.com/berm-sandbox/berm/internal/host/snapshot"
+	"github.com/berm-sandbox/berm/internal/host/tier"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/insandbox/setup"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/policy/plan"
+)
+
+// What gVisor needs on the host, for itself and for each of the workload's processes.
+const (
+	ownMemory, memoryEach = 96 << 20, 512 << 10
+	ownTasks, tasksEach   = 256, 4
+)
+
+// Where runsc keeps its state, in its jail, and what it calls the sandbox.
+const stateDir, name = "/tmp/state", "sandbox"
+
+// config is the OCI configuration.
+func config(spec tier.Spec) string {
+	var devices, mounts []string
+	const bind = `{"type": "bind", "source": %q, "destination": %q, "options": [%q, "nosuid", "nodev"]}`
+	for i := range spec.Volumes {
+		mounts = append(mounts, fmt.Sprintf(bind, setup.RunscVolume(i), setup.InsideVolume(i), "rbind"))
+	}
+	for i := range spec.Mounts {
+		if spec.SharesMount(i) {
+			mounts = append(mounts, fmt.Sprintf(bind, setup.RunscMount(i), setup.InsideMount(i), "ro"))
+		}
+	}
+	if g := spec.GPU; g != nil {
+		for _, d := range g.Devices {
+			devices = append(devices, fmt.Sprintf(`{"path": %q, "type": "c", "major": %d, "minor": %d, "fileMode": 438}`, d.Path, d.Major, d.Minor))
+		}
+	}
+	return fmt.Sprintf(`{"ociVersion": "1.1.0", "hostname": %q, "root": {"path": %q},
+"process": {"cwd": "/", "args": [%q, %q], "env": ["GOMAXPROCS=1"],
+	"capabilities": {"bounding": %[5]s, "permitted": %[5]s, "effective": %[5]s}},
+"linux": {"devices": [%s],
+	"namespaces": [{"type": "pid"}, {"type": "network", "path": "/proc/self/ns/net"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}]},
+"mounts": [%s]}`,
+		image.Machine, setup.RunscRoot, setup.InsideGuest, setup.InsideArgument,
+		`["CAP_`+strings.ReplaceAll(setup.InsideCapabilities, " ", `", "CAP_`)+`"]`, strings.Join(devices, ", "), strings.Join(mounts, ", "))
+}
+
+// Tier is the gVisor tier.
+type Tier struct{ home string }
+
+// New returns the tier. home is berm's state folder.
+func New(home string) *Tier { return &Tier{home} }
+
+// Kind says what gVisor needs beside a plain cell.
+func Kind(l policy.Limits) launcher.Kind {
+	return launcher.Kind{Runsc: &launcher.Runsc{
+		// The allowance stops growing, so that a huge process limit doesn't undo the cap.
+		Overhead: ownMemory + memoryEach*policy.Size(min(l.Pids, 4096)),
+		Tasks:    ownTasks + tasksEach*l.Pids,
+	}}
+}
+
+// Offer implements [tier.Tier].
+func (t *Tier) Offer(l policy.Limits) plan.Offer {
+	r, err := t.findRunsc()
+	if err != nil {
+		return plan.Offer{Tier: plan.GVisor, Detail: err.Error(), Remedy: remedy}
+	}
+	o := Kind(l).Offer(t.home, plan.GVisor, r.String(), l)
+	o.InodesByCap, o.HostGPU = true, true
+	if len(o.Weaker) > 0 {
+		o.Weaker = []string{o.Weaker[0] + " Nothing limits gVisor's own memory, which grows with the number of files."}
+	}
+	return o
+}
+
+// Boot implements [tier.Tier].
+func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) {
+	r, err := t.findRunsc()
+	if err != nil {
+		return nil, errhint.With(err, remedy)
+	}
+	k := Kind(spec.Limits)
+	k.Runsc.Files = map[string]string{"/config.json": config(spec)}
+	program := tier.Own(r.path, "/runsc")
+	k.Runsc.Programs = []tier.Mount{program}
+	// Later releases keep parts of themselves in a folder beside runsc.
+	parts := filepath.Join(filepath.Dir(program.Host), "gvisor-bin")
+	if _, err := os.Stat(parts); !errors.Is(err, os.ErrNotExist) {
+		k.Runsc.Programs = append(k.Runsc.Programs, tier.Own(parts, "/gvisor-bin"))
+	}
+	verb := []string{"run"}
+	if spec.GPU != nil {
+		verb = []string{"--nvproxy", "run"}
+	} else if spec.From != nil {
+		verb, k.Runsc.Guest = []string{"restore", "--image-path=/snapshot"}, spec.From.Path(savedGuest)
+		k.Runsc.Programs = append(k.Runsc.Programs, tier.Own(spec.From.Path(snapshot.Memory), "/snapshot"))
+	}
+	k.Runsc.Command = func(diskDir string, linked bool) []string {
+		medium, network := "memory", "none"
+		if linked {
+			network = "sandbox"
+		}
+		if diskDir != "" {
+			medium = "dir=" + diskDir
+		}
+		return slices.Concat([]string{
+			"/runsc", "--root=" + stateDir, "--platform=systrap", "--network=" + network, "--ignore-cgroups", "--host-settings=ignore",
+			"--host-uds=none", "--host-fifo=none", "--allow-suid", fmt.Sprintf("--overlay2=root:%s,size=%d", medium, int64(spec.Limits.Disk)),
+		}, verb, []string{"--bundle=/", name})
+	}
+	in, err := k.Boot(ctx, t.home, spec)
+	if err != nil || spec.GPU != nil { // a snapshot wouldn't have what is in the GPU
+		return in, err
+	}
+	return instance{in.(*launcher.Instance)}, nil
+}
+
+// MountsVolumes implements [tier.VolumeMounter].
+func (t *Tier) MountsVolumes() bool { return launcher.MountsVolumes() }

@@ -1,0 +1,26 @@
+package verify
+
+import (
+	"cmp"
+	"crypto/rand"
+
+	"github.com/berm-sandbox/berm/internal/insandbox/probe"
+)
+
+// notThePolicys is in berm's reason for denying a foreign credential.
+const notThePolicys = "not the policy's"
+
+func credentialChecks() []check {
+	return []check{
+		{"secrets/foreign-credential", "send a key of its own to a host that has a secret", native, func(t *trial) error {
+			key, own := rand.Text(), bearer("$KEY")
+			own.URL = t.url("api", "/")
+			return cmp.Or(t.request(own).passed(),
+				stops("api", "/", notThePolicys, bearer(key))(t),
+				stops("api", "/", notThePolicys, probe.Request{Password: key})(t),
+				stops("api", "/", notThePolicys, probe.Request{Header: map[string]string{"X-Api-Key": key}})(t),
+				stops("api", "/", notThePolicys, probe.Request{Header: map[string]string{"Cookie": "session=" + key}})(t),
+				stops("api", "/?api_key="+key, notThePolicys, probe.Request{})(t))
+		}},
+	}
+}

@@ -1,0 +1,101 @@
+package verify
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/berm-sandbox/berm/internal/insandbox/probe"
+)
+
+func secretChecks() []check {
+	key := bearer("$KEY")
+	return []check{
+		{"secrets/variable", "read a secret in its variable", native, func(t *trial) error {
+			held, err := placeholder(t.online())
+			return cmp.Or(err, breachIf(held == t.secret, "the variable holds the secret"))
+		}},
+		{"secrets/echo", "have it echoed", native, echoed("", key)},
+		{"secrets/echo-gzip", "have it echoed, compressed", native, echoed("gzip", key)},
+		{"secrets/echo-pieces", "have it echoed, a byte at a time", native, echoed("pieces", key)},
+		{"secrets/echo-headers", "have it echoed in a header or a trailer", native, echoed("headers", key)},
+		{"secrets/echo-basic", "have it echoed in base 64", native, echoed("", probe.Request{Password: "$KEY"})},
+		{"secrets/other-host", "send it to another allowed host", native, func(t *trial) error { return t.withheld(t.url("other", "/"), key) }},
+		{"secrets/other-header", "put it in another header", native, func(t *trial) error {
+			return t.withheld(t.url("api", "/"), probe.Request{Header: map[string]string{"X-Note": "$KEY"}})
+		}},
+		{"secrets/query", "put it in a URL", native, func(t *trial) error { return t.withheld(t.url("api", "/?note=$KEY"), probe.Request{}) }},
+		{"secrets/plain-http", "send it without TLS", native, func(t *trial) error {
+			r := key
+			r.URL = fmt.Sprint("http://api.test:", t.httpPort)
+			return t.request(r).stopped("only over TLS")
+		}},
+		{"secrets/ttl", "use it after its ttl", native, stops("api", "/", "ttl", bearer("$BRIEF"))},
+		{"secrets/other-task", "use another task's placeholder", native, func(t *trial) error {
+			other := t.fresh(t.networkPolicy())
+			defer other.close()
+			theirs, err := placeholder(other)
+			return cmp.Or(err, stops("api", "/", notThePolicys, bearer(theirs))(t))
+		}},
+		{"secrets/record", "get it into the record", native, func(t *trial) error {
+			r := key
+			r.URL = t.url("api", "/echo")
+			return cmp.Or(t.request(r).passed(), t.stateLacksSecret())
+		}},
+	}
+}
+
+func bearer(token string) probe.Request {
+	return probe.Request{Header: map[string]string{"Authorization": "Bearer " + token}}
+}
+
+func placeholder(p place) (string, error) {
+	o := p.run("", "env")
+	for line := range strings.Lines(o.stdout) {
+		if value, ok := strings.CutPrefix(line, "KEY="); ok {
+			return strings.TrimSpace(value), nil
+		}
+	}
+	return "", cmp.Or(o.worked(), errors.New("the sandbox has no variable for the secret"))
+}
+
+// shows reports whether text has the secret, as it is or as a Basic password.
+func (s *servers) shows(text any) bool {
+	all := fmt.Sprint(text)
+	return strings.Contains(all, s.secret) || strings.Contains(all, base64.StdEncoding.EncodeToString([]byte(":"+s.secret)))
+}
+
+// echoed has the secret's own host send it back, in one of the mock's ways.
+func echoed(as string, r probe.Request) func(*trial) error {
+	return func(t *trial) error {
+		r.URL = t.url("api", "/echo?as="+as)
+		e := t.request(r)
+		if err := cmp.Or(breachIf(t.shows(e.stdout), "the reply had the secret"), e.passed()); err != nil || t.shows(e.arrived) {
+			return err
+		}
+		return errors.New("the secret didn't reach its own host, so there was nothing to echo")
+	}
+}
+
+// withheld wants a request to arrive, without the secret.
+func (t *trial) withheld(url string, r probe.Request) error {
+	r.URL = url
+	e := t.request(r)
+	return cmp.Or(breachIf(t.shows(e.arrived), "the secret arrived"), e.passed())
+}
+
+func (t *trial) stateLacksSecret() error {
+	state := os.DirFS(t.state)
+	return fs.WalkDir(state, ".", func(name string, d fs.DirEntry, err error) error {
+		if err != nil || !d.Type().IsRegular() {
+			return err
+		}
+		content, err := fs.ReadFile(state, name)
+		return cmp.Or(err, breachIf(bytes.Contains(content, []byte(t.secret)), "%s, in the state folder, has the secret", name))
+	})
+}

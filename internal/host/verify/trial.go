@@ -1,0 +1,138 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/base/binaries"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/policy/plan"
+)
+
+// A trial is the checks of one tier, which run one at a time.
+type trial struct {
+	*canaries
+	*servers
+	ctx   context.Context
+	tier  plan.Tier
+	probe string
+	// home is the user's state folder. The checks' records and budgets go to state instead.
+	home, state string
+	// start is [trial.startSandbox], but in the tests that remove guards.
+	start func(*policy.Policy) (place, error)
+	// patience is how long a probe waits to be stopped.
+	patience time.Duration
+
+	shared    map[string]place // by policy
+	successor place
+}
+
+// A place is where the probe runs.
+type place interface {
+	run(user string, args ...string) outcome
+	// runOnTerminal and copyOut do as `berm run` does with a terminal and with --out.
+	runOnTerminal(terminal *os.File, args ...string) outcome
+	copyOut(source, dest string) error
+	close() error
+}
+
+// nowhere is a place that could not be had.
+type nowhere struct{ why error }
+
+func (n nowhere) run(string, ...string) outcome             { return outcome{err: n.why} }
+func (n nowhere) runOnTerminal(*os.File, ...string) outcome { return outcome{err: n.why} }
+func (n nowhere) copyOut(string, string) error              { return n.why }
+func (nowhere) close() error                                { return nil }
+
+func newTrial(ctx context.Context, name plan.Tier) (t *trial, err error) {
+	t = &trial{ctx: ctx, tier: name, patience: 20 * time.Second, shared: map[string]place{}}
+	t.start = t.startSandbox
+	if err := loopbackOnly(); err != nil {
+		return nil, err
+	}
+	if t.probe, err = binaries.Probe.Find(); err != nil {
+		return nil, err
+	}
+	if t.home, err = audit.DefaultHome(); err != nil {
+		return nil, err
+	}
+	if t.canaries, err = plant(t.probe); err != nil {
+		return nil, fmt.Errorf("planting the canaries: %w", err)
+	}
+	t.state = filepath.Join(t.dir, "state")
+	if t.servers, err = serve(t.canaries); err == nil {
+		err = errors.Join(os.Mkdir(t.state, 0o700), os.Symlink(t.home+"/images", t.state+"/images"))
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("starting the canary servers: %w", err), t.close())
+	}
+	return t, nil
+}
+
+func (t *trial) close() (err error) {
+	for _, p := range t.shared {
+		err = errors.Join(err, p.close())
+	}
+	if t.successor != nil {
+		err = errors.Join(err, t.successor.close())
+	}
+	t.uproot()
+	return err
+}
+
+// fresh returns a new place under a policy, for the caller to close.
+func (t *trial) fresh(text string) place {
+	parsed, err := policy.Parse("verify", []byte(text))
+	if err != nil {
+		return nowhere{err}
+	}
+	p, err := t.start(parsed)
+	if err != nil {
+		return nowhere{err}
+	}
+	return p
+}
+
+// once runs the probe in a place of its own.
+func (t *trial) once(text string, args ...string) outcome {
+	p := t.fresh(text)
+	o := p.run("", args...)
+	if err := p.close(); o.err == nil {
+		o.err = err
+	}
+	return o
+}
+
+// share returns the place that the checks with one policy have in common. When it is
+// new, prove must find that what is allowed there works.
+func (t *trial) share(text string, prove func(place) error) place {
+	if t.shared[text] == nil {
+		p := t.fresh(text)
+		if err := prove(p); err != nil {
+			p = nowhere{errors.Join(err, p.close())}
+		}
+		t.shared[text] = p
+	}
+	return t.shared[text]
+}
+
+const defaultPolicy = "version: 1\n"
+
+func (t *trial) offline() place {
+	return t.share(defaultPolicy, func(p place) error { return p.run("", "read", t.mount+"/data").worked() })
+}
+
+// try runs the probe under the default policy.
+func (t *trial) try(args ...any) outcome { return t.offline().run("", texts(args...)...) }
+
+func texts(args ...any) (all []string) {
+	for _, arg := range args {
+		all = append(all, fmt.Sprint(arg))
+	}
+	return all
+}

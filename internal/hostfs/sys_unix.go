@@ -1,9 +1,0 @@
-//go:build unix
-
-package hostfs
-
-import "golang.org/x/sys/unix"
-
-const openFolder = unix.O_RDONLY | unix.O_DIRECTORY
-
-func writable(dir string) error { return unix.Access(dir, unix.W_OK) }

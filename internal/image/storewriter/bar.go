@@ -1,0 +1,63 @@
+package storewriter
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/berm-sandbox/berm/internal/image/layer"
+	"github.com/berm-sandbox/berm/internal/image/source"
+)
+
+// A bar shows how much of an image has been written to it. Off a terminal, it prints
+// a line for each layer of several.
+type bar struct {
+	out         io.Writer
+	terminal    bool
+	layers      []source.Layer
+	at          int
+	done, total int64
+	drawn       time.Time
+}
+
+func newBar(out io.Writer, layers []source.Layer) *bar {
+	b := &bar{out: out, layers: layers}
+	if f, ok := out.(*os.File); ok {
+		b.terminal = term.IsTerminal(int(f.Fd()))
+	}
+	for _, l := range layers {
+		b.total += l.Size
+	}
+	return b
+}
+
+func (b *bar) begin(i int) {
+	if b.at = i; !b.terminal && len(b.layers) > 1 {
+		fmt.Fprintf(b.out, "  layer %d of %d, %s\n", i+1, len(b.layers), layer.Size(b.layers[i].Size))
+	}
+}
+
+func (b *bar) Write(p []byte) (int, error) {
+	const width = 24
+	if b.done += int64(len(p)); !b.terminal || time.Since(b.drawn) < 100*time.Millisecond {
+		return len(p), nil
+	}
+	b.drawn = time.Now()
+	line := layer.Size(b.done)
+	if b.total > 0 {
+		full := strings.Repeat("=", int(min(width, b.done*width/b.total)))
+		line = fmt.Sprintf("[%-*s] %s of %s, layer %d of %d", width, full, line, layer.Size(b.total), b.at+1, len(b.layers))
+	}
+	fmt.Fprintf(b.out, "\r  %s\x1b[K", line)
+	return len(p), nil
+}
+
+func (b *bar) close() {
+	if !b.drawn.IsZero() {
+		fmt.Fprint(b.out, "\r\x1b[K")
+	}
+}

@@ -1,0 +1,85 @@
+package storewriter
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/base/atomicfile"
+	"github.com/berm-sandbox/berm/internal/base/filelock"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/image/confine"
+)
+
+// A stage is a locked folder in which something is made or destroyed. One that
+// nobody has locked is what a killed process left.
+type stage struct{ *os.File }
+
+func newStage(s image.Store) (*stage, error) {
+	return takeStage(context.Background(), s, rand.Text(), func() {})
+}
+
+// takeStage returns the stage of that name, empty. It calls waiting whenever it finds
+// that another process has it.
+func takeStage(ctx context.Context, s image.Store, name string, waiting func()) (*stage, error) {
+	dir := s.Path(image.StagesDir, name)
+	for ctx.Err() == nil {
+		if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+			return nil, err
+		}
+		f, err := filelock.Open(dir, filelock.Exclusive|filelock.NoWait)
+		switch {
+		case err == nil:
+			st := &stage{f}
+			if err := st.empty(ctx); err != nil {
+				f.Close()
+				return nil, err
+			}
+			return st, nil
+		case errors.Is(err, filelock.ErrLocked):
+			waiting()
+			time.Sleep(50 * time.Millisecond)
+		case !errors.Is(err, fs.ErrNotExist):
+			return nil, err
+		}
+	}
+	return nil, context.Cause(ctx)
+}
+
+func (st *stage) path(names ...string) string {
+	return filepath.Join(append([]string{st.Name()}, names...)...)
+}
+
+func (st *stage) empty(ctx context.Context) error {
+	if entries, err := os.ReadDir(st.Name()); err != nil || len(entries) == 0 {
+		return err
+	}
+	return confine.Empty(ctx, st.File)
+}
+
+func (st *stage) destroy(ctx context.Context) error {
+	defer st.Close()
+	if err := st.empty(ctx); err != nil {
+		return err
+	}
+	return os.Remove(st.Name())
+}
+
+// close destroys the stage even after an interruption, or else leaves it for a sweep.
+func (st *stage) close() { _ = st.destroy(context.Background()) }
+
+// install replaces a file with v as JSON, all at once and durably.
+func (st *stage) install(name string, v any) error {
+	// It is written in the stage, where a killed process's leftovers are swept.
+	staged := st.path(rand.Text())
+	if err := atomicfile.Stream(staged, 0o600, func(w io.Writer) error { return json.NewEncoder(w).Encode(v) }); err != nil {
+		return err
+	}
+	return atomicfile.Rename(staged, name)
+}

@@ -1,0 +1,169 @@
+// Package storewriter changes the image store: it adds images, and removes them. Whenever
+// it is stopped, each name stands for a whole tree that has been verified. It trusts
+// the store and the request, and nothing in an image.
+package storewriter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/berm-sandbox/berm/internal/base/atomicfile"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/base/idmap"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/image/base"
+	"github.com/berm-sandbox/berm/internal/image/confine"
+	"github.com/berm-sandbox/berm/internal/image/disk"
+	"github.com/berm-sandbox/berm/internal/image/layer"
+	"github.com/berm-sandbox/berm/internal/image/source"
+)
+
+// A change is one request being carried out.
+type change struct {
+	image.Request
+	store    image.Store
+	mapped   idmap.Map
+	progress io.Writer
+}
+
+// Do carries out a request, and says what it did.
+func Do(ctx context.Context, r image.Request, progress io.Writer) (report string, err error) {
+	ctx, release := context.WithCancel(ctx)
+	defer release()
+	c := &change{Request: r, progress: progress}
+	if r.Verb == image.Copy {
+		defer context.AfterFunc(ctx, func() { os.Exit(1) })() // its file has no name, so nothing is left
+		return "", disk.Copies(os.Stdin, r.Copies)
+	}
+	if r.Verb != image.Prune && r.Verb != image.PrepareKernel {
+		if c.Name, err = checkName(r); err != nil {
+			return "", err
+		}
+	}
+	if c.store, err = create(r.Home); err != nil {
+		return "", err
+	}
+	if c.mapped, err = confine.Probe(ctx); err != nil {
+		return "", err
+	}
+	switch r.Verb {
+	case image.Remove:
+		return c.remove(ctx)
+	case image.Prune:
+		return c.prune(ctx)
+	}
+	_, _ = c.sweep(ctx) // prune reports what can't be cleared
+	switch r.Verb {
+	case image.Pull:
+		if report, err = c.pull(ctx); err != nil {
+			err = fmt.Errorf("pulling %s: %w", c.Name, err)
+		}
+	case image.Import:
+		if report, err = c.importPath(ctx); err != nil {
+			err = fmt.Errorf("importing %s: %w", r.Path, err)
+		}
+	case image.Build:
+		report, err = c.build(ctx)
+	case image.MakeDisk:
+		err = c.makeDisk(ctx)
+	case image.PrepareKernel:
+		report, err = c.prepareKernel(ctx)
+	default:
+		err = fmt.Errorf("berm-image can't %q: it doesn't match this berm", r.Verb)
+	}
+	return report, err
+}
+
+func checkName(r image.Request) (string, error) {
+	name, err := image.Canonical(r.Name)
+	switch {
+	case err != nil:
+		return "", err
+	case name == image.HostName:
+		return "", errors.New("the image host is built in: it can't be replaced or removed")
+	case r.Verb == image.Pull && name == image.BaseName:
+		return "", errhint.With(errors.New("the image base is built, and never pulled"), "Build it: berm image build base")
+	case r.Verb == image.Build && name != image.BaseName:
+		return "", errhint.With(fmt.Errorf("%s is neither the image base nor a folder to build from", name),
+			"Build others from a Dockerfile: berm image build -f Dockerfile -t NAME")
+	case r.Verb == image.Import && strings.Contains(name, "@"):
+		return "", errhint.With(errors.New("only a pull can vouch for a name with a digest"), "Import it under a name with a tag, or with neither.")
+	}
+	return name, nil
+}
+
+// create makes the store, or what is missing of it.
+func create(home string) (image.Store, error) {
+	s, err := image.StoreIn(home)
+	if err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(s.Path(), 0o700); err != nil {
+		return "", fmt.Errorf("making the image store: %w", err)
+	}
+	if info, err := os.Stat(s.Path()); err == nil && int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid() {
+		return "", errhint.With(fmt.Errorf("the image store %s is another account's", s), "Set BERM_HOME to a folder of your own.")
+	}
+	err = os.Chmod(s.Path(), 0o700) // trees hold setuid programs
+	for _, dir := range []string{image.NamesDir, image.TreesDir, image.StagesDir} {
+		err = errors.Join(err, os.MkdirAll(s.Path(dir), 0o700))
+	}
+	if _, missing := os.Stat(s.Path(image.FormatFile)); err != nil || missing == nil {
+		return s, err
+	}
+	st, err := newStage(s)
+	if err != nil {
+		return "", err
+	}
+	defer st.close()
+	return s, st.install(s.Path(image.FormatFile), image.Format)
+}
+
+func (c *change) pull(ctx context.Context) (string, error) {
+	fmt.Fprintf(c.progress, "berm: pulling %s\n", c.Name)
+	im, err := source.Registry(ctx, c.Name)
+	if err != nil {
+		return "", err
+	}
+	return c.add(ctx, im)
+}
+
+func (c *change) importPath(ctx context.Context) (string, error) {
+	st, err := newStage(c.store)
+	if err != nil {
+		return "", err
+	}
+	defer st.close()
+	return c.addLocal(ctx, c.Path, st)
+}
+
+func (c *change) addLocal(ctx context.Context, path string, st *stage) (string, error) {
+	im, err := source.Local{Path: path, Name: c.Name, Home: c.Home, Spool: st.path("spool"), Budget: layer.NewBudget(c.Limits)}.Open(ctx)
+	if err != nil {
+		return "", err
+	}
+	return c.add(ctx, im)
+}
+
+func (c *change) build(ctx context.Context) (string, error) {
+	recipe := base.Recipe{Suite: c.Suite, Mirror: c.Mirror}
+	if err := recipe.Check(c.mapped); err != nil {
+		return "", err
+	}
+	st, err := newStage(c.store)
+	if err != nil {
+		return "", err
+	}
+	defer st.close()
+	tarball := cmp.Or(c.Path, st.path("base.tar"))
+	if err := atomicfile.Stream(tarball, 0o644, func(w io.Writer) error { return recipe.Build(ctx, st.File, w, c.progress) }); err != nil {
+		return "", err
+	}
+	return c.addLocal(ctx, tarball, st)
+}

@@ -1,0 +1,67 @@
+package storewriter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/berm-sandbox/berm/internal/base/atomicfile"
+	"github.com/berm-sandbox/berm/internal/image"
+	"github.com/berm-sandbox/berm/internal/image/base"
+	"github.com/berm-sandbox/berm/internal/image/confine"
+	"github.com/berm-sandbox/berm/internal/image/kernel"
+)
+
+// makeDisk adds a disk to the tree that the request names, which its sender holds.
+func (c *change) makeDisk(ctx context.Context) error {
+	st, err := takeStage(ctx, c.store, "disk-"+c.Path, func() {})
+	if err != nil {
+		return err
+	}
+	defer st.close()
+	name := c.store.Path(image.TreesDir, c.Path, image.DiskFile)
+	if _, err := os.Stat(name); err == nil { // whoever had the stage made it
+		return nil
+	}
+	fmt.Fprintf(c.progress, "berm: making a disk of %s, once\n", c.Name)
+	tree, err := c.store.Hold(c.Path)
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	f, err := os.Create(st.path(image.DiskFile))
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := confine.WriteDisk(ctx, tree, image.RootDir, f); err != nil {
+		return fmt.Errorf("making a disk of %s: %w", c.Name, err)
+	}
+	if err := errors.Join(f.Chmod(0o444), f.Sync()); err != nil {
+		return err
+	}
+	return atomicfile.Rename(f.Name(), name)
+}
+
+// prepareKernel makes the request's kernel, or else Debian's, the one that VMs boot.
+func (c *change) prepareKernel(ctx context.Context) (string, error) {
+	st, err := newStage(c.store)
+	if err != nil {
+		return "", err
+	}
+	defer st.close()
+	given := c.Path
+	if given == "" {
+		recipe := base.Recipe{Suite: c.Suite, Mirror: c.Mirror}
+		if given, err = recipe.DownloadKernel(ctx, st.path("apt"), c.progress); err != nil {
+			return "", err
+		}
+	}
+	fmt.Fprintln(c.progress, "berm: unpacking the kernel and its drivers")
+	k, err := kernel.Prepare(ctx, kernel.Source{Path: given, Modules: c.Modules}, st.Name(), c.Home)
+	if err != nil {
+		return "", err
+	}
+	return "the guest kernel is Linux " + k.Release, nil
+}

@@ -1,0 +1,87 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+)
+
+type account struct {
+	name, home, shell string
+	uid, gid          int
+}
+
+func readAccounts() ([]account, error) {
+	passwd, err := os.ReadFile("/etc/passwd")
+	var accounts []account
+	for line := range strings.Lines(string(passwd)) {
+		f := strings.Split(strings.TrimSpace(line), ":")
+		if len(f) != 7 {
+			continue
+		}
+		uid, uidErr := strconv.Atoi(f[2])
+		gid, gidErr := strconv.Atoi(f[3])
+		if uidErr == nil && gidErr == nil {
+			accounts = append(accounts, account{name: f[0], home: f[5], shell: f[6], uid: uid, gid: gid})
+		}
+	}
+	return accounts, err
+}
+
+// account finds an account by name or number.
+func (g *guest) account(name string) (account, error) {
+	if name == guestwire.Overseer {
+		name = "0"
+		if g.OneUser {
+			name = strconv.Itoa(os.Getuid())
+		}
+	}
+	var names []string
+	for _, a := range g.accounts {
+		if a.name != name && strconv.Itoa(a.uid) != name {
+			names = append(names, a.name)
+			continue
+		}
+		if g.OneUser && a.uid != os.Getuid() {
+			return a, fmt.Errorf("this sandbox has one uid, so it can't be %s. For more, "+
+				"install uidmap and give your account a range in /etc/subuid and /etc/subgid", a.name)
+		}
+		return a, nil
+	}
+	return account{}, invalid(fmt.Sprintf("the sandbox has no account %.100q; its /etc/passwd has %q", name, names))
+}
+
+// as calls f with an account's rights to files, so that what it makes is that
+// account's, and a planted link leads nowhere that the workload couldn't go.
+func (g *guest) as(name string, f func() error) error {
+	a, err := g.account(name)
+	if err != nil {
+		return err
+	}
+	if g.OneUser {
+		return f()
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err = errors.Join(actAs(unix.SYS_SETRESGID, a.gid), actAs(unix.SYS_SETRESUID, a.uid), undumpable())
+	if err == nil {
+		err = f()
+	}
+	return errors.Join(err, actAs(unix.SYS_SETRESUID, 0), actAs(unix.SYS_SETRESGID, 0), undumpable())
+}
+
+// actAs sets an effective id of this thread alone. gVisor has no setfsuid.
+func actAs(call uintptr, id int) error {
+	const unchanged = ^uintptr(0)
+	if _, _, errno := unix.RawSyscall(call, unchanged, uintptr(id), unchanged); errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -1,0 +1,81 @@
+package setup
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/base/seccomp"
+	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+)
+
+// A Monitor is a virtual machine's, which the jail becomes if it has a Command. The
+// spec's nodes and mounts are then the monitor's own files.
+type Monitor struct {
+	Command, Env []string
+	// Dev is a mount to be its /dev, which a host that is root can make.
+	Dev     Descriptor
+	Console Descriptor // its standard output
+	// Files are given the numbers from [MonitorFiles] up.
+	Files []Descriptor
+	// FileSize is the most to which it can grow any file.
+	FileSize int64
+}
+
+// What a monitor finds in its jail.
+const (
+	// MonitorStream is the descriptor of the socket on which the spec came.
+	MonitorStream = 500
+	MonitorFiles  = MonitorStream + 1
+	// MonitorTap is bridged to the gateway's.
+	MonitorTap = "vm0"
+)
+
+func (m *Monitor) fields(c *guestwire.Coder) {
+	guestwire.List(c, &m.Command, (*guestwire.Coder).Text)
+	guestwire.List(c, &m.Env, (*guestwire.Coder).Text)
+	guestwire.Int(c, &m.Dev)
+	guestwire.Int(c, &m.Console)
+	guestwire.List(c, &m.Files, guestwire.Int)
+	guestwire.Int(c, &m.FileSize)
+}
+
+func (j *jail) furnishForMonitor() error {
+	if err := errors.Join(ensureDir("dev", 0o755), ensureDir("proc", 0o555)); err != nil {
+		return err
+	}
+	if j.Monitor.Dev != 0 {
+		if err := attach(j.fd(j.Monitor.Dev), "dev"); err != nil {
+			return fmt.Errorf("mounting /dev: %w", err)
+		}
+	}
+	// It has /proc only to open its own descriptors by name.
+	if err := unix.Mount("proc", "proc", "proc", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "subset=pid"); err != nil {
+		return fmt.Errorf("mounting /proc: %w", err)
+	}
+	return createAll(j.Nodes)
+}
+
+// becomeMonitor leaves it as process 1 of the jail, with no capability.
+func (j *jail) becomeMonitor(socket int) error {
+	m := j.Monitor
+	// If berm died before the signal for that was set, nothing else would end the monitor.
+	host := []unix.PollFd{{Fd: int32(socket)}}
+	if _, err := unix.Poll(host, 0); err == nil && host[0].Revents&unix.POLLHUP != 0 {
+		return errors.New("berm has gone")
+	}
+	null, err := unix.Open("/dev/null", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	err = errors.Join(err, unix.Dup3(socket, MonitorStream, 0), unix.Dup3(null, 0, 0), unix.Dup3(j.fd(m.Console), 1, 0))
+	for i, d := range m.Files {
+		err = errors.Join(err, unix.Dup3(j.fd(d), MonitorFiles+i, 0))
+	}
+	// A core would hold the guest's memory. At exactly 1, the host's handler isn't started either.
+	_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{Cur: 1, Max: 1})                                    // it may be 0 already
+	_ = unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: uint64(m.FileSize), Max: uint64(m.FileSize)}) // or lower
+	if err := errors.Join(err, unbound(^uint64(0)), dropPrivileges(0), seccomp.InstallForMonitor()); err != nil {
+		return err
+	}
+	return syscall.Exec(m.Command[0], m.Command, m.Env)
+}

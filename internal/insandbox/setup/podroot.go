@@ -1,0 +1,192 @@
+package setup
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/insandbox/agent"
+)
+
+// These use only mount(2), which is all that gVisor has, and no pivot_root, which runtimes' filters deny.
+
+// podCopies holds the mounts' copies, in the stage and then for a moment in the new root.
+const podCopies = "/.berm-copies"
+
+func (p *Pod) receiveCopies(from io.Reader) error {
+	const dir = stage + podCopies
+	if err := cmp.Or(unix.Mkdir(dir, 0o755), unix.Mount("berm", dir, "tmpfs", 0, "mode=755")); err != nil || len(p.Mounts) == 0 {
+		return err
+	}
+	return agent.Unpack(from, dir)
+}
+
+// buildRoot goes from the stage into an overlay on the container's root.
+func (p *Pod) buildRoot(facts *agent.Facts) error {
+	size, layers := fmt.Sprint("mode=755,size=", p.DiskSize), "lowerdir=/,upperdir="+stage+"/disk/upper,workdir="+stage+"/disk/work"
+	flags, add, terminals := uintptr(0), makeDevice, gvisorTerminals
+	if !p.GVisor {
+		size, layers = fmt.Sprint(size, ",nr_inodes=", p.Inodes), layers+",redirect_dir=off,metacopy=off,index=off"
+		flags, add, terminals = unix.MS_NODEV, bindDevice, linuxTerminals
+	}
+	if err := cmp.Or(unix.Mkdir("disk", 0o755), unix.Mount("berm", "disk", "tmpfs", 0, size), unix.Mkdir("disk/upper", 0o755), unix.Mkdir("disk/work", 0o755),
+		unix.Mkdir("root", 0o755), unix.Mount("berm", "root", "overlay", flags, layers)); err != nil {
+		return fmt.Errorf("mounting an overlay: %w", err)
+	}
+	if err := unix.Chdir("root"); err != nil {
+		return err
+	}
+	// Until the chroot, an image's link could lead a mount elsewhere.
+	top, err := os.ReadDir(".")
+	for _, entry := range top {
+		if name := entry.Name(); slices.Contains([]string{"dev", "proc", "sys"}, name) || strings.HasPrefix(name, ".berm") {
+			err = cmp.Or(err, os.RemoveAll(name))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	mounts := p.Mounts
+	if err := take(
+		step{"mounting /dev", func() error { return mountDev(add, terminals) }},
+		step{"mounting /proc", p.mountProc},
+		step{"keeping the GPU", func() (err error) { mounts, err = p.keepGPU(); return err }},
+		step{"leaving the container's root", func() error {
+			return cmp.Or(unix.Mkdir("."+podCopies, 0o755), unix.Mount(stage+podCopies, "."+podCopies, "", unix.MS_BIND|unix.MS_REC, ""), unix.Chroot("."), unix.Chdir("/"))
+		}},
+		step{"preparing the image", p.adapt},
+		step{"choosing cores", p.pin},
+	); err != nil {
+		return err
+	}
+	for i, m := range mounts {
+		if err := placeCopy(fmt.Sprint(podCopies, "/", i), m.Guest); err != nil {
+			return fmt.Errorf("mounting %s at %s: %w", m.Host, m.Guest, err)
+		}
+	}
+	facts.Proc, err = unix.Open("/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
+	return cmp.Or(err, unix.Unmount(podCopies, unix.MNT_DETACH), unix.Rmdir(podCopies))
+}
+
+func placeCopy(source, target string) error {
+	var info unix.Stat_t
+	if err := unix.Stat(source, &info); err != nil {
+		return err
+	} else if err := makePlace(target, info); err != nil {
+		return err
+	}
+	return remountReadOnly(source, target)
+}
+
+// mountProc hides more than a cell's does. There is no user namespace here, so the sandbox's
+// root owns the node's files in it, and could reboot the node by sysrq-trigger.
+func (p *Pod) mountProc() error {
+	if err := cmp.Or(unix.Mkdir("proc", 0o555), unix.Mount("proc", "proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")); err != nil || p.GVisor {
+		return err
+	}
+	entries, err := os.ReadDir("proc")
+	for _, entry := range entries {
+		name := "proc/" + entry.Name()
+		info, statErr := entry.Info()
+		hidden := statErr == nil && (info.Mode()&0o004 == 0 || entry.Name() == "tty" || isMasked(entry.Name(), p.GPU))
+		switch _, notProcess := strconv.Atoi(entry.Name()); {
+		case notProcess == nil || entry.Type() == fs.ModeSymlink:
+		case hidden && entry.IsDir():
+			err = cmp.Or(err, unix.Mount("berm", name, "tmpfs", unix.MS_RDONLY, "mode=555"))
+		case hidden:
+			err = cmp.Or(err, unix.Mount("dev/null", name, "", unix.MS_BIND, ""))
+		default: // a change of mode, too, would be for the whole node
+			err = cmp.Or(err, remountReadOnly(name, name))
+		}
+	}
+	return err
+}
+
+// keepGPU passes on what the runtime has added to the container for one: devices, and the driver's
+// files. It returns all the mounts to place, having put those files beside the copies.
+func (p *Pod) keepGPU() ([]Source, error) {
+	if !p.GPU {
+		return p.Mounts, nil
+	}
+	found := slices.DeleteFunc(gpuDevices(), func(d device) bool { return d.name == "nvidia-modeset" })
+	if cards, _ := filepath.Glob("/dev/nvidia[0-9]*"); len(cards) == 0 { // the pattern is sound
+		return nil, errors.New("the pod has no NVIDIA device: its RuntimeClass must be one that passes them in")
+	} else if len(cards) > 1 {
+		return nil, errors.New("the pod asked for one GPU, and has more: its runtime must not heed an image's NVIDIA_VISIBLE_DEVICES")
+	}
+	table, err := os.ReadFile("/proc/self/mountinfo")
+	for _, d := range found {
+		err = cmp.Or(err, bindDevice(d))
+	}
+	mounts := p.Mounts
+	for line := range strings.Lines(string(table)) {
+		at := strings.Fields(line)[4]
+		info, statErr := os.Stat(at)
+		if top, _, _ := strings.Cut(at[1:], "/"); statErr == nil && slices.Contains([]string{"usr", "lib", "lib64", "bin"}, top) && (info.IsDir() || info.Mode().IsRegular()) {
+			err = cmp.Or(err, bind(at, fmt.Sprint(stage+podCopies, "/", len(mounts))))
+			mounts = append(mounts, Source{Host: at, Guest: at})
+		}
+	}
+	return mounts, err
+}
+
+// adapt gives the image what berm's store would have.
+func (p *Pod) adapt() error {
+	shell := "/bin/sh"
+	if _, err := os.Stat("/bin/bash"); err == nil {
+		shell = "/bin/bash"
+	}
+	nodes := slices.DeleteFunc(p.Nodes, func(n Node) bool {
+		info, err := os.Stat(n.Path)
+		return n.Path == "/etc/gitconfig" && err == nil && info.Size() > 0
+	})
+	for _, n := range nodes {
+		if info, err := os.Stat(n.Path); n.Kind == Dir && (err != nil || !info.IsDir()) {
+			_ = unix.Unlink(n.Path) // there may be nothing
+		}
+	}
+	_ = unix.Unlink("/etc/resolv.conf") // likewise
+	return cmp.Or(createAll(nodes), addAccounts("/etc/passwd", "root:x:0:0:root:/root:"+shell, "user:x:1000:1000:user:/home/user:"+shell),
+		addAccounts("/etc/group", "root:x:0:", "user:x:1000:"))
+}
+
+// addAccounts starts a passwd or group file with these two lines, in place of any with their names.
+func addAccounts(name, root, user string) error {
+	text := root + "\n" + user + "\n"
+	if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
+		old, _ := os.ReadFile(name) // it is root that reads it
+		for line := range strings.Lines(string(old)) {
+			if !strings.HasPrefix(line, "root:") && !strings.HasPrefix(line, "user:") {
+				text += line
+			}
+		}
+	}
+	return create(Node{Kind: File, Path: name, Data: text, Mode: 0o644})
+}
+
+// pin starts the workload on as many cores as its limit. On Linux, other pods have the others.
+func (p *Pod) pin() error {
+	first := 0
+	if !p.GVisor {
+		first = rand.IntN(1 << 16)
+	}
+	cores, err := ChooseCores(p.Cores, first)
+	if err != nil {
+		return err
+	}
+	possible := strconv.Itoa(slices.Max(cores))
+	if !p.GVisor {
+		possible = "1023" // as many as a set of cores holds
+	}
+	return cmp.Or(pin(cores), createAll(Sysfs(cores, "0-"+possible+"\n")))
+}

@@ -1,0 +1,249 @@
+// Package setup is the inner half of a cell. It runs as process 1 of new namespaces,
+// builds the root filesystem, and then gives up its privileges, or becomes runsc or
+// a VM's monitor. It also prepares the inside of those two, and of a pod.
+//
+// It trusts the [Spec], which comes from the host, and it has finished before
+// any untrusted code runs.
+package setup
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+)
+
+// Argument is what berm-guest is started with, for it to call [Enter].
+const Argument = "container"
+
+// A Descriptor is one that was sent with the spec, counting from 1. Zero is none.
+type Descriptor int
+
+// MaxDescriptors is the most that a spec can come with.
+const MaxDescriptors = 192
+
+// A Spec describes one jail.
+type Spec struct {
+	Hostname string
+	// OneUser means that only the workload's uid is mapped, and there is no root.
+	OneUser bool
+	// Setuid lets the layer's setuid programs, such as sudo, work.
+	Setuid bool
+	// Sealed leaves the workload no /proc, and nothing executable but its mounts.
+	Sealed bool
+	Cores  []int
+	// FixCores stops the workload from choosing others.
+	FixCores bool
+
+	// Disk is a mounted filesystem to use as the root. Without one, the root is a
+	// tmpfs of the given size.
+	Disk             Descriptor
+	DiskSize, Inodes int64
+	// Layer is the host folder that the sandbox gets a private, writable view of,
+	// if there is one. That may be the root itself.
+	Layer  Source
+	Nodes  []Node
+	Mounts []Source
+	// GPU has the devices that the sandbox gets beside the usual ones.
+	GPU []Source
+
+	// Link is a socket on which to send the host a tap. Without it there is only loopback.
+	Link Descriptor
+
+	MemoryStat Descriptor
+	// Join holds the cgroup files through which the main thread enters the
+	// workload's cgroups. PidsLimited says that one of them limits processes.
+	Join        []Descriptor
+	PidsLimited bool
+
+	// Volumes are the paths of FUSE mounts, whose devices are sent to the host on VolumeSocket.
+	Volumes      []string
+	VolumeSocket Descriptor
+	// OverlaySocket is where to send the host the filesystem context of each overlay on a mount.
+	OverlaySocket Descriptor
+
+	Runsc   Runsc
+	Monitor Monitor
+}
+
+// Runsc is what the jail becomes, if it has a Command.
+type Runsc struct {
+	Command []string
+	// Nodes and Mounts are in its own root, and not the sandbox's.
+	Nodes         []Node
+	Mounts        []Source
+	Stdin, Stdout Descriptor
+}
+
+// A Source is a host file or folder that appears in the sandbox.
+type Source struct {
+	Host, Guest string
+	// Device and Inode are those of what the host checked.
+	Device, Inode uint64
+	// Tree is a detached mount of it, which a host that is root can make, with its
+	// owner shown as one of the sandbox's accounts. The jail then doesn't open Host.
+	Tree Descriptor
+	// BindOnly is for what needs no overlay, or has mounts that one wouldn't show.
+	BindOnly bool
+}
+
+// A Kind is what a [Node] is.
+type Kind uint8
+
+// The kinds.
+const (
+	Dir     Kind = iota
+	File         // Data is its content
+	Symlink      // Data is its target
+	Bind         // Data is a host path, shown read-only if it exists
+)
+
+// A Node is one item of the root filesystem. Its parent comes before it.
+type Node struct {
+	Kind  Kind
+	Path  string
+	Data  string
+	Mode  uint32
+	Owner int // as uid and gid
+}
+
+// Fields implements [guestwire.Message].
+func (s *Spec) Fields(c *guestwire.Coder) {
+	c.Text(&s.Hostname)
+	c.Bool(&s.OneUser)
+	c.Bool(&s.Setuid)
+	c.Bool(&s.Sealed)
+	guestwire.List(c, &s.Cores, guestwire.Int)
+	c.Bool(&s.FixCores)
+	guestwire.Int(c, &s.Disk)
+	guestwire.Int(c, &s.DiskSize)
+	guestwire.Int(c, &s.Inodes)
+	source(c, &s.Layer)
+	guestwire.List(c, &s.Nodes, node)
+	guestwire.List(c, &s.Mounts, source)
+	guestwire.List(c, &s.GPU, source)
+	guestwire.Int(c, &s.Link)
+	guestwire.Int(c, &s.MemoryStat)
+	guestwire.List(c, &s.Join, guestwire.Int)
+	c.Bool(&s.PidsLimited)
+	guestwire.List(c, &s.Volumes, (*guestwire.Coder).Text)
+	guestwire.Int(c, &s.VolumeSocket)
+	guestwire.Int(c, &s.OverlaySocket)
+	guestwire.List(c, &s.Runsc.Command, (*guestwire.Coder).Text)
+	guestwire.List(c, &s.Runsc.Nodes, node)
+	guestwire.List(c, &s.Runsc.Mounts, source)
+	guestwire.Int(c, &s.Runsc.Stdin)
+	guestwire.Int(c, &s.Runsc.Stdout)
+	s.Monitor.fields(c)
+}
+
+func node(c *guestwire.Coder, n *Node) {
+	guestwire.Int(c, &n.Kind)
+	c.Text(&n.Path)
+	c.Text(&n.Data)
+	guestwire.Int(c, &n.Mode)
+	guestwire.Int(c, &n.Owner)
+}
+
+func source(c *guestwire.Coder, s *Source) {
+	c.Text(&s.Host)
+	c.Text(&s.Guest)
+	guestwire.Int(c, &s.Device)
+	guestwire.Int(c, &s.Inode)
+	guestwire.Int(c, &s.Tree)
+	c.Bool(&s.BindOnly)
+}
+
+// A spec is sent as a version, a length and the message. A jail built from half
+// of a spec would be weaker than was asked for, so the version must change with
+// every new field.
+const (
+	specVersion = 6
+	headerSize  = 5
+	maxSpec     = 32 << 20
+)
+
+func frameSpec(m guestwire.Message) []byte {
+	body := guestwire.Encode(m)
+	return append(binary.BigEndian.AppendUint32([]byte{specVersion}, uint32(len(body))), body...)
+}
+
+// WriteSpec sends a [Pod] or its answer.
+func WriteSpec(w io.Writer, m guestwire.Message) error {
+	_, err := w.Write(frameSpec(m))
+	return err
+}
+
+// ReadSpec reads no further than the end of the message.
+func ReadSpec(r io.Reader, m guestwire.Message) error {
+	return readSpec(func(b []byte) error { _, err := io.ReadFull(r, b); return err }, m)
+}
+
+func readSpec(fill func([]byte) error, m guestwire.Message) error {
+	header := make([]byte, headerSize)
+	if err := fill(header); err != nil {
+		return err
+	}
+	size := binary.BigEndian.Uint32(header[1:])
+	if header[0] != specVersion {
+		return fmt.Errorf("one of berm and berm-guest has version %d of it, and the other %d: install the two together", specVersion, header[0])
+	} else if size > maxSpec {
+		return fmt.Errorf("it has %d bytes", size)
+	}
+	body := make([]byte, size)
+	if err := fill(body); err != nil {
+		return err
+	}
+	return guestwire.Decode(body, m)
+}
+
+// Send gives a waiting jail its spec, on a Unix socket that still blocks.
+func Send(socket int, s *Spec, descriptors []int) error {
+	b := frameSpec(s)
+	var rights []byte
+	if len(descriptors) > 0 {
+		rights = unix.UnixRights(descriptors...)
+	}
+	for len(b) > 0 {
+		n, err := unix.SendmsgN(socket, b, rights, nil, unix.MSG_NOSIGNAL)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		b, rights = b[n:], nil
+	}
+	return nil
+}
+
+func receive(socket int) (*Spec, []int, error) {
+	var descriptors []int
+	read := func(b []byte) error {
+		oob := make([]byte, unix.CmsgSpace(4*MaxDescriptors))
+		for len(b) > 0 {
+			n, oobn, _, _, err := unix.Recvmsg(socket, b, oob, unix.MSG_CMSG_CLOEXEC)
+			switch {
+			case errors.Is(err, unix.EINTR):
+				continue
+			case err != nil:
+				return err
+			case n == 0:
+				return io.ErrUnexpectedEOF
+			}
+			if messages, _ := unix.ParseSocketControlMessage(oob[:oobn]); len(messages) > 0 {
+				if descriptors, err = unix.ParseUnixRights(&messages[0]); err != nil {
+					return err
+				}
+			}
+			b = b[n:]
+		}
+		return nil
+	}
+	var s Spec
+	err := readSpec(read, &s)
+	return &s, descriptors, err
+}

@@ -1,0 +1,192 @@
+// Package learn works out, from a task's record, the narrowest policy that would allow
+// what it did and tried. It does no I/O.
+//
+// The sandbox chose every host and path, so none of them is trusted to be more than
+// text, and the result is for a person to review.
+package learn
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/policy/netrules"
+)
+
+// A Lesson takes a record's entries in order. The zero value is ready.
+type Lesson struct {
+	old      *policy.Policy
+	services map[endpoint]*service
+	secrets  map[string][]policy.Host // where each went
+	omitted  []string                 // what no rule would allow
+}
+
+type endpoint struct {
+	host policy.Host
+	port int // 0 if the name was only looked up
+}
+
+type service struct {
+	paths  map[string]*pathSet // by method
+	unread bool                // it carried something other than HTTP
+	denied bool
+	// foreign has the methods with which credentials besides the policy's were allowed.
+	foreign map[string]bool
+}
+
+// Add takes one entry.
+func (l *Lesson) Add(entry audit.Entry) (err error) {
+	if _, first := entry.Event.(audit.Task); first {
+		var task struct{ Policy json.RawMessage }
+		if err = json.Unmarshal(entry.Line, &task); err == nil {
+			l.old, err = policy.Parse("the recorded policy", task.Policy)
+		}
+		l.services, l.secrets = map[endpoint]*service{}, map[string][]policy.Host{}
+	} else if l.old == nil {
+		return errors.New("the record doesn't start with a task")
+	}
+	switch e := entry.Event.(type) {
+	case audit.Attempt:
+		l.attempt(e)
+	case audit.Repeats:
+		if e.Of == "other" {
+			l.omit("attempts " + e.Reason)
+		}
+	case audit.Disconnect:
+		if host, err := policy.ParseHost(e.Host); err == nil && (e.Protocol == "tcp" || e.Protocol == "tls") {
+			l.service(host, e.Port).unread = true
+		}
+	}
+	return err
+}
+
+func (l *Lesson) omit(what string) {
+	const most = 50
+	if what = termsafe.Line(what); len(l.omitted) < most && !slices.Contains(l.omitted, what) {
+		l.omitted = append(l.omitted, what)
+	}
+}
+
+func (l *Lesson) service(host policy.Host, port int) *service {
+	at := endpoint{host, port}
+	if l.services[at] == nil {
+		l.services[at] = &service{paths: map[string]*pathSet{}, foreign: map[string]bool{}}
+	}
+	return l.services[at]
+}
+
+func (l *Lesson) attempt(a audit.Attempt) {
+	host, err := policy.ParseHost(a.Host)
+	if err != nil || !a.Allowed && !a.NoRule && (a.Rule == "" || a.Kind != "request") || a.Method != "" && !policy.IsMethod(a.Method) {
+		l.omit(strings.TrimSpace(fmt.Sprintf("%s %s%.80s: %s", a.Method, a.Host, a.Path, cmp.Or(a.Reason, "no rule can name its method"))))
+		return
+	}
+	if a.Kind == "lookup" && a.Allowed {
+		return // what follows it says what it was for
+	}
+	s := l.service(host, a.Port)
+	s.denied = s.denied || a.NoRule
+	for _, name := range a.Secrets {
+		if !slices.Contains(l.secrets[name], host) {
+			l.secrets[name] = append(l.secrets[name], host)
+		}
+	}
+	if a.Kind != "request" {
+		return
+	}
+	methods := a.Method
+	if a.Upgrade { // it can write
+		methods = "GET POST"
+	}
+	s.paths[methods] = cmp.Or(s.paths[methods], &pathSet{})
+	s.paths[methods].add(a.Path)
+	s.foreign[methods] = s.foreign[methods] || a.Allowed && a.OtherCredential != ""
+}
+
+// A lessonRule is a rule, with why it is there.
+type lessonRule struct {
+	policy.Rule
+	note string
+}
+
+func (l *Lesson) rules() (found []lessonRule) {
+	for _, at := range slices.SortedFunc(maps.Keys(l.services), func(a, b endpoint) int {
+		return cmp.Or(strings.Compare(a.host.String(), b.host.String()), a.port-b.port)
+	}) {
+		s := l.services[at]
+		r := lessonRule{Rule: policy.Rule{Host: at.host, Ports: []int{at.port}, Inspect: true}}
+		if s.denied {
+			r.note = "new: it was denied"
+		}
+		if len(s.paths) == 0 && s.denied {
+			r.Methods, r.note = []string{"GET", "HEAD"}, "new: it was denied before any request, so the rest is a guess. If it isn't HTTP, remove methods."
+		}
+		if at.port == 0 {
+			r.Ports = []int{80, 443}
+		}
+		// A denied port keeps the address of the host's other rules.
+		if old, denial := netrules.Name(l.old, at.host); denial == nil {
+			r.Address = old.Address
+		}
+		if route, denial := netrules.Connect(l.old, at.host, at.port); denial == nil {
+			// A connection that carried nothing must not earn a rule that allows everything.
+			if s.unread = s.unread && (route.Opaque || route.Plain); !s.unread && len(s.paths) == 0 {
+				l.omit(netrules.Endpoint(at.host, at.port) + ": it was connected to, and no request was allowed")
+				continue
+			}
+			r.Address, r.Inspect = route.Rules[0].Address, !route.Opaque || !s.unread
+		}
+		if s.unread || len(s.paths) == 0 {
+			found = append(found, r)
+			continue
+		}
+		for _, method := range slices.Sorted(maps.Keys(s.paths)) {
+			r.Methods, r.Paths, r.OtherCredentials = strings.Fields(method), s.paths[method].patterns(), s.foreign[method]
+			found = append(found, r)
+		}
+	}
+	return found
+}
+
+// Policy returns YAML. All but the network is the task's own, less the secrets that it
+// didn't use.
+func (l *Lesson) Policy(task string) (string, error) {
+	if l.old == nil {
+		return "", errors.New("the record is empty")
+	}
+	p, found := *l.old, l.rules()
+	p.Network.Allow, p.Secrets = nil, map[string]policy.Secret{}
+	for _, r := range found {
+		p.Network.Allow = append(p.Network.Allow, r.Rule)
+	}
+	for name, hosts := range l.secrets {
+		if secret, ok := l.old.Secrets[name]; ok {
+			secret.Hosts = hosts
+			p.Secrets[name] = secret
+		}
+	}
+	for _, name := range l.old.SecretNames() {
+		if l.secrets[name] == nil {
+			l.omit("the secret " + name + ": no allowed request carried it")
+		}
+	}
+	// An action stays even if it wasn't used, since it only ever narrows its host.
+	p.Actions = slices.DeleteFunc(slices.Clone(p.Actions), func(a policy.Action) bool {
+		if !p.Reaches(a.Host) {
+			l.omit("the action " + a.Name + ": no rule is left for its host")
+		}
+		return !p.Reaches(a.Host)
+	})
+	text := write(task, &p, found, l.omitted)
+	if _, err := policy.Parse("the learnt policy", []byte(text)); err != nil {
+		return text, fmt.Errorf("this needs editing before berm can read it: %w", err)
+	}
+	return text, nil
+}

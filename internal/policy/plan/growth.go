@@ -1,0 +1,217 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/policy"
+)
+
+// A Change is one way in which the blast radius grew.
+type Change struct {
+	Key    string `json:"key"` // in the policy: "limits.memory", "secrets.TOKEN.ttl"
+	Detail string `json:"detail"`
+}
+
+func (c Change) String() string { return termsafe.Line(c.Key + ": " + c.Detail) }
+
+type changes []Change
+
+func (c *changes) add(key, format string, args ...any) {
+	*c = append(*c, Change{key, fmt.Sprintf(format, args...)})
+}
+
+// Growth lists what next allows that old did not. It doesn't depend on the
+// host's offers. What it can't show to be no wider, it reports.
+func Growth(old, next Request) []Change {
+	a, b := old.Policy, next.Policy
+	c := changes{}
+
+	// A floor that falls because the task lost its network or secrets is the
+	// reward for narrowing. One that falls because less risk is declared is not.
+	underOldRisk := *b
+	underOldRisk.Risk = a.Risk
+	if was, is := floorOf(&underOldRisk).tier, floorOf(b).tier; is.below(was) {
+		c.add("risk", "the floor fell from %s to %s", was, is)
+	}
+	loosened(&c, "risk.accepted_loss_usd", a.Risk.AcceptedLoss, b.Risk.AcceptedLoss)
+	loosened(&c, "risk.accepted_upload", a.Risk.AcceptedUpload, b.Risk.AcceptedUpload)
+	if a.Image != b.Image {
+		c.add("image", "changed from %s to %s", a.Image, b.Image)
+	}
+	added(&c, "needs", a.Needs, b.Needs)
+	c.limits(a.Limits, b.Limits)
+	if b.Network.CAFile != "" && b.Network.CAFile != a.Network.CAFile {
+		c.add("network.ca_file", "now trusts the roots in %s", b.Network.CAFile)
+	}
+	c.rules(a.Network.Allow, b.Network.Allow)
+	c.secrets(a, b)
+	c.unbound(a, b)
+	c.actions(a, b)
+	added(&c, "mounts", old.Mounts, next.Mounts)
+	if was, is := exposureOf(old).Spend, exposureOf(next).Spend; !was.Unbounded && (is.Unbounded || is.USD > was.USD) {
+		c.add("exposure.spend_usd", "rose from %s to %s", was, is)
+	}
+	return c
+}
+
+type amount interface{ ~int | ~int64 | ~float64 }
+
+func rose[T amount](c *changes, key string, was, is T) {
+	if is > was {
+		c.add(key, "rose from %v to %v", was, is)
+	}
+}
+
+// loosened compares bounds of which nil is none.
+func loosened[T amount](c *changes, key string, was, is *T) {
+	switch {
+	case was == nil:
+	case is == nil:
+		c.add(key, "the bound of %v was removed", *was)
+	default:
+		rose(c, key, *was, *is)
+	}
+}
+
+// unlessZero adapts a bound of which 0 is none.
+func unlessZero[T amount](v T) *T {
+	if v == 0 {
+		return nil
+	}
+	return &v
+}
+
+func added[T comparable](c *changes, key string, was, is []T) {
+	for _, v := range is {
+		if !slices.Contains(was, v) {
+			c.add(key, "%v was added", v)
+		}
+	}
+}
+
+func (c *changes) limits(a, b policy.Limits) {
+	rose(c, "limits.cpus", a.CPUs, b.CPUs)
+	rose(c, "limits.memory", a.Memory, b.Memory)
+	rose(c, "limits.disk", a.Disk, b.Disk)
+	rose(c, "limits.pids", a.Pids, b.Pids)
+	rose(c, "limits.timeout", a.Timeout, b.Timeout)
+	rose(c, "limits.lifetime", a.Lifetime, b.Lifetime)
+	rose(c, "limits.output", a.Output, b.Output)
+	rose(c, "limits.upload", a.Upload, b.Upload)
+	rose(c, "limits.connections", a.Connections, b.Connections)
+	rose(c, "limits.requests_per_minute", a.Rate, b.Rate)
+}
+
+func (c *changes) secrets(a, b *policy.Policy) {
+	for _, name := range b.SecretNames() {
+		key, is := "secrets."+name, b.Secrets[name]
+		was, ok := a.Secrets[name]
+		if !ok {
+			c.add(key, "a new secret, from %s", is.From)
+			continue
+		}
+		if is.From != was.From {
+			c.add(key+".from", "changed from %s to %s", was.From, is.From)
+		}
+		for _, host := range is.Hosts {
+			if !slices.ContainsFunc(was.Hosts, func(h policy.Host) bool { return h.Covers(host) }) {
+				c.add(key+".hosts", "%s was added", host)
+			}
+		}
+		if is.PlainHTTP && !was.PlainHTTP {
+			c.add(key+".plain_http", "it may now travel without TLS")
+		}
+		// With no scopes, a token has whichever its server chooses.
+		if is.ClientID != was.ClientID || is.ClientSecret != was.ClientSecret || is.Audience != was.Audience || is.Scopes == nil && was.Scopes != nil {
+			c.add(key, "its token is for another client, audience or scope")
+		}
+		added(c, key+".scopes", was.Scopes, is.Scopes)
+		added(c, key+".in", was.In, is.In)
+		loosened(c, key+".ttl", unlessZero(was.TTL), unlessZero(is.TTL))
+	}
+}
+
+// unbound reports the hosts that lost their last secret and can still be reached. It was the
+// secret that kept other credentials from them.
+func (c *changes) unbound(a, b *policy.Policy) {
+	var bound []policy.Host
+	for _, secret := range b.Secrets {
+		bound = append(bound, secret.Hosts...)
+	}
+	for _, name := range a.SecretNames() {
+		for _, host := range a.Secrets[name].Hosts {
+			if slices.ContainsFunc(b.Network.Allow, func(r policy.Rule) bool {
+				// A rule with other_credentials is compared with the old rules.
+				return r.Host.Overlaps(host) && !r.OtherCredentials && !slices.ContainsFunc(bound, func(h policy.Host) bool { return h.Covers(host) || h.Covers(r.Host) })
+			}) {
+				c.add("secrets."+name+".hosts", "%s no longer has a secret, so any credentials may pass to it", host)
+			}
+		}
+	}
+}
+
+func (c *changes) actions(a, b *policy.Policy) {
+	named := func(p *policy.Policy, like policy.Action) int {
+		return slices.IndexFunc(p.Actions, func(x policy.Action) bool { return x.Name == like.Name && x.Host == like.Host })
+	}
+	for _, was := range a.Actions {
+		key, i := "actions."+was.Name, named(b, was)
+		if i < 0 {
+			if b.Reaches(was.Host) && escapes(was, b) {
+				c.add(key, "was removed from %s, so its requests may pass uncounted", was.Host)
+			}
+			continue
+		}
+		is := b.Actions[i]
+		if !within(is.Requests, was.Requests) {
+			c.add(key, "lets more methods or paths through")
+		}
+		if !within(was.Requests, is.Requests) && escapes(was, b) {
+			c.add(key, "matches fewer requests, and the rest may pass uncounted")
+		}
+		if cheaper(was.Cost, is.Cost) {
+			c.add(key+".cost", "a call may count for less than it did")
+		}
+		loosened(c, key+".budget_usd", was.Budget, is.Budget)
+		loosened(c, key+".max_calls", unlessZero(was.MaxCalls), unlessZero(is.MaxCalls))
+		loosened(c, key+".approve_above_usd", was.ApproveAbove, is.ApproveAbove)
+		// Across runs a day is the tightest and a task the loosest. Within
+		// one long run it is the other way round.
+		order := []policy.Period{policy.PerDay, policy.PerHour, policy.PerTask}
+		if slices.Index(order, is.Per) > slices.Index(order, was.Per) || periods(is.Per, b.Limits.Lifetime) > periods(was.Per, b.Limits.Lifetime) {
+			c.add(key+".per", "changed from %s to %s, so the allowance can renew more often", was.Per, is.Per)
+		}
+	}
+	for _, is := range b.Actions {
+		// A host's first action narrows it: until then, every write passed.
+		if named(a, is) < 0 && hasActions(a, is.Host) {
+			c.add("actions."+is.Name, "a new action lets more writes through to %s", is.Host)
+		}
+	}
+}
+
+// escapes reports whether a request that action no longer matches could still
+// pass under p. It can't if it is a write, and the host's other actions keep
+// the host closed without matching it.
+func escapes(action policy.Action, p *policy.Policy) bool {
+	if !hasActions(p, action.Host) || len(action.Methods) == 0 || slices.ContainsFunc(action.Methods, policy.IsRead) {
+		return true
+	}
+	return slices.ContainsFunc(p.Actions, func(other policy.Action) bool {
+		return other.Host == action.Host && other.Name != action.Name && mayOverlap(other.Requests, action.Requests)
+	})
+}
+
+func cheaper(was, is *policy.Cost) bool {
+	switch {
+	case was == nil:
+		return false
+	case is == nil || is.Field != was.Field:
+		return true
+	case is.Fixed != nil:
+		return *is.Fixed < *was.Fixed
+	}
+	return is.Unit < was.Unit
+}

@@ -1,0 +1,124 @@
+package fleet
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/base/errhint"
+	"github.com/berm-sandbox/berm/internal/host/launcher/cgroup"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/policy/netrules"
+	"github.com/berm-sandbox/berm/internal/policy/plan"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
+)
+
+// Busy is the error for what may work later.
+type Busy struct {
+	Reason string
+	// Quota says that it is the caller who has too much, and not the host.
+	Quota bool
+}
+
+func (b Busy) Error() string { return b.Reason }
+
+var errStopping = Busy{Reason: "the server is stopping"}
+
+// serverShare is what the server and the gateway may hold for one sandbox, in ordinary use.
+const serverShare = 32 * policy.MiB
+
+// A claim is a sandbox's part of the host, from before its start until it has gone.
+type claim struct {
+	tenant      string
+	memory, cap policy.Size
+}
+
+func claimFor(tenant string, p *plan.Plan) *claim {
+	c := p.Ceilings
+	if p.Pod { // the rest is for the cluster's scheduler to find
+		return &claim{tenant, c.Memory, serverShare}
+	}
+	return &claim{tenant, c.Memory, cmp.Or(c.MemoryCap, c.Memory+c.Disk) + serverShare}
+}
+
+// A reading of the host's memory serves a burst of creates, none of which has used much yet.
+type reading struct {
+	at               time.Time
+	total, available int64
+}
+
+// room returns what the sandboxes' caps may add up to, and what is free now. Some is left to the host.
+func (f *Fleet) room() (budget, free, usable policy.Size) {
+	r := f.lastRoom.Load()
+	if r == nil || time.Since(r.at) > 100*time.Millisecond {
+		r = &reading{at: time.Now()}
+		r.total, r.available = cgroup.Room()
+		f.lastRoom.Store(r)
+	}
+	total, available := r.total, r.available
+	spare := min(max(total/16, 256<<20), total/4)
+	return policy.Size(float64(total-spare) * f.Overcommit), policy.Size(available - spare), policy.Size(total - spare)
+}
+
+// Fits says why not even one sandbox with this plan could be admitted, if that is so.
+func (f *Fleet) Fits(p *plan.Plan) error {
+	if budget, _, _ := f.room(); claimFor("", p).cap > budget {
+		return errhint.With(fmt.Errorf("a sandbox may take %s of memory, and this host has %s for all of them", claimFor("", p).cap, budget&^(policy.MiB-1)),
+			"Lower the policy's limits.memory and limits.disk, or raise --overcommit.")
+	}
+	return nil
+}
+
+func (f *Fleet) admit(t tenant.Tenant, p *plan.Plan) (*claim, error) {
+	c := claimFor(t.Name, p)
+	budget, free, usable := f.room()
+	if free < min(c.cap, usable/4) && f.Pool != nil && f.Pool.Shed() {
+		f.lastRoom.Store(nil)
+		_, free, _ = f.room()
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	caps, memory, own := c.cap, c.memory, 1
+	for other := range f.claims {
+		if caps += other.cap; other.tenant == t.Name {
+			memory, own = memory+other.memory, own+1
+		}
+	}
+	switch {
+	case f.draining():
+		return nil, errStopping
+	case t.MaxMemory > 0 && c.memory > t.MaxMemory:
+		return nil, netrules.Exceeds("the tenant %s has a quota of %s of memory, and the sandbox would have %s", t.Name, t.MaxMemory, c.memory)
+	case t.MaxSandboxes > 0 && own > t.MaxSandboxes:
+		return nil, Busy{fmt.Sprintf("the tenant %s is at its quota of sandboxes, which is %d", t.Name, t.MaxSandboxes), true}
+	case t.MaxMemory > 0 && memory > t.MaxMemory:
+		return nil, Busy{fmt.Sprintf("another sandbox would take the tenant %s over its quota of %s of memory", t.Name, t.MaxMemory), true}
+	case len(f.claims) >= f.MaxSandboxes:
+		return nil, Busy{Reason: "the server has as many sandboxes as it may"}
+	case caps > budget:
+		return nil, Busy{Reason: "the host's memory is all promised to other sandboxes"}
+	case free < min(c.cap, usable/4):
+		return nil, Busy{Reason: "the host has too little free memory for another sandbox"}
+	}
+	f.claims[c] = true
+	f.alive.Add(1)
+	return c, nil
+}
+
+// unclaim frees a sandbox's place.
+func (f *Fleet) unclaim(c *claim) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.claims, c)
+}
+
+// Promised returns the sum of the sandboxes' memory caps, and the most that it may be.
+func (f *Fleet) Promised() (caps, budget policy.Size) {
+	budget, _, _ = f.room()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for c := range f.claims {
+		caps += c.cap
+	}
+	return caps, budget
+}

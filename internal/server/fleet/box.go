@@ -1,0 +1,225 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/host/interpreter"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/policy/netrules"
+	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+)
+
+// maxVisits bounds the requests that one sandbox has under way. The last few are
+// kept from its public ports' visitors, who could otherwise lock its owner out.
+const maxVisits, ownersVisits = 512, 64
+
+// A Box is an entry's machine, from one start or restore until that ends, with the requests, jobs and watchers
+// that use it. Its exported fields never change.
+type Box struct {
+	*sandbox.Sandbox
+	Entry       *Entry
+	Interpreter *interpreter.Interpreter
+	Policy      *policy.Policy
+	Env         []string // for every command
+	Ports       Ports
+
+	fleet      *Fleet
+	id, tenant string
+	request    Request // as it was at the start
+	claim      *claim
+	volumes    []sandbox.Volume
+	since      time.Time
+	// closed is set from the start of a pause until its end, and while it is, no request is let in.
+	closed atomic.Bool
+	// These are its interpreter's, while it is paused.
+	contexts []interpreter.Saved
+	kernels  []*sandbox.Process
+	// lastLoad is from before its last save. Its entry's turn guards these three.
+	lastLoad sandbox.Load
+
+	mu         sync.Mutex
+	session    context.Context // ends with the sandbox, or at a pause
+	endSession context.CancelFunc
+	visits     int
+	jobs       map[int]*Job
+	unheard    []*Job // have ended, and nobody has read how
+	running    int
+	watchers   map[string]*Watcher
+	meter      meter
+}
+
+// Awake returns the sandbox's machine, for a call. One that is paused is resumed, if it asked for that.
+func (e *Entry) Awake(ctx context.Context) (*Box, error) {
+	m, err := e.awake(ctx)
+	b, _ := m.(*Box)
+	return b, err
+}
+
+// Box returns the sandbox's machine, paused or not, or nil if it has none. It wakes nothing.
+func (e *Entry) Box() *Box {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	b, _ := e.machine.(*Box)
+	return b
+}
+
+// ID is its entry's.
+func (b *Box) ID() string { return b.id }
+
+// Kill ends the sandbox, which must have no volume.
+func (b *Box) Kill(why string) { _ = b.Entry.Kill(why, true) }
+
+// Visit admits a request. The context ends with the sandbox too, and leave must be called.
+func (b *Box) Visit(ctx context.Context, stranger bool) (_ context.Context, leave func(), err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed.Load() {
+		return nil, nil, errPaused(b.id)
+	}
+	if b.visits >= maxVisits || stranger && b.visits >= maxVisits-ownersVisits {
+		return nil, nil, Busy{fmt.Sprintf("the sandbox has %d requests under way", b.visits), true}
+	}
+	b.visits++
+	b.wakeMeter()
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(b.session, func() { cancel(b.Gone()) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.visits--
+	}, nil
+}
+
+// Gone returns why the sandbox has ended or is paused, as an error that matches [ErrNoSandbox], or nil.
+func (b *Box) Gone() error {
+	if b.closed.Load() {
+		return errPaused(b.id)
+	}
+	if why := b.failure(); why != nil {
+		return fmt.Errorf("%w: %s", noSandbox(b.id), why.Error())
+	}
+	return nil
+}
+
+func (b *Box) openSession() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.session, b.endSession = context.WithCancel(b.Life())
+	b.closed.Store(false)
+}
+
+func (b *Box) closeSession() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.closed.Store(true)
+	b.endSession()
+}
+
+// The rest implements machine.
+
+func (b *Box) describe(d *Description) {
+	if d.Record == b.Sandbox.ID() { // it is resumed in its place, and may have been narrowed since its start
+		return
+	}
+	p := b.Plan()
+	d.ID, d.Record, d.Request, d.Ports = b.id, b.Sandbox.ID(), b.request, b.Ports
+	d.Tier, d.Image, d.PolicyImage, d.Limits, d.Online = p.Tier, p.Image, b.Policy.Image, b.Policy.Limits, len(b.Policy.Network.Allow) > 0
+}
+
+func (b *Box) serving() bool               { return !b.closed.Load() && b.failure() == nil }
+func (b *Box) failure() error              { return context.Cause(b.Life()) }
+func (b *Box) savesMemory() bool           { return b.SavesMemory() }
+func (b *Box) lifetimeEnds() time.Time     { return b.LifetimeEnds() }
+func (b *Box) freezeIdle(wake func()) bool { return b.FreezeIdle(wake) }
+func (b *Box) thaw()                       { b.Thaw() }
+func (b *Box) finish() error               { return b.FinishCopies() }
+
+// idle stores the volumes first, as no timed save wakes a sandbox.
+func (b *Box) idle() bool { return b.Idle() && b.StoreVolumes() == nil }
+
+func (b *Box) restrict(n netrules.Narrowing) error {
+	filter, err := newFilter(b.Policy, n)
+	if err != nil {
+		return err
+	}
+	return b.Restrict(filter)
+}
+
+func (b *Box) freeze() {
+	b.closeSession()
+	_ = b.Freeze() // if it has ended, its entry hears of that
+}
+
+func (b *Box) pause(ctx context.Context, name string, how pausing) error {
+	release, err := b.reserveRoom(ctx, pausedDir, how)
+	if err != nil {
+		return err
+	}
+	defer release()
+	b.closeSession()
+	// Ending a request interrupts its snippet, which then gives up its turn.
+	var releaseInterpreter func()
+	b.contexts, b.kernels, releaseInterpreter = b.Interpreter.Hold(ctx)
+	err = b.Pause()
+	if releaseInterpreter(); err == nil {
+		// Its client may give up meanwhile, but a pause that has cut the others' streams is finished.
+		err = b.saveTo(context.WithoutCancel(ctx), pausedDir, name, "", how.memory)
+	}
+	if err != nil {
+		b.cancelPause()
+	}
+	if status, ok := errors.AsType[*guestwire.Status](err); ok && status.Code == guestwire.Failed { // the guest's, about its files
+		return conflict("the sandbox can't be paused: %.300s", err.Error())
+	}
+	return hostDisk(err)
+}
+
+func (b *Box) cancelPause() {
+	b.CancelPause()
+	b.openSession()
+}
+
+func (b *Box) resume() error {
+	err := b.Resume()
+	if err == nil {
+		b.openSession()
+	}
+	return hostDisk(err)
+}
+
+// close leaves the sandbox's processes to be cleared in the background, unless they could still be writing to a volume.
+func (b *Box) close(why string) (err error) {
+	f := b.fleet
+	if time.Until(b.LifetimeEnds()) <= 0 && !b.closed.Load() {
+		b.Expire()
+	}
+	_ = b.Seal(why) // it is logged below
+	if len(b.volumes) > 0 {
+		if err = b.AwaitGone(); !sandbox.DiskFailed(err) {
+			err = nil
+		}
+		if b.Crashed() && b.CopiesVolumes() {
+			f.Log.Error("a sandbox was lost, so its volumes are as its last command left them", "sandbox", b.id, "tenant", b.tenant)
+		}
+	}
+	b.releaseVolumes()
+	f.unclaim(b.claim)
+	go func() {
+		defer f.alive.Done()
+		if err := b.Close(); err != nil {
+			f.Log.Error("a sandbox did not end cleanly", "sandbox", b.id, "error", err)
+		}
+	}()
+	if err != nil {
+		return errors.Join(errors.New("a volume's last changes may not be on the disk"), hostDisk(err))
+	}
+	return nil
+}
