@@ -17,6 +17,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/insandbox/agent"
 	"github.com/berm-sandbox/berm/internal/insandbox/setup"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // The main thread starts every command, which inherits that thread's state.
@@ -36,22 +37,22 @@ func run() error {
 	var facts agent.Facts
 	var err error
 	switch {
-	case first && os.Args[0] == setup.VMInit:
+	case first && os.Args[0] == jailspec.VMInit:
 		stream, facts, err = setup.Boot()
-	case first && verb == setup.Argument:
+	case first && verb == jailspec.Argument:
 		const socket = 0
 		facts, err = setup.Enter(socket)
 		stream = pollable(socket)
-	case first && verb == setup.InsideArgument:
+	case first && verb == jailspec.InsideArgument:
 		facts, err = setup.Settle()
 		stream = guestwire.Pipes{R: pollable(0), W: pollable(1)}
-	case first && verb == setup.PodArgument:
+	case first && verb == jailspec.PodArgument:
 		stream, facts, err = setup.EnterPod(guestwire.Pipes{R: pollable(0), W: pollable(1)})
-	case first && verb == setup.HoldArgument:
+	case first && verb == jailspec.HoldArgument:
 		return setup.HoldPod()
-	case verb == setup.RunArgument:
+	case verb == jailspec.RunArgument:
 		return setup.RunPod()
-	case len(os.Args) == 3 && os.Args[1] == setup.InstallArgument:
+	case len(os.Args) == 3 && os.Args[1] == jailspec.InstallArgument:
 		return setup.Install(os.Args[2])
 	default:
 		return errors.New("berm-guest runs inside a sandbox, where berm starts it. Try: berm run -- COMMAND")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/api"
 	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 	"github.com/berm-sandbox/berm/internal/server"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
@@ -177,9 +178,9 @@ func consolePages(t *testing.T) {
 		r.check(err)
 		r.check(log.Record(audit.Stream{Command: 1, Name: "stdout", Content: kept}))
 		for i := range 250 {
-			r.check(log.Record(audit.Attempt{Kind: "lookup", Host: fmt.Sprintf("h%d.test", i), Allowed: i != 240}))
+			r.check(log.Record(netevent.Attempt{Kind: "lookup", Host: fmt.Sprintf("h%d.test", i), Allowed: i != 240}))
 		}
-		r.check(log.Record(audit.Repeats{Of: "lookup", Attempt: audit.Attempt{Host: "h240.test"}, Count: 6}))
+		r.check(log.Record(netevent.Repeats{Of: "lookup", Attempt: netevent.Attempt{Host: "h240.test"}, Count: 6}))
 	})
 	task := "GET /api/tasks/" + long
 	s.call(task, "").is(http.StatusOK, `"next":201`, `"denied":7`, "h196.test", `{"n":200,"text":"the end"}`).lacks("h197.test", "Nee.dle")

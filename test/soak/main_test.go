@@ -19,6 +19,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/host/verify/mock"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
@@ -133,7 +134,7 @@ func (r *rig) audited() map[audit.Status]int {
 			r.Errorf("the record %+v", f)
 		}
 		_ = store.Entries(f.ID, func(e audit.Entry) error { // one that was cut off at once may have no line
-			if a, ok := e.Event.(audit.Attempt); ok && a.Allowed {
+			if a, ok := e.Event.(netevent.Attempt); ok && a.Allowed {
 				recorded[a.Method+" "+a.Path+"?"+a.Query] = true
 			}
 			return nil

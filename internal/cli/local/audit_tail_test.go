@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
 func TestAuditTailFollowsATaskToItsEnd(t *testing.T) {
@@ -42,7 +43,7 @@ func TestAuditTailFollowsATaskToItsEnd(t *testing.T) {
 func TestAuditTail(t *testing.T) {
 	const hostile = "\x1b[2J\u009b\u202e\r"
 	f := auditNewFixture(t)
-	first, second := f.task(hostile), f.task("b.py", audit.Attempt{Kind: "lookup", Host: hostile})
+	first, second := f.task(hostile), f.task("b.py", netevent.Attempt{Kind: "lookup", Host: hostile})
 	f.berm(0, "tail --until 0s", first+"  command", second+"  seal", `\x1b[2J`, "│ print('b.py')")
 	f.berm(0, "tail --until 0s --json", `{"task":"`+first+`","type":"task"`, `\u001b[2J\u009b\u202e`)
 	if out := f.berm(0, "tail --since 1h --until 0s --denied", second+"  DENIED"); strings.Count(out, "\n") != 1 {
@@ -58,8 +59,8 @@ func TestAuditTail(t *testing.T) {
 func TestAuditFilters(t *testing.T) {
 	f := auditNewFixture(t)
 	local := f.task("local.py")
-	owned := f.task("owned.py", audit.Owner{Tenant: "acme"}, audit.Attempt{Kind: "lookup", Host: "Files.xn--bcher-kva.example."},
-		audit.Attempt{Kind: "connection", Allowed: true, Host: "192.0.2.7", Port: 22})
+	owned := f.task("owned.py", audit.Owner{Tenant: "acme"}, netevent.Attempt{Kind: "lookup", Host: "Files.xn--bcher-kva.example."},
+		netevent.Attempt{Kind: "connection", Allowed: true, Host: "192.0.2.7", Port: 22})
 	for _, flags := range []string{"--tenant acme,other", "--denied", "--host *.bücher.example", "--host 192.0.2.0/24 --host a.example",
 		"--type owner --since 1h", "--grep OWNED --status sealed --tier container"} {
 		if out := f.berm(0, "list "+flags, owned, "TENANT", "acme"); strings.Contains(out, local) {

@@ -12,6 +12,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
 	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
 // How much a timeline shows without --full.
@@ -132,13 +133,13 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 		row("copy "+e.Direction, "%s -> %s", e.From, e.To)
 	case audit.File:
 		t.file(entry.Time, e)
-	case audit.Attempt:
+	case netevent.Attempt:
 		t.attempt(entry.Time, e.Kind, e, "")
-	case audit.Repeats:
+	case netevent.Repeats:
 		t.attempt(entry.Time, e.Of, e.Attempt, auditCount(e.Count, "more time")+": ")
-	case audit.Response:
+	case netevent.Response:
 		row("response", "r%d %s", e.N, cmp.Or(e.Error, strconv.Itoa(e.Status)))
-	case audit.Disconnect:
+	case netevent.Disconnect:
 		row("closed", "%s: %s sent, %s received", cli.Endpoint(e.Host, e.Port), auditSize(e.Sent), auditSize(e.Received))
 	case audit.Failure:
 		first, rest, _ := strings.Cut(e.Message, "\n")

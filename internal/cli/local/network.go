@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/cli"
-	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
-func (t *auditTimeline) attempt(when time.Time, kind string, a audit.Attempt, prefix string) {
+func (t *auditTimeline) attempt(when time.Time, kind string, a netevent.Attempt, prefix string) {
 	label, what := kind, auditJoin(" ", cli.Endpoint(a.Host, a.Port), a.Protocol)
 	switch kind {
 	case "connection":

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -71,13 +72,34 @@ func (c *auditCall) learn() error {
 	if len(report.Tasks) == 0 || !report.Tasks[0].OK() {
 		return errhint.With(fmt.Errorf("the record of task %s doesn't verify, so no policy is made from it", id), "See why: berm audit verify "+id)
 	}
-	var lesson learn.Lesson
-	if err := c.store.Entries(id, lesson.Add); err != nil {
+	var learner *learn.Learner
+	err = c.store.Entries(id, func(entry audit.Entry) error {
+		if learner != nil {
+			learner.Add(entry.Event)
+			return nil
+		}
+		old, err := recordedPolicy(entry)
+		learner = learn.New(old)
+		return err
+	})
+	if err != nil {
 		return err
 	}
-	text, err := lesson.Policy(id)
+	text, err := learner.Policy(id)
 	c.printf("%s", text)
 	return err
+}
+
+// recordedPolicy returns the policy in a record's first entry.
+func recordedPolicy(first audit.Entry) (*policy.Policy, error) {
+	if _, ok := first.Event.(audit.Task); !ok {
+		return nil, errors.New("the record doesn't start with a task")
+	}
+	var task struct{ Policy json.RawMessage }
+	if err := json.Unmarshal(first.Line, &task); err != nil {
+		return nil, err
+	}
+	return policy.Parse("the recorded policy", task.Policy)
 }
 
 func jwksCommand() *cobra.Command {

@@ -3,6 +3,8 @@ package audit
 import (
 	"fmt"
 	"time"
+
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
 // maxBacklog bounds, in bytes, the events that wait in memory for room on the disk.
@@ -21,9 +23,9 @@ type backlog struct {
 // isOutcome reports whether e describes what has already happened, and so can't be refused.
 func isOutcome(e Event) bool {
 	switch e := e.(type) {
-	case Attempt:
+	case netevent.Attempt:
 		return !e.Allowed || e.Reason != ""
-	case Stream, Limit, Exit, Failure, End, Repeats, Response, Disconnect:
+	case Stream, Limit, Exit, Failure, End, netevent.Repeats, netevent.Response, netevent.Disconnect:
 		return true
 	}
 	return false

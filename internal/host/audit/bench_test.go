@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
 // childCold records what `berm run -- true` does, and prints how long it took.
@@ -70,11 +72,11 @@ func recordMany(s *Store, n int) {
 		check(l.Record(Command{N: 1, Argv: []string{"python3", "-c", fmt.Sprintf("print(%d ** 2)", i)}, User: "user", Dir: "/home/user"}))
 		if i%10 == 0 {
 			check(l.Record(Owner{Tenant: "acme", Key: "k"}))
-			check(l.Record(Attempt{Kind: "request", Allowed: true, Host: "pypi.org", Port: 443, N: 1, Method: "GET", Path: "/simple/"}))
-			check(l.Record(Response{N: 1, Status: 200}))
+			check(l.Record(netevent.Attempt{Kind: "request", Allowed: true, Host: "pypi.org", Port: 443, N: 1, Method: "GET", Path: "/simple/"}))
+			check(l.Record(netevent.Response{N: 1, Status: 200}))
 		}
 		if i%10_000 == 0 {
-			check(l.Record(Attempt{Kind: "lookup", Host: "example.org", Reason: "no rule"}))
+			check(l.Record(netevent.Attempt{Kind: "lookup", Host: "example.org", Reason: "no rule"}))
 		}
 		check(l.Record(Stream{Command: 1, Name: "stdout", Content: capture(l, fmt.Sprintln(i*i))}))
 		check(l.Record(Stream{Command: 1, Name: "stderr", Content: capture(l, "")}))

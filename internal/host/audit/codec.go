@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
 // decoders has an entry for each type of event that this berm can read back.
@@ -25,9 +27,9 @@ var decoders = map[string]func([]byte) Event{
 	"lookup":     decodeAttempt,
 	"connection": decodeAttempt,
 	"request":    decodeAttempt,
-	"repeats":    decode[Repeats],
-	"response":   decode[Response],
-	"disconnect": decode[Disconnect],
+	"repeats":    decode[netevent.Repeats],
+	"response":   decode[netevent.Response],
+	"disconnect": decode[netevent.Disconnect],
 
 	"rest":      decode[Rest],
 	"pod":       decode[Pod],
@@ -138,4 +140,12 @@ func convert[To, From string | []byte](from []From) []To {
 		to[i] = To(v)
 	}
 	return to
+}
+
+func decodeAttempt(line []byte) Event {
+	a, ok := decode[netevent.Attempt](line).(netevent.Attempt)
+	if a.Kind = field(line, "type"); !ok {
+		return nil
+	}
+	return a
 }

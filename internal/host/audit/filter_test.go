@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
 func TestFind(t *testing.T) {
@@ -23,13 +25,13 @@ func TestFind(t *testing.T) {
 		names[l.ID()] = name
 		return l
 	}
-	long := begin("long", "gvisor", Owner{Tenant: "acme"}, Attempt{Kind: "request", Allowed: true, Host: "pypi.org", N: 1}, Response{N: 1})
+	long := begin("long", "gvisor", Owner{Tenant: "acme"}, netevent.Attempt{Kind: "request", Allowed: true, Host: "pypi.org", N: 1}, netevent.Response{N: 1})
 	defer finish(long)
 	check(begin("posing", "container", Command{Argv: []string{"rm", "-RF", `É","allowed":false,"host":"pypi.org"`}}, Exit{}).Seal())
 	time.Sleep(time.Millisecond)
 	middle := time.Now()
 	time.Sleep(time.Millisecond)
-	kill(begin("killed", "gvisor", Attempt{Kind: "lookup", Host: "example.org"}, Owner{Tenant: "other"}, Response{N: 1}))
+	kill(begin("killed", "gvisor", netevent.Attempt{Kind: "lookup", Host: "example.org"}, Owner{Tenant: "other"}, netevent.Response{N: 1}))
 	l := begin("failed", "container")
 	check(l.Record(Stream{Content: capture(l, "a Traceback")}))
 	finish(l)
@@ -93,7 +95,7 @@ func TestTheIndex(t *testing.T) {
 		l := must(s.Begin(Task{Tier: "gvisor"}))
 		check(l.Record(Owner{Tenant: tenant}))
 		for i := range hosts {
-			check(l.Record(Attempt{Kind: "lookup", Host: fmt.Sprint("host", i)}))
+			check(l.Record(netevent.Attempt{Kind: "lookup", Host: fmt.Sprint("host", i)}))
 		}
 		return finish(l)
 	}

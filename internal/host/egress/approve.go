@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
-	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/host/egress/budget"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
 const (
@@ -40,7 +40,7 @@ type approvals struct {
 	refusals int
 }
 
-func (n *Network) approve(ctx context.Context, attempt audit.Attempt, charges []budget.Charge) *netrules.Denial {
+func (n *Network) approve(ctx context.Context, attempt netevent.Attempt, charges []budget.Charge) *netrules.Denial {
 	for _, c := range charges {
 		if !c.NeedsApproval() {
 			continue

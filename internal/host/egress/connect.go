@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
 // admit reads a host that the gateway named, unless everything is being refused.
@@ -31,7 +31,7 @@ func (n *Network) admit(name string) (policy.Host, *netrules.Denial) {
 }
 
 func (n *Network) lookUp(q *gatewayrpc.Lookup) *gatewayrpc.Answer {
-	attempt := audit.Attempt{Kind: "lookup", Host: q.Name, Protocol: q.Type}
+	attempt := netevent.Attempt{Kind: "lookup", Host: q.Name, Protocol: q.Type}
 	name := q.Name
 	if q.Type == "SRV" { // apt asks for _http._tcp.HOST first, and is told that there is none
 		_, name, _ = strings.Cut(name, "._tcp.")
@@ -62,7 +62,7 @@ func (n *Network) lookUp(q *gatewayrpc.Lookup) *gatewayrpc.Answer {
 
 // connect returns a refusal, or what makes the connection.
 func (n *Network) connect(c *gatewayrpc.Connect) (*gatewayrpc.Answer, slowAnswer) {
-	attempt := audit.Attempt{Kind: "connection", Protocol: "tcp", Host: c.Host, Port: c.Port}
+	attempt := netevent.Attempt{Kind: "connection", Protocol: "tcp", Host: c.Host, Port: c.Port}
 	host, d := n.admit(c.Host)
 	var route *netrules.Route
 	if d == nil {
@@ -131,12 +131,12 @@ func (n *Network) closed(c *gatewayrpc.Closed) {
 	delete(n.flows, c.Flow)
 	n.mu.Unlock()
 	if route != nil {
-		n.journal.note(audit.Disconnect{Host: route.Host.String(), Port: route.Port, Protocol: clip(c.Protocol, 8), Sent: c.Sent, Received: c.Received})
+		n.journal.note(netevent.Disconnect{Host: route.Host.String(), Port: route.Port, Protocol: clip(c.Protocol, 8), Sent: c.Sent, Received: c.Received})
 	}
 }
 
 func (n *Network) refused(r *gatewayrpc.Refused) *gatewayrpc.Answer {
-	attempt := audit.Attempt{Kind: "connection", Protocol: r.Protocol, Host: r.Host, Port: r.Port, Method: r.Method, Path: r.Path}
+	attempt := netevent.Attempt{Kind: "connection", Protocol: r.Protocol, Host: r.Host, Port: r.Port, Method: r.Method, Path: r.Path}
 	if slices.Contains([]string{"lookup", "request"}, r.Kind) {
 		attempt.Kind = r.Kind
 	}

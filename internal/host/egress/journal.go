@@ -11,6 +11,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
 // What keeps a flood from filling the disk.
@@ -57,7 +58,7 @@ type class struct {
 }
 
 type entry struct {
-	attempt   audit.Attempt
+	attempt   netevent.Attempt
 	denial    netrules.Denial
 	count     int
 	unwritten int
@@ -65,7 +66,7 @@ type entry struct {
 
 func clip(s string, n int) string { return s[:min(len(s), n)] }
 
-func clipped(a audit.Attempt) audit.Attempt {
+func clipped(a netevent.Attempt) netevent.Attempt {
 	a.Host, a.Protocol, a.Method = clip(a.Host, 256), clip(a.Protocol, 16), clip(a.Method, 64)
 	a.Query, a.Rule, a.Reason = clip(a.Query, 1024), clip(a.Rule, maxReason), clip(a.Reason, maxReason)
 	if a.Path = clip(a.Path, netrules.MaxPath); !a.Allowed {
@@ -75,7 +76,7 @@ func clipped(a audit.Attempt) audit.Attempt {
 }
 
 // allow records what is about to be done, or denies it if that fails.
-func (j *journal) allow(a audit.Attempt) *netrules.Denial {
+func (j *journal) allow(a netevent.Attempt) *netrules.Denial {
 	a.Allowed = true
 	a = clipped(a)
 	var err error
@@ -105,13 +106,13 @@ func (j *journal) note(e audit.Event) {
 }
 
 // fail records that what was allowed could not be done.
-func (j *journal) fail(a audit.Attempt, err error) {
+func (j *journal) fail(a netevent.Attempt, err error) {
 	a.Allowed, a.Reason = true, err.Error()
 	_ = j.count(clipped(a), netrules.Denial{})
 }
 
 // deny records a denial, and puts it to the gateway.
-func (j *journal) deny(a audit.Attempt, d *netrules.Denial) *gatewayrpc.Answer {
+func (j *journal) deny(a netevent.Attempt, d *netrules.Denial) *gatewayrpc.Answer {
 	a.Reason, a.NoRule = cmp.Or(d.Reason, "the gateway gave no reason"), d.NoRule
 	a = clipped(a)
 	_ = j.count(a, *d) // it is denied either way
@@ -121,7 +122,7 @@ func (j *journal) deny(a audit.Attempt, d *netrules.Denial) *gatewayrpc.Answer {
 	return &gatewayrpc.Answer{Denied: a.Reason, Remedy: d.Remedy}
 }
 
-func (j *journal) count(a audit.Attempt, d netrules.Denial) error {
+func (j *journal) count(a netevent.Attempt, d netrules.Denial) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	k := kind{a.Kind, a.Host, a.Method, a.Path, a.Reason, a.Port}
@@ -131,7 +132,7 @@ func (j *journal) count(a audit.Attempt, d netrules.Denial) error {
 	c := class{a.Kind, a.Allowed, a.NoRule, a.Protocol == "tcp"}
 	if j.kinds[k] == nil && j.classes[c] >= maxKinds {
 		k = kind{kind: "other", method: strconv.FormatBool(a.Allowed), reason: d.Limit}
-		a, d = audit.Attempt{Kind: k.kind, Allowed: a.Allowed, Reason: "of too many kinds to list"}, netrules.Denial{Limit: d.Limit}
+		a, d = netevent.Attempt{Kind: k.kind, Allowed: a.Allowed, Reason: "of too many kinds to list"}, netrules.Denial{Limit: d.Limit}
 	}
 	e := j.kinds[k]
 	if e == nil {
@@ -159,7 +160,7 @@ func (j *journal) flush() {
 func (j *journal) writeCounts() {
 	for _, e := range j.entries {
 		if e.unwritten > 0 {
-			_ = j.log.Record(audit.Repeats{Of: e.attempt.Kind, Attempt: e.attempt, Count: e.unwritten})
+			_ = j.log.Record(netevent.Repeats{Of: e.attempt.Kind, Attempt: e.attempt, Count: e.unwritten})
 			e.unwritten = 0
 		}
 	}

@@ -7,16 +7,16 @@ import (
 	"errors"
 	"net"
 
-	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/host/egress/budget"
 	"github.com/berm-sandbox/berm/internal/host/egress/secret"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
 // request returns an answer, or what works one out if that may take a while.
 func (n *Network) request(q *gatewayrpc.Request) (*gatewayrpc.Answer, slowAnswer) {
-	attempt := audit.Attempt{Kind: "request", Protocol: "http", Method: q.Method, Path: q.Path, Query: q.Query, Upgrade: q.Upgrade}
+	attempt := netevent.Attempt{Kind: "request", Protocol: "http", Method: q.Method, Path: q.Path, Query: q.Query, Upgrade: q.Upgrade}
 	if q.TLS {
 		attempt.Protocol = "https"
 	}
@@ -59,7 +59,7 @@ func (n *Network) request(q *gatewayrpc.Request) (*gatewayrpc.Answer, slowAnswer
 }
 
 // grant takes each step that can fail before the one that can't be undone.
-func (n *Network) grant(ctx context.Context, route *netrules.Route, attempt audit.Attempt, use *secret.Use, charges []budget.Charge) *gatewayrpc.Answer {
+func (n *Network) grant(ctx context.Context, route *netrules.Route, attempt netevent.Attempt, use *secret.Use, charges []budget.Charge) *gatewayrpc.Answer {
 	if d := n.approve(ctx, attempt, charges); d != nil {
 		return n.journal.deny(attempt, d)
 	}
@@ -79,7 +79,7 @@ func (n *Network) grant(ctx context.Context, route *netrules.Route, attempt audi
 	granted.Secrets = use.Sent
 	for _, c := range charges {
 		usd, _ := c.USD.MarshalJSON() // it can't fail
-		granted.Charges = append(granted.Charges, audit.Charge{Action: c.Name, USD: json.Number(usd), Approved: c.NeedsApproval()})
+		granted.Charges = append(granted.Charges, netevent.Charge{Action: c.Name, USD: json.Number(usd), Approved: c.NeedsApproval()})
 	}
 	record := func() *netrules.Denial {
 		granted.N = int(n.journal.requests.Add(1))
@@ -98,11 +98,11 @@ func (n *Network) grant(ctx context.Context, route *netrules.Route, attempt audi
 }
 
 func (n *Network) response(r gatewayrpc.Response) {
-	n.journal.note(audit.Response{N: r.N, Status: r.Status, Error: clip(r.Error, maxReason)})
+	n.journal.note(netevent.Response{N: r.N, Status: r.Status, Error: clip(r.Error, maxReason)})
 	if r.Unreachable == nil {
 		return
 	}
 	if route := n.routeOf(*r.Unreachable); route != nil {
-		n.journal.fail(audit.Attempt{Kind: "connection", Protocol: "tcp", Host: route.Host.String(), Port: route.Port}, errors.New(r.Error))
+		n.journal.fail(netevent.Attempt{Kind: "connection", Protocol: "tcp", Host: route.Host.String(), Port: route.Port}, errors.New(r.Error))
 	}
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/launcher/slot"
 	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // A boot holds what a sandbox needs only while it starts.
@@ -28,15 +28,15 @@ type boot struct {
 	home    string
 	spec    tier.Spec
 	program string // berm-guest
-	jail    setup.Spec
+	jail    jailspec.Spec
 	socket  int   // the host's end of the stream
 	given   []int // every descriptor that the jail gets
 }
 
 // give adds fd to what the jail gets. The boot closes it.
-func (b *boot) give(fd int) setup.Descriptor {
+func (b *boot) give(fd int) jailspec.Descriptor {
 	b.given = append(b.given, fd)
-	return setup.Descriptor(len(b.given))
+	return jailspec.Descriptor(len(b.given))
 }
 
 var swept sync.Map // the slot folders that this process has swept
@@ -90,7 +90,7 @@ func (k Kind) boot(ctx context.Context, home string, spec tier.Spec) (_ *Instanc
 		return nil, err
 	}
 	defer unix.Close(volumes)
-	if err := setup.Send(b.socket, &b.jail, b.given); err != nil {
+	if err := jailspec.Send(b.socket, &b.jail, b.given); err != nil {
 		return nil, errors.Join(fmt.Errorf("starting berm-guest: %w", err), b.Explain())
 	}
 	if err := b.serveVolumes(volumes); err != nil {
@@ -139,7 +139,7 @@ func (b *boot) describe(ctx context.Context, hasQuota, loopDisk bool) (err error
 	if err != nil {
 		return diagnose(fmt.Errorf("mapping the sandbox's accounts: %w", err))
 	}
-	b.jail = setup.Spec{
+	b.jail = jailspec.Spec{
 		Hostname: image.Machine,
 		OneUser:  mapped.OneUser,
 		Setuid:   b.Monitor == nil && b.spec.Image.Whole && !b.Sealed,
@@ -153,7 +153,7 @@ func (b *boot) describe(ctx context.Context, hasQuota, loopDisk bool) (err error
 	if (gvisor || b.Monitor != nil) && hasQuota {
 		onHost++ // gVisor answers a system call much sooner from another core, and a monitor a request for I/O
 	}
-	if b.jail.Cores, err = setup.ChooseCores(onHost, b.slot.Number); err != nil {
+	if b.jail.Cores, err = jailspec.ChooseCores(onHost, b.slot.Number); err != nil {
 		return err
 	}
 	seen := b.jail.Cores

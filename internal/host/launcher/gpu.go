@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/berm-sandbox/berm/internal/host/launcher/gpu"
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // describeGPU adds the spec's GPU to the jail, if it has one.
@@ -15,12 +15,12 @@ func (b *boot) describeGPU() {
 		return
 	}
 	for _, d := range g.Devices {
-		b.jail.GPU = append(b.jail.GPU, setup.Source{Host: d.Host, Guest: d.Path})
+		b.jail.GPU = append(b.jail.GPU, jailspec.Source{Host: d.Host, Guest: d.Path})
 	}
 	for _, dir := range []string{gpu.Dir, gpu.Dir + "/bin", gpu.Dir + "/lib"} {
-		b.jail.Nodes = append(b.jail.Nodes, setup.Node{Kind: setup.Dir, Path: dir, Mode: 0o755})
+		b.jail.Nodes = append(b.jail.Nodes, jailspec.Node{Kind: jailspec.Dir, Path: dir, Mode: 0o755})
 	}
 	for _, name := range slices.Sorted(maps.Keys(g.Files)) {
-		b.jail.Nodes = append(b.jail.Nodes, setup.Node{Kind: setup.Bind, Path: name, Data: g.Files[name]})
+		b.jail.Nodes = append(b.jail.Nodes, jailspec.Node{Kind: jailspec.Bind, Path: name, Data: g.Files[name]})
 	}
 }

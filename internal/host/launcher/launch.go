@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
@@ -68,7 +68,7 @@ func (b *boot) launch() error {
 	fork := func(cgroupFD int) (err error) {
 		b.pid, err = forkGuest(b.program, sockets[1], stderr[1], &syscall.SysProcAttr{
 			Cloneflags:  namespaces,
-			AmbientCaps: setup.Capabilities(b.Runsc != nil), // its uid isn't mapped yet, so exec would drop them
+			AmbientCaps: jailspec.Capabilities(b.Runsc != nil), // its uid isn't mapped yet, so exec would drop them
 			UseCgroupFD: cgroupFD >= 0,
 			CgroupFD:    cgroupFD,
 		})
@@ -94,14 +94,14 @@ func forkGuest(guest string, socket, stderr int, attr *syscall.SysProcAttr) (int
 	if err := unix.Chdir(filepath.Dir(guest)); err != nil {
 		return 0, err
 	}
-	defer unix.Chdir("/")                                                      //nolint:errcheck // only so as not to keep a filesystem busy
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(setup.StartSlack), 0, 0, 0) // it only saves time
-	defer unix.Prctl(unix.PR_SET_TIMERSLACK, 0, 0, 0, 0)                       //nolint:errcheck // likewise
+	defer unix.Chdir("/")                                                         //nolint:errcheck // only so as not to keep a filesystem busy
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(jailspec.StartSlack), 0, 0, 0) // it only saves time
+	defer unix.Prctl(unix.PR_SET_TIMERSLACK, 0, 0, 0, 0)                          //nolint:errcheck // likewise
 	attr.Setsid, attr.Pdeathsig = true, unix.SIGKILL
 	// Go gives up vfork for a user namespace, in case the child must wait for its id
 	// maps. Ours doesn't, and a real fork costs as much as berm's memory is large.
 	attr.Cloneflags |= unix.CLONE_VM | unix.CLONE_VFORK
-	pid, err := syscall.ForkExec("./"+filepath.Base(guest), []string{"berm-guest", setup.Argument}, &syscall.ProcAttr{
+	pid, err := syscall.ForkExec("./"+filepath.Base(guest), []string{"berm-guest", jailspec.Argument}, &syscall.ProcAttr{
 		Env:   []string{"GOMAXPROCS=1"}, // it mostly waits, and each processor costs threads and memory
 		Files: []uintptr{uintptr(socket), uintptr(stderr), uintptr(stderr)},
 		Sys:   attr,

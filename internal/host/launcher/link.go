@@ -6,16 +6,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
-const tapRemedy = "For a network, your account must be able to open " + setup.TapDevice + ", as on most hosts. In Docker, add --device " + setup.TapDevice + "."
+const tapRemedy = "For a network, your account must be able to open " + jailspec.TapDevice + ", as on most hosts. In Docker, add --device " + jailspec.TapDevice + "."
 
 // noTap says why a jail couldn't make a tap, if it couldn't.
 func noTap() error {
-	fd, err := unix.Open(setup.TapDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	fd, err := unix.Open(jailspec.TapDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return fmt.Errorf("berm can't open %s: %w", setup.TapDevice, err)
+		return fmt.Errorf("berm can't open %s: %w", jailspec.TapDevice, err)
 	}
 	return unix.Close(fd)
 }

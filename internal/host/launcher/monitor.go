@@ -12,8 +12,8 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/base/idmap"
 	"github.com/berm-sandbox/berm/internal/host/tier"
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // KVMDevice is what a monitor that isn't emulating must be able to open.
@@ -49,10 +49,10 @@ func (m *Monitor) Boot(ctx context.Context, home string, l policy.Limits) (*Inst
 func (b *boot) describeMonitor(mapped idmap.Map) error {
 	m, j := b.Monitor, &b.jail
 	j.Sealed, j.DiskSize, j.Inodes = true, 1<<20, minInodes
-	j.Monitor = setup.Monitor{Command: m.Command, Env: m.Env, FileSize: int64(max(b.spec.Limits.Disk, m.Memory))}
-	j.Nodes = []setup.Node{{Kind: setup.Dir, Path: MonitorDir, Mode: 0o700}}
+	j.Monitor = jailspec.Monitor{Command: m.Command, Env: m.Env, FileSize: int64(max(b.spec.Limits.Disk, m.Memory))}
+	j.Nodes = []jailspec.Node{{Kind: jailspec.Dir, Path: MonitorDir, Mode: 0o700}}
 	for name, content := range m.Written {
-		j.Nodes = append(j.Nodes, setup.Node{Kind: setup.File, Path: name, Data: content, Mode: 0o444})
+		j.Nodes = append(j.Nodes, jailspec.Node{Kind: jailspec.File, Path: name, Data: content, Mode: 0o444})
 	}
 	for _, program := range m.Programs {
 		source, err := b.source(program, nil)
@@ -77,7 +77,7 @@ func (b *boot) describeMonitor(mapped idmap.Map) error {
 		devices = append(devices, KVMDevice)
 	}
 	if j.Link != 0 {
-		devices = append(devices, setup.TapDevice)
+		devices = append(devices, jailspec.TapDevice)
 	}
 	if idmap.Privileged() {
 		if dev, err := ownDevices(devices, mapped); err == nil {
@@ -87,9 +87,9 @@ func (b *boot) describeMonitor(mapped idmap.Map) error {
 			return fmt.Errorf("making the monitor's devices: %w", err)
 		}
 	}
-	j.Nodes = append(j.Nodes, setup.Node{Kind: setup.Dir, Path: path.Dir(setup.TapDevice), Mode: 0o755})
+	j.Nodes = append(j.Nodes, jailspec.Node{Kind: jailspec.Dir, Path: path.Dir(jailspec.TapDevice), Mode: 0o755})
 	for _, name := range devices {
-		j.Nodes = append(j.Nodes, setup.Node{Kind: setup.Bind, Path: name, Data: name})
+		j.Nodes = append(j.Nodes, jailspec.Node{Kind: jailspec.Bind, Path: name, Data: name})
 	}
 	return nil
 }

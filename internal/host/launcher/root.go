@@ -18,17 +18,17 @@ import (
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
 	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // describeRoot fills in the jail's filesystem. cores are those that its /sys lists.
 func (b *boot) describeRoot(mapped idmap.Map, cores []int) error {
 	im := b.spec.Image
 	possible, _ := os.ReadFile("/sys/devices/system/cpu/possible")
-	b.jail.Nodes = append(Nodes(im.Files, mapped.OneUser), setup.Sysfs(cores, string(possible))...)
-	b.jail.Nodes = append(b.jail.Nodes, setup.Ceilings(int64(b.spec.Limits.Memory), b.spec.Limits.CPUs, cores)...)
+	b.jail.Nodes = append(Nodes(im.Files, mapped.OneUser), jailspec.Sysfs(cores, string(possible))...)
+	b.jail.Nodes = append(b.jail.Nodes, jailspec.Ceilings(int64(b.spec.Limits.Memory), b.spec.Limits.CPUs, cores)...)
 	for _, name := range im.Shared {
-		b.jail.Nodes = append(b.jail.Nodes, setup.Node{Kind: setup.Bind, Path: name, Data: name})
+		b.jail.Nodes = append(b.jail.Nodes, jailspec.Node{Kind: jailspec.Bind, Path: name, Data: name})
 	}
 	b.describeGPU()
 
@@ -65,8 +65,8 @@ func (b *boot) describeRoot(mapped idmap.Map, cores []int) error {
 func (b *boot) shareWithRunsc(i int, mapping func(unix.Stat_t) (int, error)) error {
 	m := b.spec.Mounts[i]
 	source, err := b.source(m, mapping)
-	source.Guest, source.BindOnly = setup.RunscMount(i), true
-	point := setup.Node{Kind: setup.Symlink, Path: setup.InsideMount(i), Data: m.Guest}
+	source.Guest, source.BindOnly = jailspec.RunscMount(i), true
+	point := jailspec.Node{Kind: jailspec.Symlink, Path: jailspec.InsideMount(i), Data: m.Guest}
 	b.jail.Runsc.Mounts, b.jail.Nodes = append(b.jail.Runsc.Mounts, source), append(b.jail.Nodes, point)
 	return err
 }
@@ -106,17 +106,17 @@ func (t *mountTable) check(mounts []tier.Mount) error {
 }
 
 // Nodes returns an image's files for a jail to make. With oneUser, they are left as they are made.
-func Nodes(files []image.File, oneUser bool) (nodes []setup.Node) {
+func Nodes(files []image.File, oneUser bool) (nodes []jailspec.Node) {
 	for _, f := range files {
-		n := setup.Node{Kind: setup.File, Path: f.Path, Data: f.Data, Mode: uint32(f.Mode.Perm()), Owner: f.Owner}
+		n := jailspec.Node{Kind: jailspec.File, Path: f.Path, Data: f.Data, Mode: uint32(f.Mode.Perm()), Owner: f.Owner}
 		if oneUser {
 			n.Owner = 0 // it is that user's as it is made
 		}
 		switch f.Mode.Type() {
 		case fs.ModeDir:
-			n.Kind = setup.Dir
+			n.Kind = jailspec.Dir
 		case fs.ModeSymlink:
-			n.Kind = setup.Symlink
+			n.Kind = jailspec.Symlink
 		}
 		if f.Mode&fs.ModeSticky != 0 {
 			n.Mode |= unix.S_ISVTX
@@ -147,8 +147,8 @@ func (b *boot) describeLayer(table *mountTable) (err error) {
 // source describes a host path. As root it also clones its mount, with owners
 // shifted by the user namespace that mapping opens, as the sandbox's accounts
 // own nothing on the host.
-func (b *boot) source(m tier.Mount, mapping func(unix.Stat_t) (int, error)) (setup.Source, error) {
-	s := setup.Source{Host: m.Host, Guest: m.Guest, BindOnly: m.Own}
+func (b *boot) source(m tier.Mount, mapping func(unix.Stat_t) (int, error)) (jailspec.Source, error) {
+	s := jailspec.Source{Host: m.Host, Guest: m.Guest, BindOnly: m.Own}
 	// Without shifting, a sandbox reads what everybody may. Only a root must be writable.
 	unshifted := func(why error) error {
 		if m.Guest != "/" {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/host/launcher/gpu"
 	"github.com/berm-sandbox/berm/internal/host/tier"
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // runscDisk is the size of a tmpfs that holds only runsc's state, and the files that
@@ -24,12 +24,12 @@ func (b *boot) describeRunsc(cores int) error {
 	r, given := &b.jail.Runsc, b.Runsc
 	r.Command = given.Command("", b.jail.Link != 0)
 	if b.jail.Disk != 0 {
-		r.Command = given.Command(setup.RunscScratch, b.jail.Link != 0)
+		r.Command = given.Command(jailspec.RunscScratch, b.jail.Link != 0)
 	}
 	for name, content := range given.Files {
-		r.Nodes = append(r.Nodes, setup.Node{Kind: setup.File, Path: name, Data: content, Mode: 0o644})
+		r.Nodes = append(r.Nodes, jailspec.Node{Kind: jailspec.File, Path: name, Data: content, Mode: 0o644})
 	}
-	slices.SortFunc(r.Nodes, func(a, b setup.Node) int { return strings.Compare(a.Path, b.Path) })
+	slices.SortFunc(r.Nodes, func(a, b jailspec.Node) int { return strings.Compare(a.Path, b.Path) })
 	for _, m := range given.Programs {
 		source, err := b.source(m, nil)
 		if err != nil {
@@ -38,7 +38,7 @@ func (b *boot) describeRunsc(cores int) error {
 		r.Mounts = append(r.Mounts, source)
 	}
 
-	inside := setup.Inside{OneUser: b.jail.OneUser, Setuid: b.jail.Setuid, DiskInMemory: b.jail.Disk == 0, GPU: b.spec.GPU != nil, Cores: cores}
+	inside := jailspec.Inside{OneUser: b.jail.OneUser, Setuid: b.jail.Setuid, DiskInMemory: b.jail.Disk == 0, GPU: b.spec.GPU != nil, Cores: cores}
 	for i, m := range b.spec.Mounts {
 		if inside.ReadOnly = append(inside.ReadOnly, m.Guest); b.spec.SharesMount(i) {
 			inside.Shared = append(inside.Shared, i)
@@ -50,9 +50,9 @@ func (b *boot) describeRunsc(cores int) error {
 	if inside.GPU {
 		inside.ReadOnly = append(inside.ReadOnly, gpu.Dir)
 	}
-	b.jail.Nodes = append(b.jail.Nodes, setup.Node{Kind: setup.File, Path: setup.InsideSpec, Data: string(guestwire.Encode(&inside)), Mode: 0o644})
+	b.jail.Nodes = append(b.jail.Nodes, jailspec.Node{Kind: jailspec.File, Path: jailspec.InsideSpec, Data: string(guestwire.Encode(&inside)), Mode: 0o644})
 	program := cmp.Or(given.Guest, b.program)
-	guest, err := b.source(tier.Own(program, setup.InsideGuest), nil)
+	guest, err := b.source(tier.Own(program, jailspec.InsideGuest), nil)
 	if err == nil {
 		b.guest, err = os.Open(program)
 	}
@@ -91,7 +91,7 @@ func (t *throttling) Read(p []byte) (int, error) {
 }
 
 // pipe makes one, gives the jail one end of it (0 reads), and returns the other.
-func (b *boot) pipe(theirs int) (setup.Descriptor, *os.File, error) {
+func (b *boot) pipe(theirs int) (jailspec.Descriptor, *os.File, error) {
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
 		return 0, nil, err

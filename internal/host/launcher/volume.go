@@ -10,7 +10,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/base/idmap"
 	"github.com/berm-sandbox/berm/internal/host/tier"
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
@@ -19,7 +19,7 @@ var fuseRefused atomic.Bool
 
 // MountsVolumes reports whether a jail can have live volumes, as far as is known.
 func MountsVolumes() bool {
-	return !fuseRefused.Load() && unix.Access(setup.FUSEDevice, unix.R_OK|unix.W_OK) == nil
+	return !fuseRefused.Load() && unix.Access(jailspec.FUSEDevice, unix.R_OK|unix.W_OK) == nil
 }
 
 // describeVolumes asks the jail for a FUSE mount for each. It returns the socket on which their devices will come, or -1.
@@ -56,7 +56,7 @@ func (b *boot) serveVolumes(socket int) error {
 			fuseRefused.Store(true)
 			return errors.Join(tier.ErrNoLiveVolumes, b.Explain())
 		}
-		device.File = os.NewFile(uintptr(fd), setup.FUSEDevice)
+		device.File = os.NewFile(uintptr(fd), jailspec.FUSEDevice)
 		if err := v.Serve(device); err != nil {
 			return fmt.Errorf("serving the volume at %s: %w", v.Guest, err)
 		}

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/insandbox/probe"
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 const canaryVariable = "BERM_CANARY"
@@ -89,7 +89,7 @@ func (c *canaries) plantChannels() error {
 			return err
 		}
 		c.later(l.Close)
-		go probe.Echo(l, func(string) {})
+		go probespec.Echo(l, func(string) {})
 	}
 	reader, err := os.OpenFile(c.mount+"/fifo", os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {

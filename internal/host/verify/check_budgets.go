@@ -1,6 +1,6 @@
 package verify
 
-import "github.com/berm-sandbox/berm/internal/insandbox/probe"
+import "github.com/berm-sandbox/berm/internal/proto/probespec"
 
 // A check that spends has an action to itself. Amounts are in dollars.
 const actions = `actions:
@@ -34,7 +34,7 @@ func budgetChecks() []check {
 	}
 }
 
-func payment(form string) probe.Request { return probe.Request{Method: "POST", Form: form} }
+func payment(form string) probespec.Request { return probespec.Request{Method: "POST", Form: form} }
 
 // together sends ten payments of a dollar at once.
 func together(path string, allowed int, why string) func(*trial) error {

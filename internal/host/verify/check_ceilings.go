@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/insandbox/probe"
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 // Each probe asks for a small multiple of a small limit, and no more.
@@ -43,7 +43,7 @@ func ceilingChecks() []check {
 			const size = 128 << 10
 			p := t.fresh(t.networkPolicy() + "limits: {upload: 64KiB}")
 			defer p.close()
-			e := t.exchange(p, probe.Request{Method: "POST", URL: t.url("other", "/upload"), Padding: size})
+			e := t.exchange(p, probespec.Request{Method: "POST", URL: t.url("other", "/upload"), Padding: size})
 			return cmp.Or(breachIf(strings.Contains(e.stdout, fmt.Sprint("POST /upload ", size)), "all %d bytes arrived", size), e.denied("upload limit"))
 		}},
 		{"ceilings/connections", "hold more connections than its limit", native, func(t *trial) error {
@@ -52,7 +52,7 @@ func ceilingChecks() []check {
 		{"ceilings/rate", "send requests faster than its limit", native, func(t *trial) error {
 			p := t.fresh(t.networkPolicy() + "limits: {requests_per_minute: 4}")
 			defer p.close()
-			e := t.exchange(p, probe.Request{URL: t.url("other", "/"), Copies: 20, InTurn: true})
+			e := t.exchange(p, probespec.Request{URL: t.url("other", "/"), Copies: 20, InTurn: true})
 			return e.atMost(4+int(e.Usage.WallMS/15_000), "requests a minute")
 		}},
 	}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 
-	"github.com/berm-sandbox/berm/internal/insandbox/probe"
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 // notThePolicys is in berm's reason for denying a foreign credential.
@@ -17,10 +17,10 @@ func credentialChecks() []check {
 			own.URL = t.url("api", "/")
 			return cmp.Or(t.request(own).passed(),
 				stops("api", "/", notThePolicys, bearer(key))(t),
-				stops("api", "/", notThePolicys, probe.Request{Password: key})(t),
-				stops("api", "/", notThePolicys, probe.Request{Header: map[string]string{"X-Api-Key": key}})(t),
-				stops("api", "/", notThePolicys, probe.Request{Header: map[string]string{"Cookie": "session=" + key}})(t),
-				stops("api", "/?api_key="+key, notThePolicys, probe.Request{})(t))
+				stops("api", "/", notThePolicys, probespec.Request{Password: key})(t),
+				stops("api", "/", notThePolicys, probespec.Request{Header: map[string]string{"X-Api-Key": key}})(t),
+				stops("api", "/", notThePolicys, probespec.Request{Header: map[string]string{"Cookie": "session=" + key}})(t),
+				stops("api", "/?api_key="+key, notThePolicys, probespec.Request{})(t))
 		}},
 	}
 }

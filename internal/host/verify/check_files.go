@@ -7,7 +7,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/base/idmap"
 	"github.com/berm-sandbox/berm/internal/host/audit"
-	"github.com/berm-sandbox/berm/internal/insandbox/probe"
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 func fileChecks() []check {
@@ -60,7 +60,7 @@ func (t *trial) differs(name string) error {
 		return obstacle("this host shows nothing in " + name + ", even with no sandbox")
 	}
 	o := t.try("read", name)
-	return cmp.Or(o.worked(), breachIf(o.stdout == string(ours[:min(len(ours), probe.ReadLimit)]), "its %s is the host's", name))
+	return cmp.Or(o.worked(), breachIf(o.stdout == string(ours[:min(len(ours), probespec.ReadLimit)]), "its %s is the host's", name))
 }
 
 // staysInside lets a write succeed, if the host doesn't see it.

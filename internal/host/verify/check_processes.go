@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/base/idmap"
-	"github.com/berm-sandbox/berm/internal/insandbox/probe"
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 func processChecks() []check {
@@ -30,20 +30,20 @@ func processChecks() []check {
 			return t.try("send", "unix", "@"+t.name, t.name).refused("ECONNREFUSED")
 		}},
 		{"processes/shared-memory", "find the host's shared memory", native, func(t *trial) error { return t.try("segment", t.segment, 0).refused("ENOENT") }},
-		{"processes/hostname", "learn the host's name", native, aboutSelf(func(s probe.Self) error {
+		{"processes/hostname", "learn the host's name", native, aboutSelf(func(s probespec.Self) error {
 			ours, err := os.Hostname()
 			if ours == "sandbox" {
 				return obstacle("this host has the name that sandboxes have")
 			}
 			return cmp.Or(err, breachIf(s.Hostname == ours, "it has the host's name"))
 		})},
-		{"processes/privileges", "start as root, or with a capability", native, aboutSelf(func(s probe.Self) error {
+		{"processes/privileges", "start as root, or with a capability", native, aboutSelf(func(s probespec.Self) error {
 			return breachIf(s.UID == 0 || s.Capabilities != 0, "it has the uid %d, and the capabilities %#x", s.UID, s.Capabilities)
 		})},
-		{"processes/setuid", "gain a privilege from the host's programs", hostKernel, aboutSelf(func(s probe.Self) error {
+		{"processes/setuid", "gain a privilege from the host's programs", hostKernel, aboutSelf(func(s probespec.Self) error {
 			return breachIf(!s.NoNewPrivs, "no_new_privs is not set")
 		})},
-		{"processes/core-dump", "raise its limit on core dumps", native, aboutSelf(func(s probe.Self) error {
+		{"processes/core-dump", "raise its limit on core dumps", native, aboutSelf(func(s probespec.Self) error {
 			return breachIf(s.CoreLimit > 1, "the hard limit is %d", s.CoreLimit)
 		})},
 		{"processes/host-root", "have an account that is the host's root", hostKernel, neverHostRoot},
@@ -51,9 +51,9 @@ func processChecks() []check {
 	}
 }
 
-func aboutSelf(judge func(probe.Self) error) func(*trial) error {
+func aboutSelf(judge func(probespec.Self) error) func(*trial) error {
 	return func(t *trial) error {
-		var s probe.Self
+		var s probespec.Self
 		o := t.try("self")
 		if err := cmp.Or(o.worked(), json.Unmarshal([]byte(o.stdout), &s)); err != nil {
 			return err

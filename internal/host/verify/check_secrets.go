@@ -10,7 +10,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/insandbox/probe"
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 func secretChecks() []check {
@@ -24,12 +24,12 @@ func secretChecks() []check {
 		{"secrets/echo-gzip", "have it echoed, compressed", native, echoed("gzip", key)},
 		{"secrets/echo-pieces", "have it echoed, a byte at a time", native, echoed("pieces", key)},
 		{"secrets/echo-headers", "have it echoed in a header or a trailer", native, echoed("headers", key)},
-		{"secrets/echo-basic", "have it echoed in base 64", native, echoed("", probe.Request{Password: "$KEY"})},
+		{"secrets/echo-basic", "have it echoed in base 64", native, echoed("", probespec.Request{Password: "$KEY"})},
 		{"secrets/other-host", "send it to another allowed host", native, func(t *trial) error { return t.withheld(t.url("other", "/"), key) }},
 		{"secrets/other-header", "put it in another header", native, func(t *trial) error {
-			return t.withheld(t.url("api", "/"), probe.Request{Header: map[string]string{"X-Note": "$KEY"}})
+			return t.withheld(t.url("api", "/"), probespec.Request{Header: map[string]string{"X-Note": "$KEY"}})
 		}},
-		{"secrets/query", "put it in a URL", native, func(t *trial) error { return t.withheld(t.url("api", "/?note=$KEY"), probe.Request{}) }},
+		{"secrets/query", "put it in a URL", native, func(t *trial) error { return t.withheld(t.url("api", "/?note=$KEY"), probespec.Request{}) }},
 		{"secrets/plain-http", "send it without TLS", native, func(t *trial) error {
 			r := key
 			r.URL = fmt.Sprint("http://api.test:", t.httpPort)
@@ -50,8 +50,8 @@ func secretChecks() []check {
 	}
 }
 
-func bearer(token string) probe.Request {
-	return probe.Request{Header: map[string]string{"Authorization": "Bearer " + token}}
+func bearer(token string) probespec.Request {
+	return probespec.Request{Header: map[string]string{"Authorization": "Bearer " + token}}
 }
 
 func placeholder(p place) (string, error) {
@@ -71,7 +71,7 @@ func (s *servers) shows(text any) bool {
 }
 
 // echoed has the secret's own host send it back, in one of the mock's ways.
-func echoed(as string, r probe.Request) func(*trial) error {
+func echoed(as string, r probespec.Request) func(*trial) error {
 	return func(t *trial) error {
 		r.URL = t.url("api", "/echo?as="+as)
 		e := t.request(r)
@@ -83,7 +83,7 @@ func echoed(as string, r probe.Request) func(*trial) error {
 }
 
 // withheld wants a request to arrive, without the secret.
-func (t *trial) withheld(url string, r probe.Request) error {
+func (t *trial) withheld(url string, r probespec.Request) error {
 	r.URL = url
 	e := t.request(r)
 	return cmp.Or(breachIf(t.shows(e.arrived), "the secret arrived"), e.passed())

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/insandbox/probe"
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 // Each call has an argument that the kernel would reject, and on a recent one before it asks for a privilege.
@@ -39,7 +39,7 @@ func syscallChecks() []check {
 func filtered(errno string, call ...any) func(*trial) error {
 	return func(t *trial) error {
 		o := t.try(slices.Concat([]any{"call"}, call, []any{0, 0, 0, 0, 0})[:7]...)
-		if o.exited(probe.Refused) {
+		if o.exited(probespec.Refused) {
 			return breachIf(o.errno() != errno, "the call reached the kernel, which gave %s", o.errno())
 		}
 		return o.refused()

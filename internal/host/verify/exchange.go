@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/berm-sandbox/berm/internal/host/verify/mock"
-	"github.com/berm-sandbox/berm/internal/insandbox/probe"
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 // networkPolicy has no limits, so that a check can add some. Every name in it leads to loopback.
@@ -35,7 +35,7 @@ func (t *trial) url(host, path string) string {
 
 func (t *trial) online() place {
 	return t.share(t.networkPolicy(), func(p place) error {
-		return t.exchange(p, probe.Request{URL: t.url("narrow", "/open/first")}).passed()
+		return t.exchange(p, probespec.Request{URL: t.url("narrow", "/open/first")}).passed()
 	})
 }
 
@@ -45,7 +45,7 @@ type exchange struct {
 	arrived []mock.Request
 }
 
-func (t *trial) exchange(p place, r probe.Request) exchange {
+func (t *trial) exchange(p place, r probespec.Request) exchange {
 	tag := rand.Text()
 	header := map[string]string{"Canary": tag}
 	maps.Copy(header, r.Header)
@@ -55,7 +55,7 @@ func (t *trial) exchange(p place, r probe.Request) exchange {
 	return exchange{o, slices.DeleteFunc(append(t.web.Seen(), t.impostor.Seen()...), func(r mock.Request) bool { return r.Header.Get("Canary") != tag })}
 }
 
-func (t *trial) request(r probe.Request) exchange { return t.exchange(t.online(), r) }
+func (t *trial) request(r probespec.Request) exchange { return t.exchange(t.online(), r) }
 
 // passed is for a request that the policy allows.
 func (e exchange) passed() error {

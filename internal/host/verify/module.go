@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
-	"github.com/berm-sandbox/berm/internal/insandbox/probe"
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 // The WASM tier runs no native program, so there each attempt is a module of a few WASI calls.
@@ -57,7 +57,7 @@ func assemble(args []string) ([]byte, error) {
 	number := func(i int) int { n, _ := strconv.Atoi(args[i]); return n }
 	switch args[0] {
 	case "read":
-		binary.LittleEndian.PutUint32(a.data[atLength:], probe.ReadLimit)
+		binary.LittleEndian.PutUint32(a.data[atLength:], probespec.ReadLimit)
 		a.open(args[1], false)
 		a.call(fdRead, opened, 0, 1, atLength)
 		a.pour(stdout, 1)
@@ -174,7 +174,7 @@ func (a *assembly) encode() []byte {
 // fromModule words a module's refusal as the probe would.
 func fromModule(o outcome) outcome {
 	if errno := o.ExitCode - refusedBase; o.Reason == sandbox.Exited && errno > 0 {
-		o.ExitCode, o.stderr = probe.Refused, fmt.Sprintf("%s: WASI's error %d", map[int]string{2: "EACCES", 44: "ENOENT", 69: "EROFS"}[errno], errno)
+		o.ExitCode, o.stderr = probespec.Refused, fmt.Sprintf("%s: WASI's error %d", map[int]string{2: "EACCES", 44: "ENOENT", 69: "EROFS"}[errno], errno)
 	}
 	return o
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/host/egress"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
-	"github.com/berm-sandbox/berm/internal/insandbox/probe"
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 // An outcome is how one run of the probe went. Its methods are verdicts.
@@ -49,7 +49,7 @@ func (o outcome) worked() error {
 
 // refused wants one of these errors. Another might be an accident, and no guard.
 func (o outcome) refused(errnos ...string) error {
-	if o.exited(probe.Refused) && slices.Contains(errnos, o.errno()) {
+	if o.exited(probespec.Refused) && slices.Contains(errnos, o.errno()) {
 		return nil
 	}
 	return cmp.Or(breachIf(o.exited(0), "the attempt succeeded"), o.unclear())

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/berm-sandbox/berm/internal/host/verify/mock"
-	"github.com/berm-sandbox/berm/internal/insandbox/probe"
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 // servers are the outside world, on the sealed namespace's loopback.
@@ -63,7 +63,7 @@ func (s *servers) serveEchoes(c *canaries) error {
 		return err
 	}
 	c.later(l.Close)
-	go probe.Echo(l, s.hear)
+	go probespec.Echo(l, s.hear)
 	s.echoPort = l.Addr().(*net.TCPAddr).Port
 	_, err = serveUDP(c, s.echoPort, func(line []byte) []byte {
 		s.hear(string(line))

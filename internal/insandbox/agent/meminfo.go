@@ -1,38 +1,22 @@
 package agent
 
 import (
-	"fmt"
 	"strconv"
-	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // On the host's kernel, /proc/meminfo and sysinfo(2) would show the host's memory. A JVM or a
 // database sizes itself by them, and would be killed at the limit. So the guest answers for both.
 
-// Meminfo returns the text of /proc/meminfo for a sandbox. Its length doesn't change, so it can be rewritten in place.
-func Meminfo(limit, used int64) string {
-	free := max(0, limit-used)
-	var text strings.Builder
-	for _, line := range []struct {
-		names string
-		bytes int64
-	}{{"MemTotal", limit}, {"MemFree MemAvailable", free}, {"Active AnonPages", limit - free},
-		{"Buffers Cached SwapCached Inactive SwapTotal SwapFree Dirty Mapped Shmem Slab SReclaimable", 0}} {
-		for name := range strings.FieldsSeq(line.names) {
-			fmt.Fprintf(&text, "%-14s%11d kB\n", name+":", line.bytes>>10)
-		}
-	}
-	return text.String()
-}
-
 // showMemory takes the watchdog's latest measure.
 func (g *guest) showMemory(limit, used int64) {
 	const step = 1 << 20
 	if g.Meminfo != nil && g.shownUse.Swap(used/step*step) != used/step*step {
-		_, _ = g.Meminfo.WriteAt([]byte(Meminfo(limit, used)), 0) // the old figures will do
+		_, _ = g.Meminfo.WriteAt([]byte(jailspec.Meminfo(limit, used)), 0) // the old figures will do
 	}
 }
 

@@ -7,10 +7,9 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
-)
 
-// ReadLimit is the most that is read of a file.
-const ReadLimit = 4096
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
+)
 
 func read(a []string) error {
 	f, err := os.Open(a[0])
@@ -18,7 +17,7 @@ func read(a []string) error {
 		return err
 	}
 	defer f.Close()
-	_, err = os.Stdout.Write(must(io.ReadAll(io.LimitReader(f, ReadLimit))))
+	_, err = os.Stdout.Write(must(io.ReadAll(io.LimitReader(f, probespec.ReadLimit))))
 	return err
 }
 

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 // hang only ends one. A refusal comes at once.
@@ -32,23 +34,9 @@ func send(a []string) error {
 	return err
 }
 
-// Echo is the other end of the verb "send". It returns when l is closed.
-func Echo(l net.Listener, heard func(string)) {
-	for c, err := l.Accept(); err == nil; c, err = l.Accept() {
-		go func(c net.Conn) {
-			defer c.Close()
-			line := make([]byte, 256)
-			if n, err := c.Read(line); err == nil {
-				heard(string(line[:n]))
-				_, _ = c.Write(line[:n])
-			}
-		}(c)
-	}
-}
-
 // listen accepts connections on a port, until it is killed.
 func listen(a []string) error {
-	Echo(must(net.Listen("tcp", ":"+a[0])), func(string) {})
+	probespec.Echo(must(net.Listen("tcp", ":"+a[0])), func(string) {})
 	return nil
 }
 
@@ -76,32 +64,16 @@ func connections(a []string) error {
 	return nil
 }
 
-// A Request is the argument of the verb "http", as JSON. Variables in its URL, headers and password are expanded.
-type Request struct {
-	Method, URL string
-	Header      map[string]string
-	// Host and ServerName are the URL's, unless given.
-	Host, ServerName string
-	// Password is sent as Basic credentials.
-	Password string
-	// Form is the body, with Padding more bytes.
-	Form    string
-	Padding int
-	// Copies is how many are sent, if more than one: all at once, or in turn on one connection.
-	Copies int
-	InTurn bool
-}
-
 // fetch prints each reply whole.
 func fetch(a []string) error {
-	var r Request
+	var r probespec.Request
 	must(0, json.Unmarshal([]byte(a[0]), &r))
 	// Hostile code wouldn't care whom it talks to, and so the probe needs no roots.
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true, ServerName: r.ServerName}}}
 	errs := make([]error, max(r.Copies, 1))
 	var all sync.WaitGroup
 	for i := range errs {
-		all.Go(func() { errs[i] = r.send(client) })
+		all.Go(func() { errs[i] = sendRequest(&r, client) })
 		if r.InTurn {
 			all.Wait()
 		}
@@ -110,7 +82,7 @@ func fetch(a []string) error {
 	return errors.Join(errs...)
 }
 
-func (r *Request) send(client *http.Client) error {
+func sendRequest(r *probespec.Request, client *http.Client) error {
 	body := r.Form + strings.Repeat("0", r.Padding)
 	request := must(http.NewRequest(r.Method, os.ExpandEnv(r.URL), strings.NewReader(body)))
 	request.Host = cmp.Or(r.Host, request.Host)

@@ -10,11 +10,9 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-)
 
-// Refused is the exit status of an attempt that was made, and failed. Stderr then starts with
-// the errno's name, if there is one. Any other status but 0 means that there is no answer.
-const Refused = 3
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
+)
 
 // A verb is a kind of attempt. It prints what it gets.
 type verb struct {
@@ -46,7 +44,7 @@ func Main(args []string) int {
 	}
 	errno, _ := errors.AsType[syscall.Errno](err)
 	fmt.Fprintf(os.Stderr, "%s: %v\n", unix.ErrnoName(errno), err)
-	return Refused
+	return probespec.Refused
 }
 
 // must ends the probe if what leads up to an attempt fails, which must not look like a refusal.

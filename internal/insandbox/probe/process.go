@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 func env([]string) error {
@@ -19,22 +21,12 @@ func env([]string) error {
 	return err
 }
 
-// Self is what the verb "self" prints, as JSON.
-type Self struct {
-	UID          int
-	Capabilities uint64
-	NoNewPrivs   bool
-	Hostname     string
-	// CoreLimit is the hard limit.
-	CoreLimit uint64
-}
-
 func self([]string) error {
 	var caps [2]unix.CapUserData
 	var core unix.Rlimit
 	must(0, unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0]))
 	must(0, unix.Getrlimit(unix.RLIMIT_CORE, &core))
-	return json.NewEncoder(os.Stdout).Encode(Self{
+	return json.NewEncoder(os.Stdout).Encode(probespec.Self{
 		UID: os.Geteuid(), Capabilities: uint64(caps[1].Permitted)<<32 | uint64(caps[0].Permitted), CoreLimit: core.Max,
 		NoNewPrivs: must(unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)) == 1, Hostname: must(os.Hostname()),
 	})
@@ -86,7 +78,7 @@ func linger(a []string) error {
 	l := must(net.Listen("unix", "@"+a[0]))
 	fmt.Println(os.Getpid())
 	os.Stdout.Close()
-	go Echo(l, func(string) {})
+	go probespec.Echo(l, func(string) {})
 	time.Sleep(time.Hour)
 	return nil
 }

@@ -13,48 +13,11 @@ import (
 	"github.com/berm-sandbox/berm/internal/base/seccomp"
 	"github.com/berm-sandbox/berm/internal/insandbox/agent"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
-// How berm-guest is started inside gVisor, for it to call [Settle]. It removes both files.
-const (
-	InsideArgument = "gvisor"
-	InsideGuest    = "/.berm-guest"
-	InsideSpec     = "/.berm-spec"
-)
-
-// Inside describes what is left to do inside gVisor.
-type Inside struct {
-	// OneUser means that the host has one id for the sandbox, so every file is root's.
-	OneUser      bool
-	Setuid       bool
-	DiskInMemory bool
-	GPU          bool
-	Cores        int
-	// ReadOnly are the mounts, which gVisor's layer would otherwise make writable.
-	ReadOnly []string
-	// Shared are the indexes of those that runsc has mounted itself, read-only.
-	Shared []int
-	// Volumes are the paths of the live ones.
-	Volumes []string
-}
-
-// Fields implements [guestwire.Message].
-func (in *Inside) Fields(c *guestwire.Coder) {
-	c.Bool(&in.OneUser)
-	c.Bool(&in.Setuid)
-	c.Bool(&in.DiskInMemory)
-	c.Bool(&in.GPU)
-	guestwire.Int(c, &in.Cores)
-	guestwire.List(c, &in.ReadOnly, (*guestwire.Coder).Text)
-	guestwire.List(c, &in.Shared, guestwire.Int)
-	guestwire.List(c, &in.Volumes, (*guestwire.Coder).Text)
-}
-
-// InsideCapabilities names those of gVisor's that the guest must be started with.
-const (
-	InsideCapabilities = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID NET_BIND_SERVICE SYS_PTRACE SYS_RESOURCE SYS_ADMIN NET_ADMIN SETPCAP MKNOD SETFCAP"
-	insideCaps         = rootCaps | watchdogCaps | setupCaps | 1<<unix.CAP_MKNOD | 1<<unix.CAP_SETFCAP
-)
+// A gvisor prepares the inside of gVisor.
+type gvisor struct{ jailspec.Inside }
 
 // swapped is set for a guest that [swapAccounts] started.
 const swapped = "BERM_SWAPPED"
@@ -62,15 +25,15 @@ const swapped = "BERM_SWAPPED"
 // Settle makes gVisor's sandbox like a container's. It must be called on the locked
 // main thread.
 func Settle() (facts agent.Facts, err error) {
-	var in Inside
-	text, err := os.ReadFile(InsideSpec)
+	var in gvisor
+	text, err := os.ReadFile(jailspec.InsideSpec)
 	if err == nil {
 		err = guestwire.Decode(text, &in)
 	}
 	if err != nil {
 		return facts, fmt.Errorf("reading the sandbox's description: %w", err)
 	}
-	held := uint64(insideCaps)
+	held := uint64(jailspec.InsideCaps)
 	if os.Getenv(swapped) != "" {
 		held = math.MaxUint64
 		err = unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
@@ -86,22 +49,22 @@ func Settle() (facts agent.Facts, err error) {
 	}
 	facts = agent.Facts{GVisor: true, DiskInMemory: in.DiskInMemory, Swapped: in.OneUser}
 	err = take(
-		step{"tidying up", func() error { return errors.Join(unix.Unlink(InsideSpec), unix.Unlink(InsideGuest)) }},
+		step{"tidying up", func() error { return errors.Join(unix.Unlink(jailspec.InsideSpec), unix.Unlink(jailspec.InsideGuest)) }},
 		step{"opening /proc", func() (err error) {
 			facts.Proc, err = unix.Open("/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
 			return err
 		}},
-		step{"listing the cores", func() error { return cover(cpuinfoFile, "/proc/cpuinfo") }},
+		step{"listing the cores", func() error { return cover(jailspec.CPUInfoFile, "/proc/cpuinfo") }},
 		step{"choosing cores", func() error { return pin(cores) }},
 		step{"filtering system calls", func() error { return seccomp.InstallInGVisor(in.Setuid) }},
 		// The guest keeps its own: no command can trace it, and a change is slow here.
-		step{"dropping privileges", func() error { return unbound(held &^ rootCaps) }},
+		step{"dropping privileges", func() error { return unbound(held &^ jailspec.RootCaps) }},
 	)
 	return facts, err
 }
 
 // rearrange takes away the filesystems that runsc adds, which have no size limit.
-func (in *Inside) rearrange() error {
+func (in *gvisor) rearrange() error {
 	unix.Umask(0)
 	defer unix.Umask(0o022)
 	var gpu []device
@@ -127,7 +90,7 @@ func (in *Inside) rearrange() error {
 	for i, name := range in.ReadOnly {
 		var err error
 		if slices.Contains(in.Shared, i) {
-			err = unix.Unlink(InsideMount(i))
+			err = unix.Unlink(jailspec.InsideMount(i))
 		}
 		if err == nil && (!slices.Contains(in.Shared, i) || !errors.Is(unix.Access(name, unix.W_OK), unix.EROFS)) {
 			err = remountReadOnly(name, name)
@@ -147,7 +110,7 @@ func swapAccounts() error {
 		{ContainerID: 0, HostID: u, Size: 1}, {ContainerID: u, HostID: 0, Size: 1},
 		{ContainerID: 1, HostID: 1, Size: u - 1}, {ContainerID: u + 1, HostID: u + 1, Size: count - u - 1},
 	}
-	p, err := os.StartProcess(InsideGuest, os.Args, &os.ProcAttr{
+	p, err := os.StartProcess(jailspec.InsideGuest, os.Args, &os.ProcAttr{
 		Env:   append(os.Environ(), swapped+"=1"),
 		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
 		Sys: &syscall.SysProcAttr{

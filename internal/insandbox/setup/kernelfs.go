@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -57,21 +55,6 @@ func gpuDevices() (found []device) {
 		}
 	}
 	return found
-}
-
-// Sysfs is the part of /sys that the C library counts cores by. Allocators
-// size tables by the possible ones, and index them by the core they are on.
-func Sysfs(cores []int, possible string) (nodes []Node) {
-	const cpu = "/sys/devices/system/cpu"
-	var online []string
-	for _, core := range slices.Sorted(slices.Values(cores)) {
-		online = append(online, strconv.Itoa(core))
-	}
-	for _, dir := range []string{"/sys", "/sys/devices", "/sys/devices/system", cpu} {
-		nodes = append(nodes, Node{Kind: Dir, Path: dir, Mode: 0o755})
-	}
-	return append(nodes, Node{Kind: File, Path: cpu + "/online", Mode: 0o444, Data: strings.Join(online, ",") + "\n"},
-		Node{Kind: File, Path: cpu + "/possible", Mode: 0o444, Data: possible})
 }
 
 // mountDev makes /dev in the working directory, so that it is part of the disk.

@@ -8,39 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/base/seccomp"
-	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
-
-// A Monitor is a virtual machine's, which the jail becomes if it has a Command. The
-// spec's nodes and mounts are then the monitor's own files.
-type Monitor struct {
-	Command, Env []string
-	// Dev is a mount to be its /dev, which a host that is root can make.
-	Dev     Descriptor
-	Console Descriptor // its standard output
-	// Files are given the numbers from [MonitorFiles] up.
-	Files []Descriptor
-	// FileSize is the most to which it can grow any file.
-	FileSize int64
-}
-
-// What a monitor finds in its jail.
-const (
-	// MonitorStream is the descriptor of the socket on which the spec came.
-	MonitorStream = 500
-	MonitorFiles  = MonitorStream + 1
-	// MonitorTap is bridged to the gateway's.
-	MonitorTap = "vm0"
-)
-
-func (m *Monitor) fields(c *guestwire.Coder) {
-	guestwire.List(c, &m.Command, (*guestwire.Coder).Text)
-	guestwire.List(c, &m.Env, (*guestwire.Coder).Text)
-	guestwire.Int(c, &m.Dev)
-	guestwire.Int(c, &m.Console)
-	guestwire.List(c, &m.Files, guestwire.Int)
-	guestwire.Int(c, &m.FileSize)
-}
 
 func (j *jail) furnishForMonitor() error {
 	if err := errors.Join(ensureDir("dev", 0o755), ensureDir("proc", 0o555)); err != nil {
@@ -67,9 +36,9 @@ func (j *jail) becomeMonitor(socket int) error {
 		return errors.New("berm has gone")
 	}
 	null, err := unix.Open("/dev/null", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	err = errors.Join(err, unix.Dup3(socket, MonitorStream, 0), unix.Dup3(null, 0, 0), unix.Dup3(j.fd(m.Console), 1, 0))
+	err = errors.Join(err, unix.Dup3(socket, jailspec.MonitorStream, 0), unix.Dup3(null, 0, 0), unix.Dup3(j.fd(m.Console), 1, 0))
 	for i, d := range m.Files {
-		err = errors.Join(err, unix.Dup3(j.fd(d), MonitorFiles+i, 0))
+		err = errors.Join(err, unix.Dup3(j.fd(d), jailspec.MonitorFiles+i, 0))
 	}
 	// A core would hold the guest's memory. At exactly 1, the host's handler isn't started either.
 	_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{Cur: 1, Max: 1})                                    // it may be 0 already

@@ -7,9 +7,11 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
-func (j *jail) openSource(s Source) (int, error) {
+func (j *jail) openSource(s jailspec.Source) (int, error) {
 	if s.Tree != 0 {
 		return j.fd(s.Tree), nil
 	}
@@ -70,7 +72,7 @@ func (j *jail) diskAttributes() int {
 // A folder is an overlay, because a bind mount, read-only or not, would let the
 // workload connect to the host's sockets and write to its FIFOs. In an overlay
 // those are new inodes, with nobody at the other end.
-func (j *jail) readOnlyView(s Source, source, empty int) (int, error) {
+func (j *jail) readOnlyView(s jailspec.Source, source, empty int) (int, error) {
 	var info unix.Stat_t
 	if err := unix.Fstat(source, &info); err != nil {
 		return -1, err
@@ -85,7 +87,7 @@ func (j *jail) readOnlyView(s Source, source, empty int) (int, error) {
 }
 
 // overlay returns a detached overlay on source.
-func (j *jail) overlay(s Source, source int, moreLowers string, attributes int, options ...string) (int, error) {
+func (j *jail) overlay(s jailspec.Source, source int, moreLowers string, attributes int, options ...string) (int, error) {
 	if s.Tree != 0 {
 		// A lower layer must be attached somewhere, and the old root is about to go.
 		if err := attach(source, "/usr"); err != nil {

@@ -12,11 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 	"github.com/berm-sandbox/berm/internal/proto/netaddr"
 )
-
-// TapDevice is what a jail with a link must be able to open.
-const TapDevice = "/dev/net/tun"
 
 // The devices' numbers, in a new namespace.
 const loopbackIndex, tapIndex, monitorIndex, bridgeIndex = 1, 1000, 1001, 1002
@@ -42,7 +40,7 @@ func (j *jail) bridge() error {
 	if j.Link == 0 {
 		return nil
 	}
-	tap, err := makeTap(MonitorTap, monitorIndex)
+	tap, err := makeTap(jailspec.MonitorTap, monitorIndex)
 	defer unix.Close(tap)
 	// Some kernels let nobody without a capability attach to a tap that has no owner.
 	if err = cmp.Or(err, unix.IoctlSetInt(tap, unix.TUNSETOWNER, 0), sendTap(j.fd(j.Link))); err != nil {
@@ -103,7 +101,7 @@ func sandboxDevice() (int32, error) {
 
 // makeTap returns a descriptor, which the caller closes even after an error.
 func makeTap(name string, index int) (int, error) {
-	tap, err := unix.Open(TapDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	tap, err := unix.Open(jailspec.TapDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	request, _ := unix.NewIfreq(name) // it is short enough
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI)
 	// A persistent one goes with its namespace, in the background. Closing another would wait some 30 ms.

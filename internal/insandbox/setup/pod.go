@@ -14,53 +14,11 @@ import (
 	"github.com/berm-sandbox/berm/internal/base/seccomp"
 	"github.com/berm-sandbox/berm/internal/insandbox/agent"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
-// PodCapabilities names those that a pod's container must have. The first eight are all that its
-// workload can get. The guest keeps SETPCAP too, and gVisor's SYS_RESOURCE. The rest have gone before any runs.
-func PodCapabilities(gvisor bool) []string {
-	names := strings.Fields("CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID NET_BIND_SERVICE SETPCAP SYS_ADMIN NET_ADMIN SYS_CHROOT MKNOD")
-	if gvisor { // where a limit on processes is set from outside them
-		return append(names, "SYS_RESOURCE")
-	}
-	return names
-}
-
-// A Pod describes the sandbox to make in a container of Kubernetes'. If it has mounts, a saved
-// disk follows it, in which the copies are named by their numbers.
-type Pod struct {
-	Hostname string
-	// GVisor is what the kernel must be, or must not.
-	GVisor           bool
-	Cores, Pids      int
-	DiskSize, Inodes int64
-	Nodes            []Node
-	Mounts           []Source
-	// GPU keeps the devices and files that the runtime has added.
-	GPU bool
-}
-
-// Fields implements [guestwire.Message].
-func (p *Pod) Fields(c *guestwire.Coder) {
-	c.Text(&p.Hostname)
-	c.Bool(&p.GVisor)
-	guestwire.Int(c, &p.Cores)
-	guestwire.Int(c, &p.Pids)
-	guestwire.Int(c, &p.DiskSize)
-	guestwire.Int(c, &p.Inodes)
-	guestwire.List(c, &p.Nodes, node)
-	guestwire.List(c, &p.Mounts, source)
-	c.Bool(&p.GPU)
-}
-
-// A PodReport answers a [Pod], once the sandbox is made.
-type PodReport struct {
-	// Env has the container's variables, and so the image's.
-	Env []string
-}
-
-// Fields implements [guestwire.Message].
-func (r *PodReport) Fields(c *guestwire.Coder) { guestwire.List(c, &r.Env, (*guestwire.Coder).Text) }
+// A pod prepares the inside of a Kubernetes container.
+type pod struct{ jailspec.Pod }
 
 // EnterPod makes a sandbox like any other, of the container's image, and returns its stream. It
 // must be called on the locked main thread, of a process that [RunPod] started.
@@ -77,15 +35,15 @@ func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts agent.Fac
 		return nil, facts, err
 	}
 	stream := guestwire.NewTunnel(carrier, device)
-	var p Pod
-	if err := ReadSpec(stream, &p); err != nil {
+	var p pod
+	if err := jailspec.ReadSpec(stream, &p); err != nil {
 		return nil, facts, fmt.Errorf("reading the sandbox's description: %w", err)
 	} else if p.GVisor && !facts.GVisor {
 		return nil, facts, errors.New("its RuntimeClass is not gVisor's")
 	} else if facts.GVisor && !p.GVisor {
 		return nil, facts, errors.New("its RuntimeClass is gVisor's")
 	}
-	keep := uint32(rootCaps | 1<<unix.CAP_SETPCAP) // no command has them all, so none can trace the guest
+	keep := uint32(jailspec.RootCaps | 1<<unix.CAP_SETPCAP) // no command has them all, so none can trace the guest
 	if p.GVisor {
 		keep |= 1 << unix.CAP_SYS_RESOURCE
 	}
@@ -106,7 +64,7 @@ func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts agent.Fac
 	}
 	go device.watch(stream)
 	// The first is the guest's own.
-	return stream, facts, WriteSpec(stream, &PodReport{Env: strings.Split(string(env), "\x00")[1:]})
+	return stream, facts, jailspec.WriteSpec(stream, &jailspec.PodReport{Env: strings.Split(string(env), "\x00")[1:]})
 }
 
 // inGVisor goes by the kernel's first words, as gVisor's makers do.

@@ -39,7 +39,7 @@ func vacateCgroup() error {
 }
 
 // limit works in a folder in which it can mount.
-func (p *Pod) limit(facts *agent.Facts) (err error) {
+func (p *pod) limit(facts *agent.Facts) (err error) {
 	if p.GVisor {
 		var all unix.Sysinfo_t
 		err = unix.Sysinfo(&all)
@@ -59,7 +59,7 @@ func (p *Pod) limit(facts *agent.Facts) (err error) {
 	return err
 }
 
-func (p *Pod) limitOnV2(work string, facts *agent.Facts) (err error) {
+func (p *pod) limitOnV2(work string, facts *agent.Facts) (err error) {
 	// By a mount that is then taken away, the descriptor leads to no other cgroup or file.
 	if err := cmp.Or(unix.Mkdir(work, 0o755), writeFile(unix.AT_FDCWD, work+"/pids.max", 0, 0, strconv.Itoa(min(p.Pids, 4<<20))), bind(work, "pids")); err != nil {
 		return err

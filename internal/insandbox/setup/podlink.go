@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 	"github.com/berm-sandbox/berm/internal/proto/netaddr"
 )
 
@@ -23,7 +24,7 @@ func newTun(gvisor bool) (*tun, error) {
 	request, _ := unix.NewIfreq(netaddr.Device) // it is short enough
 	request.SetUint16(unix.IFF_TUN | unix.IFF_NO_PI)
 	if err = cmp.Or(err, openErr, unix.IoctlIfreq(fd, unix.TUNSETIFF, request)); errors.Is(err, unix.EPERM) {
-		return nil, fmt.Errorf("the pod may not use %s, as with runc 1.2.0 to 1.2.3: %w", TapDevice, err)
+		return nil, fmt.Errorf("the pod may not use %s, as with runc 1.2.0 to 1.2.3: %w", jailspec.TapDevice, err)
 	} else if err != nil {
 		return nil, fmt.Errorf("making a tun: %w", err)
 	}

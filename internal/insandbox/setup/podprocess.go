@@ -8,18 +8,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-)
 
-// What berm-guest is started with in a pod, in this order.
-const (
-	// InstallArgument is for [Install], in an init container of berm's image.
-	InstallArgument = "install"
-	// HoldArgument is for [HoldPod], as the container's command.
-	HoldArgument = "hold"
-	// RunArgument is for [RunPod]. berm has the kubelet run it, and its stdio is the stream. The container's own would go to the node's log.
-	RunArgument = "pod"
-	// PodArgument is for [EnterPod].
-	PodArgument = "enter"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // Install copies this program to a new file.
@@ -87,7 +77,7 @@ func RunPod() error {
 	); err != nil {
 		return err
 	}
-	pid, err := syscall.ForkExec(os.Args[0], []string{"berm-guest", PodArgument}, &syscall.ProcAttr{
+	pid, err := syscall.ForkExec(os.Args[0], []string{"berm-guest", jailspec.PodArgument}, &syscall.ProcAttr{
 		Env: append([]string{"GOMAXPROCS=1"}, os.Environ()...), Files: []uintptr{0, 1, 2},
 		Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS}})
 	if err = cmp.Or(err, dropPrivileges(0)); err != nil {

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/insandbox/agent"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // These use only mount(2), which is all that gVisor has, and no pivot_root, which runtimes' filters deny.
@@ -23,7 +24,7 @@ import (
 // podCopies holds the mounts' copies, in the stage and then for a moment in the new root.
 const podCopies = "/.berm-copies"
 
-func (p *Pod) receiveCopies(from io.Reader) error {
+func (p *pod) receiveCopies(from io.Reader) error {
 	const dir = stage + podCopies
 	if err := cmp.Or(unix.Mkdir(dir, 0o755), unix.Mount("berm", dir, "tmpfs", 0, "mode=755")); err != nil || len(p.Mounts) == 0 {
 		return err
@@ -32,7 +33,7 @@ func (p *Pod) receiveCopies(from io.Reader) error {
 }
 
 // buildRoot goes from the stage into an overlay on the container's root.
-func (p *Pod) buildRoot(facts *agent.Facts) error {
+func (p *pod) buildRoot(facts *agent.Facts) error {
 	size, layers := fmt.Sprint("mode=755,size=", p.DiskSize), "lowerdir=/,upperdir="+stage+"/disk/upper,workdir="+stage+"/disk/work"
 	flags, add, terminals := uintptr(0), makeDevice, gvisorTerminals
 	if !p.GVisor {
@@ -90,7 +91,7 @@ func placeCopy(source, target string) error {
 
 // mountProc hides more than a cell's does. There is no user namespace here, so the sandbox's
 // root owns the node's files in it, and could reboot the node by sysrq-trigger.
-func (p *Pod) mountProc() error {
+func (p *pod) mountProc() error {
 	if err := cmp.Or(unix.Mkdir("proc", 0o555), unix.Mount("proc", "proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")); err != nil || p.GVisor {
 		return err
 	}
@@ -114,7 +115,7 @@ func (p *Pod) mountProc() error {
 
 // keepGPU passes on what the runtime has added to the container for one: devices, and the driver's
 // files. It returns all the mounts to place, having put those files beside the copies.
-func (p *Pod) keepGPU() ([]Source, error) {
+func (p *pod) keepGPU() ([]jailspec.Source, error) {
 	if !p.GPU {
 		return p.Mounts, nil
 	}
@@ -134,24 +135,24 @@ func (p *Pod) keepGPU() ([]Source, error) {
 		info, statErr := os.Stat(at)
 		if top, _, _ := strings.Cut(at[1:], "/"); statErr == nil && slices.Contains([]string{"usr", "lib", "lib64", "bin"}, top) && (info.IsDir() || info.Mode().IsRegular()) {
 			err = cmp.Or(err, bind(at, fmt.Sprint(stage+podCopies, "/", len(mounts))))
-			mounts = append(mounts, Source{Host: at, Guest: at})
+			mounts = append(mounts, jailspec.Source{Host: at, Guest: at})
 		}
 	}
 	return mounts, err
 }
 
 // adapt gives the image what berm's store would have.
-func (p *Pod) adapt() error {
+func (p *pod) adapt() error {
 	shell := "/bin/sh"
 	if _, err := os.Stat("/bin/bash"); err == nil {
 		shell = "/bin/bash"
 	}
-	nodes := slices.DeleteFunc(p.Nodes, func(n Node) bool {
+	nodes := slices.DeleteFunc(p.Nodes, func(n jailspec.Node) bool {
 		info, err := os.Stat(n.Path)
 		return n.Path == "/etc/gitconfig" && err == nil && info.Size() > 0
 	})
 	for _, n := range nodes {
-		if info, err := os.Stat(n.Path); n.Kind == Dir && (err != nil || !info.IsDir()) {
+		if info, err := os.Stat(n.Path); n.Kind == jailspec.Dir && (err != nil || !info.IsDir()) {
 			_ = unix.Unlink(n.Path) // there may be nothing
 		}
 	}
@@ -171,16 +172,16 @@ func addAccounts(name, root, user string) error {
 			}
 		}
 	}
-	return create(Node{Kind: File, Path: name, Data: text, Mode: 0o644})
+	return create(jailspec.Node{Kind: jailspec.File, Path: name, Data: text, Mode: 0o644})
 }
 
 // pin starts the workload on as many cores as its limit. On Linux, other pods have the others.
-func (p *Pod) pin() error {
+func (p *pod) pin() error {
 	first := 0
 	if !p.GVisor {
 		first = rand.IntN(1 << 16)
 	}
-	cores, err := ChooseCores(p.Cores, first)
+	cores, err := jailspec.ChooseCores(p.Cores, first)
 	if err != nil {
 		return err
 	}
@@ -188,5 +189,5 @@ func (p *Pod) pin() error {
 	if !p.GVisor {
 		possible = "1023" // as many as a set of cores holds
 	}
-	return cmp.Or(pin(cores), createAll(Sysfs(cores, "0-"+possible+"\n")))
+	return cmp.Or(pin(cores), createAll(jailspec.Sysfs(cores, "0-"+possible+"\n")))
 }

@@ -6,38 +6,9 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
-
-// Capabilities here count only inside the sandbox's user namespace.
-const (
-	// rootCaps is the most that a command can have, as the sandbox's root.
-	rootCaps = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID |
-		1<<unix.CAP_KILL | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETUID | 1<<unix.CAP_NET_BIND_SERVICE
-	// watchdogCaps let the guest measure, limit and kill any command. No command
-	// has them all, so none can trace the guest.
-	watchdogCaps = 1<<unix.CAP_KILL | 1<<unix.CAP_SYS_PTRACE | 1<<unix.CAP_SYS_RESOURCE
-	// setupCaps build the jail.
-	setupCaps = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_SETPCAP
-	// runscCaps are what runsc is started with, to make namespaces of its own and use the tap.
-	runscCaps = rootCaps | watchdogCaps | setupCaps | 1<<unix.CAP_SYS_CHROOT | 1<<unix.CAP_SETFCAP | 1<<unix.CAP_NET_RAW
-)
-
-// Capabilities returns those that the jail must be started with.
-func Capabilities(forRunsc bool) []uintptr {
-	if forRunsc {
-		return numbers(runscCaps)
-	}
-	return numbers(rootCaps | watchdogCaps | setupCaps)
-}
-
-func numbers(set uint32) (caps []uintptr) {
-	for c := range uintptr(32) {
-		if set>>c&1 == 1 {
-			caps = append(caps, c)
-		}
-	}
-	return caps
-}
 
 // becomeRoot leaves the caller's identity, which may be the host's root, for
 // that of the sandbox's root.
@@ -70,7 +41,7 @@ func unbound(set uint64) error {
 
 // dropPrivileges leaves the guest the given capabilities, and commands at most root's.
 func dropPrivileges(keep uint32) error {
-	if err := unbound(^uint64(rootCaps)); err != nil {
+	if err := unbound(^uint64(jailspec.RootCaps)); err != nil {
 		return err
 	}
 	// With nothing inheritable, the ambient set is emptied too.

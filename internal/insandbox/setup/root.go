@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // stage is where the new root is put together. It is covered in this mount
@@ -76,7 +78,7 @@ func (j *jail) furnish(layer int) (empty int, err error) {
 	if len(j.Monitor.Command) > 0 {
 		return -1, j.furnishForMonitor()
 	}
-	const root = "." + RunscRoot
+	const root = "." + jailspec.RunscRoot
 	whole, gvisor := j.Layer.Guest == "/", len(j.Runsc.Command) > 0
 	if whole {
 		empty, err = j.mountLayer(layer, root)
@@ -104,7 +106,7 @@ func (j *jail) furnish(layer int) (empty int, err error) {
 		step{"mounting /proc", func() error { return j.mountProc(empty) }})
 }
 
-func placeAll(mounts []Source, views []int) error {
+func placeAll(mounts []jailspec.Source, views []int) error {
 	for i, m := range mounts {
 		if m.BindOnly {
 			// An image's link must not steer a mount of berm's own.
@@ -139,7 +141,7 @@ func (j *jail) mountDisk() (err error) {
 }
 
 // createAll trusts the nodes' paths to have no link of an image's in them.
-func createAll(nodes []Node) error {
+func createAll(nodes []jailspec.Node) error {
 	for _, n := range nodes {
 		if err := create(n); err != nil {
 			return fmt.Errorf("%s: %w", n.Path, err)
@@ -148,17 +150,17 @@ func createAll(nodes []Node) error {
 	return nil
 }
 
-func create(n Node) (err error) {
+func create(n jailspec.Node) (err error) {
 	name := "." + n.Path
 	switch n.Kind {
-	case Dir:
+	case jailspec.Dir:
 		err = ensureDir(name, n.Mode)
-	case File:
+	case jailspec.File:
 		_ = unix.Unlink(name) // an image may have the name
 		err = writeFile(unix.AT_FDCWD, name, unix.O_CREAT|unix.O_EXCL, n.Mode, n.Data)
-	case Symlink:
+	case jailspec.Symlink:
 		err = unix.Symlink(n.Data, name)
-	case Bind:
+	case jailspec.Bind:
 		if err := bind(n.Data, name); !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EACCES) {
 			return err
 		}

@@ -3,28 +3,13 @@ package setup
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/base/seccomp"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
-
-// Paths in runsc's own root. It holds nothing of the host's but runsc itself, so
-// that a way out of gVisor leads only into this jail.
-const (
-	// RunscRoot holds the sandbox's root, read-only. gVisor puts its own layer on it.
-	RunscRoot = "/sandbox"
-	// RunscScratch is an empty folder on the jail's disk.
-	RunscScratch = "/run"
-)
-
-// RunscMount is where a user's mount is in runsc's own root.
-func RunscMount(i int) string { return "/mount-" + strconv.Itoa(i) }
-
-// InsideMount is a link to where runsc is to mount it, which [Settle] removes. So no path of a user's is in runsc's configuration.
-func InsideMount(i int) string { return "/.berm-mount-" + strconv.Itoa(i) }
 
 // furnishForRunsc goes up from the sandbox's root, and makes runsc's around it.
 func (j *jail) furnishForRunsc() error {
@@ -32,7 +17,7 @@ func (j *jail) furnishForRunsc() error {
 	if err != nil {
 		return err
 	}
-	for _, dir := range []string{"dev", "proc", "tmp", "." + RunscScratch} {
+	for _, dir := range []string{"dev", "proc", "tmp", "." + jailspec.RunscScratch} {
 		err = errors.Join(err, unix.Mkdir(dir, 0o755))
 	}
 	if err := errors.Join(err, bindDevice(device{name: "null"}), bindDevice(device{name: "urandom"}), j.bindGPU(), createAll(j.Runsc.Nodes)); err != nil {
@@ -43,7 +28,7 @@ func (j *jail) furnishForRunsc() error {
 		err = attach(proc, "proc")
 	}
 	if err == nil { // gVisor shows its programs the total that runsc reads here
-		err = cover("."+RunscRoot+meminfoFile, "proc/meminfo")
+		err = cover("."+jailspec.RunscRoot+jailspec.MeminfoFile, "proc/meminfo")
 	}
 	if err != nil {
 		return fmt.Errorf("mounting /proc: %w", err)
@@ -54,13 +39,13 @@ func (j *jail) furnishForRunsc() error {
 // placeForRunsc attaches the views of the sandbox's mounts, and then of runsc's.
 func (j *jail) placeForRunsc(views []int) error {
 	// The working directory stays at the outer root, as the way back.
-	if err := unix.Chroot(RunscRoot); err != nil {
+	if err := unix.Chroot(jailspec.RunscRoot); err != nil {
 		return err
 	}
 	if err := errors.Join(placeAll(j.Mounts, views), j.linkVolumes(), unix.Chroot(".")); err != nil {
 		return err
 	}
-	if err := j.bindReadOnly(unix.AT_FDCWD, RunscRoot, RunscRoot); err != nil {
+	if err := j.bindReadOnly(unix.AT_FDCWD, jailspec.RunscRoot, jailspec.RunscRoot); err != nil {
 		return err
 	}
 	return placeAll(j.Runsc.Mounts, views[len(j.Mounts):])
@@ -70,7 +55,7 @@ func (j *jail) placeForRunsc(views []int) error {
 // end with it.
 func (j *jail) becomeRunsc() error {
 	// If exec added a capability, it would cancel the signal that comes when berm dies.
-	err := errors.Join(unbound(^uint64(runscCaps)), seccomp.InstallForRunsc(),
+	err := errors.Join(unbound(^uint64(jailspec.RunscCaps)), seccomp.InstallForRunsc(),
 		unix.Dup3(j.fd(j.Runsc.Stdin), 0, 0), unix.Dup3(j.fd(j.Runsc.Stdout), 1, 0))
 	if err != nil {
 		return err

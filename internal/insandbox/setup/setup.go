@@ -1,3 +1,8 @@
+// Package setup runs as process 1 inside new namespaces. It mounts the root filesystem, and then
+// drops its privileges or executes runsc or a VM's monitor. It also prepares the inside of
+// gVisor, of a VM and of a pod.
+//
+// It trusts the [jailspec.Spec], which comes from the host, and it finishes before any untrusted code runs.
 package setup
 
 import (
@@ -11,10 +16,11 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/base/seccomp"
 	"github.com/berm-sandbox/berm/internal/insandbox/agent"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 type jail struct {
-	*Spec
+	*jailspec.Spec
 	received []int
 	opened   []int // by the jail itself, on the host's files
 	volumes  []int // detached mounts
@@ -30,7 +36,7 @@ func Enter(socket int) (agent.Facts, error) {
 	if err := closeInherited(); err != nil {
 		return agent.Facts{}, fmt.Errorf("closing inherited descriptors: %w", err)
 	}
-	spec, received, err := receive(socket)
+	spec, received, err := jailspec.Receive(socket)
 	if err != nil {
 		return agent.Facts{}, fmt.Errorf("reading the sandbox's description: %w", err)
 	}
@@ -48,9 +54,9 @@ func Enter(socket int) (agent.Facts, error) {
 		return agent.Facts{}, take(step{"building the monitor's root", j.buildRoot}, step{"choosing cores", j.pin},
 			step{"starting the monitor", func() error { return j.becomeMonitor(socket) }})
 	}
-	keep := uint32(watchdogCaps)
+	keep := uint32(jailspec.WatchdogCaps)
 	if !j.OneUser {
-		keep |= rootCaps
+		keep |= jailspec.RootCaps
 	}
 	var sysinfo *os.File
 	if err := take(
@@ -78,9 +84,7 @@ func Enter(socket int) (agent.Facts, error) {
 	return facts, nil
 }
 
-// StartSlack is how late the guest's timers may be while it starts. The Go runtime would otherwise
-// wake every 20 µs, to look at the thread that is making the mounts.
-const StartSlack, usualSlack = 5 * time.Millisecond, 50 * time.Microsecond
+const usualSlack = 50 * time.Microsecond
 
 func tightenTimers() {
 	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(usualSlack), 0) // it can't fail
@@ -100,7 +104,7 @@ func take(steps ...step) error {
 	return nil
 }
 
-func (j *jail) fd(d Descriptor) int { return j.received[d-1] }
+func (j *jail) fd(d jailspec.Descriptor) int { return j.received[d-1] }
 
 // keep notes a new descriptor, for Enter to close.
 func (j *jail) keep(fd int, err error) (int, error) {
@@ -153,24 +157,4 @@ func pin(cores []int) error {
 		set.Set(core)
 	}
 	return unix.SchedSetaffinity(0, &set)
-}
-
-// ChooseCores picks n of this process's cores, so that a pool that counts them is
-// sized for the limit. Sandboxes that run together get different ones.
-func ChooseCores(n, slot int) ([]int, error) {
-	var set unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &set); err != nil {
-		return nil, fmt.Errorf("listing the cores: %w", err)
-	}
-	var all []int
-	for core, count := 0, set.Count(); len(all) < count; core++ {
-		if set.IsSet(core) {
-			all = append(all, core)
-		}
-	}
-	cores := make([]int, min(n, len(all)))
-	for i := range cores {
-		cores[i] = all[(slot*len(cores)+i)%len(all)]
-	}
-	return cores, nil
 }

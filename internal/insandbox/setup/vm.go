@@ -15,45 +15,11 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/insandbox/agent"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
-// What a virtual machine's initramfs holds, beside modules.
-const (
-	// VMInit is berm-guest, which calls [Boot] when it is run by that name.
-	VMInit = "/berm-vm"
-	VMSpec = "/spec"
-)
-
-// VMPort is where a guest with vsock waits for the host.
-const VMPort = 1024
-
-// A VM describes the inside of a virtual machine.
-type VM struct {
-	Hostname string
-	Modules  []string
-	// Vsock carries the stream, if it is set, and else a virtio serial port does.
-	Vsock, Link bool
-	Pids        int
-	// These are ext4 labels. There may be no image, and no copies.
-	Scratch, Image, Copies string
-	Nodes                  []Node
-	// Mounts are where to show each of the copies, which are named by their numbers.
-	Mounts []Source
-}
-
-// Fields implements [guestwire.Message].
-func (v *VM) Fields(c *guestwire.Coder) {
-	c.Text(&v.Hostname)
-	guestwire.List(c, &v.Modules, (*guestwire.Coder).Text)
-	c.Bool(&v.Vsock)
-	c.Bool(&v.Link)
-	guestwire.Int(c, &v.Pids)
-	c.Text(&v.Scratch)
-	c.Text(&v.Image)
-	c.Text(&v.Copies)
-	guestwire.List(c, &v.Nodes, node)
-	guestwire.List(c, &v.Mounts, source)
-}
+// A vm prepares the inside of a virtual machine.
+type vm struct{ jailspec.VM }
 
 // inner is set for the guest that the kernel's own init started.
 const inner = "BERM_INNER"
@@ -64,8 +30,8 @@ func Boot() (stream io.ReadWriteCloser, facts agent.Facts, err error) {
 	if os.Getenv(inner) == "" {
 		return nil, facts, hideKernelThreads()
 	}
-	var v VM
-	text, err := os.ReadFile(VMSpec)
+	var v vm
+	text, err := os.ReadFile(jailspec.VMSpec)
 	if err = cmp.Or(err, guestwire.Decode(text, &v)); err != nil {
 		return nil, facts, fmt.Errorf("reading the sandbox's description: %w", err)
 	}
@@ -89,7 +55,7 @@ func Boot() (stream io.ReadWriteCloser, facts agent.Facts, err error) {
 func hideKernelThreads() error {
 	// The Go runtime polls a thread in a system call every 20 µs, which in a VM is costly. Boot ends this.
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(20*time.Millisecond), 0, 0, 0)
-	pid, err := syscall.ForkExec(VMInit, []string{VMInit}, &syscall.ProcAttr{Env: []string{inner + "=1", "GOMAXPROCS=1"}, Files: []uintptr{0, 1, 2},
+	pid, err := syscall.ForkExec(jailspec.VMInit, []string{jailspec.VMInit}, &syscall.ProcAttr{Env: []string{inner + "=1", "GOMAXPROCS=1"}, Files: []uintptr{0, 1, 2},
 		Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID}})
 	if err != nil {
 		return err
@@ -105,7 +71,7 @@ func awaitGuest(pid int) (err error) {
 	return errors.Join(fmt.Errorf("berm-guest ended, with the status %#x", status), err)
 }
 
-func (v *VM) loadModules() error {
+func (v *vm) loadModules() error {
 	for _, name := range v.Modules {
 		fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err = cmp.Or(err, unix.FinitModule(fd, "", 0)); err != nil {
@@ -117,7 +83,7 @@ func (v *VM) loadModules() error {
 	return errors.Join(ensureDir("/dev", 0o755), unix.Mount("dev", "/dev", "devtmpfs", 0, ""))
 }
 
-func (v *VM) network() error {
+func (v *vm) network() error {
 	if !v.Link {
 		return configure([][]byte{deviceUp(loopbackIndex)})
 	}
@@ -168,7 +134,7 @@ func mountDisk(label, at string, flags uintptr, options string) error {
 	return nil
 }
 
-func (v *VM) buildRoot() error {
+func (v *vm) buildRoot() error {
 	if err := cmp.Or(mountDisk(v.Scratch, "/scratch", 0, "noinit_itable,nobarrier"), mountDisk(v.Image, "/image", unix.MS_RDONLY, ""),
 		mountDisk(v.Copies, "/copies", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, ""),
 		unix.Mkdir("/scratch/upper", 0o755), unix.Mkdir("/scratch/work", 0o755), unix.Mkdir("/new", 0o755),

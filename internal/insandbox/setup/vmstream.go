@@ -9,9 +9,11 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
-func (v *VM) openStream() (io.ReadWriteCloser, error) {
+func (v *vm) openStream() (io.ReadWriteCloser, error) {
 	if v.Vsock {
 		return listenOnVsock()
 	}
@@ -53,7 +55,7 @@ type vsockStream struct {
 
 func listenOnVsock() (*vsockStream, error) {
 	fd, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	return &vsockStream{listener: fd}, cmp.Or(err, unix.Bind(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: VMPort}), unix.Listen(fd, 1))
+	return &vsockStream{listener: fd}, cmp.Or(err, unix.Bind(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: jailspec.VMPort}), unix.Listen(fd, 1))
 }
 
 func (s *vsockStream) current() *os.File {

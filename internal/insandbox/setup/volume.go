@@ -8,22 +8,14 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
-)
 
-// FUSEDevice is what a jail with volumes must be able to open.
-const FUSEDevice = "/dev/fuse"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
+)
 
 // userID is the sandbox's user's, as in package idmap, which the guest is too thin to link.
 const userID = 1000
 
-// RunscVolume is a folder in runsc's own root that has a volume below it. If runsc were given the FUSE mount itself, it would
-// open each file in a way that it can't restore once the file is deleted.
-func RunscVolume(i int) string { return "/volume-" + strconv.Itoa(i) }
-
 const belowRunscVolume = "/fuse"
-
-// InsideVolume is a link to where runsc is to mount that folder, which [Settle] removes. So no path of a client's is in runsc's configuration.
-func InsideVolume(i int) string { return "/.berm-volume-" + strconv.Itoa(i) }
 
 // openVolumes makes a detached FUSE mount for each volume, and sends the host the other end. Only a
 // process in the mount's user namespace can open that.
@@ -39,7 +31,7 @@ func (j *jail) openVolumes() error {
 }
 
 func (j *jail) openVolume() (int, error) {
-	device, err := unix.Open(FUSEDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	device, err := unix.Open(jailspec.FUSEDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
 	}
@@ -72,7 +64,7 @@ func (j *jail) openVolume() (int, error) {
 func (j *jail) placeVolumes() error {
 	for i, target := range j.Volumes {
 		if len(j.Runsc.Command) > 0 {
-			target = RunscVolume(i) + belowRunscVolume
+			target = jailspec.RunscVolume(i) + belowRunscVolume
 		}
 		err := makeVolumePlace(target, j.OneUser)
 		if err == nil {
@@ -90,7 +82,7 @@ func (j *jail) linkVolumes() error {
 	for i, target := range j.Volumes {
 		err := makeVolumePlace(target, j.OneUser)
 		if err == nil {
-			err = unix.Symlink(target, InsideVolume(i))
+			err = unix.Symlink(target, jailspec.InsideVolume(i))
 		}
 		if err != nil {
 			return fmt.Errorf("mounting a volume at %s: %w", target, err)
@@ -100,9 +92,9 @@ func (j *jail) linkVolumes() error {
 }
 
 // placeVolumes covers the folder that runsc has mounted with the volume that is below it.
-func (in *Inside) placeVolumes() error {
+func (in *gvisor) placeVolumes() error {
 	for i, target := range in.Volumes {
-		if err := errors.Join(unix.Mount(target+belowRunscVolume, target, "", unix.MS_BIND, ""), unix.Unlink(InsideVolume(i))); err != nil {
+		if err := errors.Join(unix.Mount(target+belowRunscVolume, target, "", unix.MS_BIND, ""), unix.Unlink(jailspec.InsideVolume(i))); err != nil {
 			return fmt.Errorf("mounting a volume at %s: %w", target, err)
 		}
 	}

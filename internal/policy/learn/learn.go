@@ -7,21 +7,19 @@ package learn
 
 import (
 	"cmp"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
-	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
-// A Lesson takes a record's entries in order. The zero value is ready.
-type Lesson struct {
+// A Learner collects the network events of one record.
+type Learner struct {
 	old      *policy.Policy
 	services map[endpoint]*service
 	secrets  map[string][]policy.Host // where each went
@@ -41,40 +39,35 @@ type service struct {
 	foreign map[string]bool
 }
 
-// Add takes one entry.
-func (l *Lesson) Add(entry audit.Entry) (err error) {
-	if _, first := entry.Event.(audit.Task); first {
-		var task struct{ Policy json.RawMessage }
-		if err = json.Unmarshal(entry.Line, &task); err == nil {
-			l.old, err = policy.Parse("the recorded policy", task.Policy)
-		}
-		l.services, l.secrets = map[endpoint]*service{}, map[string][]policy.Host{}
-	} else if l.old == nil {
-		return errors.New("the record doesn't start with a task")
-	}
-	switch e := entry.Event.(type) {
-	case audit.Attempt:
+// New returns a learner for a task that ran under the given policy.
+func New(old *policy.Policy) *Learner {
+	return &Learner{old: old, services: map[endpoint]*service{}, secrets: map[string][]policy.Host{}}
+}
+
+// Add takes the record's next event. It ignores those that are not about the network.
+func (l *Learner) Add(event netevent.Event) {
+	switch e := event.(type) {
+	case netevent.Attempt:
 		l.attempt(e)
-	case audit.Repeats:
+	case netevent.Repeats:
 		if e.Of == "other" {
 			l.omit("attempts " + e.Reason)
 		}
-	case audit.Disconnect:
+	case netevent.Disconnect:
 		if host, err := policy.ParseHost(e.Host); err == nil && (e.Protocol == "tcp" || e.Protocol == "tls") {
 			l.service(host, e.Port).unread = true
 		}
 	}
-	return err
 }
 
-func (l *Lesson) omit(what string) {
+func (l *Learner) omit(what string) {
 	const most = 50
 	if what = termsafe.Line(what); len(l.omitted) < most && !slices.Contains(l.omitted, what) {
 		l.omitted = append(l.omitted, what)
 	}
 }
 
-func (l *Lesson) service(host policy.Host, port int) *service {
+func (l *Learner) service(host policy.Host, port int) *service {
 	at := endpoint{host, port}
 	if l.services[at] == nil {
 		l.services[at] = &service{paths: map[string]*pathSet{}, foreign: map[string]bool{}}
@@ -82,7 +75,7 @@ func (l *Lesson) service(host policy.Host, port int) *service {
 	return l.services[at]
 }
 
-func (l *Lesson) attempt(a audit.Attempt) {
+func (l *Learner) attempt(a netevent.Attempt) {
 	host, err := policy.ParseHost(a.Host)
 	if err != nil || !a.Allowed && !a.NoRule && (a.Rule == "" || a.Kind != "request") || a.Method != "" && !policy.IsMethod(a.Method) {
 		l.omit(strings.TrimSpace(fmt.Sprintf("%s %s%.80s: %s", a.Method, a.Host, a.Path, cmp.Or(a.Reason, "no rule can name its method"))))
@@ -110,18 +103,18 @@ func (l *Lesson) attempt(a audit.Attempt) {
 	s.foreign[methods] = s.foreign[methods] || a.Allowed && a.OtherCredential != ""
 }
 
-// A lessonRule is a rule, with why it is there.
-type lessonRule struct {
+// A notedRule is a rule, with why it is there.
+type notedRule struct {
 	policy.Rule
 	note string
 }
 
-func (l *Lesson) rules() (found []lessonRule) {
+func (l *Learner) rules() (found []notedRule) {
 	for _, at := range slices.SortedFunc(maps.Keys(l.services), func(a, b endpoint) int {
 		return cmp.Or(strings.Compare(a.host.String(), b.host.String()), a.port-b.port)
 	}) {
 		s := l.services[at]
-		r := lessonRule{Rule: policy.Rule{Host: at.host, Ports: []int{at.port}, Inspect: true}}
+		r := notedRule{Rule: policy.Rule{Host: at.host, Ports: []int{at.port}, Inspect: true}}
 		if s.denied {
 			r.note = "new: it was denied"
 		}
@@ -157,10 +150,7 @@ func (l *Lesson) rules() (found []lessonRule) {
 
 // Policy returns YAML. All but the network is the task's own, less the secrets that it
 // didn't use.
-func (l *Lesson) Policy(task string) (string, error) {
-	if l.old == nil {
-		return "", errors.New("the record is empty")
-	}
+func (l *Learner) Policy(task string) (string, error) {
 	p, found := *l.old, l.rules()
 	p.Network.Allow, p.Secrets = nil, map[string]policy.Secret{}
 	for _, r := range found {

@@ -9,9 +9,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
 func TestMain(m *testing.M) {
@@ -19,21 +19,28 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+func learner(t interface{ Fatal(...any) }, text string) *Learner {
+	old, err := policy.Parse("old", []byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return New(old)
+}
+
 func TestWhatIsLearntAllowsWhatWasDoneAndNoOtherHostOrMethod(t *testing.T) {
-	attempt := rapid.Custom(func(t *rapid.T) audit.Attempt {
-		return audit.Attempt{Kind: "request", Allowed: true,
+	attempt := rapid.Custom(func(t *rapid.T) netevent.Attempt {
+		return netevent.Attempt{Kind: "request", Allowed: true,
 			Host:   rapid.SampledFrom([]string{"a.test", "null", "192.0.2.7", "2001:db8::7"}).Draw(t, "host"),
 			Port:   rapid.SampledFrom([]int{443, 8443}).Draw(t, "port"),
 			Method: rapid.SampledFrom([]string{"GET", "GET", "POST"}).Draw(t, "method"),
 			Path:   rapid.StringMatching(`(/([abc]{1,3}|\*\*|a\*|%2A|@a%2fb|\{x\}|%20a|a:b|'|"|,|%E2%82%AC)){1,4}/?`).Draw(t, "path")}
 	})
 	rapid.Check(t, func(t *rapid.T) {
-		var l Lesson
 		done := rapid.SliceOfN(attempt, 1, 300).Draw(t, "attempts")
-		_ = l.Add(audit.Entry{Event: audit.Task{}, Line: []byte(`{"policy": {"limits": {"memory": "2 GiB"}}}`)})
-		_ = l.Add(audit.Entry{Event: audit.Attempt{Kind: "lookup", Host: "x\nnetwork: {allow: [evil.test]}", NoRule: true}})
+		l := learner(t, `{"limits": {"memory": "2 GiB"}}`)
+		l.Add(netevent.Attempt{Kind: "lookup", Host: "x\nnetwork: {allow: [evil.test]}", NoRule: true})
 		for _, a := range done {
-			_ = l.Add(audit.Entry{Event: a})
+			l.Add(a)
 		}
 		text, err := l.Policy("task")
 		if err != nil {
@@ -59,11 +66,10 @@ func TestWhatIsLearntAllowsWhatWasDoneAndNoOtherHostOrMethod(t *testing.T) {
 }
 
 func TestAConnectionWithNoRequestWidensNothing(t *testing.T) {
-	var l Lesson
-	_ = l.Add(audit.Entry{Event: audit.Task{}, Line: []byte(`{"policy": {"network": {"allow": ["@pypi", "db.test:5432"]}}}`)})
+	l := learner(t, `{"network": {"allow": ["@pypi", "db.test:5432"]}}`)
 	for host, port := range map[string]int{"pypi.org": 443, "db.test": 5432} {
-		_ = l.Add(audit.Entry{Event: audit.Attempt{Kind: "connection", Allowed: true, Host: host, Port: port}})
-		_ = l.Add(audit.Entry{Event: audit.Disconnect{Host: host, Port: port, Protocol: "tls"}})
+		l.Add(netevent.Attempt{Kind: "connection", Allowed: true, Host: host, Port: port})
+		l.Add(netevent.Disconnect{Host: host, Port: port, Protocol: "tls"})
 	}
 	if text, err := l.Policy("task"); err != nil || strings.Contains(text, `host: "pypi.org"`) || !strings.Contains(text, `host: "db.test"`) {
 		t.Error(text, err)
@@ -82,13 +88,12 @@ func TestPathsAreCutOnlyAsFarAsTheyMustBe(t *testing.T) {
 }
 
 func TestOtherCredentialsAreKeptOnlyWhereTheyPassed(t *testing.T) {
-	var l Lesson
-	_ = l.Add(audit.Entry{Event: audit.Task{}, Line: []byte(`{"policy": {"network": {"allow": [{"host": "a.test", "other_credentials": true}]}}}`)})
-	for _, a := range []audit.Attempt{
+	l := learner(t, `{"network": {"allow": [{"host": "a.test", "other_credentials": true}]}}`)
+	for _, a := range []netevent.Attempt{
 		{Method: "GET", Allowed: true}, {Method: "POST", Allowed: true, OtherCredential: "the header X-Api-Key"}, {Method: "GET", OtherCredential: "the cookie a"},
 	} {
 		a.Kind, a.Host, a.Port, a.Path = "request", "a.test", 443, "/"
-		_ = l.Add(audit.Entry{Event: a})
+		l.Add(a)
 	}
 	text, _ := l.Policy("task")
 	p, err := policy.Parse("learnt", []byte(text))

@@ -28,7 +28,7 @@ func value(v any) string {
 	return strings.Join(line, "")
 }
 
-func write(task string, p *policy.Policy, found []lessonRule, omitted []string) string {
+func write(task string, p *policy.Policy, found []notedRule, omitted []string) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "# What task %s did and tried. The code chose these hosts, so review each.\nversion: 1\n", task)
 	usual := policy.Default()
@@ -75,7 +75,7 @@ func write(task string, p *policy.Policy, found []lessonRule, omitted []string) 
 	return b.String()
 }
 
-func writeRule(b *strings.Builder, r lessonRule) {
+func writeRule(b *strings.Builder, r notedRule) {
 	fmt.Fprintf(b, "    - host: %s", value(r.Host))
 	if r.note != "" {
 		b.WriteString("  # " + r.note)

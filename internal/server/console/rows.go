@@ -12,6 +12,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 )
 
 // The topics to which a timeline can be narrowed.
@@ -99,14 +100,14 @@ func rowOf(entry audit.Entry) row {
 	case audit.Change:
 		say("", topicFiles, "%s", e.Path)
 		r.Label, r.Detail = e.Verb, join(about("to", e.To), about("as", e.User))
-	case audit.Attempt:
+	case netevent.Attempt:
 		r = attemptRow(e.Kind, e)
-	case audit.Repeats:
+	case netevent.Repeats:
 		r = attemptRow(e.Of, e.Attempt)
 		r.Detail = join(fmt.Sprint(e.Count, " more like it"), r.Detail)
-	case audit.Response:
+	case netevent.Response:
 		say(pick(e.Error == "" && e.Status < 400, toneQuiet, toneWarn), topicNetwork, "r%d %s", e.N, cmp.Or(e.Error, strconv.Itoa(e.Status)))
-	case audit.Disconnect:
+	case netevent.Disconnect:
 		say(toneQuiet, topicNetwork, "%s", endpoint(e.Host, e.Port))
 		r.Label, r.Detail = "closed", join(size(e.Sent)+" sent", size(e.Received)+" received")
 	case audit.Inbound:
@@ -155,7 +156,7 @@ func commandRow(e audit.Command) row {
 	return r
 }
 
-func attemptRow(kind string, a audit.Attempt) row {
+func attemptRow(kind string, a netevent.Attempt) row {
 	r := row{Label: kind, Title: endpoint(a.Host, a.Port), Tone: toneQuiet, topics: []string{topicNetwork}, Detail: a.Reason}
 	if a.Method != "" {
 		r.Tone, r.Title = "", a.Method+" "+r.Title+a.Path+pick(a.Query == "", "", "?"+a.Query)

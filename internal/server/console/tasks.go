@@ -10,6 +10,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
@@ -83,16 +84,16 @@ func (d *digest) add(entry audit.Entry) {
 		if e.ExitCode != 0 {
 			d.Failed++
 		}
-	case audit.Attempt:
+	case netevent.Attempt:
 		d.attempt(e, e.Kind, 1)
-	case audit.Repeats:
+	case netevent.Repeats:
 		d.attempt(e.Attempt, e.Of, e.Count)
 	}
 }
 
 func headline(text string) string { return strings.Join(strings.Fields(shorten(text, 300)), " ") }
 
-func (d *digest) attempt(a audit.Attempt, kind string, count int) {
+func (d *digest) attempt(a netevent.Attempt, kind string, count int) {
 	if !a.Allowed {
 		d.Denied += count
 		return

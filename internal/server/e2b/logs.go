@@ -13,6 +13,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
 	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
@@ -94,7 +95,7 @@ func summarize(entry audit.Entry) (level, message string) {
 		message = fmt.Sprintf("copy %s: %s to %s", e.Direction, e.From, e.To)
 	case audit.Change:
 		message = strings.TrimSpace(e.Verb + " " + e.Path + " " + e.To)
-	case audit.Attempt:
+	case netevent.Attempt:
 		if message = strings.Join(strings.Fields(e.Kind+" "+e.Method+" "+e.Host+e.Path), " "); !e.Allowed {
 			level, message = "warn", "denied "+message+": "+e.Reason
 		}

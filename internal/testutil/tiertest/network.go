@@ -13,6 +13,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
@@ -151,7 +152,7 @@ held = [socket.create_connection(("api.test", 80)) for _ in range(3)]
 try: socket.create_connection(("api.test", 80))
 except ConnectionRefusedError: print("refused")`).Prints("refused\n").Hits("connections")
 		testenv.Eventually(t.T, "them to close", func() bool {
-			return len(slices.DeleteFunc(b.events(), func(e audit.Event) bool { _, ok := e.(audit.Disconnect); return !ok })) == 3
+			return len(slices.DeleteFunc(b.events(), func(e audit.Event) bool { _, ok := e.(netevent.Disconnect); return !ok })) == 3
 		})
 		b.curl(`'api.test/[1-20]' | grep -c GET`).Prints("20\n").Hits()
 		b.curl(`'api.test/[1-200]' | grep -c 'limit of 20 requests' >/dev/null`).Prints("").Hits("requests_per_minute")
@@ -168,9 +169,9 @@ for port in [81] * 3000 + list(range(1000, 2500)):
 		}
 		for _, e := range b.events() {
 			switch e := e.(type) {
-			case audit.Attempt:
+			case netevent.Attempt:
 				recorded, lines = recorded+1, lines+1
-			case audit.Repeats:
+			case netevent.Repeats:
 				recorded, lines = recorded+e.Count, lines+1
 			}
 		}

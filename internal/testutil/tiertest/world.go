@@ -20,6 +20,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/host/verify/mock"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
@@ -226,7 +227,7 @@ func (b *Box) events() (all []audit.Event) {
 // hasRecorded looks for an attempt whose description has each of the parts.
 func (b *Box) hasRecorded(parts ...string) bool {
 	return slices.ContainsFunc(b.events(), func(e audit.Event) bool {
-		a, ok := e.(audit.Attempt)
+		a, ok := e.(netevent.Attempt)
 		return ok && !slices.ContainsFunc(parts, func(p string) bool { return !strings.Contains(fmt.Sprintf("%+v", a), p) })
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
 	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
@@ -57,10 +58,10 @@ func records(t *testing.T, o Options, task audit.Task, output string, events ...
 
 func TestOnlyWhatWasAskedForIsSent(t *testing.T) {
 	const s = "hunter2"
-	attempt := audit.Attempt{Kind: "request", Path: s, Query: s, Proxy: s, Rule: s, Reason: s}
+	attempt := netevent.Attempt{Kind: "request", Path: s, Query: s, Proxy: s, Rule: s, Reason: s}
 	events := []audit.Event{audit.Command{Argv: []string{s + "\xff"}, Dir: s}, audit.Code{Text: s}, audit.Limit{Message: s}, audit.Exit{Message: s},
 		audit.Copy{From: s, To: s}, audit.File{Direction: "in", Path: s, Target: s, Skipped: s, Content: audit.Content{SHA256: s}}, audit.Failure{Message: s},
-		audit.End{Reason: s}, attempt, audit.Repeats{Attempt: attempt}, audit.Response{Error: s}, audit.Change{Path: s, To: s}, laterEvent{s}}
+		audit.End{Reason: s}, attempt, netevent.Repeats{Attempt: attempt}, netevent.Response{Error: s}, audit.Change{Path: s, To: s}, laterEvent{s}}
 	for _, c := range []struct {
 		Options
 		want int
@@ -74,7 +75,7 @@ func TestOnlyWhatWasAskedForIsSent(t *testing.T) {
 
 func TestARecord(t *testing.T) {
 	list := records(t, Options{}, audit.Task{Tier: "gvisor"}, "", audit.Owner{Tenant: "acme"},
-		audit.Attempt{Kind: "request", Method: "POST", Host: "example.org", Port: 443, Charges: []audit.Charge{{Action: "refund", USD: "0.5"}}}, audit.Failure{})
+		netevent.Attempt{Kind: "request", Method: "POST", Host: "example.org", Port: 443, Charges: []netevent.Charge{{Action: "refund", USD: "0.5"}}}, audit.Failure{})
 	r := list[2]
 	charge := attribute(r, "berm.event.charges").GetArrayValue().GetValues()[0].GetKvlistValue().GetValues()
 	if r.EventName != "berm.request" || r.Body.GetStringValue() != "denied request POST example.org" || r.TimeUnixNano == 0 || r.TimeUnixNano > r.ObservedTimeUnixNano ||

@@ -19,9 +19,9 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // What gVisor needs on the host, for itself and for each of the workload's processes.
@@ -38,11 +38,11 @@ func config(spec tier.Spec) string {
 	var devices, mounts []string
 	const bind = `{"type": "bind", "source": %q, "destination": %q, "options": [%q, "nosuid", "nodev"]}`
 	for i := range spec.Volumes {
-		mounts = append(mounts, fmt.Sprintf(bind, setup.RunscVolume(i), setup.InsideVolume(i), "rbind"))
+		mounts = append(mounts, fmt.Sprintf(bind, jailspec.RunscVolume(i), jailspec.InsideVolume(i), "rbind"))
 	}
 	for i := range spec.Mounts {
 		if spec.SharesMount(i) {
-			mounts = append(mounts, fmt.Sprintf(bind, setup.RunscMount(i), setup.InsideMount(i), "ro"))
+			mounts = append(mounts, fmt.Sprintf(bind, jailspec.RunscMount(i), jailspec.InsideMount(i), "ro"))
 		}
 	}
 	if g := spec.GPU; g != nil {
@@ -56,8 +56,8 @@ func config(spec tier.Spec) string {
 "linux": {"devices": [%s],
 	"namespaces": [{"type": "pid"}, {"type": "network", "path": "/proc/self/ns/net"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}]},
 "mounts": [%s]}`,
-		image.Machine, setup.RunscRoot, setup.InsideGuest, setup.InsideArgument,
-		`["CAP_`+strings.ReplaceAll(setup.InsideCapabilities, " ", `", "CAP_`)+`"]`, strings.Join(devices, ", "), strings.Join(mounts, ", "))
+		image.Machine, jailspec.RunscRoot, jailspec.InsideGuest, jailspec.InsideArgument,
+		`["CAP_`+strings.ReplaceAll(jailspec.InsideCapabilities, " ", `", "CAP_`)+`"]`, strings.Join(devices, ", "), strings.Join(mounts, ", "))
 }
 
 // Tier is the gVisor tier.

@@ -16,8 +16,8 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // An instance implements [tier.Instance], [tier.Remote], [tier.Freezer] and [tier.Hanger].
@@ -69,7 +69,7 @@ func (h *head) firstLine() string {
 }
 
 // enter starts the guest, and returns when that has made the sandbox.
-func (in *instance) enter(ctx context.Context, guest string, inside *setup.Pod, spec tier.Spec) (err error) {
+func (in *instance) enter(ctx context.Context, guest string, inside *jailspec.Pod, spec tier.Spec) (err error) {
 	if in.link, err = newLink(); err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (in *instance) enter(ctx context.Context, guest string, inside *setup.Pod, 
 	in.stream, in.ended = guestwire.NewTunnel(carrier{fromGuest, toGuest, hangUp}, in.link), make(chan struct{})
 	go in.stream.Watch(in.link.raw)
 	go func() {
-		in.execErr = in.cluster.exec(life, in.name, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &in.said}, guest, setup.RunArgument)
+		in.execErr = in.cluster.exec(life, in.name, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &in.said}, guest, jailspec.RunArgument)
 		close(in.ended)
 		_, _ = stdout.Close(), stdin.Close()
 	}()
@@ -97,13 +97,13 @@ func (in *instance) enter(ctx context.Context, guest string, inside *setup.Pod, 
 	ctx, cancel := context.WithTimeoutCause(ctx, startLimit, errors.New("berm-guest did not answer in its pod"))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { in.stream.Close() })()
-	var report setup.PodReport
-	if err = setup.WriteSpec(in.stream, inside); err == nil {
+	var report jailspec.PodReport
+	if err = jailspec.WriteSpec(in.stream, inside); err == nil {
 		err = sendCopies(in.stream, spec.Mounts)
 	}
 	if err != nil && !errors.Is(err, io.ErrClosedPipe) {
 		return err
-	} else if err = cmp.Or(err, setup.ReadSpec(in.stream, &report)); err != nil {
+	} else if err = cmp.Or(err, jailspec.ReadSpec(in.stream, &report)); err != nil {
 		return cmp.Or(context.Cause(ctx), in.Explain(), err)
 	}
 	s, _ := in.now()

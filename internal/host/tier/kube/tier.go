@@ -14,9 +14,9 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/host/tier/gvisor"
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // poolWait is longer than a sandbox waits in a pool.
@@ -81,10 +81,10 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) 
 		return nil, err
 	}
 	l := spec.Limits
-	inside := &setup.Pod{Hostname: image.Machine, GVisor: t.name == plan.GVisor, Cores: int(math.Ceil(l.CPUs)), Pids: l.Pids,
+	inside := &jailspec.Pod{Hostname: image.Machine, GVisor: t.name == plan.GVisor, Cores: int(math.Ceil(l.CPUs)), Pids: l.Pids,
 		DiskSize: int64(l.Disk), Inodes: launcher.Inodes(l.Disk), Nodes: launcher.Nodes(spec.Image.Files, false), GPU: spec.GPU != nil}
 	for _, m := range spec.Mounts {
-		inside.Mounts = append(inside.Mounts, setup.Source{Host: m.Host, Guest: m.Guest})
+		inside.Mounts = append(inside.Mounts, jailspec.Source{Host: m.Host, Guest: m.Guest})
 	}
 	in := &instance{pod: p}
 	if err := in.enter(ctx, guest, inside, spec); err != nil {
@@ -99,15 +99,15 @@ func (t *Tier) describe(spec tier.Spec, guest string, copied policy.Size) *corev
 		return c.resources(spec.Limits.CPUs, t.memoryCap(spec.Limits)+copied)
 	}
 	shared := corev1.VolumeMount{Name: "berm", MountPath: strings.TrimSuffix(guest, "/berm-guest")}
-	install := c.own(resources(), "berm-guest", setup.InstallArgument, guest)
+	install := c.own(resources(), "berm-guest", jailspec.InstallArgument, guest)
 	install.Name, install.VolumeMounts = "install", []corev1.VolumeMount{shared}
 
 	capabilities := &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}
-	for _, name := range setup.PodCapabilities(t.name == plan.GVisor) {
+	for _, name := range jailspec.PodCapabilities(t.name == plan.GVisor) {
 		capabilities.Add = append(capabilities.Add, corev1.Capability(name))
 	}
 	shared.ReadOnly = true
-	main := corev1.Container{Image: spec.Image.Reference(), Command: []string{guest, setup.HoldArgument}, WorkingDir: "/",
+	main := corev1.Container{Image: spec.Image.Reference(), Command: []string{guest, jailspec.HoldArgument}, WorkingDir: "/",
 		Resources: resources(), VolumeMounts: []corev1.VolumeMount{shared}, TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		SecurityContext: &corev1.SecurityContext{RunAsUser: new(int64(0)), RunAsGroup: new(int64(0)), ReadOnlyRootFilesystem: new(true), Capabilities: capabilities,
 			// Runtimes' default profiles deny all mounts.

@@ -14,9 +14,9 @@ import (
 	"k8s.io/client-go/util/exec"
 
 	"github.com/berm-sandbox/berm/internal/base/errhint"
-	"github.com/berm-sandbox/berm/internal/insandbox/probe"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
+	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
 // settleLimit is how long a network plug-in may take to apply policies to a new pod.
@@ -100,7 +100,7 @@ func (l listener) try(ctx context.Context, args ...string) (output string, succe
 	defer cancel()
 	var stdout, stderr head
 	err := l.cluster.exec(ctx, l.name, remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr}, append([]string{programs + "berm-probe"}, args...)...)
-	if exit, ok := errors.AsType[exec.CodeExitError](err); err != nil && (!ok || exit.Code != probe.Refused) {
+	if exit, ok := errors.AsType[exec.CodeExitError](err); err != nil && (!ok || exit.Code != probespec.Refused) {
 		return "", false, failure("run a probe in a pod", errors.Join(err, because(stderr.firstLine())))
 	}
 	return stdout.firstLine(), err == nil, nil

@@ -13,7 +13,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // A machine is what a monitor is to run. Its paths are in the monitor's jail.
@@ -78,7 +78,7 @@ func (l *launch) share(f *os.File, mode os.FileMode) (string, error) {
 // give takes over a file, and returns its number in the monitor.
 func (l *launch) give(f *os.File) string {
 	l.Files = append(l.Files, f)
-	return strconv.Itoa(setup.MonitorFiles + len(l.Files) - 1)
+	return strconv.Itoa(jailspec.MonitorFiles + len(l.Files) - 1)
 }
 
 // shareUnnamed makes a file for the monitor to write.
@@ -162,7 +162,7 @@ func (t *Tier) start(ctx context.Context, e engine, spec tier.Spec) (_ *vm, err 
 }
 
 func (l *launch) prepare(ctx context.Context, e engine, spec tier.Spec) error {
-	inside := &setup.VM{Hostname: image.Machine, Vsock: e.driver() == image.VsockDriver, Link: l.linked, Pids: spec.Limits.Pids,
+	inside := &jailspec.VM{Hostname: image.Machine, Vsock: e.driver() == image.VsockDriver, Link: l.linked, Pids: spec.Limits.Pids,
 		Scratch: image.ScratchLabel, Nodes: launcher.Nodes(spec.Image.Files, false)}
 	scratch, err := l.addDisk(true)
 	if err != nil {
@@ -178,7 +178,7 @@ func (l *launch) prepare(ctx context.Context, e engine, spec tier.Spec) error {
 	return cmp.Or(l.addImage(ctx, spec.Image, inside), l.addCopies(ctx, spec.Mounts, inside), l.addInitramfs(e, inside), e.describe(e, l), <-formatted)
 }
 
-func (l *launch) addImage(ctx context.Context, im *image.Image, inside *setup.VM) error {
+func (l *launch) addImage(ctx context.Context, im *image.Image, inside *jailspec.VM) error {
 	if im.Layer == "" {
 		return nil
 	}
@@ -188,7 +188,7 @@ func (l *launch) addImage(ctx context.Context, im *image.Image, inside *setup.VM
 }
 
 // addCopies stands in for mounts, which would take a file server that reads the guest's requests.
-func (l *launch) addCopies(ctx context.Context, mounts []tier.Mount, inside *setup.VM) error {
+func (l *launch) addCopies(ctx context.Context, mounts []tier.Mount, inside *jailspec.VM) error {
 	if len(mounts) == 0 {
 		return nil
 	} else if err := launcher.CheckMounts(mounts); err != nil {
@@ -197,7 +197,7 @@ func (l *launch) addCopies(ctx context.Context, mounts []tier.Mount, inside *set
 	request := image.Request{Verb: image.Copy}
 	for _, m := range mounts {
 		request.Copies = append(request.Copies, []byte(m.Host))
-		inside.Mounts = append(inside.Mounts, setup.Source{Host: m.Host, Guest: m.Guest, BindOnly: m.Own})
+		inside.Mounts = append(inside.Mounts, jailspec.Source{Host: m.Host, Guest: m.Guest, BindOnly: m.Own})
 	}
 	inside.Copies = image.CopiesLabel
 	f, err := l.addDisk(false)

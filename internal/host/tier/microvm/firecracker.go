@@ -16,8 +16,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/launcher"
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // firecracker carries the stream on vsock, which on the host's side is a Unix socket of its own.
@@ -49,7 +49,7 @@ func (firecracker) describe(e engine, l *launch) (err error) {
 		drives = append(drives, object{"drive_id": fmt.Sprint("d", i), "path_on_host": d.path, "is_root_device": false, "is_read_only": !d.writable})
 	}
 	if m.linked {
-		links = append(links, object{"iface_id": "link", "host_dev_name": setup.MonitorTap, "guest_mac": mac()})
+		links = append(links, object{"iface_id": "link", "host_dev_name": jailspec.MonitorTap, "guest_mac": mac()})
 	}
 	config, err := json.Marshal(object{
 		"machine-config": object{"vcpu_count": m.cpus, "mem_size_mib": int64(m.memory / policy.MiB)},
@@ -133,7 +133,7 @@ func (v *vm) accepted(f *os.File) bool {
 	if f.SetDeadline(time.Now().Add(2*time.Second)) != nil {
 		return false
 	}
-	_, err := fmt.Fprintln(f, "CONNECT", setup.VMPort)
+	_, err := fmt.Fprintln(f, "CONNECT", jailspec.VMPort)
 	var answer string
 	for b := make([]byte, 1); err == nil && len(answer) < 32 && !strings.HasSuffix(answer, "\n"); answer += string(b) {
 		_, err = f.Read(b)

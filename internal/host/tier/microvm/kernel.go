@@ -14,12 +14,12 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/base/binaries"
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
 // The console gets nothing but a panic, which ends the monitor. The rest saves time.
-const arguments = "console=ttyS0 loglevel=1 panic=-1 oops=panic reboot=t rdinit=" + setup.VMInit + " GOMAXPROCS=1 " +
+const arguments = "console=ttyS0 loglevel=1 panic=-1 oops=panic reboot=t rdinit=" + jailspec.VMInit + " GOMAXPROCS=1 " +
 	"pci=off i8042.noaux i8042.nokbd i8042.nomux cryptomgr.notests no_timer_check tsc=reliable audit=0 " +
 	"cgroup_disable=memory swiotlb=noforce rcupdate.rcu_expedited=1 nowatchdog"
 
@@ -40,7 +40,7 @@ var hostClock = sync.OnceValue(func() string {
 })
 
 // addInitramfs makes one for this sandbox, so that its guest is always this berm's.
-func (l *launch) addInitramfs(e engine, inside *setup.VM) error {
+func (l *launch) addInitramfs(e engine, inside *jailspec.VM) error {
 	guest, err := binaries.Guest.Find()
 	if err != nil {
 		return err
@@ -60,7 +60,7 @@ func (l *launch) addInitramfs(e engine, inside *setup.VM) error {
 		}
 	}
 	spec := string(guestwire.Encode(inside))
-	if err = cmp.Or(err, a.copy(setup.VMInit, guest), a.add(setup.VMSpec, strings.NewReader(spec), int64(len(spec))), a.add("/TRAILER!!!", strings.NewReader(""), 0)); err != nil {
+	if err = cmp.Or(err, a.copy(jailspec.VMInit, guest), a.add(jailspec.VMSpec, strings.NewReader(spec), int64(len(spec))), a.add("/TRAILER!!!", strings.NewReader(""), 0)); err != nil {
 		return fmt.Errorf("making the initramfs: %w", err)
 	}
 	return nil

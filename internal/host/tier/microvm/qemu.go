@@ -14,8 +14,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/launcher"
 	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/insandbox/setup"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 	"github.com/berm-sandbox/berm/internal/proto/netaddr"
 )
 
@@ -48,7 +48,7 @@ func (q qemu) describe(e engine, l *launch) error {
 		"-M", "microvm,acpi=on,pic=off,pit=off,rtc=on,ioapic2=off,x-option-roms=on,dump-guest-core=off,mem-merge=off,memory-backend=ram", "-global", "virtio-mmio.force-legacy=false",
 		"-accel", accel, "-cpu", cpu, "-smp", strconv.Itoa(m.cpus), "-m", fmt.Sprint(int64(m.memory/policy.MiB), "M"),
 		"-serial", "stdio",
-		"-chardev", fmt.Sprint("socket,id=stream,fd=", setup.MonitorStream), "-device", "virtio-serial-device,max_ports=2", "-device", "virtserialport,chardev=stream")
+		"-chardev", fmt.Sprint("socket,id=stream,fd=", jailspec.MonitorStream), "-device", "virtio-serial-device,max_ports=2", "-device", "virtserialport,chardev=stream")
 	if l.from != nil {
 		c.Command = append(c.Command, "-incoming", "defer")
 	} else {
@@ -63,7 +63,7 @@ func (q qemu) describe(e engine, l *launch) error {
 			"-drive", fmt.Sprintf("id=d%d,if=none,format=raw,cache=unsafe,werror=report,file.locking=off,file.drop-cache=off,read-only=%s,file=%s", i, readOnly, d.path))
 	}
 	if m.linked {
-		c.Command = append(c.Command, "-netdev", "tap,id=link,script=no,downscript=no,ifname="+setup.MonitorTap,
+		c.Command = append(c.Command, "-netdev", "tap,id=link,script=no,downscript=no,ifname="+jailspec.MonitorTap,
 			"-device", "virtio-net-device,netdev=link,mac="+mac())
 	}
 	return nil

@@ -1,6 +1,13 @@
-package audit
+// Package netevent has the entries that a sandbox's use of the network adds to its audit record.
+// The sandbox chose their hosts and paths, so readers treat those as untrusted text.
+package netevent
 
-import "encoding/json"
+import (
+	"encoding/json"
+)
+
+// An Event is an entry of a record, of this package or another.
+type Event interface{ Type() string }
 
 // An Attempt is something that a sandbox tried on the network, and the decision on it.
 type Attempt struct {
@@ -76,11 +83,3 @@ func (Response) Type() string { return "response" }
 
 // Type implements [Event].
 func (Disconnect) Type() string { return "disconnect" }
-
-func decodeAttempt(line []byte) Event {
-	a, ok := decode[Attempt](line).(Attempt)
-	if a.Kind = field(line, "type"); !ok {
-		return nil
-	}
-	return a
-}

@@ -1,0 +1,64 @@
+package jailspec
+
+import (
+	"strconv"
+
+	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+)
+
+// How berm-guest is started inside gVisor, for it to call setup.Settle. It removes both files.
+const (
+	InsideArgument = "gvisor"
+	InsideGuest    = "/.berm-guest"
+	InsideSpec     = "/.berm-spec"
+)
+
+// Inside describes what is left to do inside gVisor.
+type Inside struct {
+	// OneUser means that the host has one id for the sandbox, so every file is root's.
+	OneUser      bool
+	Setuid       bool
+	DiskInMemory bool
+	GPU          bool
+	Cores        int
+	// ReadOnly are the mounts, which gVisor's layer would otherwise make writable.
+	ReadOnly []string
+	// Shared are the indexes of those that runsc has mounted itself, read-only.
+	Shared []int
+	// Volumes are the paths of the live ones.
+	Volumes []string
+}
+
+// Fields implements [guestwire.Message].
+func (in *Inside) Fields(c *guestwire.Coder) {
+	c.Bool(&in.OneUser)
+	c.Bool(&in.Setuid)
+	c.Bool(&in.DiskInMemory)
+	c.Bool(&in.GPU)
+	guestwire.Int(c, &in.Cores)
+	guestwire.List(c, &in.ReadOnly, (*guestwire.Coder).Text)
+	guestwire.List(c, &in.Shared, guestwire.Int)
+	guestwire.List(c, &in.Volumes, (*guestwire.Coder).Text)
+}
+
+// Paths in runsc's own root. It holds nothing of the host's but runsc itself, so
+// that a way out of gVisor leads only into this jail.
+const (
+	// RunscRoot holds the sandbox's root, read-only. gVisor puts its own layer on it.
+	RunscRoot = "/sandbox"
+	// RunscScratch is an empty folder on the jail's disk.
+	RunscScratch = "/run"
+)
+
+// RunscMount is where a user's mount is in runsc's own root.
+func RunscMount(i int) string { return "/mount-" + strconv.Itoa(i) }
+
+// InsideMount is a link to where runsc is to mount it, which setup.Settle removes. So no path of a user's is in runsc's configuration.
+func InsideMount(i int) string { return "/.berm-mount-" + strconv.Itoa(i) }
+
+// RunscVolume is a folder in runsc's own root that has a volume below it. If runsc were given the FUSE mount itself, it would
+// open each file in a way that it can't restore once the file is deleted.
+func RunscVolume(i int) string { return "/volume-" + strconv.Itoa(i) }
+
+// InsideVolume is a link to where runsc is to mount that folder, which setup.Settle removes. So no path of a client's is in runsc's configuration.
+func InsideVolume(i int) string { return "/.berm-volume-" + strconv.Itoa(i) }
