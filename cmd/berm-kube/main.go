@@ -12,13 +12,12 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/tier/kube"
 )
 
-func main() {
-	serve.Connect = func(ctx context.Context, config serve.Cluster) ([]tier.Tier, func(), error) {
-		c, err := kube.Connect(ctx, kube.Config(config))
-		if err != nil {
-			return nil, nil, err
-		}
-		return c.Tiers(), c.Close, nil
+func main() { os.Exit(local.Main(os.Args[1:], serve.Service(connect))) }
+
+func connect(ctx context.Context, config serve.Cluster) ([]tier.Tier, func(), error) {
+	c, err := kube.Connect(ctx, kube.Config(config))
+	if err != nil {
+		return nil, nil, err
 	}
-	os.Exit(local.Main(os.Args[1:], serve.Commands()...))
+	return c.Tiers(), c.Close, nil
 }

@@ -9,9 +9,4 @@ import (
 	"github.com/berm-sandbox/berm/internal/cli/serve"
 )
 
-func main() {
-	local.BuildDockerfile = serve.BuildDockerfile
-	local.ExportAudit = serve.ExportAudit
-	local.PruneAudit = serve.PruneAudit
-	os.Exit(local.Main(os.Args[1:], serve.Commands()...))
-}
+func main() { os.Exit(local.Main(os.Args[1:], serve.Service(nil))) }

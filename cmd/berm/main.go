@@ -13,4 +13,4 @@ import (
 	"github.com/berm-sandbox/berm/internal/cli/local"
 )
 
-func main() { os.Exit(local.Main(os.Args[1:])) }
+func main() { os.Exit(local.Main(os.Args[1:], nil)) }

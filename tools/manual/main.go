@@ -31,7 +31,7 @@ func write(share string) (err error) {
 		return filepath.Join(share, dir, name)
 	}
 	bash, zsh, fish := in("bash-completion/completions", "berm"), in("zsh/site-functions", "_berm"), in("fish/vendor_completions.d", "berm.fish")
-	man, root := in("man/man1", ""), local.Root(serve.Commands()...)
+	man, root := in("man/man1", ""), local.Root(serve.Service(nil))
 	root.DisableAutoGenTag = true
 	escape(root)
 	return errors.Join(err, root.GenBashCompletionFileV2(bash, true), root.GenZshCompletionFile(zsh), root.GenFishCompletionFile(fish, true),

@@ -18,7 +18,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/audit"
 )
 
-func auditCommand() *cobra.Command {
+func auditCommand(service *Service) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "audit",
 		Short: "Read, follow, export, verify and prune the records of tasks",
@@ -34,8 +34,8 @@ Wherever an ID is asked for, its first few characters will do, and so will "last
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(auditListCommand(), auditShowCommand(), auditTailCommand(), auditExportCommand(), auditCatCommand(),
-		auditVerifyCommand(), auditKeyCommand(), auditHeadCommand(), auditPruneCommand())
+	cmd.AddCommand(auditListCommand(), auditShowCommand(), auditTailCommand(), auditExportCommand(service), auditCatCommand(),
+		auditVerifyCommand(), auditKeyCommand(), auditHeadCommand(), auditPruneCommand(service))
 	return cmd
 }
 

@@ -23,10 +23,7 @@ type Export struct {
 	RetryFor         time.Duration
 }
 
-// ExportAudit is set in berm-service, which has HTTP. It returns how many events were accepted.
-var ExportAudit func(context.Context, Export) (int, error)
-
-func auditExportCommand() *cobra.Command {
+func auditExportCommand(service *Service) *cobra.Command {
 	var e Export
 	var filter auditFilter
 	cmd := &cobra.Command{
@@ -65,22 +62,22 @@ they stay on this host unless --details or --content is given.`,
 			return errors.New("--endpoint was given an empty value")
 		case fl.Changed("retry-for") && e.RetryFor <= 0:
 			return errors.New("--retry-for must be above 0")
-		case ExportAudit == nil:
+		case service == nil:
 			return Become(binaries.Service)
 		case e.RetryFor == 0 && !e.Follow:
 			e.RetryFor = time.Minute
 		}
-		return c.export(e)
+		return c.export(service, e)
 	})
 	return cmd
 }
 
-func (c *auditCall) export(e Export) error {
+func (c *auditCall) export(service *Service, e Export) error {
 	ctx, stop := signal.NotifyContext(c.ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal doesn't wait for the collector's answer
 	e.Store = c.store
-	sent, err := ExportAudit(ctx, e)
+	sent, err := service.ExportAudit(ctx, e)
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		if err = nil; !e.Follow {
 			err = errors.New("stopped; the next export goes on from here")

@@ -17,10 +17,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/audit"
 )
 
-// PruneAudit is set in berm-service, which has SQLite. It is for a state folder that a server has used.
-var PruneAudit func(home string, opts audit.PruneOptions) (*audit.PruneReport, error)
-
-func auditPruneCommand() *cobra.Command {
+func auditPruneCommand(service *Service) *cobra.Command {
 	var olderThan string
 	var opts audit.PruneOptions
 	cmd := &cobra.Command{
@@ -41,7 +38,7 @@ does not verify stays, and the exit status is 1.`,
 				return err
 			}
 			opts.Before = time.Now().Add(-age)
-			return c.prune(opts)
+			return c.prune(service, opts)
 		}),
 	}
 	cmd.Flags().StringVar(&olderThan, "older-than", "", "the retention time, an `AGE` such as 30d, 2w or 12h")
@@ -76,7 +73,7 @@ func ParseAge(flag, text string) (time.Duration, error) {
 	return 0, errhint.With(fmt.Errorf("%s needs a time with its unit, not '%s'", flag, termsafe.Line(text)), "For example: "+flag+" 30d")
 }
 
-func (c *auditCall) prune(opts audit.PruneOptions) error {
+func (c *auditCall) prune(service *Service, opts audit.PruneOptions) error {
 	home, err := audit.DefaultHome()
 	if err != nil {
 		return err
@@ -84,10 +81,10 @@ func (c *auditCall) prune(opts audit.PruneOptions) error {
 	var report *audit.PruneReport
 	if _, err = os.Stat(filepath.Join(home, "server.db")); err != nil {
 		report, err = c.store.Prune(opts)
-	} else if PruneAudit == nil {
+	} else if service == nil {
 		return Become(binaries.Service)
 	} else {
-		report, err = PruneAudit(home, opts)
+		report, err = service.PruneAudit(home, opts)
 	}
 	if err != nil && len(report.Removed) == 0 {
 		return err

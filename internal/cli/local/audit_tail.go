@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 )
 
@@ -29,7 +30,7 @@ Nothing is verified. A command's output is recorded when the command ends.`,
   berm audit tail last
   berm audit tail --denied --since 1h
   berm audit tail --json --type request --tenant acme | jq -r .host`,
-		Args:              Takes(cobra.MaximumNArgs(1)),
+		Args:              cli.Takes(cobra.MaximumNArgs(1)),
 		ValidArgsFunction: auditCompleteID,
 		RunE:              auditRun(t.run),
 	}

@@ -18,7 +18,7 @@ func TestAuditTailFollowsATaskToItsEnd(t *testing.T) {
 	l, err := f.store.Begin(audit.Task{})
 	f.check(err)
 	r, w := io.Pipe()
-	cmd := auditCommand()
+	cmd := auditCommand(nil)
 	cmd.SetArgs([]string{"tail", "last", "--json"})
 	cmd.SetOut(w)
 	go func() { w.CloseWithError(cmd.Execute()) }()

@@ -79,7 +79,7 @@ func (f *auditFixture) save(text string) string {
 func (f *auditFixture) run(status int, args []string, wants ...string) string {
 	f.Helper()
 	var stdout, stderr bytes.Buffer
-	cmd := auditCommand()
+	cmd := auditCommand(nil)
 	cmd.SetArgs(args)
 	cmd.SetOut(&stdout)
 	cmd.SetErr(&stderr)

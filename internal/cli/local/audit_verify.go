@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 )
 
@@ -109,7 +110,7 @@ func (c *auditCall) verify(opts audit.VerifyOptions, asJSON bool) (err error) {
 		c.printReport(report, counts, opts)
 	}
 	if err == nil && !report.OK() {
-		return exitWith(1, nil)
+		return cli.ExitWith(1, nil)
 	}
 	return err
 }

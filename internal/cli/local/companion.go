@@ -13,8 +13,11 @@ import (
 )
 
 // addServed adds berm-service's commands or, if there are none, their names for the list in the help.
-func addServed(root *cobra.Command, commands []*cobra.Command) {
-	if commands == nil {
+func addServed(root *cobra.Command, service *Service) {
+	var commands []*cobra.Command
+	if service != nil {
+		commands = service.Commands
+	} else {
 		for name := range cli.Served {
 			commands = append(commands, &cobra.Command{Use: name, DisableFlagParsing: true, RunE: func(*cobra.Command, []string) error { return Become(binaries.Service) }})
 		}

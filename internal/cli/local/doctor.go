@@ -13,6 +13,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
 	"github.com/berm-sandbox/berm/internal/base/version"
+	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
@@ -52,12 +53,12 @@ The exit status is 1 if berm can't run anything here.`,
 				usable = usable || o.Available
 			}
 			if asJSON {
-				err = WriteJSON(cmd.OutOrStdout(), d)
+				err = cli.WriteJSON(cmd.OutOrStdout(), d)
 			} else {
 				err = d.writeText(cmd.OutOrStdout())
 			}
 			if err == nil && (!usable || !d.State.Available) {
-				return exitWith(1, nil)
+				return cli.ExitWith(1, nil)
 			}
 			return err
 		},

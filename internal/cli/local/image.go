@@ -14,7 +14,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/image"
 )
 
-func imageCommand() *cobra.Command {
+func imageCommand(service *Service) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "image",
 		Short: "Get, list and remove the images that sandboxes run on",
@@ -26,7 +26,7 @@ host's /usr. Others are kept, unpacked, in $BERM_HOME/images.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(imagePullCommand(), imageImportCommand(), imageBuildCommand(),
+	cmd.AddCommand(imagePullCommand(), imageImportCommand(), imageBuildCommand(service),
 		imageListCommand(), imageRemoveCommand(), imagePruneCommand())
 	return cmd
 }
@@ -39,7 +39,7 @@ func imageRemoveCommand() *cobra.Command {
 		Long: `Remove names, and the files that no other name has. Files that a sandbox is
 using stay until "berm image prune".`,
 		Example:           `  berm image rm python:3.12-slim mine`,
-		Args:              Takes(cobra.MinimumNArgs(1)),
+		Args:              cli.Takes(cobra.MinimumNArgs(1)),
 		ValidArgsFunction: imageCompleteName,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			var requests []image.Request
@@ -59,7 +59,7 @@ func imagePruneCommand() *cobra.Command {
 and the files of images that were removed or replaced while in use. No image that
 has a name is touched.`,
 		Example:           `  berm image prune`,
-		Args:              Takes(cobra.NoArgs),
+		Args:              cli.Takes(cobra.NoArgs),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, _ []string) error { return imageDo(cmd, image.Request{Verb: image.Prune}) },
 	}

@@ -2,7 +2,6 @@ package local
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -29,9 +28,6 @@ type Dockerfile struct {
 	Limits        image.Limits
 }
 
-// BuildDockerfile is set in berm-service, which has the parser.
-var BuildDockerfile func(context.Context, Dockerfile) (report string, err error)
-
 type dockerfileFlags struct {
 	Dockerfile
 	task TaskFlags
@@ -41,7 +37,7 @@ type dockerfileFlags struct {
 var stepFlags = []string{"policy", "tier", "accept-risk", "allow", "secret", "cpus", "memory", "disk", "pids", "timeout", "max-output"}
 
 // takeDockerfiles lets the command that builds base build other images too.
-func takeDockerfiles(cmd *cobra.Command, r *image.Request) {
+func takeDockerfiles(service *Service, cmd *cobra.Command, r *image.Request) {
 	var f dockerfileFlags
 	fl, buildBase := cmd.Flags(), cmd.RunE
 	fl.StringVarP(&f.File, "file", "f", "", "the Dockerfile's `PATH`, or - (default: the context's)")
@@ -64,14 +60,14 @@ func takeDockerfiles(cmd *cobra.Command, r *image.Request) {
 			return buildBase(cmd, args)
 		case ofBase:
 			return errors.New("--suite, --mirror and --output are for base alone")
-		case BuildDockerfile == nil:
+		case service == nil:
 			return Become(binaries.Service)
 		}
 		if f.Limits, err = imageLimits(cmd, r.Limits.Entries); err != nil {
 			return err
 		}
 		f.Context = cmp.Or(strings.Join(args, ""), ".")
-		return f.build(cmd)
+		return f.build(service, cmd)
 	}
 }
 
@@ -80,7 +76,7 @@ func isFolder(name string) bool {
 	return err == nil && info.IsDir()
 }
 
-func (f *dockerfileFlags) build(cmd *cobra.Command) (err error) {
+func (f *dockerfileFlags) build(service *Service, cmd *cobra.Command) (err error) {
 	if f.Options, err = f.task.Options(cmd, nil); err != nil {
 		return err
 	}
@@ -100,7 +96,7 @@ func (f *dockerfileFlags) build(cmd *cobra.Command) (err error) {
 		}
 	}
 	ctx, stopped := cli.Interruptible()
-	report, err := BuildDockerfile(ctx, f.Dockerfile)
+	report, err := service.BuildDockerfile(ctx, f.Dockerfile)
 	if err != nil {
 		return cmp.Or(stopped(err), err)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/image"
 )
@@ -20,7 +21,7 @@ func imageListCommand() *cobra.Command {
 		Short:   "List the stored images",
 		Example: `  berm image ls
   berm image ls --json | jq -r .digest`,
-		Args:              Takes(cobra.NoArgs),
+		Args:              cli.Takes(cobra.NoArgs),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			home, err := audit.DefaultHome()
@@ -33,13 +34,13 @@ func imageListCommand() *cobra.Command {
 				return unlisted
 			case asJSON:
 				for _, im := range images {
-					if err := WriteJSON(cmd.OutOrStdout(), im); err != nil {
+					if err := cli.WriteJSON(cmd.OutOrStdout(), im); err != nil {
 						return err
 					}
 				}
 				return unlisted
 			case len(images) == 0:
-				Say("no images are stored; `berm image build base` makes the standard one")
+				cli.Say("no images are stored; `berm image build base` makes the standard one")
 				return nil
 			}
 			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
@@ -48,7 +49,7 @@ func imageListCommand() *cobra.Command {
 				digest, size := im.Digest, auditSize(im.Bytes)
 				if im.Damaged {
 					digest, size = "damaged", "-"
-					Say("an image is damaged; get it again, or: berm image rm %s", im.Name)
+					cli.Say("an image is damaged; get it again, or: berm image rm %s", im.Name)
 				}
 				fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\n", im.Name, digest, size, im.Origin, im.Stored.Local().Format(time.DateTime))
 			}

@@ -4,33 +4,41 @@
 package local
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/base/binaries"
 	"github.com/berm-sandbox/berm/internal/cli"
+	"github.com/berm-sandbox/berm/internal/host/audit"
 )
 
-// Main runs berm with the given arguments, and returns its exit status. Only berm-service has more commands.
-func Main(args []string, more ...*cobra.Command) int {
-	if more == nil && asksAboutServed(args) {
-		Say("%v", Become(binaries.Service))
+// A Service has the parts of the command line that need large libraries: HTTP, SQLite, MCP and BuildKit's parser.
+// berm links none of them, so that it starts quickly. Its Service is nil, and it executes berm-service when it needs one.
+type Service struct {
+	Commands []*cobra.Command
+	// RunOnServer is `berm run --server`. An empty url is the default server's.
+	RunOnServer     func(f *cli.TaskFlags, cmd *cobra.Command, url string, args []string) error
+	BuildDockerfile func(context.Context, Dockerfile) (report string, err error)
+	// ExportAudit returns how many events the collector accepted.
+	ExportAudit func(context.Context, Export) (int, error)
+	// PruneAudit prunes a state folder that a server has used.
+	PruneAudit func(home string, opts audit.PruneOptions) (*audit.PruneReport, error)
+}
+
+// Main runs berm with the given arguments, and returns its exit status.
+func Main(args []string, service *Service) int {
+	if service == nil && asksAboutServed(args) {
+		cli.Say("%v", Become(binaries.Service))
 		return 1
 	}
-	return cli.Execute(Root(more...), args)
+	return cli.Execute(Root(service), args)
 }
 
 // Root returns the tree of commands.
-func Root(more ...*cobra.Command) *cobra.Command {
+func Root(service *Service) *cobra.Command {
 	root := cli.Root()
-	root.AddCommand(runCommand(), planCommand(), policyCommand(), doctorCommand(), setupCommand(), auditCommand(), imageCommand(), jwksCommand())
-	addServed(root, more)
+	root.AddCommand(runCommand(service), planCommand(), policyCommand(), doctorCommand(), setupCommand(), auditCommand(service), imageCommand(service), jwksCommand())
+	addServed(root, service)
 	return root
 }
-
-// What all commands say, and how they end, is the same on every system.
-var (
-	Say       = cli.Say
-	WriteJSON = cli.WriteJSON
-	Takes     = cli.Takes
-	exitWith  = cli.ExitWith
-)

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
@@ -45,7 +46,7 @@ accepts, or if it allows more than the policy given with --against.`,
 				report.Grew = append([]plan.Change{}, plan.Growth(old, request)...)
 			}
 			if f.JSON {
-				err = WriteJSON(cmd.OutOrStdout(), report)
+				err = cli.WriteJSON(cmd.OutOrStdout(), report)
 			} else {
 				err = report.writeText(cmd.OutOrStdout())
 			}

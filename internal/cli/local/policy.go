@@ -10,6 +10,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/host/egress/secret"
 	"github.com/berm-sandbox/berm/internal/policy"
@@ -119,7 +120,7 @@ Give it to the servers that are to accept them. The key is made on first use.`,
 			if err != nil {
 				return err
 			}
-			return WriteJSON(cmd.OutOrStdout(), keys)
+			return cli.WriteJSON(cmd.OutOrStdout(), keys)
 		},
 	}
 }
@@ -133,7 +134,7 @@ func writeStarter(name string) error {
 	}
 	_, err = f.Write(policy.Starter)
 	if err = errors.Join(err, f.Close()); err == nil {
-		Say("wrote %s. Review it with: %s", termsafe.Line(name), termsafe.Command([]string{"berm", "plan", "-p", name}))
+		cli.Say("wrote %s. Review it with: %s", termsafe.Line(name), termsafe.Command([]string{"berm", "plan", "-p", name}))
 	}
 	return err
 }

@@ -11,16 +11,13 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
-// RunOnServer is nil but in berm-service. An empty url is the default server's.
-var RunOnServer func(f *cli.TaskFlags, cmd *cobra.Command, url string, args []string) error
-
-func runCommand() *cobra.Command {
+func runCommand(service *Service) *cobra.Command {
 	var f TaskFlags
 	return cli.RunCommand(&f.TaskFlags, f.runHere, func(cmd *cobra.Command, url string, args []string) error {
-		if RunOnServer == nil {
+		if service == nil {
 			return Become(binaries.Service)
 		}
-		return RunOnServer(&f.TaskFlags, cmd, url, args)
+		return service.RunOnServer(&f.TaskFlags, cmd, url, args)
 	})
 }
 
@@ -40,10 +37,10 @@ func (f *TaskFlags) runHere(cmd *cobra.Command, args []string) error {
 			return nil, err
 		}
 		for _, weaker := range s.Plan().Weaker {
-			Say("%s `berm doctor` has the remedy.", weaker)
+			cli.Say("%s `berm doctor` has the remedy.", weaker)
 		}
 		for _, notice := range s.Plan().Notices() {
-			Say("%s", notice)
+			cli.Say("%s", notice)
 		}
 		return &cli.Place{Copier: s.Copier, Limits: o.Policy.Limits, HostImage: s.Plan().Image == policy.HostImage, Close: s.Close, Share: share,
 			Start: func(ctx context.Context, c sandbox.Command) (sandbox.Running, error) { return s.Start(ctx, c) }}, nil

@@ -10,15 +10,15 @@ import (
 	"github.com/berm-sandbox/berm/internal/cli"
 )
 
-func approvalsCommand() *cobra.Command {
+func (find HostFinder) approvalsCommand() *cobra.Command {
 	return cli.Group("approvals", `A call that costs more than its action's approve_above_usd waits for an operator.
 
 These commands use the key in BERM_OPERATOR_KEY or, on the server's own host, the
-state folder's. An agent's key can't answer.`, approvalsListCommand(), answerCommand("allow", "Let a call go ahead"), answerCommand("deny", "Refuse a call"))
+state folder's. An agent's key can't answer.`, find.approvalsListCommand(), find.answerCommand("allow", "Let a call go ahead"), find.answerCommand("deny", "Refuse a call"))
 }
 
-func approvalsListCommand() *cobra.Command {
-	var r server
+func (find HostFinder) approvalsListCommand() *cobra.Command {
+	r := server{find: find}
 	var l cli.Listing
 	cmd := &cobra.Command{
 		Use: "ls", Aliases: []string{"list"}, Short: "List the calls that wait", Args: cli.Takes(cobra.NoArgs),
@@ -41,8 +41,8 @@ func approvalsListCommand() *cobra.Command {
 	return cmd
 }
 
-func answerCommand(answer, short string) *cobra.Command {
-	var r server
+func (find HostFinder) answerCommand(answer, short string) *cobra.Command {
+	r := server{find: find}
 	cmd := &cobra.Command{
 		Use: answer + " ID", Short: short, Args: cli.Takes(cobra.ExactArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) error {

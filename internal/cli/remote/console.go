@@ -10,8 +10,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/cli"
 )
 
-func consoleCommand() *cobra.Command {
-	var r server
+func (find HostFinder) consoleCommand() *cobra.Command {
+	r := server{find: find}
 	cmd := &cobra.Command{
 		Use: "console",
 		Long: `Print a link that signs one browser in to the server's web console, which has its

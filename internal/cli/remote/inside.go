@@ -17,8 +17,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
-func execCommand() *cobra.Command {
-	var r server
+func (find HostFinder) execCommand() *cobra.Command {
+	r := server{find: find}
 	var f cli.TaskFlags
 	var c command.Command
 	cmd := &cobra.Command{
@@ -62,8 +62,8 @@ func splitID(arg string) (id, path string) {
 	return "", arg
 }
 
-func copyCommand() *cobra.Command {
-	var r server
+func (find HostFinder) copyCommand() *cobra.Command {
+	r := server{find: find}
 	cmd := &cobra.Command{
 		Use: "cp SOURCE DEST",
 		Long: `Copy a file or a tree, as berm run's --in and --out do. One side is ID:PATH, where

@@ -17,8 +17,8 @@ import (
 // A change is what a command does to the sandbox that it names. ttl is 0 if it has no such flag.
 type change func(r *server, s *client.Sandbox, ttl time.Duration, memory bool) error
 
-func changing(cmd *cobra.Command, diskUsage string, hasTTL bool, do change) *cobra.Command {
-	var r server
+func (find HostFinder) changing(cmd *cobra.Command, diskUsage string, hasTTL bool, do change) *cobra.Command {
+	r := server{find: find}
 	diskOnly := cmd.Flags().Bool("disk-only", false, diskUsage)
 	if hasTTL {
 		cmd.Flags().String("ttl", "", "end it after this `TIME` (default 1h)")
@@ -41,26 +41,26 @@ func changing(cmd *cobra.Command, diskUsage string, hasTTL bool, do change) *cob
 	return cmd
 }
 
-func pauseCommand() *cobra.Command {
+func (find HostFinder) pauseCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "pause ID", Long: `Stop a sandbox where it is, until berm resume. Its time limits stand still. After a
 while it moves to the disk and holds no memory, unless it is a container.`}
-	return changing(cmd, "keep only its files, and end its processes", false, func(_ *server, s *client.Sandbox, _ time.Duration, memory bool) error {
+	return find.changing(cmd, "keep only its files, and end its processes", false, func(_ *server, s *client.Sandbox, _ time.Duration, memory bool) error {
 		return s.Pause(cmd.Context(), memory)
 	})
 }
 
-func resumeCommand() *cobra.Command {
+func (find HostFinder) resumeCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "resume ID", Long: "Have a paused sandbox go on."}
-	return changing(cmd, "start afresh with its files, as when its memory can't be restored", true, func(_ *server, s *client.Sandbox, ttl time.Duration, memory bool) error {
+	return find.changing(cmd, "start afresh with its files, as when its memory can't be restored", true, func(_ *server, s *client.Sandbox, ttl time.Duration, memory bool) error {
 		return s.Resume(cmd.Context(), ttl, memory)
 	})
 }
 
-func forkCommand() *cobra.Command {
+func (find HostFinder) forkCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "fork ID", Long: `Start copies of a sandbox, with its files, memory and processes, and print their ids.
 They share its budgets. A container's memory can't be copied.`}
 	count := cmd.Flags().IntP("count", "n", 1, "make `N` copies")
-	return changing(cmd, "copy only its files", true, func(r *server, s *client.Sandbox, ttl time.Duration, memory bool) error {
+	return find.changing(cmd, "copy only its files", true, func(r *server, s *client.Sandbox, ttl time.Duration, memory bool) error {
 		ids, err := s.Fork(cmd.Context(), *count, ttl, memory)
 		for _, id := range ids {
 			fmt.Fprintln(cmd.OutOrStdout(), id)
@@ -69,11 +69,11 @@ They share its budgets. A container's memory can't be copied.`}
 	})
 }
 
-func snapshotCommand() *cobra.Command {
+func (find HostFinder) snapshotCommand() *cobra.Command {
 	create := &cobra.Command{Use: "create ID", Short: "Save a sandbox, which goes on, and print the snapshot's id",
 		Example: "  berm snapshot create $id --name ready\n  berm create --template ready"}
 	name := create.Flags().String("name", "", "give it this `NAME`, in place of any other snapshot that has it")
-	changing(create, "save only its files", false, func(_ *server, s *client.Sandbox, _ time.Duration, memory bool) error {
+	find.changing(create, "save only its files", false, func(_ *server, s *client.Sandbox, _ time.Duration, memory bool) error {
 		id, err := s.Snapshot(create.Context(), *name, memory)
 		if err == nil {
 			_, err = fmt.Fprintln(create.OutOrStdout(), id)
@@ -81,7 +81,7 @@ func snapshotCommand() *cobra.Command {
 		return err
 	})
 
-	var r server
+	r := server{find: find}
 	var l cli.Listing
 	list := &cobra.Command{Use: "ls", Short: "List snapshots", Args: cli.Takes(cobra.NoArgs), RunE: func(cmd *cobra.Command, _ []string) error {
 		c, err := r.connect(cmd, Agent)

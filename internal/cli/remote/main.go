@@ -13,7 +13,7 @@ import (
 
 // Main is berm where it can only be a client. It returns the exit status.
 func Main(args []string) int {
-	root := cli.Root()
+	root, find := cli.Root(), HostFinder(noHost)
 	root.Long = `berm runs code that nobody reviewed. Sandboxes need Linux, so this berm is a client
 of one that runs there, as berm serve. BERM_SERVER names it, and BERM_API_KEY has a key.`
 	root.Example = "  berm run --server -- python3 -c 'print(6 * 7)'\n  berm ls"
@@ -26,12 +26,12 @@ of one that runs there, as berm serve. BERM_SERVER names it, and BERM_API_KEY ha
 		return errhint.With(fmt.Errorf("this berm is only a client, and has no command %q", args[0]),
 			"`berm --help` lists those that it has. The rest need Linux: run them on the server's host.")
 	}
-	for _, cmd := range append(Commands(), mcpCommand()) {
+	for _, cmd := range append(find.Commands(), find.mcpCommand()) {
 		cmd.Short = cli.Served[cmd.Name()]
 		root.AddCommand(cmd)
 	}
 	var f cli.TaskFlags
-	root.AddCommand(cli.RunCommand(&f, needsServer, func(cmd *cobra.Command, url string, args []string) error { return Run(&f, cmd, url, args) }))
+	root.AddCommand(cli.RunCommand(&f, needsServer, func(cmd *cobra.Command, url string, args []string) error { return find.Run(&f, cmd, url, args) }))
 	return cli.Execute(root, args)
 }
 
@@ -40,7 +40,7 @@ func needsServer(cmd *cobra.Command, _ []string) error {
 		fmt.Sprintf("Use a server's, with a key in BERM_API_KEY: %s --server URL", cmd.CommandPath()))
 }
 
-func mcpCommand() *cobra.Command {
+func (find HostFinder) mcpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:  "mcp --server [URL]",
 		Long: "Be an MCP server on stdin and stdout, and pass the conversation to a berm server.",
@@ -51,7 +51,7 @@ func mcpCommand() *cobra.Command {
 			} else if !served {
 				return needsServer(cmd, args)
 			}
-			return MCP(cmd, url)
+			return find.MCP(cmd, url)
 		},
 	}
 	cli.RegisterServer(cmd, "pass the conversation to a server")

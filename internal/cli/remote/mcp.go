@@ -15,8 +15,8 @@ import (
 )
 
 // MCP is `berm mcp --server`. An empty url is the default server's.
-func MCP(cmd *cobra.Command, url string) error {
-	c, err := (&server{url: url}).dial(Agent)
+func (find HostFinder) MCP(cmd *cobra.Command, url string) error {
+	c, err := (&server{find: find, url: url}).dial(Agent)
 	if err != nil {
 		return err
 	}

@@ -17,9 +17,9 @@ import (
 )
 
 // Commands returns those that only ever use a server.
-func Commands() []*cobra.Command {
-	return []*cobra.Command{approvalsCommand(), consoleCommand(), createCommand(), listCommand(), execCommand(), copyCommand(),
-		pauseCommand(), resumeCommand(), forkCommand(), snapshotCommand(), killCommand()}
+func (find HostFinder) Commands() []*cobra.Command {
+	return []*cobra.Command{find.approvalsCommand(), find.consoleCommand(), find.createCommand(), find.listCommand(), find.execCommand(), find.copyCommand(),
+		find.pauseCommand(), find.resumeCommand(), find.forkCommand(), find.snapshotCommand(), find.killCommand()}
 }
 
 // A Role is what a key may do, by the server's name for it.
@@ -47,13 +47,17 @@ type Host struct {
 	Await func() error
 }
 
-// FindHost is replaced in berm-service. Elsewhere there is no state folder.
-var FindHost = func() (Host, error) {
+// A HostFinder looks for this machine's state folder and its server. Its methods are the commands that use a server.
+type HostFinder func() (Host, error)
+
+// noHost is the finder on a system that has no state folder.
+func noHost() (Host, error) {
 	return Host{NoServer: errhint.With(errors.New("no server was named"), "Give its URL with --server or in BERM_SERVER, and a key in BERM_API_KEY.")}, nil
 }
 
 // A server is the one that a command talks to.
 type server struct {
+	find HostFinder
 	url  string
 	host Host // once connect has been called
 }
@@ -72,7 +76,7 @@ func (r *server) connect(cmd *cobra.Command, roles ...Role) (*client.Client, err
 }
 
 func (r *server) dial(roles ...Role) (_ *client.Client, err error) {
-	if r.host, err = FindHost(); err != nil {
+	if r.host, err = r.find(); err != nil {
 		return nil, err
 	}
 	url := cmp.Or(r.url, os.Getenv("BERM_SERVER"), r.host.URL)

@@ -14,13 +14,13 @@ import (
 )
 
 // Run is `berm run --server`. An empty url is the default server's.
-func Run(f *cli.TaskFlags, cmd *cobra.Command, url string, args []string) error {
+func (find HostFinder) Run(f *cli.TaskFlags, cmd *cobra.Command, url string, args []string) error {
 	wish, err := f.Wish(cmd, args)
 	if err != nil {
 		return err
 	}
 	return f.Run(args, func(ctx context.Context) (*cli.Place, error) {
-		r := server{url: url}
+		r := server{find: find, url: url}
 		c, err := r.dial(Agent)
 		if err != nil {
 			return nil, err

@@ -17,8 +17,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
-func createCommand() *cobra.Command {
-	var r server
+func (find HostFinder) createCommand() *cobra.Command {
+	r := server{find: find}
 	var request api.Create
 	var env, labels []string
 	var asJSON bool
@@ -95,8 +95,8 @@ func pairs(flag string, given []string, into *map[string]string) error {
 	return nil
 }
 
-func listCommand() *cobra.Command {
-	var r server
+func (find HostFinder) listCommand() *cobra.Command {
+	r := server{find: find}
 	var l cli.Listing
 	cmd := &cobra.Command{
 		Use: "ls", Args: cli.Takes(cobra.NoArgs),
@@ -140,8 +140,8 @@ func (r *server) open(cmd *cobra.Command, id string, roles ...Role) (*client.San
 	return c.Open(cmd.Context(), r.host.Private, strings.ToLower(strings.TrimSpace(id)))
 }
 
-func killCommand() *cobra.Command {
-	var r server
+func (find HostFinder) killCommand() *cobra.Command {
+	r := server{find: find}
 	var force bool
 	cmd := &cobra.Command{
 		Use: "kill ID...", Long: "End sandboxes, and wait until their volumes are stored and their records are sealed.", Args: cli.Takes(cobra.MinimumNArgs(1)),

@@ -39,8 +39,8 @@ type Cluster struct {
 	Log            *slog.Logger
 }
 
-// Connect is set by berm-kube. leave must be called.
-var Connect func(context.Context, Cluster) (tiers []tier.Tier, leave func(), err error)
+// A Connector joins a cluster and returns its tiers. leave must be called.
+type Connector func(context.Context, Cluster) (tiers []tier.Tier, leave func(), err error)
 
 func (s *serve) clusterFlags(cmd *cobra.Command) {
 	fl, c := cmd.Flags(), &s.cluster
@@ -60,14 +60,14 @@ var (
 
 func (s *serve) configureCluster(cmd *cobra.Command) (err error) {
 	c := &s.cluster
-	if s.Pods = cmd.Flags().Changed("kube-namespace"); !s.Pods {
+	if !cmd.Flags().Changed("kube-namespace") {
 		cmd.Flags().Visit(func(f *pflag.Flag) {
 			if strings.HasPrefix(f.Name, "kube-") {
 				err = fmt.Errorf("--%s needs --kube-namespace", f.Name)
 			}
 		})
 		return err
-	} else if Connect == nil {
+	} else if s.connect == nil {
 		return local.Become(binaries.Kube)
 	}
 	c.Home, c.Overcommit, c.Lifetime, c.Log = s.Home, s.Overcommit, time.Duration(s.Policy.Limits.Lifetime), s.Log
@@ -119,9 +119,9 @@ func parseClasses(given []string) (map[plan.Tier]string, error) {
 
 // join returns at once if the sandboxes are this host's. leave must be called.
 func (s *serve) join(ctx context.Context) (leave func(), err error) {
-	if !s.Pods {
+	if s.cluster.Namespace == "" {
 		return func() {}, nil
 	}
-	s.Tiers, leave, err = Connect(ctx, s.cluster)
+	s.Tiers, leave, err = s.connect(ctx, s.cluster)
 	return leave, err
 }

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/spf13/cobra"
-
 	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/cli/local"
 	"github.com/berm-sandbox/berm/internal/cli/remote"
@@ -16,10 +14,13 @@ import (
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
-// Commands returns them all.
-func Commands() []*cobra.Command {
-	local.RunOnServer, remote.FindHost = remote.Run, findHost
-	return append(remote.Commands(), serveCommand(), envCommand(), keyCommand(), tenantCommand(), mcpCommand(), verifyCommand())
+// Service returns what berm-service and berm-kube add to the command line. connect is nil in a program that doesn't link Kubernetes' client.
+func Service(connect Connector) *local.Service {
+	find := remote.HostFinder(findHost)
+	return &local.Service{
+		Commands:    append(find.Commands(), serveCommand(connect), envCommand(), keyCommand(), tenantCommand(), mcpCommand(), verifyCommand()),
+		RunOnServer: find.Run, BuildDockerfile: buildDockerfile, ExportAudit: exportAudit, PruneAudit: pruneAudit,
+	}
 }
 
 func withDB(use func(*tenant.DB) error) error {

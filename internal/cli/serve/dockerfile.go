@@ -9,8 +9,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/build/dockerfile"
 )
 
-// BuildDockerfile is for [local.BuildDockerfile]. The steps' output passes through, as a command's does.
-func BuildDockerfile(ctx context.Context, d local.Dockerfile) (string, error) {
+// buildDockerfile is for [local.Service.BuildDockerfile]. The steps' output passes through, as a command's does.
+func buildDockerfile(ctx context.Context, d local.Dockerfile) (string, error) {
 	log := termsafe.For(os.Stderr, false)
 	defer log.Close()
 	return dockerfile.Build(ctx, dockerfile.Request{Options: d.Options, File: d.File, Context: d.Context, Name: d.Name, Target: d.Target,

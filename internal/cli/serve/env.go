@@ -9,7 +9,7 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
-	"github.com/berm-sandbox/berm/internal/cli/local"
+	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
@@ -24,7 +24,7 @@ at the server that runs on this state folder. It waits for one that is starting.
 The key is the first tenant's, and the same each time until it is revoked.`,
 		Example: `  eval "$(berm env)"
   berm env --dotenv >> .env`,
-		Args: local.Takes(cobra.NoArgs),
+		Args: cli.Takes(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			s, err := awaitServer()
 			if err != nil {

@@ -4,14 +4,15 @@ import (
 	"context"
 	"os"
 
+	"github.com/berm-sandbox/berm/internal/cli"
 	"github.com/berm-sandbox/berm/internal/cli/local"
 	"github.com/berm-sandbox/berm/internal/host/audit/otlp"
 )
 
-// ExportAudit is for [local.ExportAudit].
-func ExportAudit(ctx context.Context, e local.Export) (int, error) {
+// exportAudit is for [local.Service.ExportAudit].
+func exportAudit(ctx context.Context, e local.Export) (int, error) {
 	o := otlp.Options{Store: e.Store, Filter: e.Filter, Cursor: e.Cursor, Follow: e.Follow, Details: e.Details, Content: e.Content,
-		Endpoint: e.Endpoint, Getenv: os.Getenv, RetryFor: e.RetryFor, Warn: local.Say}
+		Endpoint: e.Endpoint, Getenv: os.Getenv, RetryFor: e.RetryFor, Warn: cli.Say}
 	if e.DryRun {
 		o.DryRun = func(request []byte) error { return local.WriteSafeJSON(os.Stdout, request) }
 	}

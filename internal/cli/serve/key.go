@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/cli"
-	"github.com/berm-sandbox/berm/internal/cli/local"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
@@ -26,7 +25,7 @@ func keyCreateCommand() *cobra.Command {
 	var name, role, label string
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use: "create", Short: "Make a key, and print it this once", Args: local.Takes(cobra.NoArgs),
+		Use: "create", Short: "Make a key, and print it this once", Args: cli.Takes(cobra.NoArgs),
 		Example: `  berm key create --label ci
   berm key create --tenant acme
   berm key create --role operator`,
@@ -39,12 +38,12 @@ func keyCreateCommand() *cobra.Command {
 				if err != nil {
 					return err
 				} else if asJSON {
-					return local.WriteJSON(cmd.OutOrStdout(), struct {
+					return cli.WriteJSON(cmd.OutOrStdout(), struct {
 						tenant.Key
 						Text string `json:"key"`
 					}{k, text})
 				}
-				local.Say("made the key %s, an %s's, for %s; it can't be shown again", k.ID, k.Role, cmp.Or(k.Tenant, "every tenant"))
+				cli.Say("made the key %s, an %s's, for %s; it can't be shown again", k.ID, k.Role, cmp.Or(k.Tenant, "every tenant"))
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), text)
 				return err
 			})
@@ -60,7 +59,7 @@ func keyCreateCommand() *cobra.Command {
 func keyListCommand() *cobra.Command {
 	var l cli.Listing
 	cmd := &cobra.Command{
-		Use: "ls", Aliases: []string{"list"}, Short: "List the keys", Args: local.Takes(cobra.NoArgs),
+		Use: "ls", Aliases: []string{"list"}, Short: "List the keys", Args: cli.Takes(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return withDB(func(db *tenant.DB) error {
 				keys, err := db.Keys()
@@ -84,7 +83,7 @@ func keyListCommand() *cobra.Command {
 
 func keyRevokeCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "revoke ID|KEY...", Short: "Revoke keys", Args: local.Takes(cobra.MinimumNArgs(1)),
+		Use: "revoke ID|KEY...", Short: "Revoke keys", Args: cli.Takes(cobra.MinimumNArgs(1)),
 		Long: `Revoke keys, at once. The tokens and signed URLs that came from one go with it, and
 its open streams are cut. The sandboxes that it made live on, as its tenant's.`,
 		RunE: func(_ *cobra.Command, args []string) error {
@@ -92,7 +91,7 @@ its open streams are cut. The sandboxes that it made live on, as its tenant's.`,
 				for _, name := range args {
 					k, err := db.Revoke(strings.TrimSpace(name))
 					if all = errors.Join(all, err); err == nil {
-						local.Say("revoked the key %s", k.ID)
+						cli.Say("revoked the key %s", k.ID)
 					}
 				}
 				return all

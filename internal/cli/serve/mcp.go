@@ -35,13 +35,13 @@ names; when the client leaves, what --out names is copied out, and it ends.`,
   berm mcp -p berm.yaml --in data --out results`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			url, served, args, err := cli.Server(cmd, args)
-			if err = cmp.Or(err, local.Takes(cobra.NoArgs)(cmd, args)); err != nil {
+			if err = cmp.Or(err, cli.Takes(cobra.NoArgs)(cmd, args)); err != nil {
 				return err
 			} else if served {
 				if err := cli.NotWithServer(cmd, mcpFlags...); err != nil {
 					return err
 				}
-				return remote.MCP(cmd, url)
+				return remote.HostFinder(findHost).MCP(cmd, url)
 			} else if !isWorker() && !term.IsTerminal(syscall.Stdin) {
 				return runInWorker()
 			}
@@ -55,13 +55,13 @@ names; when the client leaves, what --out names is copied out, and it ends.`,
 				return cmp.Or(err, l.plan.Refusal())
 			}
 			for _, weaker := range l.plan.Weaker {
-				local.Say("%s `berm doctor` has the remedy.", weaker)
+				cli.Say("%s `berm doctor` has the remedy.", weaker)
 			}
 			for _, notice := range l.plan.Notices() {
-				local.Say("%s", notice)
+				cli.Say("%s", notice)
 			}
 			if term.IsTerminal(syscall.Stdin) {
-				local.Say("waiting for an MCP client on stdin; this command belongs in that client's settings")
+				cli.Say("waiting for an MCP client on stdin; this command belongs in that client's settings")
 			}
 			return l.serve(cmd.Context())
 		},
@@ -106,7 +106,7 @@ func (l *localSource) Open(ctx context.Context, _ *sdk.CallToolRequest) (*mcp.Wo
 	if err := l.flags.CopyIn(ctx, s.Copier); err != nil {
 		return nil, cmp.Or(err, s.Close())
 	}
-	local.Say("the sandbox has started; to see what it does: berm audit show %s", s.ID())
+	cli.Say("the sandbox has started; to see what it does: berm audit show %s", s.ID())
 	var once sync.Once
 	leave := func(why string) { once.Do(func() { l.leave(s, why) }) }
 	if working, ok := l.flags.WorkingTime(l.options.Policy.Limits.Lifetime); ok {
@@ -119,7 +119,7 @@ func (l *localSource) leave(s *sandbox.Sandbox, why string) {
 	notes, err := l.flags.CopyOut(context.Background(), s.Copier)
 	err = errors.Join(err, s.CloseBecause(why))
 	for _, note := range notes {
-		local.Say("%s", note)
+		cli.Say("%s", note)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -54,8 +54,8 @@ func (s *serve) startPruning() (stop func()) {
 	return stop
 }
 
-// PruneAudit prunes a state folder that a server has used.
-func PruneAudit(home string, opts audit.PruneOptions) (*audit.PruneReport, error) {
+// pruneAudit prunes a state folder that a server has used.
+func pruneAudit(home string, opts audit.PruneOptions) (*audit.PruneReport, error) {
 	db, dbErr := tenant.Open(home)
 	if dbErr == nil { // else the records go first, as the disk may be full, and the next pruning removes their rows
 		defer db.Close()

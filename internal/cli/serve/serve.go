@@ -39,13 +39,14 @@ type serve struct {
 	door
 	task      local.TaskFlags
 	cluster   Cluster
+	connect   Connector
 	grace     policy.Duration
 	level     slog.Level
 	retention time.Duration
 }
 
-func serveCommand() *cobra.Command {
-	s := &serve{grace: policy.Duration(10 * time.Second)}
+func serveCommand(connect Connector) *cobra.Command {
+	s := &serve{connect: connect, grace: policy.Duration(10 * time.Second)}
 	cmd := &cobra.Command{
 		Use: "serve [flags]",
 		Long: `Serve sandboxes on one port: to E2B's SDKs, to MCP clients at /mcp, and to berm's
@@ -63,7 +64,7 @@ A second signal ends the wait.`,
   berm serve --allow @pypi --memory 2GiB
   berm serve -p ceiling.yaml --listen :443 --tls-cert cert.pem --tls-key key.pem --domain sandboxes.example.com
   berm serve --kube-namespace sandboxes --kube-image registry.example/berm:1 --kube-class gvisor=gvisor --image python:3.13-slim`,
-		Args: local.Takes(cobra.NoArgs),
+		Args: cli.Takes(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := s.configure(cmd); err != nil {
 				return err

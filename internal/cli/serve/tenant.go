@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berm-sandbox/berm/internal/cli"
-	"github.com/berm-sandbox/berm/internal/cli/local"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
@@ -58,7 +57,7 @@ func parsePeriod(text string) (policy.Period, error) {
 
 func tenantSetCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "set NAME [flags]", Short: "Make or change a tenant", Args: local.Takes(cobra.ExactArgs(1)),
+		Use: "set NAME [flags]", Short: "Make or change a tenant", Args: cli.Takes(cobra.ExactArgs(1)),
 		Long: `Make or change a tenant. What isn't given stays as it is, and "none" clears a
 setting. A change holds for the sandboxes that start after it.`,
 		Example: `  berm tenant set acme -p acme.yaml --max-sandboxes 20 --max-memory 16GiB
@@ -77,7 +76,7 @@ setting. A change holds for the sandboxes that start after it.`,
 				})
 				// A name with a typo would otherwise seem to have set the budget of the tenant that was meant.
 				if err == nil && !slices.ContainsFunc(known, func(t tenant.Tenant) bool { return t.Name == name }) {
-					local.Say("made the tenant %s, which has no key yet: berm key create --tenant %[1]s", name)
+					cli.Say("made the tenant %s, which has no key yet: berm key create --tenant %[1]s", name)
 				}
 				return err
 			})
@@ -96,7 +95,7 @@ setting. A change holds for the sandboxes that start after it.`,
 func tenantListCommand() *cobra.Command {
 	var l cli.Listing
 	cmd := &cobra.Command{
-		Use: "ls", Aliases: []string{"list"}, Short: "List the tenants", Args: local.Takes(cobra.NoArgs),
+		Use: "ls", Aliases: []string{"list"}, Short: "List the tenants", Args: cli.Takes(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return withDB(func(db *tenant.DB) error {
 				tenants, err := db.Tenants()
