@@ -164,7 +164,7 @@ func (s *serve) run(cmd *cobra.Command) error {
 		s.PublicPorts = s.loopback && s.Tenant != "" && s.Domain == ""
 	}
 	for _, weaker := range p.Weaker {
-		if !s.Pods {
+		if !p.Traits().Remote {
 			weaker += " `berm doctor` has the remedy."
 		}
 		s.Log.Warn(weaker)

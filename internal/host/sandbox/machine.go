@@ -50,18 +50,18 @@ func (t *task) openImage(ctx context.Context, p *plan.Plan) (im *image.Image, er
 	switch {
 	case t.From != nil:
 		im, err = t.openSaved(p)
-	case p.Pod:
+	case p.Traits().PullsImages:
 		im, err = image.Remote(p.Image, "")
 	default:
 		im, err = image.Open(ctx, t.Home, p.Image, t.Progress)
 	}
-	if err != nil || p.Pod {
+	if err != nil || im.Remote {
 		return im, err
 	}
 	if p.Tier == plan.WASM && im.Name == image.HostName {
 		return image.Empty(), nil
 	}
-	if p.Tier == plan.MicroVM { // here it can show its progress, and take its time
+	if p.Traits().ImageAsDisk { // here it can show its progress, and take its time
 		if _, err = im.Disk(ctx, t.Progress); err != nil {
 			im.Close()
 		}
@@ -77,7 +77,7 @@ func (t *task) openImage(ctx context.Context, p *plan.Plan) (im *image.Image, er
 
 func (t *task) boot(ctx context.Context, on plan.Tier, spec tier.Spec) (*machine, error) {
 	limit := startTimeout
-	if spec.Image.Remote || on == plan.MicroVM && len(spec.Mounts) > 0 { // the image is pulled, or the mounts are copied
+	if traits := t.traits(on); traits.PullsImages || traits.CopiesMounts && len(spec.Mounts) > 0 {
 		limit = time.Hour
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)

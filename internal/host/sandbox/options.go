@@ -155,6 +155,11 @@ func (p *Pool) offers(o Options) (all []plan.Offer) {
 	return all
 }
 
+// traits returns those of one of the task's tiers.
+func (t *task) traits(on plan.Tier) plan.Traits {
+	return t.request.Offers[slices.IndexFunc(t.request.Offers, func(o plan.Offer) bool { return o.Tier == on })].Traits
+}
+
 func (t *task) online() bool { return len(t.Policy.Network.Allow) > 0 }
 
 // provenPlan makes the plan, having had the tier that it would choose make sure of its offer.

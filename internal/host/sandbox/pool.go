@@ -100,7 +100,7 @@ func SweepPool(home string) error { return os.RemoveAll(poolDir(home)) }
 // kind returns what sandboxes must have in common to stand in for each other, or "" if this task's can't wait.
 func (t *task) kind(p *plan.Plan, im *image.Image) (kind, edition string) {
 	// A VM's or a pod's mounts are copies, which would go stale. A GPU is too dear to stand idle.
-	if t.From != nil || t.Module != nil || t.gpu != nil || (p.Pod || p.Tier == plan.MicroVM) && len(t.Mounts) > 0 {
+	if t.From != nil || t.Module != nil || t.gpu != nil || p.Traits().CopiesMounts && len(t.Mounts) > 0 {
 		return "", ""
 	}
 	// An interpreter writes in its home as it starts, and a volume's mount is read-only until it is claimed.
@@ -234,7 +234,7 @@ func (p *Pool) run() {
 		}
 		s, wait := p.next()
 		if s != nil && wait <= 0 {
-			if s.plan.Pod {
+			if s.plan.Traits().Remote {
 				p.work.Go(func() { p.fill(s); p.wake() })
 			} else if p.fill(s); s.golden != nil && !slices.Contains(golden, s) {
 				golden = append(golden, s)
@@ -287,7 +287,7 @@ func (p *Pool) fill(s *shelf) {
 	p.mu.Lock()
 	c, began, hurried := s.plan.Ceilings, time.Now(), time.Since(s.missed) < maxHeadStart
 	p.mu.Unlock()
-	if s.plan.Pod || p.Room(max(c.MemoryCap, c.Memory)) {
+	if s.plan.Traits().Remote || p.Room(max(c.MemoryCap, c.Memory)) {
 		m, err = s.make(p.life, poolDir(p.Home), hurried)
 	}
 	p.mu.Lock()
@@ -295,7 +295,7 @@ func (p *Pool) fill(s *shelf) {
 	switch s.filling--; {
 	case errors.Is(err, tier.ErrFull):
 		s.fillsAfter = time.Now().Add(fullWait)
-	case (errors.Is(err, tier.ErrAway) || err != nil && s.plan.Pod && s.kept) && p.life.Err() == nil: // a cluster's troubles pass
+	case (errors.Is(err, tier.ErrAway) || err != nil && s.plan.Traits().Remote && s.kept) && p.life.Err() == nil: // a cluster's troubles pass
 		s.fillsAfter = time.Now().Add(fullWait)
 		p.Failed(err)
 	case err != nil:

@@ -34,7 +34,7 @@ func Check(ctx context.Context, o Options) (*plan.Plan, error) {
 	if err := p.Refusal(); err != nil {
 		return nil, err
 	}
-	if p.Pod {
+	if p.Traits().PullsImages {
 		_, err = t.pull(ctx, p)
 	} else {
 		err = t.probe(ctx, p.Tier)
@@ -45,7 +45,7 @@ func Check(ctx context.Context, o Options) (*plan.Plan, error) {
 	return p, nil
 }
 
-// Pull returns the image of a task that is planned for a pod, by starting one.
+// Pull returns the image of a task whose tier pulls images, by starting a sandbox.
 func Pull(ctx context.Context, o Options) (*image.Image, error) {
 	t, err := prepare(o)
 	if err != nil {
@@ -87,7 +87,7 @@ func Request(ctx context.Context, o Options) (plan.Request, error) {
 				}
 				if err := t.probe(ctx, offer.Tier); err != nil {
 					detail, remedy, _ := strings.Cut(err.Error(), "\n  ")
-					*offer = plan.Offer{Tier: offer.Tier, Supports: offer.Supports, Detail: detail, Remedy: strings.ReplaceAll(remedy, "\n  ", "\n")}
+					*offer = plan.Offer{Tier: offer.Tier, Traits: offer.Traits, Supports: offer.Supports, Detail: detail, Remedy: strings.ReplaceAll(remedy, "\n  ", "\n")}
 				}
 			})
 		}
@@ -108,7 +108,7 @@ func (t *task) probe(ctx context.Context, on plan.Tier) (err error) {
 		var runtime string
 		runtime, err = binaries.WASM.Find()
 		spec.Image, spec.Mounts, command = image.Empty(), []tier.Mount{tier.Own(runtime, wasmcache.Runtime)}, []string{wasmcache.Runtime, "probe"}
-	} else if on == plan.MicroVM { // it has no image for sure, but its claim shows that the guest works
+	} else if t.traits(on).ImageAsDisk { // it has no image for sure, but its claim shows that the guest works
 		spec.Image, command = image.Empty(), nil
 	} else if spec.Image, err = image.Host(); err == nil && t.Policy.Image == image.HostName {
 		err = t.private.checkImage(spec.Image)

@@ -32,10 +32,11 @@ type Saved struct {
 // About is what a snapshot says of itself.
 type About struct {
 	// Parent is the record of the sandbox that it was made of.
-	Parent  string         `json:"parent"`
-	Time    time.Time      `json:"time"`
-	Tier    plan.Tier      `json:"tier"`
-	Pod     bool           `json:"pod,omitempty"`
+	Parent string    `json:"parent"`
+	Time   time.Time `json:"time"`
+	Tier   plan.Tier `json:"tier"`
+	// Pulled says that the tier pulled the image, so Tree is its digest in a registry.
+	Pulled  bool           `json:"pod,omitempty"`
 	Image   string         `json:"image"`
 	Tree    string         `json:"tree,omitempty"`
 	Limits  policy.Limits  `json:"limits"`
@@ -123,7 +124,7 @@ func (s *Sandbox) Snapshot(ctx context.Context, dir string, how Saving) (err err
 		return err
 	}
 	im := s.machine.image
-	about := About{Parent: s.ID(), Time: time.Now().UTC(), Tier: s.plan.Tier, Pod: s.plan.Pod, Image: im.Name, Tree: im.Tree(), Limits: s.limits}
+	about := About{Parent: s.ID(), Time: time.Now().UTC(), Tier: s.plan.Tier, Pulled: im.Remote, Image: im.Name, Tree: im.Tree(), Limits: s.limits}
 	if how.Memory {
 		about.Memory = &Needs{Runtime: s.runtime(), Edition: s.machine.edition, Mounts: s.mounts, Online: s.online}
 		if !s.machine.oldGuest {
@@ -198,14 +199,14 @@ func (s *Sandbox) awaitOutput() {
 // openSaved checks that the task can go on from its snapshot, and returns the image that it was made on.
 func (t *task) openSaved(p *plan.Plan) (*image.Image, error) {
 	from := t.From
-	if p.Pod != from.Pod {
+	if p.Traits().PullsImages != from.Pulled {
 		return nil, snapshot.Refuse("a pod's snapshot can be used only in a pod, and a host's only on a host")
 	} else if p.Image != from.Image {
 		return nil, snapshot.Refuse("it was made on the image %s, and the sandbox is to have %s", from.Image, p.Image)
 	}
 	var im *image.Image
 	var err error
-	if p.Pod {
+	if from.Pulled {
 		im, err = image.Remote(from.Image, from.Tree)
 	} else {
 		im, err = image.LookupTree(t.Home, from.Image, from.Tree)

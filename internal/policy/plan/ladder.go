@@ -73,7 +73,7 @@ func judge(r Request, floor Tier, o Offer) *step {
 	}
 	s.candidate = !meets.below(floor)
 	switch {
-	case o.Tier == MicroVM && !o.Pod && slices.Contains(r.Policy.Needs, policy.GPU): // no set-up would help
+	case o.Traits.NeverGPU && slices.Contains(r.Policy.Needs, policy.GPU):
 		return verdict(RuledOut, "it doesn't offer gpu")
 	case !o.Available:
 		return verdict(Unavailable, cmp.Or(o.Detail, "this host doesn't have it"))

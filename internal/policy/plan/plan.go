@@ -14,6 +14,22 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
+// Traits are how a tier differs from one that runs on this host and shares its files. The code above
+// the tiers goes by these, and not by which tier it has.
+type Traits struct {
+	// Remote means that sandboxes run on other machines. They take none of this host's CPU or memory,
+	// many can start at once, and a failure to start one is likely to pass.
+	Remote bool
+	// PullsImages means that the tier pulls an image from its registry, and doesn't use berm's store.
+	PullsImages bool
+	// ImageAsDisk means that the tier needs a stored image converted to a block device.
+	ImageAsDisk bool
+	// CopiesMounts means that a mount is copied at the boot, so later changes on the host don't show.
+	CopiesMounts bool
+	// NeverGPU means that no set-up of the host would give the tier a GPU.
+	NeverGPU bool
+}
+
 // An Offer is what this host can do for one tier under a policy's limits.
 type Offer struct {
 	Tier      Tier
@@ -28,8 +44,11 @@ type Offer struct {
 	Supports    []policy.Need // also when not available: what it would support
 	// HostGPU means that it supports a GPU too, if the host has one.
 	HostGPU bool
-	// Pod means that the sandbox is a pod of Kubernetes', whose image comes from a registry.
-	Pod bool
+	// Pod labels the plan. Nothing is decided by it.
+	Pod    bool
+	Traits Traits
+	// Uncovered has a sentence for each risk that is particular to this offer.
+	Uncovered []string
 	// Waived, if not empty, is a sentence on a guard that the operator has accepted the lack of.
 	Waived string
 
@@ -95,8 +114,12 @@ type Plan struct {
 	NotCovered   []string `json:"not_covered"`
 	Refusals     []string `json:"refusals"` // why run would refuse, each with its remedies
 
+	traits  Traits
 	awaited *Offer
 }
+
+// Traits are those of the chosen tier.
+func (p *Plan) Traits() Traits { return p.traits }
 
 const (
 	emulatedNotice = "The VM is emulated, which is no security boundary."
@@ -139,7 +162,8 @@ func Make(r Request) *Plan {
 	if chosen != nil {
 		p.Tier = chosen.Tier
 		o := chosen.offer
-		if p.Pod = o.Pod; chosen.Status == BelowFloor || o.Waived != "" {
+		p.Pod, p.traits = o.Pod, o.Traits
+		if chosen.Status == BelowFloor || o.Waived != "" {
 			p.AcceptedRisk = r.AcceptRisk
 		}
 		if p.Emulated = o.Emulated; o.Emulated {
@@ -148,7 +172,7 @@ func Make(r Request) *Plan {
 		if o.NoHostImage && p.Image == policy.HostImage {
 			p.Image, p.Reasons = policy.BaseImage, append(p.Reasons, baseNotice)
 		}
-		if len(r.Mounts) > 0 && (o.Pod || o.Tier == MicroVM) {
+		if len(r.Mounts) > 0 && o.Traits.CopiesMounts {
 			p.Reasons = append(p.Reasons, copyNotice)
 		}
 		p.Ceilings.MemoryCap, p.Ceilings.DiskInMemory, p.Ceilings.Inodes = o.MemoryCap, o.DiskInMemory, o.Inodes

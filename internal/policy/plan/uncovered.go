@@ -17,12 +17,8 @@ func notCovered(r Request, chosen *step) []string {
 		gaps = append(gaps, "The GPU's driver is exposed to the task, and runs in the kernel: an exploit of it may be an escape. "+
 			"No ceiling covers the GPU's memory or time, and berm doesn't clear that memory between tasks.")
 	}
-	if chosen != nil && chosen.offer.Pod {
-		gaps = append(gaps, "Whoever may exec into the namespace's pods, or controls a node, can read and change what the task has.",
-			"A pause cuts a pod's network, but a task can keep itself running through one, until the pod's deadline.")
-		if chosen.Tier == Container {
-			gaps = append(gaps, "The pod has no user namespace, so its root is the node's root, with few capabilities.")
-		}
+	if chosen != nil {
+		gaps = append(gaps, chosen.offer.Uncovered...)
 	}
 	gaps = append(gaps,
 		"Side channels: the task shares CPUs, caches and memory with the host.",

@@ -35,7 +35,7 @@ type claim struct {
 
 func claimFor(tenant string, p *plan.Plan) *claim {
 	c := p.Ceilings
-	if p.Pod { // the rest is for the cluster's scheduler to find
+	if p.Traits().Remote { // the other machines' scheduler finds the rest
 		return &claim{tenant, c.Memory, serverShare}
 	}
 	return &claim{tenant, c.Memory, cmp.Or(c.MemoryCap, c.Memory+c.Disk) + serverShare}

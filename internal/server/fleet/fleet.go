@@ -22,6 +22,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/policy/plan"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 	"github.com/berm-sandbox/berm/internal/server/volume"
 	"github.com/berm-sandbox/berm/internal/server/volume/livefs"
@@ -47,8 +48,6 @@ type Config struct {
 	Standby time.Duration
 	// MaxSaved bounds the disk that one tenant's snapshots and paused sandboxes take. Zero is no bound.
 	MaxSaved policy.Size
-	// Pods says that the tiers are a cluster's.
-	Pods bool
 }
 
 // A Fleet is safe for concurrent use.
@@ -57,6 +56,9 @@ type Fleet struct {
 	*registry
 	// Started and Refused count since the start.
 	Started, Refused atomic.Int64
+
+	// pullsImages is the trait of that name. All of a server's tiers have it, or none does.
+	pullsImages bool
 
 	disk     diskPlanner
 	lastRoom atomic.Pointer[reading]
@@ -77,13 +79,17 @@ type Fleet struct {
 // New returns an empty fleet.
 func New(c Config) *Fleet {
 	starts := 2 * goruntime.NumCPU()
-	if c.Pods { // which mostly wait
+	var traits plan.Traits
+	if len(c.Tiers) > 0 {
+		traits = c.Tiers[0].Offer(c.Policy.Limits).Traits
+	}
+	if traits.Remote { // such a start mostly waits
 		starts = 256
 	}
 	if !c.Volumes.Copy {
 		c.NewMount = livefs.New
 	}
-	f := &Fleet{Config: c, sealer: sync.OnceValues(func() (cipher.AEAD, error) { return c.DB.Sealer() }), starting: make(chan struct{}, starts),
+	f := &Fleet{Config: c, pullsImages: traits.PullsImages, sealer: sync.OnceValues(func() (cipher.AEAD, error) { return c.DB.Sealer() }), starting: make(chan struct{}, starts),
 		claims: map[*claim]bool{}, repeats: map[[2]string]*repeat{}}
 	f.registry = newRegistry(environment{runtime: host{f}, store: database{f}, clock: realClock{}, log: c.Log, standby: c.Standby, pauseToDisk: c.PauseToDisk})
 	return f

@@ -73,7 +73,7 @@ func (f *Fleet) rootFor(r Request, own string) (name, disk string, err error) {
 	if err := f.mayBuildOn(r.recipe.Image, own); err != nil {
 		return "", "", err
 	}
-	if f.Pods { // a registry still has the image that it was built on
+	if f.pullsImages { // a registry still has the image that it was built on
 		return (&image.Image{Name: r.recipe.Image, Digest: r.recipe.Digest}).Reference(), r.recipe.disk, nil
 	} else if err := (&build.State{Image: r.recipe.Image, Digest: r.recipe.Digest}).CheckImage(f.Home); err != nil {
 		return "", "", Invalid("the template can't be used: %v", err)
@@ -85,12 +85,12 @@ func (f *Fleet) rootFor(r Request, own string) (name, disk string, err error) {
 func (f *Fleet) mayBuildOn(name, own string) error {
 	standard, err := f.imageFor(BaseTemplate, own)
 	standard, _ = image.Canonical(standard)
-	if f.Pods { // whose templates have the name as the policy spells it
+	if f.pullsImages { // whose templates have the name as the policy spells it
 		name, _ = image.Canonical(name)
 	}
 	if own, _ = image.Canonical(own); err != nil || name == standard || name == own {
 		return err
-	} else if name == image.HostName || f.Pods || f.Policy.Risk.Tenants == policy.MultiTenant {
+	} else if name == image.HostName || f.pullsImages || f.Policy.Risk.Tenants == policy.MultiTenant {
 		return netrules.Exceeds("this server's templates can't start from the image %.200s: start from the base image, or from a template", name)
 	}
 	return nil
@@ -191,7 +191,7 @@ func (f *Fleet) startingPoint(key tenant.Key, d Definition) (_ *build.State, rel
 		name = asked
 	}
 	var im *image.Image
-	if f.Pods {
+	if f.pullsImages {
 		if im, err = sandbox.Pull(context.Background(), o); err != nil {
 			return nil, nil, err
 		}

@@ -32,6 +32,12 @@ type Tier struct {
 func (t *Tier) Offer(l policy.Limits) plan.Offer {
 	c := t.cluster
 	o := plan.Offer{Tier: t.name, Pod: true, DiskInMemory: true, Inodes: launcher.Inodes(l.Disk), InodesByCap: t.name == plan.GVisor, MemoryCap: t.memoryCap(l)}
+	o.Traits = plan.Traits{Remote: true, PullsImages: true, CopiesMounts: true}
+	o.Uncovered = []string{"Whoever may exec into the namespace's pods, or controls a node, can read and change what the task has.",
+		"A pause cuts a pod's network, but a task can keep itself running through one, until the pod's deadline."}
+	if t.name == plan.Container {
+		o.Uncovered = append(o.Uncovered, "The pod has no user namespace, so its root is the node's root, with few capabilities.")
+	}
 	if c.GPU != "" {
 		o.Supports = []policy.Need{policy.GPU}
 	}

@@ -156,14 +156,17 @@ func (t *Tier) choose() (engine, *obstacle) {
 		"After a change to the host, try again: " + setUp + "\n" + emulate})
 }
 
+var traits = plan.Traits{ImageAsDisk: true, CopiesMounts: true, NeverGPU: true}
+
 // Offer implements [tier.Tier].
 func (t *Tier) Offer(l policy.Limits) plan.Offer {
 	needs := []policy.Need{policy.EBPF}
 	e, obstacle := t.choose()
 	if obstacle != nil {
-		return plan.Offer{Tier: plan.MicroVM, Supports: needs, Detail: obstacle.detail, Remedy: obstacle.remedy}
+		return plan.Offer{Tier: plan.MicroVM, Traits: traits, Supports: needs, Detail: obstacle.detail, Remedy: obstacle.remedy}
 	}
 	o := launcher.Kind{Monitor: e.cell(l)}.Offer(t.home, plan.MicroVM, e.String(), l)
+	o.Traits = traits
 	o.Supports, o.Emulated, o.NoHostImage = needs, e.emulated, true
 	if len(o.Weaker) > 0 {
 		o.Weaker = []string{"No cgroup: the VM's memory is fixed, but nothing limits its monitor's own."}
