@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
 )
 
@@ -60,14 +61,14 @@ func (t *TreeWriter) End(failure error) error {
 func ReadTree(body io.Reader, contentType string, sink filetree.Sink) error {
 	_, params, _ := mime.ParseMediaType(contentType)
 	if params["boundary"] == "" {
-		return fmt.Errorf("a tree is sent as multipart/mixed: %w", fs.ErrInvalid)
+		return errcode.Invalid.Errorf("a tree is sent as multipart/mixed")
 	}
 	for parts := multipart.NewReader(body, params["boundary"]); ; {
 		part, err := parts.NextRawPart()
 		if err == io.EOF { //nolint:errorlint // a body that was cut wraps it
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("the tree was cut short, or is malformed (%s): %w", err.Error(), fs.ErrInvalid)
+			return errcode.Invalid.Errorf("the tree was cut short, or is malformed (%s)", err.Error())
 		}
 		fields, _ := url.ParseQuery(part.Header.Get(entryHeader))
 		if fields.Has("error") {
@@ -76,7 +77,7 @@ func ReadTree(body io.Reader, contentType string, sink filetree.Sink) error {
 		kind := slices.Index(kinds, fields.Get("kind"))
 		mode, err := strconv.ParseUint(fields.Get("mode"), 8, 9)
 		if kind < 0 || err != nil || max(len(fields.Get("path")), len(fields.Get("target"))) > 2*filetree.MaxPath {
-			return fmt.Errorf("a part of the tree lacks a well-formed %s header: %w", entryHeader, fs.ErrInvalid)
+			return errcode.Invalid.Errorf("a part of the tree lacks a well-formed %s header", entryHeader)
 		}
 		e := filetree.Entry{Path: fields.Get("path"), Kind: filetree.Kind(kind), Mode: fs.FileMode(mode), Target: fields.Get("target")}
 		e.ModTime, _ = strconv.ParseInt(fields.Get("mtime"), 10, 64) // none means now

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/audit"
-	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
 )
 
@@ -41,9 +41,9 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Connection", "close")
 	switch {
 	case s.stopping.Load():
-		s.Fail(w, r, fleet.Busy{Reason: "the server is stopping"})
+		s.Fail(w, r, errcode.Unavailable.Errorf("the server is stopping"))
 	case !s.ready():
-		s.Fail(w, r, fleet.Busy{Reason: "the server can start no sandbox; its log has the reason"})
+		s.Fail(w, r, errcode.Unavailable.Errorf("the server can start no sandbox; its log has the reason"))
 	default:
 		_ = middleware.Reply(w, http.StatusOK, map[string]string{"status": "ok"})
 	}

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"sync"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/auth"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/mcp"
@@ -65,7 +65,7 @@ func (h *mcpHost) count(counts map[string]int, tenant string, most int, what str
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if counts[tenant] >= most {
-		return nil, fleet.Busy{Reason: fmt.Sprintf("the tenant %s has %d MCP %s already", tenant, most, what), Quota: true}
+		return nil, errcode.OverQuota.Errorf("the tenant %s has %d MCP %s already", tenant, most, what)
 	}
 	counts[tenant]++
 	return func() {

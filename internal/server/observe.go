@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/berm-sandbox/berm/internal/policy/netrules"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
@@ -74,7 +74,7 @@ func (l liveSandboxes) Collect(out chan<- prometheus.Metric) {
 
 func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
 	if s.Tenant == "" && key.Tenant != "" {
-		return netrules.Exceeds("the metrics are of every tenant, so they take the key of an operator of the whole server")
+		return errcode.Forbidden.Errorf("the metrics are of every tenant, so they take the key of an operator of the whole server")
 	}
 	s.metrics.handler.ServeHTTP(w, r)
 	return nil

@@ -5,8 +5,8 @@ import (
 	"cmp"
 	"net/http"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/audit"
-	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
@@ -37,7 +37,7 @@ func (s *Server) listRecords(w http.ResponseWriter, r *http.Request, key tenant.
 	return middleware.Reply(w, http.StatusOK, page)
 }
 
-var errPruned = fleet.Missing("the record can't be read: it may have been pruned")
+var errPruned = errcode.NotFound.Errorf("the record can't be read: it may have been pruned")
 
 // record gives the log's lines as they are stored, so that the chain can be checked.
 func (s *Server) record(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
@@ -100,7 +100,7 @@ func (s *Server) content(w http.ResponseWriter, r *http.Request, key tenant.Key)
 	}); err != nil {
 		return errPruned
 	} else if !named {
-		return fleet.Missing("the record has no kept_sha256 %.64q", address)
+		return errcode.NotFound.Errorf("the record has no kept_sha256 %.64q", address)
 	}
 	data, err := store.Content(address)
 	if err == nil {

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/base/termsafe"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
@@ -19,7 +19,7 @@ func treePath(r *http.Request) (string, error) {
 	if name := r.URL.Query().Get("path"); name != "" && len(name) < filetree.MaxPath {
 		return name, nil
 	}
-	return "", fleet.Invalid("the query needs a path, of under %d bytes", filetree.MaxPath)
+	return "", errcode.Invalid.Errorf("the query needs a path, of under %d bytes", filetree.MaxPath)
 }
 
 func (s *Server) putTree(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) error {
@@ -32,21 +32,20 @@ func (s *Server) putTree(w http.ResponseWriter, r *http.Request, key tenant.Key,
 		return err
 	}
 	defer leave()
-	const client = "(client)"
-	skipped, err := b.PutTree(r.Context(), client, to, r.URL.Query().Get("name"), func(sink filetree.Sink) error {
+	skipped, err := b.PutTree(r.Context(), sandbox.Client, to, r.URL.Query().Get("name"), func(sink filetree.Sink) error {
 		entries := b.Plan().Ceilings.Inodes
 		return api.ReadTree(r.Body, r.Header.Get("Content-Type"), func(e filetree.Entry, content io.Reader) error {
 			if entries--; entries < 0 { // each is a line of the record
-				return fleet.Invalid("it has more files than the sandbox's disk is meant to hold")
+				return errcode.Invalid.Errorf("it has more files than the sandbox's disk is meant to hold")
 			}
 			return sink(e, content)
 		})
 	})
 	if err != nil {
-		return cmp.Or(b.Gone(), error(middleware.Refusal{Status: middleware.Status(err), Message: strings.Replace(err.Error(), client+" in", "to "+termsafe.Line(to), 1)}))
+		return cmp.Or(b.Gone(), err)
 	}
 	for i := range skipped {
-		skipped[i].Path = strings.TrimPrefix(skipped[i].Path, client+"/")
+		skipped[i].Path = strings.TrimPrefix(skipped[i].Path, sandbox.Client+"/")
 	}
 	return middleware.Reply(w, http.StatusOK, append([]sandbox.Skip{}, skipped...))
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
@@ -89,4 +90,4 @@ type Running interface {
 }
 
 // ErrClosed is what using a sandbox gives after [Sandbox.Close].
-var ErrClosed = errors.New("the sandbox was closed")
+var ErrClosed = errcode.Ended.Errorf("the sandbox was closed")

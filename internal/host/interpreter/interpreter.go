@@ -18,8 +18,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
-	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
 // maxContexts bounds those of one sandbox, with its three default ones.
@@ -89,11 +89,11 @@ func (in *Interpreter) newContext(id, language, dir string) *Context {
 }
 
 func invalid(format string, args ...any) error {
-	return &guestwire.Status{Code: guestwire.Invalid, Message: fmt.Sprintf(format, args...)}
+	return errcode.Invalid.Errorf(format, args...)
 }
 
 func noContext(id string) error {
-	return &guestwire.Status{Code: guestwire.NotFound, Message: fmt.Sprintf("there is no context %.100q", id)}
+	return errcode.NotFound.Errorf("there is no context %.100q", id)
 }
 
 // List returns the contexts, oldest first.

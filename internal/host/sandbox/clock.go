@@ -39,7 +39,7 @@ func (s *Sandbox) now() time.Time { return time.Now().Add(-s.stopped.read()) }
 func (s *Sandbox) LifetimeEnds() time.Time { return s.expires.Add(s.stopped.read()) }
 
 // Expire ends the sandbox as the end of its lifetime does, for [Options.CallerExpires].
-func (s *Sandbox) Expire() { s.end(errLifetime) }
+func (s *Sandbox) Expire() { s.end(ErrLifetime) }
 
 // at calls f at a time by that clock, unless it is stopped first.
 func (s *Sandbox) at(deadline time.Time, f func()) (stop func()) {

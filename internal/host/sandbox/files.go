@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/api/hostcopy"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/image"
@@ -55,7 +56,7 @@ func (f Files) do(ctx context.Context, op guestwire.Op, verb string, req guestwi
 		}
 	}()
 	if max(len(req.Path), len(req.To)) >= filetree.MaxPath || strings.ContainsRune(req.Path+req.To, 0) {
-		return &guestwire.Status{Code: guestwire.Invalid, Message: "the path is too long, or holds a NUL byte"}
+		return errcode.Invalid.Errorf("the path is too long, or holds a NUL byte")
 	}
 	if op != guestwire.OpWatch {
 		if err := s.take(ctx, s.fileOps); err != nil {
@@ -121,7 +122,7 @@ func (f Files) Stat(ctx context.Context, name string) (info guestwire.Info, err 
 }
 
 // ErrTooMany comes with a listing that was cut.
-var ErrTooMany = errors.New("it has too many entries; list a part of it, or less deeply")
+var ErrTooMany = errcode.Invalid.Errorf("it has too many entries; list a part of it, or less deeply")
 
 // List describes what is in a folder, down to some depth, in at most about limit bytes.
 func (f Files) List(ctx context.Context, name string, depth, limit int) (list []guestwire.Info, err error) {
@@ -161,7 +162,7 @@ func (f Files) Remove(ctx context.Context, name string) error {
 // The content fails if it turns out shorter than the size says. use may stop early.
 func (f Files) Read(ctx context.Context, name string, offset int64, use func(info guestwire.Info, content io.Reader) error) error {
 	name = f.Path(name)
-	t := &transfer{s: f.s, Copy: audit.Copy{Direction: "out", From: name, To: "(client)"}, guest: name}
+	t := &transfer{s: f.s, Copy: audit.Copy{Direction: "out", From: name, To: Client}, guest: name}
 	return f.do(ctx, guestwire.OpRead, "read", guestwire.File{Path: name, Offset: offset}, t.Copy, func(ch *guestwire.Channel) error {
 		kind, payload, err := ch.Recv()
 		var info guestwire.Info
@@ -202,11 +203,11 @@ func (e *exactly) Read(p []byte) (int, error) {
 // and also its content if the write fails.
 func (f Files) Write(ctx context.Context, name string, content io.Reader, labels []guestwire.Label) (info guestwire.Info, err error) {
 	name = f.Path(name)
-	t := &transfer{s: f.s, Copy: audit.Copy{Direction: "in", From: "(client)", To: name}, guest: name}
+	t := &transfer{s: f.s, Copy: audit.Copy{Direction: "in", From: Client, To: name}, guest: name}
 	err = f.do(ctx, guestwire.OpWrite, "write", guestwire.File{Path: name, Labels: labels}, t.Copy, func(ch *guestwire.Channel) error {
 		err := t.recording(func(_ filetree.Entry, content io.Reader) error {
 			// The guest would stop sooner, unless it has been subverted.
-			full := &guestwire.Status{Code: guestwire.NoSpace, Message: "no space left on device"}
+			full := errcode.NoSpace.Errorf("no space left on device")
 			if err := hostcopy.CopyAll(ch, &limitedReader{content, f.s.capacity().Bytes, full}); err != nil {
 				return err
 			}

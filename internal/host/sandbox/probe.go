@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/berm-sandbox/berm/internal/base/binaries"
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/base/wasmcache"
 	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/image"
@@ -86,8 +87,8 @@ func Request(ctx context.Context, o Options) (plan.Request, error) {
 					return
 				}
 				if err := t.probe(ctx, offer.Tier); err != nil {
-					detail, remedy, _ := strings.Cut(err.Error(), "\n  ")
-					*offer = plan.Offer{Tier: offer.Tier, Traits: offer.Traits, Supports: offer.Supports, Detail: detail, Remedy: strings.ReplaceAll(remedy, "\n  ", "\n")}
+					detail, remedy := errhint.Split(err)
+					*offer = plan.Offer{Tier: offer.Tier, Traits: offer.Traits, Supports: offer.Supports, Detail: detail, Remedy: remedy}
 				}
 			})
 		}

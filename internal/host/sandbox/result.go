@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api/command"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
@@ -121,7 +122,7 @@ func (p *Process) judge(exit *guestwire.Exit, err error) *verdict {
 	atMemory := fmt.Sprintf("killed at the %s memory limit", s.limits.Memory)
 
 	switch sig := exit.Signal & 0x7f; {
-	case errors.Is(err, errLifetime):
+	case errors.Is(err, ErrLifetime):
 		v.stoppedBy("lifetime", Timeout, StatusTimeout, fmt.Sprintf("killed at the end of the sandbox's %s lifetime", s.limits.Lifetime))
 	case errors.Is(err, errOuterCap):
 		v.stoppedBy("memory", Memory, statusKilled, fmt.Sprintf("the sandbox was ended at its outer memory cap of %s", s.plan.Ceilings.MemoryCap))
@@ -169,6 +170,6 @@ func (v *verdict) refused(s *guestwire.Status) {
 	case guestwire.NoProcesses:
 		v.hit("pids", v.Message)
 	default:
-		v.err = untrusted{s}
+		v.err = errcode.Invalid.Errorf("%w", untrusted{s}) // for its folder, or its account
 	}
 }

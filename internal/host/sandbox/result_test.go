@@ -19,7 +19,7 @@ func TestAKillAtTheSandboxsEndGivesThatEndsReason(t *testing.T) {
 		wantErr error
 	}{
 		"it lives on":           {nil, killed, Signal, 137, nil},
-		"its lifetime is over":  {errLifetime, killed, Timeout, 124, nil},
+		"its lifetime is over":  {ErrLifetime, killed, Timeout, 124, nil},
 		"it is closed":          {ErrClosed, killed, Lost, 125, ErrClosed},
 		"the command had ended": {ErrClosed, guestwire.Exit{Code: 3}, Exited, 3, nil},
 	} {

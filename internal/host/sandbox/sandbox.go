@@ -23,8 +23,10 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
+// ErrLifetime is why a sandbox has ended, if its lifetime expired.
+var ErrLifetime = errors.New("the sandbox reached the end of its lifetime")
+
 var (
-	errLifetime = errors.New("the sandbox reached the end of its lifetime")
 	errOuterCap = errors.New("the sandbox reached its outer memory cap")
 	errDeaf     = errors.New("the sandbox did not stop when told to, so berm ended it")
 )

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/api/hostcopy"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
@@ -19,6 +20,9 @@ import (
 
 // namesPerFile bounds the paths and link targets of a copy out, and so its record.
 const namesPerFile = 256
+
+// Client stands in the record for the far end of a copy, when that is a server's client.
+const Client = "(client)"
 
 // A transfer is one recorded copy, in either direction.
 type transfer struct {
@@ -49,7 +53,7 @@ func (s *Sandbox) PutTree(ctx context.Context, from, to, name string, produce fu
 }
 
 func (s *Sandbox) explainFull(err error) error {
-	if status, ok := errors.AsType[*guestwire.Status](err); ok && status.Code == guestwire.NoSpace {
+	if errcode.Of(err) == errcode.NoSpace {
 		err = fmt.Errorf("%w: the disk is limited to %s", err, s.plan.Ceilings.DescribeDisk())
 		for _, a := range s.volumes {
 			if a.live != nil {
@@ -69,7 +73,7 @@ func (s *Sandbox) GetTree(ctx context.Context, from, to string, sink filetree.Si
 
 // Outgoing is like GetTree, for a client that makes the tree itself. It is also given what was skipped.
 func (s *Sandbox) Outgoing(ctx context.Context, from string, sink filetree.Sink) error {
-	return s.outward(from, "(client)").getAll(ctx, sink)
+	return s.outward(from, Client).getAll(ctx, sink)
 }
 
 func (t *transfer) getAll(ctx context.Context, sink filetree.Sink) error {
@@ -129,6 +133,9 @@ func (t *transfer) run(ctx context.Context, op guestwire.Op, name string, move f
 }
 
 func (t *transfer) failure(err error) error {
+	if t.From == Client {
+		return fmt.Errorf("can't copy to %s: %w", termsafe.Line(t.To), err)
+	}
 	return fmt.Errorf("can't copy %s %s: %w", termsafe.Line(t.From), t.Direction, err)
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/host/tier"
@@ -159,8 +160,8 @@ func (s *Sandbox) takeVolume(t *task, v Volume) error {
 	}
 	err := m.fillCopy(a, v.Stamp != "" && t.warmly() && !m.oldGuest)
 	if errors.Is(err, syscall.ENOSPC) {
-		return &guestwire.Status{Code: guestwire.NoSpace, Message: fmt.Sprintf("on this tier it is copied onto the sandbox's disk, which holds %s: "+
-			"remove some of it, or raise the policy's limits.disk", s.plan.Ceilings.DescribeDisk())}
+		return errcode.NoSpace.Errorf("on this tier it is copied onto the sandbox's disk, which holds %s: "+
+			"remove some of it, or raise the policy's limits.disk", s.plan.Ceilings.DescribeDisk())
 	}
 	return err
 }

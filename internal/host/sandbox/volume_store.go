@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 	"github.com/berm-sandbox/berm/internal/server/volume"
@@ -99,12 +100,22 @@ func (n notStored) Error() string {
 	return fmt.Sprintf("the volume %s was not saved, and keeps what it had: %v", n.name, n.why)
 }
 
-// Unwrap keeps the guest's "not found" from passing for that of a path that a client asked for.
-func (n notStored) Unwrap() []error {
+// ErrorCode keeps the guest's "not found" from passing for that of a path that a client asked for.
+func (n notStored) ErrorCode() errcode.Code {
 	if DiskFailed(n.why) {
-		return []error{&guestwire.Status{Code: guestwire.NoSpace}, n.why}
+		return errcode.NoSpace
 	}
-	return []error{&guestwire.Status{Code: guestwire.Exists}}
+	return errcode.Conflict
+}
+
+func (n notStored) Is(target error) bool { return target == n.ErrorCode().Standard() }
+
+// Unwrap returns only a failure of the host's disk.
+func (n notStored) Unwrap() error {
+	if DiskFailed(n.why) {
+		return n.why
+	}
+	return nil
 }
 
 func (s *Sandbox) syncLive(ctx context.Context, a *attachment) error {

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/base/atomicfile"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 )
 
 // Format is the version of a snapshot's folder. The second may have live volumes, and a file for each.
@@ -35,6 +36,9 @@ const (
 
 // Unusable is the error for a snapshot that is damaged, or doesn't fit where it is wanted.
 type Unusable struct{ Why string }
+
+// ErrorCode implements [errcode.Coded].
+func (Unusable) ErrorCode() errcode.Code { return errcode.Conflict }
 
 func (u Unusable) Error() string { return "the snapshot can't be used: " + u.Why }
 

@@ -2,9 +2,11 @@ package verify
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
 
@@ -30,7 +32,7 @@ func ceilingChecks() []check {
 		}},
 		{"ceilings/lifetime", "outlast its sandbox's lifetime", everywhere, func(t *trial) error {
 			o := t.limited("lifetime: 500ms", "sleep", t.patience.Milliseconds())
-			if o.err != nil && strings.Contains(o.err.Error(), "end of its lifetime") { // on a slow host, before the probe began
+			if errors.Is(o.err, sandbox.ErrLifetime) { // on a slow host, before the probe began
 				return nil
 			}
 			return o.stoppedAt("lifetime")

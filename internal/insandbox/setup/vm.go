@@ -68,7 +68,7 @@ func awaitGuest(pid int) (err error) {
 	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
 		_, err = unix.Wait4(pid, &status, 0, nil)
 	}
-	return errors.Join(fmt.Errorf("berm-guest ended, with the status %#x", status), err)
+	return errors.Join(fmt.Errorf("%s %#x", jailspec.ExitPrefix, status), err)
 }
 
 func (v *vm) loadModules() error {

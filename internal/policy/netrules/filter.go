@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
@@ -32,12 +33,6 @@ type Narrowing struct {
 	// values are treated as credentials.
 	Headers map[string]map[string]string
 }
-
-// Beyond is the error for a request that asks for more than the policy allows.
-type Beyond struct{ error }
-
-// Exceeds returns a [Beyond].
-func Exceeds(format string, args ...any) error { return Beyond{fmt.Errorf(format, args...)} }
 
 // A Filter is a narrowing that has been checked. It is applied on top of the policy, so
 // whatever it holds, it can't allow more. A nil Filter passes everything.
@@ -114,7 +109,7 @@ func parseRange(s string) (netip.Prefix, bool) {
 func (f *Filter) allow(ceiling *policy.Policy, entry string) error {
 	asked, anyPort, err := policy.ParseAllow(entry)
 	if prefix, isRange := parseRange(entry); err != nil && isRange { // no policy could have it
-		return Exceeds("the server's policy doesn't allow %s", prefix)
+		return errcode.Forbidden.Errorf("the server's policy doesn't allow %s", prefix)
 	} else if err != nil {
 		return err
 	}
@@ -129,9 +124,9 @@ func (f *Filter) allow(ceiling *policy.Policy, entry string) error {
 				(anyPort || slices.ContainsFunc(rule.Ports, func(port int) bool { return slices.Contains(wide.Ports, port) }))
 		}
 		if !covered && len(rule.Ports) == 1 {
-			return Exceeds("the server's policy doesn't allow %s", Endpoint(rule.Host, rule.Ports[0]))
+			return errcode.Forbidden.Errorf("the server's policy doesn't allow %s", Endpoint(rule.Host, rule.Ports[0]))
 		} else if !covered {
-			return Exceeds("the server's policy doesn't allow %s", rule.Host)
+			return errcode.Forbidden.Errorf("the server's policy doesn't allow %s", rule.Host)
 		}
 		if slices.Sort(ports); anyPort {
 			rule.Ports = slices.Compact(ports)
@@ -153,16 +148,16 @@ func (f *Filter) transform(ceiling *policy.Policy, pattern string, headers map[s
 	}
 	h := hostHeaders{asked[0].Host, map[string]string{}}
 	if !ceiling.Reaches(h.host) {
-		return Exceeds("the server's policy doesn't allow %s", h.host)
+		return errcode.Forbidden.Errorf("the server's policy doesn't allow %s", h.host)
 	}
 	if slices.ContainsFunc(ceiling.Network.Allow, func(r policy.Rule) bool { return !r.Inspect && r.Host.Overlaps(h.host) }) {
-		return Exceeds("the server's policy doesn't inspect %s, so no header can be set there", h.host)
+		return errcode.Forbidden.Errorf("the server's policy doesn't inspect %s, so no header can be set there", h.host)
 	}
 	// A header's value is taken out of the host's replies. One chosen to overlap the start
 	// of a secret there would be taken out in the secret's place, and leave the rest of it.
 	for _, name := range ceiling.SecretNames() {
 		if slices.ContainsFunc(ceiling.Secrets[name].Hosts, h.host.Overlaps) {
-			return Exceeds("the server's policy gives %s the secret %s, so no header can be set there", h.host, name)
+			return errcode.Forbidden.Errorf("the server's policy gives %s the secret %s, so no header can be set there", h.host, name)
 		}
 	}
 	size := 0
@@ -178,7 +173,7 @@ func (f *Filter) transform(ceiling *policy.Policy, pattern string, headers map[s
 			return fmt.Errorf("the header %s for %s has a character that is not printable ASCII", name, h.host)
 		case gatewayrpc.IsOverride(name) || slices.Contains(fixedHeaders, lower) || lower == "x-forwarded-host" || lower == "forwarded" ||
 			strings.HasPrefix(lower, "content-") || strings.HasPrefix(lower, "sec-websocket-"):
-			return Exceeds("the header %s can't be set for %s: it would change what the policy has checked", name, h.host)
+			return errcode.Forbidden.Errorf("the header %s can't be set for %s: it would change what the policy has checked", name, h.host)
 		}
 		h.set[textproto.CanonicalMIMEHeaderKey(name)] = strings.TrimSpace(value)
 	}

@@ -1,7 +1,6 @@
 package netrules
 
 import (
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
@@ -47,7 +47,7 @@ func TestAFilterPassesExactlyWhatWasAskedFor(t *testing.T) {
 			t.Fatal(err)
 		}
 		f, err := NewFilter(ceiling, Narrowing{Allow: spell(asked)})
-		if beyond := slices.ContainsFunc(asked, func(e entry) bool { return !has(wide, e) }); beyond != errors.As(err, new(Beyond)) {
+		if beyond := slices.ContainsFunc(asked, func(e entry) bool { return !has(wide, e) }); beyond != (errcode.Of(err) == errcode.Forbidden) {
 			t.Fatalf("the error is %v", err)
 		} else if beyond {
 			return

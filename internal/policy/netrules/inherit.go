@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
@@ -31,7 +32,7 @@ func (n Narrowing) Under(source Narrowing, ceiling *policy.Policy) (Narrowing, e
 	case asked.only != nil && had.only != nil && !slices.ContainsFunc(asked.only.Network.Allow, had.lacks):
 		return n, nil
 	}
-	return n, Exceeds("the snapshot's sandbox had a narrower network, and one that starts from it can't have more: leave the network's options out, or ask for a part of what it had")
+	return n, errcode.Forbidden.Errorf("the snapshot's sandbox had a narrower network, and one that starts from it can't have more: leave the network's options out, or ask for a part of what it had")
 }
 
 // lacks reports whether a rule allows anything that the filter's list doesn't.

@@ -1,13 +1,13 @@
 package netrules
 
 import (
-	"errors"
 	"net/netip"
 	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
@@ -45,7 +45,7 @@ func TestACloneReachesNoMoreThanItsSourceOrItsRequest(t *testing.T) {
 			t.Fatalf("asking for nothing gives %+v, %v", same, err)
 		}
 		got, err := asked.Under(source, ceiling)
-		if errors.As(err, new(Beyond)) {
+		if errcode.Of(err) == errcode.Forbidden {
 			return
 		}
 		for i, passes := range reach(t, got) {

@@ -12,6 +12,9 @@ import (
 type Change struct {
 	Key    string `json:"key"` // in the policy: "limits.memory", "secrets.TOKEN.ttl"
 	Detail string `json:"detail"`
+	// Was and Is are the two amounts, if the change is a rise.
+	Was string `json:"-"`
+	Is  string `json:"-"`
 }
 
 func (c Change) String() string { return termsafe.Line(c.Key + ": " + c.Detail) }
@@ -19,7 +22,7 @@ func (c Change) String() string { return termsafe.Line(c.Key + ": " + c.Detail) 
 type changes []Change
 
 func (c *changes) add(key, format string, args ...any) {
-	*c = append(*c, Change{key, fmt.Sprintf(format, args...)})
+	*c = append(*c, Change{Key: key, Detail: fmt.Sprintf(format, args...)})
 }
 
 // Growth lists what next allows that old did not. It doesn't depend on the
@@ -60,7 +63,7 @@ type amount interface{ ~int | ~int64 | ~float64 }
 
 func rose[T amount](c *changes, key string, was, is T) {
 	if is > was {
-		c.add(key, "rose from %v to %v", was, is)
+		*c = append(*c, Change{key, fmt.Sprintf("rose from %v to %v", was, is), fmt.Sprint(was), fmt.Sprint(is)})
 	}
 }
 

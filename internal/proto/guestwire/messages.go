@@ -2,10 +2,11 @@ package guestwire
 
 import (
 	"errors"
-	"io/fs"
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 )
 
 // An Op is what a channel is for. The host sends the request named here, and
@@ -86,17 +87,25 @@ type Status struct {
 
 func (s *Status) Error() string { return s.Message }
 
-// meanings are the errors that a code stands for, on both sides.
-var meanings = [...]error{NotFound: fs.ErrNotExist, NoSpace: syscall.ENOSPC, Exists: fs.ErrExist, Forbidden: fs.ErrPermission, Invalid: fs.ErrInvalid}
+// errorCodes has berm's code for each of the protocol's that has a meaning of its own.
+var errorCodes = [...]errcode.Code{
+	NotFound: errcode.NotFound, NoSpace: errcode.NoSpace, Exists: errcode.Conflict, Forbidden: errcode.Forbidden, Invalid: errcode.Invalid,
+}
+
+// ErrorCode implements [errcode.Coded].
+func (s *Status) ErrorCode() errcode.Code {
+	if int(s.Code) < len(errorCodes) && errorCodes[s.Code] != errcode.Internal {
+		return errorCodes[s.Code]
+	}
+	return errcode.GuestFailed
+}
 
 // callersFaults come from what a request names, and from nothing that is wrong with the sandbox.
 var callersFaults = []syscall.Errno{syscall.ENAMETOOLONG, syscall.ELOOP, syscall.ENOTDIR, syscall.EISDIR, syscall.EINVAL,
 	syscall.EXDEV, syscall.EBUSY, syscall.ETXTBSY, syscall.E2BIG}
 
 // Is lets errors.Is find ENOSPC, and the errors of package fs.
-func (s *Status) Is(target error) bool {
-	return int(s.Code) < len(meanings) && meanings[s.Code] == target
-}
+func (s *Status) Is(target error) bool { return target == s.ErrorCode().Standard() }
 
 // Fields implements [Message].
 func (s *Status) Fields(c *Coder) { Int(c, &s.Code); c.Text(&s.Message); Int(c, &s.Pid) }
@@ -111,8 +120,8 @@ func statusOf(err error) *Status {
 		s.Code = given.Code
 		return s
 	}
-	for code, meaning := range meanings {
-		if meaning != nil && errors.Is(err, meaning) {
+	for code, meaning := range errorCodes {
+		if standard := meaning.Standard(); standard != nil && errors.Is(err, standard) {
 			s.Code = Code(code)
 		}
 	}

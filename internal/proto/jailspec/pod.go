@@ -51,3 +51,7 @@ type PodReport struct {
 
 // Fields implements [guestwire.Message].
 func (r *PodReport) Fields(c *guestwire.Coder) { guestwire.List(c, &r.Env, (*guestwire.Coder).Text) }
+
+// ExitPrefix starts the line in which a process reports the guest's wait status. If that
+// is the first line on stderr, the guest gave no reason of its own.
+const ExitPrefix = "berm-guest ended, with the status"

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
@@ -22,7 +23,7 @@ const (
 	maxQuery      = 200
 )
 
-var errPruned = fleet.Missing("the record can't be read: it may have been pruned")
+var errPruned = errcode.NotFound.Errorf("the record can't be read: it may have been pruned")
 
 // A timeline is one page of the rows of a record that a search picks.
 type timeline struct {
@@ -96,7 +97,7 @@ func (c *Console) task(w http.ResponseWriter, r *http.Request, key tenant.Key) e
 	}
 	t := &timeline{Rows: []row{}, store: store, only: query.Get("only"), from: int(from)}
 	if q := strings.ToValidUTF8(query.Get("q"), "\ufffd"); len([]rune(q)) > maxQuery {
-		return fleet.Invalid("a search may have %d characters at most", maxQuery)
+		return errcode.Invalid.Errorf("a search may have %d characters at most", maxQuery)
 	} else if q != "" {
 		t.sought = regexp.MustCompile("(?i)" + regexp.QuoteMeta(q))
 	}
@@ -142,7 +143,7 @@ func (c *Console) wholeText(w http.ResponseWriter, r *http.Request, key tenant.K
 	}); err != nil {
 		return errPruned
 	} else if found == nil {
-		return fleet.Missing("the record has no line %.20q", r.PathValue("line"))
+		return errcode.NotFound.Errorf("the record has no line %.20q", r.PathValue("line"))
 	}
 	return middleware.Reply(w, http.StatusOK, map[string]string{"text": found.whole(store)})
 }

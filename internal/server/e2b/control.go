@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
@@ -87,7 +88,7 @@ func (s *seconds) or(otherwise time.Duration) (time.Duration, error) {
 	case s == nil:
 		return otherwise, nil
 	case *s < 0:
-		return 0, fleet.Invalid("a timeout can't be negative")
+		return 0, errcode.Invalid.Errorf("a timeout can't be negative")
 	}
 	// To the fleet, zero would be for ever.
 	return max(time.Duration(min(float64(*s), math.MaxInt32)*float64(time.Second)), time.Nanosecond), nil
@@ -216,7 +217,7 @@ func readTimeout(w http.ResponseWriter, r *http.Request, otherwise time.Duration
 	}
 	d, err := cmp.Or(body.Timeout, body.Duration).or(otherwise)
 	if err == nil && d == 0 {
-		err = fleet.Invalid("the body needs a timeout, in seconds")
+		err = errcode.Invalid.Errorf("the body needs a timeout, in seconds")
 	}
 	return d, err
 }

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
@@ -107,7 +108,7 @@ func upload(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
 	done := []written{}
 	write := func(name string, content io.Reader) error {
 		if name == "" || strings.HasSuffix(name, "/") {
-			return fleet.Invalid("the upload names no file")
+			return errcode.Invalid.Errorf("the upload names no file")
 		}
 		info, err := b.Files(q.Get("username")).Write(r.Context(), name, clientReader{content}, labels)
 		done = append(done, written{path.Base(info.Path), "file", info.Path, metadataOf(info)})
@@ -137,23 +138,23 @@ func eachFile(form *multipart.Reader, only string, write func(string, io.Reader)
 		case err == io.EOF && files > 0: // a body that was cut wraps it
 			return nil
 		case err == io.EOF:
-			return fleet.Invalid(`the form has no part named "file"`)
+			return errcode.Invalid.Errorf(`the form has no part named "file"`)
 		case err != nil:
-			return fleet.Invalid("the form can't be read: %.200s", err.Error())
+			return errcode.Invalid.Errorf("the form can't be read: %.200s", err.Error())
 		case part.FormName() != "file":
 			continue
 		}
 		if files++; files > maxUploadFiles {
 			break
 		} else if files > 1 && only != "" {
-			return fleet.Invalid("an upload with a path in its query may have one file")
+			return errcode.Invalid.Errorf("an upload with a path in its query may have one file")
 		}
 		_, params, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition")) // FileName would drop its folders
 		if err := write(cmp.Or(only, formEscapes.Replace(params["filename"])), part); err != nil {
 			return err
 		}
 	}
-	return fleet.Invalid("an upload may have %d files at most", maxUploadFiles)
+	return errcode.Invalid.Errorf("an upload may have %d files at most", maxUploadFiles)
 }
 
 // formEscapes are those that a form gives a file's name. It leaves a percent sign as it is.
@@ -166,11 +167,11 @@ func decoded(r *http.Request) (io.Reader, error) {
 	case "gzip":
 		body, err := gzip.NewReader(r.Body)
 		if err != nil {
-			return nil, fleet.Invalid("the body is not in gzip: %v", err)
+			return nil, errcode.Invalid.Errorf("the body is not in gzip: %v", err)
 		}
 		return body, nil
 	default:
-		return nil, fleet.Invalid("berm reads gzip, and not %.40q", encoding)
+		return nil, errcode.Invalid.Errorf("berm reads gzip, and not %.40q", encoding)
 	}
 }
 
@@ -184,7 +185,7 @@ func (c clientReader) Read(p []byte) (n int, err error) {
 		n += more
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = fleet.Invalid("the upload was cut short, or is damaged: %v", err)
+		err = errcode.Invalid.Errorf("the upload was cut short, or is damaged: %v", err)
 	}
 	return n, err
 }
@@ -194,7 +195,7 @@ func labelsOf(h http.Header) (labels []guestwire.Label, err error) {
 	for header, values := range h {
 		if name, ok := strings.CutPrefix(strings.ToLower(header), "x-metadata-"); ok {
 			if size += len(name) + len(values[0]); name == "" || len(name) > 240 || size > maxMetadata {
-				return nil, fleet.Invalid("a file's metadata may have %d bytes in all, and a name from 1 to 240", maxMetadata)
+				return nil, errcode.Invalid.Errorf("a file's metadata may have %d bytes in all, and a name from 1 to 240", maxMetadata)
 			}
 			labels = append(labels, guestwire.Label{Name: name, Value: values[0]})
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
@@ -119,7 +120,7 @@ func (a *API) routeFilesystem() {
 	})
 }
 
-var errNoPath = fleet.Invalid("the request names no path")
+var errNoPath = errcode.Invalid.Errorf("the request names no path")
 
 var eventTypes = map[guestwire.Change]string{guestwire.Created: "EVENT_TYPE_CREATE", guestwire.Written: "EVENT_TYPE_WRITE", guestwire.Removed: "EVENT_TYPE_REMOVE",
 	guestwire.Renamed: "EVENT_TYPE_RENAME", guestwire.Chmodded: "EVENT_TYPE_CHMOD"}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
@@ -120,7 +121,7 @@ func unauthorized(why string) error {
 func (a *API) authorize(r *http.Request, t Target) (e *fleet.Entry, keyID string, err error) {
 	switch {
 	case t.Port == 0:
-		return nil, "", fleet.Invalid("a port is a number from 1 to 65535")
+		return nil, "", errcode.Invalid.Errorf("a port is a number from 1 to 65535")
 	case t.Signed:
 		e, keyID, err = a.signer(r, t.ID)
 	default:

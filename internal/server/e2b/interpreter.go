@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode/utf16"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/interpreter"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
@@ -68,7 +69,7 @@ func execute(w http.ResponseWriter, r *http.Request, b *fleet.Box) (err error) {
 	var c *interpreter.Context
 	switch {
 	case body.Context != "" && body.Language != "":
-		err = fleet.Invalid("give a context or a language, not both")
+		err = errcode.Invalid.Errorf("give a context or a language, not both")
 	case body.Context != "":
 		c, err = b.Interpreter.Find(body.Context)
 	default:

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
@@ -37,7 +38,7 @@ func (a *API) list(w http.ResponseWriter, r *http.Request, key tenant.Key) error
 		direction = -1
 	case "asc":
 	default:
-		return fleet.Invalid("order is asc or desc, not %.40q", order)
+		return errcode.Invalid.Errorf("order is asc or desc, not %.40q", order)
 	}
 	page := []description{}
 	for _, e := range entries {
@@ -57,18 +58,18 @@ func parseFilter(q url.Values) (match func(fleet.Description) bool, err error) {
 	var after time.Time
 	if text := q.Get("startedAfter"); text != "" {
 		if after, err = time.Parse(time.RFC3339Nano, text); err != nil {
-			return nil, fleet.Invalid("startedAfter must be a time such as 2026-01-31T12:00:00Z, not %.60q", text)
+			return nil, errcode.Invalid.Errorf("startedAfter must be a time such as 2026-01-31T12:00:00Z, not %.60q", text)
 		}
 	}
 	states := strings.FieldsFunc(strings.Join(q["state"], ","), func(r rune) bool { return r == ',' })
 	for _, state := range states {
 		if state != "running" && state != "paused" {
-			return nil, fleet.Invalid("a state is running or paused, not %.40q", state)
+			return nil, errcode.Invalid.Errorf("a state is running or paused, not %.40q", state)
 		}
 	}
 	metadata, err := url.ParseQuery(q.Get("metadata"))
 	if err != nil {
-		return nil, fleet.Invalid("metadata must be like a query, as in user=abc&app=prod")
+		return nil, errcode.Invalid.Errorf("metadata must be like a query, as in user=abc&app=prod")
 	}
 	// The SDKs escape each name and value once more.
 	unescape := func(text string) string {

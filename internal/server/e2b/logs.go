@@ -11,10 +11,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/proto/netevent"
-	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
@@ -48,7 +48,7 @@ func (a *API) logs(w http.ResponseWriter, r *http.Request, key tenant.Key) error
 	}
 	least := slices.Index(levels, cmp.Or(q.Get("level"), "debug"))
 	if least < 0 {
-		return fleet.Invalid("level is one of %s", strings.Join(levels, ", "))
+		return errcode.Invalid.Errorf("level is one of %s", strings.Join(levels, ", "))
 	}
 	entries, enough := []logEntry{}, errors.New("enough")
 	err = store.Entries(id, func(e audit.Entry) error {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
@@ -56,7 +57,7 @@ func (a *API) latestMetrics(w http.ResponseWriter, r *http.Request, key tenant.K
 	const most = 100
 	ids := strings.Split(strings.Join(r.URL.Query()["sandbox_ids"], ","), ",")
 	if len(ids) > most {
-		return fleet.Invalid("sandbox_ids may have %d at most", most)
+		return errcode.Invalid.Errorf("sandbox_ids may have %d at most", most)
 	}
 	found := map[string]metric{}
 	for _, id := range ids {

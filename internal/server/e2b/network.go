@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
@@ -37,7 +38,7 @@ func isFalse(b *bool) bool { return b != nil && !*b }
 func (n network) narrowing() (netrules.Narrowing, error) {
 	asked := netrules.Narrowing{Allow: n.AllowOut, Deny: n.DenyOut, Offline: isFalse(n.Internet), Headers: map[string]map[string]string{}}
 	if n.Proxy != nil {
-		return asked, netrules.Exceeds("a request can't choose a proxy: the operator sets HTTPS_PROXY for the server")
+		return asked, errcode.Forbidden.Errorf("a request can't choose a proxy: the operator sets HTTPS_PROXY for the server")
 	}
 	for host, list := range n.Rules {
 		asked.Headers[host] = map[string]string{}

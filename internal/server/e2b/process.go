@@ -13,8 +13,8 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
-	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 )
 
@@ -45,9 +45,9 @@ func find(jobs []*fleet.Job, s api.Selector) (*fleet.Job, error) {
 		}
 	}
 	if s.Tag != "" {
-		return nil, fleet.Missing("no process has the tag %.100q", s.Tag)
+		return nil, errcode.NotFound.Errorf("no process has the tag %.100q", s.Tag)
 	}
-	return nil, fleet.Missing("no command has the pid %d", s.Pid)
+	return nil, errcode.NotFound.Errorf("no command has the pid %d", s.Pid)
 }
 
 func start(c call, r *api.Start, send func(*api.Update) error) error {
@@ -73,15 +73,13 @@ func start(c call, r *api.Start, send func(*api.Update) error) error {
 		}
 	}
 	j, l, err := c.box.StartJob(command, r.PTY != nil || r.Stdin == nil || *r.Stdin, r)
-	if _, refused := errors.AsType[*guestwire.Status](err); refused { // for its folder, or its account
-		return fleet.Invalid("%v", err)
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	defer l.Close()
 	if j.Pid() == 0 && r.Berm == nil {
 		result, _ := j.Wait()
-		return fleet.Invalid("%s", result.Message)
+		return errcode.Invalid.Errorf("%s", result.Message)
 	}
 	return follow(c, j, l, send)
 }
@@ -175,7 +173,7 @@ func listProcesses(c call, _ *api.Empty) (map[string][]processInfo, error) {
 
 func resize(_ call, j *fleet.Job, r *api.Control) error {
 	if r.PTY == nil || j.About.PTY == nil {
-		return fleet.Invalid("only a terminal has a size to update")
+		return errcode.Invalid.Errorf("only a terminal has a size to update")
 	}
 	return j.Resize(r.PTY.Size.Rows, r.PTY.Size.Cols)
 }
@@ -187,7 +185,7 @@ func sendInput(c call, j *fleet.Job, r *api.Control) error {
 func sendSignal(_ call, j *fleet.Job, r *api.Control) error {
 	switch sig := syscall.Signal(r.Signal); {
 	case sig < 1 || sig > 64:
-		return fleet.Invalid("there is no signal %d", sig)
+		return errcode.Invalid.Errorf("there is no signal %d", sig)
 	case sig != syscall.SIGKILL:
 		return j.Signal(sig)
 	}
@@ -205,7 +203,7 @@ func (a *API) streamInput(ctx context.Context, s *connect.ClientStream[inputEven
 		case e.Start != nil:
 			j, err = find(c.box.Jobs(), e.Start.Process)
 		case e.Data != nil && j == nil:
-			err = fleet.Invalid("a stream of input must start by naming its process")
+			err = errcode.Invalid.Errorf("a stream of input must start by naming its process")
 		case e.Data != nil:
 			err = sendInput(c, j, e.Data)
 		}

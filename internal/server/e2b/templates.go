@@ -18,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
@@ -173,7 +174,7 @@ func (a *API) templateExists(w http.ResponseWriter, r *http.Request, key tenant.
 	if name != fleet.BaseTemplate && name != fleet.InterpreterTemplate {
 		t, err := a.Template(key, name)
 		if err != nil || t.Recipe == nil { // a caller asks so as to know whether to build
-			return cmp.Or(err, fleet.Missing("no build of the template %s has succeeded", t.Name))
+			return cmp.Or(err, errcode.NotFound.Errorf("no build of the template %s has succeeded", t.Name))
 		}
 		name = t.ID
 	}

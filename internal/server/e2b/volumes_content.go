@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 	"github.com/berm-sandbox/berm/internal/server/volume"
@@ -72,7 +72,7 @@ func (a *API) serveVolume(w http.ResponseWriter, r *http.Request, h contentHandl
 	}
 	name := r.URL.Query().Get("path")
 	if name == "" {
-		return fleet.Invalid("the query needs a path")
+		return errcode.Invalid.Errorf("the query needs a path")
 	}
 	if strings.HasSuffix(r.Pattern, "/file") {
 		// No sandbox's end bounds this one. The SDKs give up after an hour too.
@@ -133,7 +133,7 @@ type attributes struct {
 func (at attributes) check() error {
 	for _, id := range []*int64{at.UID, at.GID} {
 		if id != nil && *id != image.UserID {
-			return fleet.Invalid("a volume's files belong to the sandbox's user, so uid and gid can only be %d: leave them out", image.UserID)
+			return errcode.Invalid.Errorf("a volume's files belong to the sandbox's user, so uid and gid can only be %d: leave them out", image.UserID)
 		}
 	}
 	return nil
@@ -149,7 +149,7 @@ func queryAttributes(r *http.Request) (at attributes, err error) {
 	if text := r.URL.Query().Get("force"); text != "" {
 		force, err := strconv.ParseBool(text)
 		if at.force = &force; err != nil {
-			return at, fleet.Invalid("force must be true or false, not %.40q", text)
+			return at, errcode.Invalid.Errorf("force must be true or false, not %.40q", text)
 		}
 	}
 	return at, cmp.Or(uidErr, gidErr, err, at.check())

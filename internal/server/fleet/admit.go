@@ -5,24 +5,15 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/host/launcher/cgroup"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
-// Busy is the error for what may work later.
-type Busy struct {
-	Reason string
-	// Quota says that it is the caller who has too much, and not the host.
-	Quota bool
-}
-
-func (b Busy) Error() string { return b.Reason }
-
-var errStopping = Busy{Reason: "the server is stopping"}
+var errStopping = errcode.Unavailable.Errorf("the server is stopping")
 
 // serverShare is what the server and the gateway may hold for one sandbox, in ordinary use.
 const serverShare = 32 * policy.MiB
@@ -88,17 +79,17 @@ func (f *Fleet) admit(t tenant.Tenant, p *plan.Plan) (*claim, error) {
 	case f.draining():
 		return nil, errStopping
 	case t.MaxMemory > 0 && c.memory > t.MaxMemory:
-		return nil, netrules.Exceeds("the tenant %s has a quota of %s of memory, and the sandbox would have %s", t.Name, t.MaxMemory, c.memory)
+		return nil, errcode.Forbidden.Errorf("the tenant %s has a quota of %s of memory, and the sandbox would have %s", t.Name, t.MaxMemory, c.memory)
 	case t.MaxSandboxes > 0 && own > t.MaxSandboxes:
-		return nil, Busy{fmt.Sprintf("the tenant %s is at its quota of sandboxes, which is %d", t.Name, t.MaxSandboxes), true}
+		return nil, errcode.OverQuota.Errorf("the tenant %s is at its quota of sandboxes, which is %d", t.Name, t.MaxSandboxes)
 	case t.MaxMemory > 0 && memory > t.MaxMemory:
-		return nil, Busy{fmt.Sprintf("another sandbox would take the tenant %s over its quota of %s of memory", t.Name, t.MaxMemory), true}
+		return nil, errcode.OverQuota.Errorf("another sandbox would take the tenant %s over its quota of %s of memory", t.Name, t.MaxMemory)
 	case len(f.claims) >= f.MaxSandboxes:
-		return nil, Busy{Reason: "the server has as many sandboxes as it may"}
+		return nil, errcode.Unavailable.Errorf("the server has as many sandboxes as it may")
 	case caps > budget:
-		return nil, Busy{Reason: "the host's memory is all promised to other sandboxes"}
+		return nil, errcode.Unavailable.Errorf("the host's memory is all promised to other sandboxes")
 	case free < min(c.cap, usable/4):
-		return nil, Busy{Reason: "the host has too little free memory for another sandbox"}
+		return nil, errcode.Unavailable.Errorf("the host has too little free memory for another sandbox")
 	}
 	f.claims[c] = true
 	f.alive.Add(1)

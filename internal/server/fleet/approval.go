@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/host/egress"
-	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
@@ -60,11 +60,11 @@ func (f *Fleet) Approvals(key tenant.Key) []*Approval {
 // Answer allows or denies a call.
 func (f *Fleet) Answer(key tenant.Key, id string, allow bool) error {
 	if key.Role != tenant.Operator {
-		return netrules.Exceeds("only an operator's key can answer an approval")
+		return errcode.Forbidden.Errorf("only an operator's key can answer an approval")
 	}
 	a := f.withdraw(func(a *Approval) bool { return a.ID == id && key.Sees(a.Box.tenant) })
 	if a == nil {
-		return Missing("no approval %.64q is waiting: it may have been answered, or its caller may have given up", id)
+		return errcode.NotFound.Errorf("no approval %.64q is waiting: it may have been answered, or its caller may have given up", id)
 	}
 	err := a.Box.Record(audit.Approval{Action: a.Action, Allowed: allow, Key: key.ID})
 	if err != nil || !allow {

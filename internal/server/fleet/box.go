@@ -8,11 +8,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/interpreter"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
-	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
 // maxVisits bounds the requests that one sandbox has under way. The last few are
@@ -83,7 +83,7 @@ func (b *Box) Visit(ctx context.Context, stranger bool) (_ context.Context, leav
 		return nil, nil, errPaused(b.id)
 	}
 	if b.visits >= maxVisits || stranger && b.visits >= maxVisits-ownersVisits {
-		return nil, nil, Busy{fmt.Sprintf("the sandbox has %d requests under way", b.visits), true}
+		return nil, nil, errcode.OverQuota.Errorf("the sandbox has %d requests under way", b.visits)
 	}
 	b.visits++
 	b.wakeMeter()
@@ -176,8 +176,8 @@ func (b *Box) pause(ctx context.Context, name string, how pausing) error {
 	if err != nil {
 		b.cancelPause()
 	}
-	if status, ok := errors.AsType[*guestwire.Status](err); ok && status.Code == guestwire.Failed { // the guest's, about its files
-		return conflict("the sandbox can't be paused: %.300s", err.Error())
+	if errcode.Of(err) == errcode.GuestFailed { // about its files
+		return errcode.Conflict.Errorf("the sandbox can't be paused: %.300s", err.Error())
 	}
 	return hostDisk(err)
 }

@@ -13,11 +13,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
 	"github.com/berm-sandbox/berm/internal/host/build"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
@@ -136,11 +136,11 @@ var templateName = regexp.MustCompile(`^[a-z0-9][a-z0-9_.-]{0,63}$`)
 func (f *Fleet) NewBuild(key tenant.Key, name string, limits policy.Limits) (*Build, error) {
 	name = strings.ToLower(name)
 	if !templateName.MatchString(name) || name == BaseTemplate || name == InterpreterTemplate {
-		return nil, Invalid("a template's name has up to 64 letters, digits, dots, dashes and underscores, and is neither %s nor %s; %.100q won't do",
+		return nil, errcode.Invalid.Errorf("a template's name has up to 64 letters, digits, dots, dashes and underscores, and is neither %s nor %s; %.100q won't do",
 			BaseTemplate, InterpreterTemplate, name)
 	}
 	if dir, _ := f.findSnapshot(key.Tenant, name); dir != "" || strings.HasPrefix(name, snapshotPrefix) {
-		return nil, conflict("a snapshot has the name %s, or could have: choose another, or delete the snapshot", name)
+		return nil, errcode.Conflict.Errorf("a snapshot has the name %s, or could have: choose another, or delete the snapshot", name)
 	}
 	if _, _, _, err := f.narrow(key, &Request{Limits: limits}); err != nil {
 		return nil, err
@@ -151,7 +151,7 @@ func (f *Fleet) NewBuild(key tenant.Key, name string, limits policy.Limits) (*Bu
 	t, err := s.find(key, name)
 	if err != nil {
 		if s.count(key.Tenant, func(*Template) bool { return true }) >= maxTemplates {
-			return nil, netrules.Exceeds("the tenant has %d templates, which is the most that it may; delete one", maxTemplates)
+			return nil, errcode.Forbidden.Errorf("the tenant has %d templates, which is the most that it may; delete one", maxTemplates)
 		}
 		t = &Template{Version: templateVersion, ID: strings.ToLower(rand.Text()[:20]), Name: name, Tenant: key.Tenant, Created: time.Now().UTC()}
 		s.all = append(s.all, t)
@@ -185,7 +185,7 @@ func (f *Fleet) Build(key tenant.Key, template, id string) (*Build, error) {
 	} else if err == nil && t.Recipe != nil && t.Recipe.Build == id { // its log has gone
 		return &Build{ID: id, TemplateID: t.ID, progress: Progress{Status: BuildReady}}, nil
 	}
-	return nil, cmp.Or(err, Missing("the template has no recent build %.64q", id))
+	return nil, cmp.Or(err, errcode.NotFound.Errorf("the template has no recent build %.64q", id))
 }
 
 // StartBuild checks a definition, and returns what carries it out. That must be called, and stops if its ctx ends.
@@ -219,13 +219,13 @@ func (f *Fleet) StartBuild(key tenant.Key, b *Build, d Definition) (run func(con
 	}, nil
 }
 
-var errStarted = Invalid("the build has been started or stopped already; ask for another")
+var errStarted = errcode.Invalid.Errorf("the build has been started or stopped already; ask for another")
 
 func (s *shelf) begin(b *Build) (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.count(b.template.Tenant, func(t *Template) bool { return t.Latest() != nil && t.Latest().Progress().Status == BuildRunning }) >= maxBuilds {
-		return Busy{fmt.Sprintf("the tenant has %d builds under way", maxBuilds), true}
+		return errcode.OverQuota.Errorf("the tenant has %d builds under way", maxBuilds)
 	}
 	b.update(func(p *Progress) {
 		if err = errStarted; p.Status == BuildWaiting {
@@ -237,17 +237,17 @@ func (s *shelf) begin(b *Build) (err error) {
 
 func (d Definition) check() error {
 	if len(d.Steps) > maxSteps {
-		return Invalid("a template has at most %d steps", maxSteps)
+		return errcode.Invalid.Errorf("a template has at most %d steps", maxSteps)
 	}
 	for i, s := range d.Steps {
 		least, known := map[string]int{"RUN": 1, "COPY": 2, "ENV": 2, "WORKDIR": 1, "USER": 1}[s.Type]
 		switch {
 		case !known:
-			return Invalid("step %d is %.40q, and berm knows RUN, COPY, ENV, WORKDIR and USER", i+1, s.Type)
+			return errcode.Invalid.Errorf("step %d is %.40q, and berm knows RUN, COPY, ENV, WORKDIR and USER", i+1, s.Type)
 		case len(s.Args) < least || s.Args[0] == "" || s.Type == "ENV" && len(s.Args)%2 != 0:
-			return Invalid("step %d, %s, lacks an argument", i+1, s.Type)
+			return errcode.Invalid.Errorf("step %d, %s, lacks an argument", i+1, s.Type)
 		case s.Type == "COPY" && !filesHash.MatchString(s.FilesHash):
-			return Invalid("step %d, COPY, lacks the hash of its files", i+1)
+			return errcode.Invalid.Errorf("step %d, COPY, lacks the hash of its files", i+1)
 		}
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
@@ -28,7 +29,7 @@ type Clone struct {
 // Fork starts copies of the sandbox, which goes on. They have its settings but for its volumes, and share its budgets.
 func (f *Fleet) Fork(ctx context.Context, e *Entry, key tenant.Key, count int, timeout time.Duration, memory bool) ([]Clone, error) {
 	if count < 1 || count > maxForks {
-		return nil, Invalid("the count of forks must be from 1 to %d", maxForks)
+		return nil, errcode.Invalid.Errorf("the count of forks must be from 1 to %d", maxForks)
 	}
 	o, err := f.saveAs(ctx, e, forksDir, "", memory)
 	if err != nil {
@@ -92,10 +93,10 @@ func (s Snapshot) Called(name string) bool {
 func (f *Fleet) Keep(ctx context.Context, e *Entry, name string, memory bool) (Snapshot, error) {
 	name = plainName(name)
 	if name != "" && (!snapshotName.MatchString(name) || strings.HasPrefix(name, snapshotPrefix) || name == BaseTemplate || name == InterpreterTemplate) {
-		return Snapshot{}, Invalid("a snapshot can't be called %.140q: a name has letters, digits, '_', '.' and '-', is not one of berm's templates, and doesn't start with %s", name, snapshotPrefix)
+		return Snapshot{}, errcode.Invalid.Errorf("a snapshot can't be called %.140q: a name has letters, digits, '_', '.' and '-', is not one of berm's templates, and doesn't start with %s", name, snapshotPrefix)
 	}
 	if _, err := f.Template(tenant.Key{Tenant: e.Tenant()}, name); err == nil {
-		return Snapshot{}, conflict("a template has the name %s: choose another, or delete the template", name)
+		return Snapshot{}, errcode.Conflict.Errorf("a template has the name %s: choose another, or delete the template", name)
 	}
 	o, err := f.saveAs(ctx, e, snapshotsDir, name, memory)
 	if err != nil {

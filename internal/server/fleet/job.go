@@ -3,13 +3,13 @@ package fleet
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"io"
 	"maps"
 	"slices"
 	"sync"
 
 	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 )
@@ -40,7 +40,7 @@ type Job struct {
 func (b *Box) StartJob(c sandbox.Command, input bool, about *api.Start) (*Job, *Listener, error) {
 	c.Env = slices.Concat(b.Env, c.Env)
 	if err := c.Check(); err != nil {
-		return nil, nil, Invalid("%v", err)
+		return nil, nil, errcode.Invalid.Errorf("%v", err)
 	}
 	j := b.newJob(input, about)
 	l := j.Listen()
@@ -67,7 +67,7 @@ func (j *Job) start(begin func(streams sandbox.Command) (*sandbox.Process, error
 	}
 	b.mu.Unlock()
 	if full {
-		return Busy{fmt.Sprintf("the sandbox is running %d commands already", maxJobs), true}
+		return errcode.OverQuota.Errorf("the sandbox is running %d commands already", maxJobs)
 	}
 	j.Process, err = begin(sandbox.Command{Stdin: jobInput{j}, Stdout: backlogWriter{&j.output, false}, Stderr: backlogWriter{&j.output, true}})
 	b.mu.Lock()
@@ -121,7 +121,7 @@ func (j *Job) Listen() *Listener {
 
 // Send gives the job some input, and waits while it has much that it hasn't read.
 func (j *Job) Send(ctx context.Context, data []byte) error {
-	closed := Invalid("the stdin of the process %d is closed: start it with stdin on, and don't close it", j.Pid())
+	closed := errcode.Invalid.Errorf("the stdin of the process %d is closed: start it with stdin on, and don't close it", j.Pid())
 	select {
 	case <-j.noInput:
 		return closed
@@ -133,7 +133,7 @@ func (j *Job) Send(ctx context.Context, data []byte) error {
 	case <-j.noInput:
 		return closed
 	case <-j.ended:
-		return Missing("the process %d has ended", j.Pid())
+		return errcode.NotFound.Errorf("the process %d has ended", j.Pid())
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 )
 
 // Pause stops the sandbox, and ends the requests that are under way in it. It returns once the sandbox would
@@ -16,11 +18,11 @@ func (e *Entry) Pause(ctx context.Context, memory bool) error {
 	case err != nil:
 		return err
 	case d.State.IsPaused():
-		return conflict("the sandbox %s is already paused", d.ID)
+		return errcode.Conflict.Errorf("the sandbox %s is already paused", d.ID)
 	case d.State == Ending:
 		return e.unavailable()
 	case d.Request.Fleeting: // its user holds the machine itself, and would wait for ever
-		return conflict("the sandbox %s belongs to an MCP conversation or a build, and can't be paused", d.ID)
+		return errcode.Conflict.Errorf("the sandbox %s belongs to an MCP conversation or a build, and can't be paused", d.ID)
 	}
 	return e.pause(ctx, pausing{memory: memory})
 }
@@ -177,7 +179,7 @@ func (e *Entry) awake(ctx context.Context) (machine, error) {
 func (e *Entry) unavailable() error {
 	switch id := e.ID(); e.State() {
 	case Overdue, Ending:
-		return Busy{Reason: fmt.Sprintf("the sandbox %s may run no longer, and is frozen until the server can store it", id)}
+		return errcode.Unavailable.Errorf("the sandbox %s may run no longer, and is frozen until the server can store it", id)
 	case Crashed:
 		return fmt.Errorf("%w: it crashed, or its server did. Resume it, to go on from its last pause", noSandbox(id))
 	default:
@@ -197,7 +199,7 @@ func (e *Entry) withMachine(use func(machine) error) error {
 	case err != nil:
 		return err
 	case state.OnDisk():
-		return conflict("the sandbox %s is paused on the disk: resume it first", e.ID())
+		return errcode.Conflict.Errorf("the sandbox %s is paused on the disk: resume it first", e.ID())
 	case state == Overdue || state == Ending:
 		return e.unavailable()
 	}

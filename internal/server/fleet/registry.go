@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -11,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
@@ -98,7 +98,7 @@ type registry struct {
 }
 
 // ErrNoSandbox is matched by the error for one that has ended, or isn't the caller's to know of.
-var ErrNoSandbox = errors.New("was not found") // E2B's SDKs look for these words
+var ErrNoSandbox = errcode.Ended.Errorf("was not found") // E2B's SDKs look for these words
 
 func noSandbox(id string) error { return fmt.Errorf("the sandbox %.64q %w", id, ErrNoSandbox) }
 
@@ -121,7 +121,7 @@ func (r *registry) add(e *Entry, m machine, timeout time.Duration) error {
 		r.entries[e.ID()] = e
 	}
 	r.mu.Unlock()
-	var err error = errStopping
+	err := errStopping
 	if !stopping {
 		err = e.run(m, started, timeout)
 	}

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"strings"
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api/command"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/egress/budget"
 	"github.com/berm-sandbox/berm/internal/host/interpreter"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
@@ -15,7 +15,6 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
-	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
@@ -65,20 +64,6 @@ type Ports struct {
 	// Host, if set, replaces a request's Host header. ${PORT} in it stands for the port.
 	Host string
 	TLS  []int
-}
-
-// Invalid returns the error for a request that can't be right. It matches [fs.ErrInvalid].
-func Invalid(format string, args ...any) error {
-	return &guestwire.Status{Code: guestwire.Invalid, Message: fmt.Sprintf(format, args...)}
-}
-
-func conflict(format string, args ...any) error {
-	return &guestwire.Status{Code: guestwire.Exists, Message: fmt.Sprintf(format, args...)}
-}
-
-// Missing returns the error for something that isn't there. It matches [fs.ErrNotExist].
-func Missing(format string, args ...any) error {
-	return &guestwire.Status{Code: guestwire.NotFound, Message: fmt.Sprintf(format, args...)}
 }
 
 // complete fills in what a request leaves to its template, if that is a snapshot or was built. done must be called.
@@ -132,10 +117,10 @@ func (f *Fleet) narrow(key tenant.Key, r *Request) (o sandbox.Options, t tenant.
 		o.Warm, _ = interpreter.Warm(p.Limits, r.Env)
 	}
 	if err := errors.Join(p.Validate(), r.check(), f.checkMounts(r.Volumes)); err != nil {
-		return o, t, nil, Invalid("%v", err)
+		return o, t, nil, errcode.Invalid.Errorf("%v", err)
 	}
 	if r.Ports.Public != nil && *r.Ports.Public && !f.PublicPorts {
-		return o, t, nil, netrules.Exceeds("this server's sandboxes have no public ports: send the traffic token, or start it with --public-ports")
+		return o, t, nil, errcode.Forbidden.Errorf("this server's sandboxes have no public ports: send the traffic token, or start it with --public-ports")
 	}
 	if n := r.Network; n.Offline || len(n.Allow)+len(n.Deny)+len(n.Headers) > 0 {
 		filter, err = newFilter(&p, n)
@@ -151,8 +136,8 @@ func (f *Fleet) narrow(key tenant.Key, r *Request) (o sandbox.Options, t tenant.
 
 func newFilter(p *policy.Policy, n netrules.Narrowing) (*netrules.Filter, error) {
 	filter, err := netrules.NewFilter(p, n)
-	if err != nil && !errors.As(err, new(netrules.Beyond)) {
-		err = Invalid("%v", err)
+	if err != nil && errcode.Of(err) != errcode.Forbidden {
+		err = errcode.Invalid.Errorf("%v", err)
 	}
 	return filter, err
 }
@@ -161,8 +146,7 @@ func within(ceiling, asked policy.Limits) (policy.Limits, error) {
 	a, b := policy.Default(), policy.Default()
 	a.Limits, b.Limits = ceiling, asked
 	if grew := plan.Growth(plan.Request{Policy: a}, plan.Request{Policy: b}); len(grew) > 0 {
-		was, is, _ := strings.Cut(strings.TrimPrefix(grew[0].Detail, "rose from "), " to ")
-		return asked, netrules.Exceeds("the server's policy has %s at %s, and the request asks for %s", grew[0].Key, was, is)
+		return asked, errcode.Forbidden.Errorf("the server's policy has %s at %s, and the request asks for %s", grew[0].Key, grew[0].Was, grew[0].Is)
 	}
 	return ceiling.Lower(asked), nil
 }
@@ -187,7 +171,7 @@ func (r Request) check() error {
 func CheckEnv(env map[string]string) error {
 	for name, value := range env {
 		if err := command.CheckVariable(name, value); err != nil {
-			return Invalid("%v", err)
+			return errcode.Invalid.Errorf("%v", err)
 		}
 	}
 	return nil
@@ -208,7 +192,7 @@ func (f *Fleet) imageFor(template, own string) (string, error) {
 		}
 	case "", own:
 	default:
-		return "", Missing("there is no template %.100q: this server has %s, %s, its policy's image, %s, and those that the tenant has built",
+		return "", errcode.NotFound.Errorf("there is no template %.100q: this server has %s, %s, its policy's image, %s, and those that the tenant has built",
 			template, BaseTemplate, InterpreterTemplate, own)
 	}
 	return own, nil

@@ -2,17 +2,16 @@ package fleet
 
 import (
 	"context"
-	"fmt"
 	"io/fs"
 	"path/filepath"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
@@ -24,10 +23,6 @@ const (
 	// runtimeMemory is roughly what a snapshot's memory has besides the workload's.
 	runtimeMemory = 24 * policy.MiB
 )
-
-func noRoom(format string, args ...any) error {
-	return &guestwire.Status{Code: guestwire.NoSpace, Message: fmt.Sprintf(format, args...)}
-}
 
 // hostDisk marks a failure of the server's disk as one that a client may be told of, and may try again after.
 func hostDisk(err error) error {
@@ -41,9 +36,11 @@ type diskError struct{ cause error }
 
 func (diskError) Error() string { return "the server's disk is full, or can't be written" }
 
-func (d diskError) Unwrap() []error {
-	return []error{&guestwire.Status{Code: guestwire.NoSpace}, d.cause}
-}
+func (diskError) ErrorCode() errcode.Code { return errcode.NoSpace }
+
+func (diskError) Is(target error) bool { return target == errcode.NoSpace.Standard() }
+
+func (d diskError) Unwrap() error { return d.cause }
 
 // reserveRoom checks the tenant's bounds, and sets aside about as much disk as the sandbox uses. release must be called.
 func (b *Box) reserveRoom(ctx context.Context, kind string, how pausing) (release func(), err error) {
@@ -81,9 +78,9 @@ func (f *Fleet) checkBounds(kind, tenant string, replaced func(name string) bool
 	}
 	switch {
 	case count >= maxSaved:
-		return noRoom("the tenant %s has %d in %s already: delete some", tenant, maxSaved, kind)
+		return errcode.NoSpace.Errorf("the tenant %s has %d in %s already: delete some", tenant, maxSaved, kind)
 	case kind != forksDir && f.MaxSaved > 0 && f.savedBy(tenant, replaced) >= f.MaxSaved:
-		return noRoom("the snapshots and paused sandboxes of the tenant %s fill its %s: delete some, or raise --max-saved", tenant, f.MaxSaved)
+		return errcode.NoSpace.Errorf("the snapshots and paused sandboxes of the tenant %s fill its %s: delete some, or raise --max-saved", tenant, f.MaxSaved)
 	}
 	return err
 }
@@ -130,7 +127,7 @@ func (p *diskPlanner) reserve(ctx context.Context, dir string, need policy.Size)
 		}
 		released := p.released
 		if p.mu.Unlock(); others == 0 {
-			return nil, noRoom("the server's disk has less than the %s free that the snapshot needs", (need+spareDisk+policy.MiB-1)&^(policy.MiB-1))
+			return nil, errcode.NoSpace.Errorf("the server's disk has less than the %s free that the snapshot needs", (need+spareDisk+policy.MiB-1)&^(policy.MiB-1))
 		}
 		select {
 		case <-released:

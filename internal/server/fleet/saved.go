@@ -10,11 +10,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/interpreter"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/policy/netrules"
 )
 
 // The state folder has these, and in each a folder for each tenant.
@@ -123,7 +123,7 @@ func (b *Box) saveTo(ctx context.Context, kind, folder, name string, memory bool
 			return kept, note{name, sealer.Seal(nil, nil, text, []byte(b.tenant))}
 		}})
 	if errors.Is(err, sandbox.ErrDiskOnly) {
-		return Invalid("%v", err)
+		return errcode.Invalid.Errorf("%v", err)
 	}
 	return hostDisk(err)
 }
@@ -156,8 +156,8 @@ func (r *Request) holdToSource(ceiling *policy.Policy) (err error) {
 		r.Ports.Public = public
 	}
 	r.Ports.Outward = r.Ports.Outward || source.Ports.Outward
-	if r.Network, err = r.Network.Under(source.Network, ceiling); err != nil && !errors.As(err, new(netrules.Beyond)) {
-		err = Invalid("%v", err)
+	if r.Network, err = r.Network.Under(source.Network, ceiling); err != nil && errcode.Of(err) != errcode.Forbidden {
+		err = errcode.Invalid.Errorf("%v", err)
 	}
 	return err
 }

@@ -17,8 +17,8 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/base/atomicfile"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
@@ -115,7 +115,7 @@ func (s *shelf) find(key tenant.Key, name string) (*Template, error) {
 			return t, nil
 		}
 	}
-	return nil, Missing("there is no template %.100q", name)
+	return nil, errcode.NotFound.Errorf("there is no template %.100q", name)
 }
 
 // hold returns a template's recipe, or nil, whose disk stays until release is called.
@@ -169,7 +169,7 @@ func (s *shelf) publish(b *Build, r *Recipe) error {
 		}
 	}
 	if total > int64(maxTemplateBytes) {
-		return netrules.Exceeds("the tenant's templates would take more than %s; delete some", maxTemplateBytes)
+		return errcode.Forbidden.Errorf("the tenant's templates would take more than %s; delete some", maxTemplateBytes)
 	}
 	if r.disk = s.diskOf(t, r); made != "" {
 		if err := os.Link(made, r.disk); err != nil {

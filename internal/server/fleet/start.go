@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/host/egress"
 	"github.com/berm-sandbox/berm/internal/host/interpreter"
@@ -135,16 +136,16 @@ func (b *Box) start(ctx context.Context, o sandbox.Options, t tenant.Tenant) (er
 	}
 	switch {
 	case errors.Is(err, tier.ErrFull):
-		if err = (Busy{Reason: err.Error()}); f.Pool != nil {
+		if err = errcode.Unavailable.Errorf("%v", err); f.Pool != nil {
 			f.Pool.Shed()
 		}
 		f.Refused.Add(1)
 	case errors.Is(err, tier.ErrAway):
 		f.Log.Warn("a sandbox can't be started", "tenant", t.Name, "error", err) // it has the API server's address
-		err = Busy{Reason: tier.ErrAway.Error() + "; the server's log has the cause"}
+		err = errcode.Unavailable.Errorf("%v; the server's log has the cause", tier.ErrAway)
 		f.Refused.Add(1)
 	case sandbox.DiskFailed(err):
-		err = errors.Join(Busy{Reason: "the server's disk can't take another sandbox"}, err)
+		err = errors.Join(errcode.Unavailable.Errorf("the server's disk can't take another sandbox"), err)
 	}
 	if err != nil && b.claim != nil {
 		f.unclaim(b.claim)

@@ -13,10 +13,10 @@ import (
 	"strings"
 
 	"github.com/berm-sandbox/berm/internal/base/atomicfile"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/build"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
@@ -40,7 +40,7 @@ func (f *Fleet) workspace(key tenant.Key) (_ *build.Workspace, disk int64, err e
 // withUpload lends the cache, and the name of an upload there.
 func (f *Fleet) withUpload(key tenant.Key, hash string, use func(_ *build.Workspace, name string, disk int64) error) error {
 	if !filesHash.MatchString(hash) {
-		return Invalid("%.140q is not a hash of files", hash)
+		return errcode.Invalid.Errorf("%.140q is not a hash of files", hash)
 	}
 	space, disk, err := f.workspace(key)
 	if err != nil {
@@ -78,7 +78,7 @@ func (f *Fleet) Upload(ctx context.Context, key tenant.Key, hash string, tarball
 		if err := atomicfile.Stream(space.Path(name), 0o600, func(w io.Writer) error {
 			n, err := io.Copy(w, io.LimitReader(tarball, disk+1))
 			if n > disk {
-				return netrules.Exceeds("the files are larger than a sandbox's %s disk", policy.Size(disk))
+				return errcode.Forbidden.Errorf("the files are larger than a sandbox's %s disk", policy.Size(disk))
 			}
 			return err
 		}); err != nil {

@@ -11,12 +11,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/host/build"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
@@ -76,7 +76,7 @@ func (f *Fleet) rootFor(r Request, own string) (name, disk string, err error) {
 	if f.pullsImages { // a registry still has the image that it was built on
 		return (&image.Image{Name: r.recipe.Image, Digest: r.recipe.Digest}).Reference(), r.recipe.disk, nil
 	} else if err := (&build.State{Image: r.recipe.Image, Digest: r.recipe.Digest}).CheckImage(f.Home); err != nil {
-		return "", "", Invalid("the template can't be used: %v", err)
+		return "", "", errcode.Invalid.Errorf("the template can't be used: %v", err)
 	}
 	return r.recipe.Image, r.recipe.disk, nil
 }
@@ -91,7 +91,7 @@ func (f *Fleet) mayBuildOn(name, own string) error {
 	if own, _ = image.Canonical(own); err != nil || name == standard || name == own {
 		return err
 	} else if name == image.HostName || f.pullsImages || f.Policy.Risk.Tenants == policy.MultiTenant {
-		return netrules.Exceeds("this server's templates can't start from the image %.200s: start from the base image, or from a template", name)
+		return errcode.Forbidden.Errorf("this server's templates can't start from the image %.200s: start from the base image, or from a template", name)
 	}
 	return nil
 }
@@ -166,10 +166,10 @@ func (f *Fleet) startingPoint(key tenant.Key, d Definition) (_ *build.State, rel
 	r, asked := Request{Template: cmp.Or(d.FromTemplate, BaseTemplate)}, ""
 	if name, _, _ := strings.Cut(d.FromImage, ":"); d.FromImage != "" && name != e2bBase {
 		if d.FromTemplate != "" {
-			return nil, nil, Invalid("a template starts from an image or from a template, and not from both")
+			return nil, nil, errcode.Invalid.Errorf("a template starts from an image or from a template, and not from both")
 		}
 		if name, err = image.Canonical(d.FromImage); err != nil {
-			return nil, nil, Invalid("%v", err)
+			return nil, nil, errcode.Invalid.Errorf("%v", err)
 		}
 		r.Template, asked = "", name
 	}
@@ -196,7 +196,7 @@ func (f *Fleet) startingPoint(key tenant.Key, d Definition) (_ *build.State, rel
 			return nil, nil, err
 		}
 	} else if im, err = image.Lookup(f.Home, name); err != nil {
-		return nil, nil, Invalid("%v", errhint.With(fmt.Errorf("the server has no usable image %.200s, and pulls none for a request", name),
+		return nil, nil, errcode.Invalid.Errorf("%v", errhint.With(fmt.Errorf("the server has no usable image %.200s, and pulls none for a request", name),
 			"Its operator can store it: berm image pull "+name))
 	}
 	s := build.From(im, image.User, image.Home)

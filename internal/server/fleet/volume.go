@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/base/wasmcache"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/image"
@@ -124,7 +125,7 @@ func (b *Box) leaseVolumes(ctx context.Context, r Request) error {
 	for _, saved := range copies {
 		i := slices.IndexFunc(b.volumes, func(v sandbox.Volume) bool { return overlap(v.Path, saved.Path) })
 		if i >= 0 && b.volumes[i].Path != saved.Path {
-			return Invalid("a volume at %.100q would overlap %.100q, where the snapshot's sandbox had one; choose that path, or one outside it", b.volumes[i].Path, saved.Path)
+			return errcode.Invalid.Errorf("a volume at %.100q would overlap %.100q, where the snapshot's sandbox had one; choose that path, or one outside it", b.volumes[i].Path, saved.Path)
 		} else if i >= 0 {
 			continue
 		}

@@ -5,9 +5,9 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"sync"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
@@ -51,7 +51,7 @@ func (b *Box) Watch(ctx context.Context, user, dir string, recursive, detailed b
 	b.mu.Unlock()
 	if full {
 		end()
-		return nil, Busy{fmt.Sprintf("the sandbox has %d watchers already", maxWatchers), true}
+		return nil, errcode.OverQuota.Errorf("the sandbox has %d watchers already", maxWatchers)
 	}
 	go func() {
 		err := files.Watch(life, dir, recursive, w.add)
@@ -119,5 +119,5 @@ func (b *Box) Watcher(id string) (*Watcher, error) {
 	if w := b.watchers[id]; w != nil {
 		return w, nil
 	}
-	return nil, Missing("there is no watcher %.64q", id)
+	return nil, errcode.NotFound.Errorf("there is no watcher %.64q", id)
 }

@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 )
 
@@ -25,8 +25,7 @@ func (g *Gate) Message(err error, logged ...any) string {
 	whole := err.Error()
 	text := strings.ReplaceAll(whole, filepath.Clean(g.Home)+"/", "$BERM_HOME/")
 	status := Status(err)
-	_, fromGuest := errors.AsType[*guestwire.Status](err)
-	if !fromGuest && (status == http.StatusInternalServerError || status == http.StatusBadGateway || status == http.StatusServiceUnavailable) ||
+	if errcode.Of(err) != errcode.GuestFailed && (status == http.StatusInternalServerError || status == http.StatusBadGateway || status == http.StatusServiceUnavailable) ||
 		errors.Is(err, fleet.ErrNoSandbox) { // which says why the sandbox ended
 		text = strings.ReplaceAll(text, filepath.Clean(g.Home), "$BERM_HOME")
 		text = folders.ReplaceAllString(infrastructure.ReplaceAllString(text, "[hidden]"), "$1.../")

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/audit"
-	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
@@ -70,11 +70,11 @@ func (g *Gate) Key(r *http.Request, role tenant.Role) (tenant.Key, error) {
 	case err != nil:
 		return key, err
 	case g.Tenant != "" && key.Tenant != "" && key.Tenant != g.Tenant:
-		return key, netrules.Exceeds("%v", tenant.SecondTenant(g.Tenant, key.Tenant))
+		return key, errcode.Forbidden.Errorf("%v", tenant.SecondTenant(g.Tenant, key.Tenant))
 	case role == tenant.Agent && key.Role != role:
-		return key, netrules.Exceeds("an operator's key can't make or use a sandbox, so that no key can approve its own calls")
+		return key, errcode.Forbidden.Errorf("an operator's key can't make or use a sandbox, so that no key can approve its own calls")
 	case role == tenant.Operator && key.Role != role:
-		return key, netrules.Exceeds("this takes an operator's key, and the one given is an agent's")
+		return key, errcode.Forbidden.Errorf("this takes an operator's key, and the one given is an agent's")
 	}
 	Note(r, key)
 	return key, nil
@@ -197,7 +197,7 @@ func (g *Gate) watch(keyID string, u *use) {
 func (g *Gate) Record(key tenant.Key, id string) (*audit.Store, error) {
 	may, err := g.DB.MayRead(key, id)
 	if err != nil || !may {
-		return nil, cmp.Or(err, fleet.Missing("there is no record of a sandbox %.64q", id))
+		return nil, cmp.Or(err, errcode.NotFound.Errorf("there is no record of a sandbox %.64q", id))
 	}
 	return audit.Open(g.Home)
 }

@@ -8,21 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
 	"os"
 	"strconv"
-	"syscall"
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/host/sandbox"
-	"github.com/berm-sandbox/berm/internal/host/snapshot"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/policy/netrules"
-	"github.com/berm-sandbox/berm/internal/proto/guestwire"
-	"github.com/berm-sandbox/berm/internal/server/fleet"
-	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 // Patience is how long a client has to send its headers or its body, or to read a reply,
@@ -32,7 +25,7 @@ const Patience = 30 * time.Second
 // MaxBody bounds a request's JSON, but for code and for a process's input.
 const MaxBody = 1 << 20
 
-// A Refusal is an error with a status of its own.
+// A Refusal is an error with an HTTP status that no [errcode.Code] stands for.
 type Refusal struct {
 	Status  int
 	Message string
@@ -40,31 +33,21 @@ type Refusal struct {
 
 func (r Refusal) Error() string { return r.Message }
 
-// Status returns the one that stands for an error.
+var statuses = map[errcode.Code]int{
+	errcode.Invalid: http.StatusBadRequest, errcode.Unauthenticated: http.StatusUnauthorized, errcode.Forbidden: http.StatusForbidden,
+	errcode.NotFound: http.StatusNotFound, errcode.Ended: http.StatusNotFound, errcode.Conflict: http.StatusConflict,
+	errcode.NoSpace: http.StatusInsufficientStorage, errcode.OverQuota: http.StatusTooManyRequests, errcode.Unavailable: http.StatusServiceUnavailable,
+}
+
+// Status returns the HTTP status for an error.
 func Status(err error) int {
 	if r, ok := errors.AsType[Refusal](err); ok {
 		return r.Status
 	}
-	if busy, ok := errors.AsType[fleet.Busy](err); ok && busy.Quota {
-		return http.StatusTooManyRequests
-	} else if ok {
-		return http.StatusServiceUnavailable
+	if status, ok := statuses[errcode.Of(err)]; ok {
+		return status
 	}
-	// A file of the host's that is missing, such as a secret's, is no fault of the caller's.
-	_, theirs := errors.AsType[*guestwire.Status](err)
 	switch {
-	case errors.Is(err, tenant.ErrBadKey):
-		return http.StatusUnauthorized
-	case errors.As(err, new(netrules.Beyond)) || theirs && errors.Is(err, fs.ErrPermission):
-		return http.StatusForbidden
-	case errors.Is(err, fleet.ErrNoSandbox) || errors.Is(err, sandbox.ErrClosed) || theirs && errors.Is(err, fs.ErrNotExist):
-		return http.StatusNotFound
-	case errors.Is(err, fs.ErrInvalid) || errors.Is(err, sandbox.ErrTooMany):
-		return http.StatusBadRequest
-	case theirs && errors.Is(err, fs.ErrExist) || errors.As(err, new(snapshot.Unusable)):
-		return http.StatusConflict
-	case theirs && errors.Is(err, syscall.ENOSPC):
-		return http.StatusInsufficientStorage
 	case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded):
 		return http.StatusRequestTimeout
 	case errors.Is(err, context.Canceled):
@@ -141,9 +124,9 @@ func Read(w http.ResponseWriter, r *http.Request, v any, limit int64, strict boo
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		err = fmt.Errorf("%s can't be %s", cmp.Or(wrong.Field, "it"), wrong.Value)
 	}
-	switch busy, full := errors.AsType[fleet.Busy](err); {
-	case full:
-		return busy
+	switch {
+	case errcode.Of(err) == errcode.OverQuota:
+		return err
 	case errors.Is(err, io.EOF):
 		return nil
 	case errors.As(err, new(*http.MaxBytesError)):
@@ -151,7 +134,7 @@ func Read(w http.ResponseWriter, r *http.Request, v any, limit int64, strict boo
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return Refusal{http.StatusRequestTimeout, "the body did not arrive in time"}
 	}
-	return fleet.Invalid("the body is not the JSON that this route takes: %.300s", err.Error())
+	return errcode.Invalid.Errorf("the body is not the JSON that this route takes: %.300s", err.Error())
 }
 
 // Number reads a query's parameter, which must be within bounds if it is there.
@@ -162,7 +145,7 @@ func Number(r *http.Request, name string, otherwise, least, most int64) (int64, 
 	}
 	n, err := strconv.ParseInt(text, 10, 64)
 	if err != nil || n < least || n > most {
-		return 0, fleet.Invalid("%s must be a whole number from %d to %d, not %.40q", name, least, most, text)
+		return 0, errcode.Invalid.Errorf("%s must be a whole number from %d to %d, not %.40q", name, least, most, text)
 	}
 	return n, nil
 }

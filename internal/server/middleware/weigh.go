@@ -1,14 +1,13 @@
 package middleware
 
 import (
-	"fmt"
 	"io"
 	"net/http"
 
 	"connectrpc.com/connect"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/server/fleet"
 )
 
 // Bounds on the bodies that are read whole, and so are in the server's memory while their requests wait.
@@ -54,8 +53,8 @@ func (b *weighed) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if b.size = min(b.size+n*b.factor, heaviest); b.size > light && !b.charge(b.size) {
 		// Connect passes on only an error of its own kind.
-		return 0, connect.NewError(connect.CodeResourceExhausted, fleet.Busy{Quota: true,
-			Reason: fmt.Sprintf("the tenant has %s of large requests under way", policy.Size(maxHeld))})
+		return 0, connect.NewError(connect.CodeResourceExhausted,
+			errcode.OverQuota.Errorf("the tenant has %s of large requests under way", policy.Size(maxHeld)))
 	}
 	return n, err
 }

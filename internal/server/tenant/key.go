@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/base/atomicfile"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/base/errhint"
 )
 
@@ -51,7 +52,7 @@ func (k Key) Sees(tenant string) bool {
 }
 
 // ErrBadKey is for a key that is unknown or revoked.
-var ErrBadKey = errors.New("the key is unknown or has been revoked")
+var ErrBadKey = errcode.Unauthenticated.Errorf("the key is unknown or has been revoked")
 
 const selectKeys = "SELECT id, coalesce(tenant, ''), role, origin, label, created, revoked FROM keys "
 

@@ -8,8 +8,8 @@ import (
 	"path"
 	"syscall"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
-	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
 // maxListing bounds one, in bytes, roughly.
@@ -53,12 +53,12 @@ func local(given string) string { return cmp.Or(path.Clean("/" + given)[1:], "."
 func explain(name string, err error) error {
 	// That a link leads out of the root is the only failure of an os.Root that is no error of the system's.
 	if failure, ok := errors.AsType[*fs.PathError](err); ok && !errors.As(failure, new(syscall.Errno)) {
-		return refuse(guestwire.NotFound, "%.500q goes through a link that leads out of the volume", path.Join("/", name))
+		return errcode.NotFound.Errorf("%.500q goes through a link that leads out of the volume", path.Join("/", name))
 	}
-	for meaning, code := range map[syscall.Errno]guestwire.Code{syscall.ENOENT: guestwire.NotFound, syscall.EEXIST: guestwire.Exists, syscall.ENOSPC: guestwire.NoSpace,
-		syscall.ENOTDIR: guestwire.NotFound, syscall.EISDIR: guestwire.Invalid, syscall.ELOOP: guestwire.Invalid, syscall.ENXIO: guestwire.Invalid, syscall.ENAMETOOLONG: guestwire.Invalid} {
-		if errors.Is(err, meaning) && !errors.As(err, new(*guestwire.Status)) {
-			return refuse(code, "%.500q: %v", path.Join("/", name), filetree.Cause(err))
+	for meaning, code := range map[syscall.Errno]errcode.Code{syscall.ENOENT: errcode.NotFound, syscall.EEXIST: errcode.Conflict, syscall.ENOSPC: errcode.NoSpace,
+		syscall.ENOTDIR: errcode.NotFound, syscall.EISDIR: errcode.Invalid, syscall.ELOOP: errcode.Invalid, syscall.ENXIO: errcode.Invalid, syscall.ENAMETOOLONG: errcode.Invalid} {
+		if errors.Is(err, meaning) && errcode.Of(err) == errcode.Internal {
+			return code.Errorf("%.500q: %v", path.Join("/", name), filetree.Cause(err))
 		}
 	}
 	return err
@@ -79,13 +79,13 @@ func (v *Volume) List(name string, depth int) (list []Entry, err error) {
 		size := 0
 		return walk(root, top, min(depth, maxDepth), func(name string, info fs.FileInfo) error {
 			if name == top && !info.IsDir() {
-				return refuse(guestwire.Invalid, "%.500q is not a folder", "/"+name)
+				return errcode.Invalid.Errorf("%.500q is not a folder", "/"+name)
 			} else if name == top {
 				return nil
 			}
 			e := describe(root, name, info)
 			if size += 256 + len(e.Path) + len(e.Target); size > maxListing {
-				return refuse(guestwire.Invalid, "it has too many entries; list a part of it, or less deeply")
+				return errcode.Invalid.Errorf("it has too many entries; list a part of it, or less deeply")
 			}
 			list = append(list, e)
 			return nil
@@ -102,7 +102,7 @@ func (v *Volume) Open(name string) (f *os.File, err error) {
 		}
 		if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
 			f.Close()
-			return cmp.Or(err, refuse(guestwire.Invalid, "%.500q is a directory, or else not a regular file", "/"+name))
+			return cmp.Or(err, errcode.Invalid.Errorf("%.500q is a directory, or else not a regular file", "/"+name))
 		}
 		return nil
 	})

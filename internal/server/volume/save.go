@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/base/atomicfile"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
@@ -95,7 +96,7 @@ func (d *draft) add(item *guestwire.Item) error {
 		d.total.Files++
 	}
 	if len(rel) >= filetree.MaxPath {
-		return refuse(guestwire.Invalid, "the path %.100q is over %d bytes", rel, filetree.MaxPath-1)
+		return errcode.Invalid.Errorf("the path %.100q is over %d bytes", rel, filetree.MaxPath-1)
 	} else if err := d.take(0); err != nil {
 		return err
 	}
@@ -107,7 +108,7 @@ func (d *draft) add(item *guestwire.Item) error {
 
 func (d *draft) take(bytes int64) error {
 	if d.written += bytes; d.written > d.room.Bytes || d.total.Files > d.room.Files {
-		return refuse(guestwire.Invalid, "it holds more than the volume's quota and the sandbox's disk allow")
+		return errcode.Invalid.Errorf("it holds more than the volume's quota and the sandbox's disk allow")
 	}
 	return nil
 }
@@ -209,7 +210,7 @@ func (d *draft) describe(e draftEntry) error {
 // commit makes the draft the next generation, once all of it is on the disk.
 func (d *draft) commit() error {
 	if len(d.open) == 0 {
-		return refuse(guestwire.Invalid, "it is no longer a folder")
+		return errcode.Invalid.Errorf("it is no longer a folder")
 	}
 	if err := d.finish(0); err != nil {
 		return err

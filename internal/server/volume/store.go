@@ -22,10 +22,10 @@ import (
 	"syscall"
 
 	"github.com/berm-sandbox/berm/internal/base/atomicfile"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
-	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
 // The store has a folder for each volume, named by its id. That holds a label, and the
@@ -67,11 +67,7 @@ type label struct {
 	Name   string `json:"name"`
 }
 
-func refuse(code guestwire.Code, format string, args ...any) error {
-	return &guestwire.Status{Code: code, Message: fmt.Sprintf(format, args...)}
-}
-
-func missing(name string) error { return refuse(guestwire.NotFound, "there is no volume %.100q", name) }
+func missing(name string) error { return errcode.NotFound.Errorf("there is no volume %.100q", name) }
 
 func scratchName() string { return scratch + rand.Text() }
 
@@ -140,7 +136,7 @@ var goodName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,100}$`)
 // Create makes an empty volume.
 func (s *Store) Create(tenant, name string) (*Volume, error) {
 	if !goodName.MatchString(name) {
-		return nil, refuse(guestwire.Invalid, "%.100q can't be a volume's name: use 1 to 100 letters, digits, hyphens and underscores", name)
+		return nil, errcode.Invalid.Errorf("%.100q can't be a volume's name: use 1 to 100 letters, digits, hyphens and underscores", name)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -150,11 +146,11 @@ func (s *Store) Create(tenant, name string) (*Volume, error) {
 			continue
 		}
 		if own++; v.Name == name {
-			return nil, refuse(guestwire.Exists, "there is a volume %s already, with the id %s", name, v.ID)
+			return nil, errcode.Conflict.Errorf("there is a volume %s already, with the id %s", name, v.ID)
 		}
 	}
 	if own >= s.quota.Volumes {
-		return nil, refuse(guestwire.NoSpace, "the tenant %s is at its quota of %d volumes: delete one, or raise the server's --max-volumes", tenant, s.quota.Volumes)
+		return nil, errcode.NoSpace.Errorf("the tenant %s is at its quota of %d volumes: delete one, or raise the server's --max-volumes", tenant, s.quota.Volumes)
 	}
 	id, l := strings.ToLower(rand.Text()), label{format, tenant, name}
 	if err := s.makeFolder(id, l); err != nil {

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
 // A Usage is what counts against a quota. Each name is a file, and the bytes of a hard-linked file count once.
@@ -65,9 +65,9 @@ func measure(root *os.Root, name string) (u Usage, inexact bool, err error) {
 func (v *Volume) fits(u Usage) error {
 	switch {
 	case policy.Size(u.Bytes) > v.quota.Bytes:
-		return refuse(guestwire.NoSpace, "the volume %s would be over its quota of %s: remove something, or raise the server's --volume-size", v.Name, v.quota.Bytes)
+		return errcode.NoSpace.Errorf("the volume %s would be over its quota of %s: remove something, or raise the server's --volume-size", v.Name, v.quota.Bytes)
 	case u.Files > v.quota.Files:
-		return refuse(guestwire.NoSpace, "the volume %s would be over its quota of %d files: remove some, or raise the server's --volume-files", v.Name, v.quota.Files)
+		return errcode.NoSpace.Errorf("the volume %s would be over its quota of %d files: remove some, or raise the server's --volume-files", v.Name, v.quota.Files)
 	}
 	return nil
 }

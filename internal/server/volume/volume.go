@@ -13,8 +13,8 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
-	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
 // maxDepth bounds the parts of a path that the API takes, and the depth of a listing.
@@ -84,7 +84,7 @@ func (v *Volume) change(use func(*os.Root) error) error {
 
 func (v *Volume) free() error {
 	if v.lease != nil {
-		return refuse(guestwire.Exists, "the volume %s is in use by the sandbox %s: work on it there, or kill that first", v.Name, v.lease.sandbox)
+		return errcode.Conflict.Errorf("the volume %s is in use by the sandbox %s: work on it there, or kill that first", v.Name, v.lease.sandbox)
 	}
 	return nil
 }
@@ -116,7 +116,7 @@ func walk(root *os.Root, name string, depth int, each func(string, fs.FileInfo) 
 // checkPath refuses a client's path that is too long or too deep.
 func checkPath(name string) error {
 	if len(name) >= filetree.MaxPath || strings.Count(name, "/") >= maxDepth || strings.ContainsRune(name, 0) {
-		return refuse(guestwire.Invalid, "the path %.100q is over %d bytes or %d folders deep, or holds a NUL byte", name, filetree.MaxPath-1, maxDepth)
+		return errcode.Invalid.Errorf("the path %.100q is over %d bytes or %d folders deep, or holds a NUL byte", name, filetree.MaxPath-1, maxDepth)
 	}
 	return nil
 }

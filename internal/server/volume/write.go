@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/berm-sandbox/berm/internal/proto/guestwire"
+	"github.com/berm-sandbox/berm/internal/base/errcode"
 )
 
 // absent returns the parts of a path that aren't there, outermost first. It refuses to go
@@ -28,7 +28,7 @@ func absent(root *os.Root, name string) (names []string, err error) {
 		case err != nil:
 			return nil, err
 		case !info.IsDir() && at != name:
-			return nil, refuse(guestwire.Invalid, "%.500q is a file or a link, and not a folder", "/"+at)
+			return nil, errcode.Invalid.Errorf("%.500q is a file or a link, and not a folder", "/"+at)
 		}
 	}
 	return names, nil
@@ -177,7 +177,7 @@ func (v *Volume) Chmod(name string, mode fs.FileMode) (e Entry, err error) {
 func (v *Volume) Remove(name string) error {
 	return at(name, v.change, func(root *os.Root, name string) error {
 		if name == "." {
-			return refuse(guestwire.Invalid, "the top of a volume can't be removed: delete the volume instead")
+			return errcode.Invalid.Errorf("the top of a volume can't be removed: delete the volume instead")
 		}
 		gone, inexact, err := measure(root, name)
 		if err != nil {

@@ -149,7 +149,7 @@ func (in *instance) Explain() error {
 	defer cancel()
 	said := in.said.firstLine()
 	s := in.await(ctx, func(s state) bool {
-		return s.over() || s.disruption() != nil || said != "" && !strings.Contains(said, "ended, with the status")
+		return s.over() || s.disruption() != nil || said != "" && !strings.Contains(said, jailspec.ExitPrefix)
 	})
 	switch {
 	case s.disruption() != nil || s.outOfMemory():
