@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
 	"github.com/berm-sandbox/berm/internal/server"
@@ -444,7 +445,7 @@ func randomChangesAgree(m *mounting) {
 	if got, err := onHost.Output(); string(got) != want {
 		m.Errorf("the host has %s (%v), and the sandbox had %s", got, err, want)
 	}
-	counted := func() volume.Usage {
+	counted := func() volumemount.Usage {
 		store, err := m.VolumeStore()
 		m.check(err)
 		v, err := store.Named("default", "work")

@@ -10,8 +10,8 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/base/idmap"
 	"github.com/berm-sandbox/berm/internal/host/tier"
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/proto/jailspec"
-	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
 // fuseRefused is set once a jail has been refused a FUSE mount, as by a security module.
@@ -46,7 +46,7 @@ func (b *boot) serveVolumes(socket int) error {
 	theirs := &b.given[b.jail.VolumeSocket-1]
 	unix.Close(*theirs) // so that the jail's death ends the wait
 	*theirs = -1
-	device := volume.Device{User: idmap.User, Proxied: b.runsc}
+	device := volumemount.Device{User: idmap.User, Proxied: b.runsc}
 	if b.runsc && b.jail.OneUser {
 		device.User = 0
 	}

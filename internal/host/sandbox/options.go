@@ -21,9 +21,9 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/tier/gvisor"
 	"github.com/berm-sandbox/berm/internal/host/tier/microvm"
 	"github.com/berm-sandbox/berm/internal/host/tier/wasm"
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
-	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
 // Options describe a task. The zero value is an offline one with the defaults.
@@ -44,7 +44,7 @@ type Options struct {
 	Warm *Warm
 	// Volumes are those that the sandbox is to have. NewMount makes what serves a live one; without it all are copies.
 	Volumes  []Volume
-	NewMount func() volume.Mount
+	NewMount func() volumemount.Mount
 	// CallerExpires leaves it to the caller to pause the sandbox, or to call [Sandbox.Expire], when its lifetime is spent.
 	CallerExpires bool
 	// Module is the program, if that is WebAssembly.
@@ -101,8 +101,8 @@ func prepare(o Options) (t *task, err error) {
 		t.request.Mounts = append(t.request.Mounts, m.Host+":"+m.Guest)
 	}
 	for _, v := range o.Volumes {
-		if !v.Private {
-			t.request.Volumes = append(t.request.Volumes, v.Name+":"+v.Path)
+		if d := v.Describe(); !d.Private {
+			t.request.Volumes = append(t.request.Volumes, d.Name+":"+v.Path)
 		}
 	}
 	t.request.Offers = o.Pool.offers(o)

@@ -14,6 +14,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
 	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
@@ -57,7 +58,7 @@ func (s *Sandbox) explainFull(err error) error {
 		err = fmt.Errorf("%w: the disk is limited to %s", err, s.plan.Ceilings.DescribeDisk())
 		for _, a := range s.volumes {
 			if a.live != nil {
-				err = fmt.Errorf("%w, and the volume at %s to %s in %d files", err, termsafe.Line(a.Path), a.Quota().Bytes, a.Quota().Files)
+				err = fmt.Errorf("%w, and the volume at %s to %s in %d files", err, termsafe.Line(a.Path), policy.Size(a.Quota.Bytes), a.Quota.Files)
 			}
 		}
 	}

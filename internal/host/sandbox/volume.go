@@ -12,16 +12,16 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/host/tier"
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
-	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
 // A Volume is one that a sandbox is to have. It is a live mount where the tier and the host allow, and else a
 // copy on the sandbox's disk. The caller releases the lease, once the sandbox is closed.
 type Volume struct {
-	*volume.Lease
+	volumemount.Lease
 	Path string
 	// Stamp, if not empty, says that the snapshot has a copy at Path, which is good while the volume has this stamp.
 	Stamp string
@@ -35,13 +35,14 @@ type SavedVolume struct {
 	ID   string `json:"id,omitempty"`
 	Tag  string `json:"tag,omitempty"`
 	// Held is what the snapshot's memory has open.
-	Held []volume.Held `json:"held,omitempty"`
+	Held []volumemount.Held `json:"held,omitempty"`
 }
 
 // An attachment is a volume in a sandbox.
 type attachment struct {
 	Volume
-	live volume.Mount // nil for a copy
+	volumemount.Description
+	live volumemount.Mount // nil for a copy
 	// base numbers the last save of a copy. The sandbox's storing lock guards it.
 	base int64
 }
@@ -82,17 +83,17 @@ func (t *task) attachLive(mounts []tier.LiveVolume) error {
 			return snapshot.Refuse("its memory needs a volume at %s. Its disk alone can still be used", m.Guest)
 		}
 		v := t.Volumes[i]
-		var held []volume.Held
+		var held []volumemount.Held
 		for _, saved := range t.savedVolumes() {
 			if saved.Path == v.Path && t.warmly() {
 				held = saved.Held
 			}
-			if saved.File == "" && saved.ID == v.ID {
-				v.Tag = saved.Tag
+			if saved.File == "" && saved.ID == v.Describe().ID {
+				v.SetTag(saved.Tag)
 			}
 		}
 		if err := m.Attach(v.Lease, held); err != nil {
-			return fmt.Errorf("can't mount the volume %s: %w", v.Name, err)
+			return fmt.Errorf("can't mount the volume %s: %w", v.Describe().Name, err)
 		}
 	}
 	return nil
@@ -121,7 +122,7 @@ func (s *Sandbox) takeVolumes(ctx context.Context, t *task) error {
 	return m.step(ctx, diskTimeout, func() error {
 		for _, v := range t.Volumes {
 			if err := s.takeVolume(t, v); err != nil && !errors.Is(err, guestwire.ErrLost) {
-				return unfit{fmt.Errorf("can't mount the volume %s: %w", v.Name, untrusted{err})}
+				return unfit{fmt.Errorf("can't mount the volume %s: %w", v.Describe().Name, untrusted{err})}
 			} else if err != nil {
 				return err
 			}
@@ -136,7 +137,7 @@ func (s *Sandbox) takeVolumes(ctx context.Context, t *task) error {
 }
 
 func (s *Sandbox) takeVolume(t *task, v Volume) error {
-	m, a := s.machine, &attachment{Volume: v}
+	m, a := s.machine, &attachment{Volume: v, Description: v.Describe()}
 	if i := slices.IndexFunc(m.volumes, func(l tier.LiveVolume) bool { return l.Guest == v.Path }); i >= 0 {
 		a.live = m.volumes[i].Mount
 		for _, name := range a.live.StandIns() {
@@ -145,9 +146,9 @@ func (s *Sandbox) takeVolume(t *task, v Volume) error {
 			}
 		}
 		s.volumes = append(s.volumes, a)
-		return s.log.Record(audit.Change{Verb: "mount", Path: "volume " + v.Name, To: v.Path, User: image.User})
+		return s.log.Record(audit.Change{Verb: "mount", Path: "volume " + a.Name, To: v.Path, User: image.User})
 	}
-	if !v.Private { // which is then just a part of the disk
+	if !a.Private { // which is then just a part of the disk
 		s.volumes = append(s.volumes, a)
 	}
 	if v.Stamp != "" {
@@ -155,7 +156,7 @@ func (s *Sandbox) takeVolume(t *task, v Volume) error {
 			return err
 		}
 	}
-	if err := s.log.Record(audit.Copy{Direction: "in", From: "volume " + v.Name, To: v.Path}); err != nil {
+	if err := s.log.Record(audit.Copy{Direction: "in", From: "volume " + a.Name, To: v.Path}); err != nil {
 		return err
 	}
 	err := m.fillCopy(a, v.Stamp != "" && t.warmly() && !m.oldGuest)
@@ -229,7 +230,7 @@ func (s *Sandbox) VolumeBytes(last bool) (sum int64) {
 func (s *Sandbox) saveVolumes(w *snapshot.Writer, how Saving) (saved []SavedVolume, _ error) {
 	for _, m := range s.machine.volumes { // in this order, which the memory has
 		a := s.volumes[slices.IndexFunc(s.volumes, func(a *attachment) bool { return a.Path == m.Guest })]
-		v := SavedVolume{Path: a.Path, ID: a.ID, Tag: a.Tag}
+		v := SavedVolume{Path: a.Path, ID: a.ID, Tag: a.Describe().Tag}
 		if how.Memory {
 			v.Held = a.live.Held()
 		}
@@ -249,11 +250,11 @@ func (s *Sandbox) saveVolumes(w *snapshot.Writer, how Saving) (saved []SavedVolu
 }
 
 // capacity is the most that the sandbox's files can hold: its disk, and its live volumes.
-func (s *Sandbox) capacity() volume.Usage {
-	most := volume.Usage{Bytes: int64(s.limits.Disk), Files: s.plan.Ceilings.Inodes}
+func (s *Sandbox) capacity() volumemount.Usage {
+	most := volumemount.Usage{Bytes: int64(s.limits.Disk), Files: s.plan.Ceilings.Inodes}
 	for _, a := range s.volumes {
 		if a.live != nil {
-			most.Bytes, most.Files = most.Bytes+int64(a.Quota().Bytes), most.Files+a.Quota().Files
+			most.Bytes, most.Files = most.Bytes+a.Quota.Bytes, most.Files+a.Quota.Files
 		}
 	}
 	return most

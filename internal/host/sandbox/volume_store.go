@@ -16,8 +16,8 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
-	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
 // DiskFailed reports whether an error is of the host's disk, so that the same call may work later.
@@ -77,7 +77,7 @@ func (s *Sandbox) storeVolumes(last bool) (failures error) {
 			err = s.saveCopy(ctx, a)
 		}
 		switch {
-		case errors.Is(err, volume.ErrOverQuota):
+		case errors.Is(err, volumemount.ErrOverQuota):
 			if err = s.fail(err); !last {
 				failures = errors.Join(failures, err)
 			}
@@ -157,11 +157,11 @@ func (s *Sandbox) saveCopy(ctx context.Context, a *attachment) error {
 			return err
 		}
 		// Under gVisor only the outer cap bounds the number of files.
-		capacity := volume.Usage{Bytes: int64(s.limits.Disk), Files: 4 * s.plan.Ceilings.Inodes}
+		capacity := volumemount.Usage{Bytes: int64(s.limits.Disk), Files: 4 * s.plan.Ceilings.Inodes}
 		err := a.Save(capacity, func(put func(*guestwire.Item) error) error {
 			return readCopy(ch, stream, depth, s.recordingItems(a.Path, put))
 		})
-		if errors.Is(err, volume.ErrOverQuota) {
+		if errors.Is(err, volumemount.ErrOverQuota) {
 			overQuota, err = err, nil
 		}
 		return err
@@ -200,7 +200,7 @@ func readCopy(ch *guestwire.Channel, stream io.Reader, depth int, put func(*gues
 
 // recordingItems adds a line to the record for each of the first few files that a save changes.
 func (s *Sandbox) recordingItems(top string, put func(*guestwire.Item) error) func(*guestwire.Item) error {
-	parts, left := []string{top}, volume.FewFiles
+	parts, left := []string{top}, volumemount.FewFiles
 	return func(item *guestwire.Item) error {
 		if item.Kind != guestwire.ItemExtent && item.Depth > 0 {
 			parts = append(parts[:item.Depth], item.Name)

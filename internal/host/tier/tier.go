@@ -15,10 +15,10 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/host/launcher/gpu"
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
-	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
 // A Tier is one rung of the ladder. It is safe for concurrent use.
@@ -85,7 +85,7 @@ var ErrNoLiveVolumes = errors.New("this host refuses a sandbox its FUSE mount")
 // A LiveVolume is a writable mount, which the host serves.
 type LiveVolume struct {
 	Guest string
-	volume.Mount
+	volumemount.Mount
 }
 
 // A Saver is an instance whose memory can be saved, while nothing is on its way in its stream. It then goes on.

@@ -13,6 +13,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
+	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
 // maxVisits bounds the requests that one sandbox has under way. The last few are
@@ -34,6 +35,7 @@ type Box struct {
 	request    Request // as it was at the start
 	claim      *claim
 	volumes    []sandbox.Volume
+	leases     []*volume.Lease // one for each of volumes
 	since      time.Time
 	// closed is set from the start of a pause until its end, and while it is, no request is let in.
 	closed atomic.Bool

@@ -15,6 +15,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/base/errcode"
 	"github.com/berm-sandbox/berm/internal/base/wasmcache"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
@@ -120,6 +121,7 @@ func (b *Box) leaseVolumes(ctx context.Context, r Request) error {
 		if err != nil {
 			return err
 		}
+		b.leases = append(b.leases, lease)
 		b.volumes = append(b.volumes, sandbox.Volume{Lease: lease, Path: path.Clean(m.Path), Stamp: stamps[m.Name]})
 	}
 	for _, saved := range copies {
@@ -133,6 +135,7 @@ func (b *Box) leaseVolumes(ctx context.Context, r Request) error {
 		if err != nil {
 			return hostDisk(err)
 		}
+		b.leases = append(b.leases, lease)
 		b.volumes = append(b.volumes, sandbox.Volume{Lease: lease, Path: saved.Path})
 		if err := b.unpack(ctx, lease, r.from, saved.File); err != nil {
 			return fmt.Errorf("can't copy the snapshot's %s: %w", saved.Path, hostDisk(err))
@@ -156,13 +159,13 @@ func (b *Box) unpack(ctx context.Context, into *volume.Lease, from *origin, name
 		return err
 	}
 	defer release()
-	return into.Save(volume.Usage{Bytes: size, Files: size}, func(put func(*guestwire.Item) error) error { return guestwire.ReadDisk(file, put) })
+	return into.Save(volumemount.Usage{Bytes: size, Files: size}, func(put func(*guestwire.Item) error) error { return guestwire.ReadDisk(file, put) })
 }
 
 // holdVolumes names the sandbox to those who find its volumes taken. A copy is also saved when the API reads it, and now and then.
 func (b *Box) holdVolumes() {
-	for _, v := range b.volumes {
-		v.HeldBy(b.id, b.saveCopies)
+	for _, lease := range b.leases {
+		lease.HeldBy(b.id, b.saveCopies)
 	}
 	if !b.CopiesVolumes() {
 		return
@@ -186,14 +189,14 @@ func (b *Box) saveCopies() error {
 	if !b.CopiesVolumes() || b.Resting() || !b.serving() {
 		return nil
 	}
-	if err := b.StoreVolumes(); !errors.Is(err, volume.ErrOverQuota) && b.serving() {
+	if err := b.StoreVolumes(); !errors.Is(err, volumemount.ErrOverQuota) && b.serving() {
 		return err
 	}
 	return nil
 }
 
 func (b *Box) releaseVolumes() {
-	for _, v := range b.volumes {
-		v.Release()
+	for _, lease := range b.leases {
+		lease.Release()
 	}
 }

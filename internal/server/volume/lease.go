@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
@@ -105,3 +106,12 @@ func (l *Lease) Stamp() (stamp string, err error) {
 	})
 	return stamp, err
 }
+
+// Describe implements [volumemount.Lease].
+func (l *Lease) Describe() volumemount.Description {
+	return volumemount.Description{ID: l.ID, Name: l.Name, Tag: l.Tag, Private: l.Private,
+		Quota: volumemount.Usage{Bytes: int64(l.quota.Bytes), Files: l.quota.Files}}
+}
+
+// SetTag implements [volumemount.Lease].
+func (l *Lease) SetTag(tag string) { l.Tag = tag }

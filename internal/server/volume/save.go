@@ -12,12 +12,10 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/base/atomicfile"
 	"github.com/berm-sandbox/berm/internal/base/errcode"
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
-
-// FewFiles is how many are synced one by one. For more it is quicker to sync their whole filesystem.
-const FewFiles = 64
 
 // MaxAttributes bounds the names and values of one file's extended attributes, which no quota counts.
 const MaxAttributes = 4096
@@ -26,14 +24,14 @@ const MaxAttributes = 4096
 // is kept stands for what is stored under its path. The items must have passed [guestwire.ReadDisk].
 //
 // A sandbox's copy is the only one of its work, so a save may go past the quota, up to what that sandbox
-// can hold. If it grows the volume there, the error matches [ErrOverQuota]. Saves must not overlap.
-func (l *Lease) Save(capacity Usage, produce func(func(*guestwire.Item) error) error) error {
+// can hold. If it grows the volume there, the error matches [volumemount.ErrOverQuota]. Saves must not overlap.
+func (l *Lease) Save(capacity volumemount.Usage, produce func(func(*guestwire.Item) error) error) error {
 	before, err := l.Usage()
 	if err != nil {
 		return err
 	}
 	d := &draft{Lease: l, dir: filepath.Join(l.dir, scratchName()), counted: map[uint64]bool{},
-		room: Usage{max(capacity.Bytes, int64(l.quota.Bytes)), max(capacity.Files, l.quota.Files)}}
+		room: volumemount.Usage{max(capacity.Bytes, int64(l.quota.Bytes)), max(capacity.Files, l.quota.Files)}}
 	if d.old, err = l.OpenContent(); err != nil {
 		return err
 	}
@@ -45,7 +43,7 @@ func (l *Lease) Save(capacity Usage, produce func(func(*guestwire.Item) error) e
 		return err
 	}
 	if over := l.fits(d.total); over != nil && !l.Private && (d.total.Bytes > before.Bytes || d.total.Files > before.Files) {
-		return fmt.Errorf("%w; %w", over, ErrOverQuota)
+		return fmt.Errorf("%w; %w", over, volumemount.ErrOverQuota)
 	}
 	return nil
 }
@@ -58,7 +56,7 @@ type draft struct {
 	// open are the folders above the next item, and perhaps a file after them.
 	open []draftEntry
 	// total counts as the quota does. written leaves out holes, and is what room bounds.
-	total, room Usage
+	total, room volumemount.Usage
 	written     int64
 	counted     map[uint64]bool // the kept files that have several names
 	unsynced    []string
@@ -177,7 +175,7 @@ func (d *draft) finish(depth int) error {
 		if err := errors.Join(d.describe(e), e.Close()); err != nil {
 			return err
 		}
-		if len(d.unsynced) <= FewFiles {
+		if len(d.unsynced) <= volumemount.FewFiles {
 			d.unsynced = append(d.unsynced, e.path)
 		}
 	}
@@ -239,7 +237,7 @@ func (d *draft) sync() error {
 	switch {
 	case d.Private:
 		return nil
-	case len(d.unsynced) > FewFiles:
+	case len(d.unsynced) > volumemount.FewFiles:
 		return unix.Syncfs(int(d.old.Fd()))
 	}
 	return inside(d.dir, func(root *os.Root) error { return flush(root, d.unsynced...) })

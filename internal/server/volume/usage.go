@@ -1,17 +1,14 @@
 package volume
 
 import (
-	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/base/errcode"
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/policy"
 )
-
-// A Usage is what counts against a quota. Each name is a file, and the bytes of a hard-linked file count once.
-type Usage struct{ Bytes, Files int64 }
 
 // FolderBytes is what a folder counts for. On some filesystems one never shrinks, however many names have gone from it.
 func FolderBytes(stat *unix.Stat_t) int64 { return max(stat.Size-4096, 0) }
@@ -37,14 +34,14 @@ func (v *Volume) count() error {
 	})
 }
 
-func measureAll(root *os.Root) (Usage, error) {
+func measureAll(root *os.Root) (volumemount.Usage, error) {
 	u, _, err := measure(root, ".")
 	u.Files-- // the top is free
 	return u, err
 }
 
 // measure counts a file or a tree, and reports whether removing it may free something else: it has a hard link, or a large folder.
-func measure(root *os.Root, name string) (u Usage, inexact bool, err error) {
+func measure(root *os.Root, name string) (u volumemount.Usage, inexact bool, err error) {
 	seen := map[uint64]bool{}
 	err = VisitIn(root, name, func(f *Found) error {
 		if u.Files++; f.Kind() == unix.S_IFDIR {
@@ -62,7 +59,7 @@ func measure(root *os.Root, name string) (u Usage, inexact bool, err error) {
 }
 
 // fits refuses a usage that is over the quota.
-func (v *Volume) fits(u Usage) error {
+func (v *Volume) fits(u volumemount.Usage) error {
 	switch {
 	case policy.Size(u.Bytes) > v.quota.Bytes:
 		return errcode.NoSpace.Errorf("the volume %s would be over its quota of %s: remove something, or raise the server's --volume-size", v.Name, v.quota.Bytes)
@@ -76,8 +73,8 @@ func (v *Volume) fits(u Usage) error {
 func (l *Lease) Quota() Quota { return l.quota }
 
 // Usage returns what is stored.
-func (l *Lease) Usage() (u Usage, err error) {
-	err = l.Charge(Usage{})
+func (l *Lease) Usage() (u volumemount.Usage, err error) {
+	err = l.Charge(volumemount.Usage{})
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.used != nil {
@@ -87,13 +84,13 @@ func (l *Lease) Usage() (u Usage, err error) {
 }
 
 // Charge adds to the usage, or takes from it, before the content is changed. Growth past the quota is ENOSPC.
-func (l *Lease) Charge(change Usage) error {
+func (l *Lease) Charge(change volumemount.Usage) error {
 	if err := l.count(); err != nil {
 		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	next := Usage{l.used.Bytes + change.Bytes, l.used.Files + change.Files}
+	next := volumemount.Usage{Bytes: l.used.Bytes + change.Bytes, Files: l.used.Files + change.Files}
 	// The first test also holds where the sum would overflow.
 	if change.Bytes > 0 && change.Bytes > int64(l.quota.Bytes)-l.used.Bytes || change.Files > 0 && next.Files > l.quota.Files {
 		return unix.ENOSPC
@@ -103,13 +100,10 @@ func (l *Lease) Charge(change Usage) error {
 }
 
 // Refund takes from the usage, or adds to it if the change is negative. It is never refused.
-func (l *Lease) Refund(change Usage) {
+func (l *Lease) Refund(change volumemount.Usage) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.used != nil {
 		l.used.Bytes, l.used.Files = l.used.Bytes-change.Bytes, l.used.Files-change.Files
 	}
 }
-
-// ErrOverQuota is matched by the error of a save that stored everything, and so took the volume over its quota.
-var ErrOverQuota = errors.New("its files were kept")

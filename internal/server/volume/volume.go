@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/berm-sandbox/berm/internal/base/errcode"
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
 )
 
@@ -31,8 +32,8 @@ type Volume struct {
 	mu         sync.Mutex
 	broken     error // why it can't be used
 	generation int
-	used       *Usage // nil until it is counted
-	arriving   int64  // bytes of the uploads under way
+	used       *volumemount.Usage // nil until it is counted
+	arriving   int64              // bytes of the uploads under way
 	lease      *Lease
 }
 

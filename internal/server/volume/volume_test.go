@@ -15,6 +15,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 	"github.com/berm-sandbox/berm/internal/server/volume"
 	"github.com/berm-sandbox/berm/internal/testutil/testenv"
@@ -71,7 +72,7 @@ func (r *rig) save(items ...guestwire.Item) error {
 		}
 		return err
 	}))
-	return l.Save(volume.Usage{Bytes: 1000, Files: 300}, func(put func(*guestwire.Item) error) error { return guestwire.ReadDisk(&disk, put) })
+	return l.Save(volumemount.Usage{Bytes: 1000, Files: 300}, func(put func(*guestwire.Item) error) error { return guestwire.ReadDisk(&disk, put) })
 }
 
 // file returns the items of one at the top.
@@ -135,7 +136,7 @@ func TestUploadsUnderWayShareTheQuota(t *testing.T) {
 func TestASaveOverTheQuotaIsKept(t *testing.T) {
 	r := start(t)
 	big := strings.Repeat("x", 500)
-	if err := r.save(file("big", big)...); !errors.Is(err, volume.ErrOverQuota) || !errors.Is(err, syscall.ENOSPC) {
+	if err := r.save(file("big", big)...); !errors.Is(err, volumemount.ErrOverQuota) || !errors.Is(err, syscall.ENOSPC) {
 		t.Errorf("got %v", err)
 	}
 	r.holds("big", big)

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/berm-sandbox/berm/internal/base/errcode"
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 )
 
 // absent returns the parts of a path that aren't there, outermost first. It refuses to go
@@ -63,7 +64,7 @@ func (v *Volume) MakeDir(name string, mode fs.FileMode, force bool) (e Entry, er
 		case len(names) > 1 && !force:
 			return syscall.ENOENT
 		}
-		if err := v.fits(Usage{Files: v.used.Files + int64(len(names))}); err != nil {
+		if err := v.fits(volumemount.Usage{Files: v.used.Files + int64(len(names))}); err != nil {
 			return err
 		}
 		if err := cmp.Or(v.makeDirs(root, names), root.Chmod(name, tame(mode, true))); err != nil {
@@ -78,12 +79,12 @@ func (v *Volume) MakeDir(name string, mode fs.FileMode, force bool) (e Entry, er
 // Write makes a file, and the folders above it, once all of content has come. With no mode, one that is replaced keeps its own.
 func (v *Volume) Write(name string, content io.Reader, mode *fs.FileMode, replace bool) (e Entry, err error) {
 	var dirs []string
-	var growth Usage // but for the content
+	var growth volumemount.Usage // but for the content
 	perm := fs.FileMode(0o644)
 	survey := func(root *os.Root, name string) error {
 		names, err := absent(root, name)
-		if dirs, growth = names[:max(len(names)-1, 0)], (Usage{Files: int64(len(names))}); err != nil || len(names) > 0 {
-			return cmp.Or(err, v.fits(Usage{Files: v.used.Files + growth.Files}))
+		if dirs, growth = names[:max(len(names)-1, 0)], (volumemount.Usage{Files: int64(len(names))}); err != nil || len(names) > 0 {
+			return cmp.Or(err, v.fits(volumemount.Usage{Files: v.used.Files + growth.Files}))
 		}
 		switch old, err := root.Lstat(name); {
 		case err != nil:
@@ -107,7 +108,7 @@ func (v *Volume) Write(name string, content io.Reader, mode *fs.FileMode, replac
 	charge := func(n int64) error {
 		v.mu.Lock()
 		defer v.mu.Unlock()
-		err := cmp.Or(v.broken, v.fits(Usage{Bytes: v.used.Bytes + growth.Bytes + v.arriving + n}))
+		err := cmp.Or(v.broken, v.fits(volumemount.Usage{Bytes: v.used.Bytes + growth.Bytes + v.arriving + n}))
 		if err == nil {
 			size, v.arriving = size+n, v.arriving+n
 		}
@@ -136,7 +137,7 @@ func (v *Volume) Write(name string, content io.Reader, mode *fs.FileMode, replac
 			if err := survey(root, name); err != nil { // much may have changed
 				return err
 			}
-			if err := v.fits(Usage{Bytes: v.used.Bytes + growth.Bytes + size}); err != nil {
+			if err := v.fits(volumemount.Usage{Bytes: v.used.Bytes + growth.Bytes + size}); err != nil {
 				return err
 			}
 			if err := cmp.Or(f.Chmod(tame(*cmp.Or(mode, &perm), false)), v.makeDirs(root, dirs)); err != nil {

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/server/volume"
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 )
 
 // The server's descriptors are shared by all sandboxes, so an open file doesn't keep one: it is opened again by its
@@ -101,7 +101,7 @@ func (n *node) closeHost() {
 	}
 	var stat unix.Stat_t
 	if n.host.orphan && unix.Fstat(n.host.fd, &stat) == nil {
-		n.fs.lease.Refund(volume.Usage{Bytes: stat.Size})
+		n.fs.lease.Refund(volumemount.Usage{Bytes: stat.Size})
 		delete(n.fs.changes.nodes, n)
 	}
 	if unix.Close(n.host.fd); n.host.pinned {

@@ -9,7 +9,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"github.com/berm-sandbox/berm/internal/server/volume"
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 )
 
 // maxHandles bounds the files and folders that one mount has open. gVisor keeps up to 3,000 open as a cache.
@@ -111,13 +111,13 @@ func (n *node) growing(size int64, change func() error) error {
 			}
 			return change()
 		}
-		if err := n.fs.lease.Charge(volume.Usage{Bytes: size - before.Size}); err != nil {
+		if err := n.fs.lease.Charge(volumemount.Usage{Bytes: size - before.Size}); err != nil {
 			return err
 		}
 		err := change()
 		var after unix.Stat_t
 		if unix.Fstat(n.host.fd, &after) == nil && after.Size != size {
-			n.fs.lease.Refund(volume.Usage{Bytes: size - after.Size})
+			n.fs.lease.Refund(volumemount.Usage{Bytes: size - after.Size})
 		}
 		return err
 	})

@@ -8,6 +8,7 @@ package livefs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"os"
@@ -21,20 +22,21 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berm-sandbox/berm/internal/base/idmap"
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
 // The sandbox is the volume's only writer, so what its kernel has cached stays true.
 const cacheFor = time.Hour
 
-// An FS implements [volume.Mount].
+// An FS implements [volumemount.Mount].
 type FS struct {
 	root *node
 	// syncing is held through a Sync, so that a second one doesn't return before the first's files are on the disk.
 	syncing sync.Mutex
 
 	mu     sync.Mutex // held through each request
-	device volume.Device
+	device volumemount.Device
 	lease  *volume.Lease // nil until Attach, and after Detach
 	top    *os.File
 	// standIns has the paths that are due one.
@@ -52,14 +54,14 @@ type FS struct {
 }
 
 // New returns one that has no volume yet.
-func New() volume.Mount {
+func New() volumemount.Mount {
 	f := &FS{open: map[*node]bool{}, listings: map[*listing]bool{}, generations: map[uint64]uint64{}}
 	f.root = &node{fs: f}
 	return f
 }
 
-// Serve implements [volume.Mount].
-func (f *FS) Serve(device volume.Device) error {
+// Serve implements [volumemount.Mount].
+func (f *FS) Serve(device volumemount.Device) error {
 	defer device.File.Close()
 	fd, err := unix.FcntlInt(device.File.Fd(), unix.F_DUPFD_CLOEXEC, 0) // the library closes its own
 	if err != nil {
@@ -87,8 +89,12 @@ func (f *FS) Serve(device volume.Device) error {
 	return nil
 }
 
-// Attach implements [volume.Mount].
-func (f *FS) Attach(l *volume.Lease, held []volume.Held) error {
+// Attach implements [volumemount.Mount].
+func (f *FS) Attach(lease volumemount.Lease, held []volumemount.Held) error {
+	l, ok := lease.(*volume.Lease)
+	if !ok {
+		return fmt.Errorf("a %T can't be mounted", lease)
+	}
 	top, err := l.OpenContent()
 	if err != nil {
 		return err
@@ -100,7 +106,7 @@ func (f *FS) Attach(l *volume.Lease, held []volume.Held) error {
 	return nil
 }
 
-// Detach implements [volume.Mount].
+// Detach implements [volumemount.Mount].
 func (f *FS) Detach() error {
 	f.syncing.Lock()
 	defer f.syncing.Unlock()
@@ -125,7 +131,7 @@ func (f *FS) Detach() error {
 	return pending.sync(top)
 }
 
-// Writing implements [volume.Mount].
+// Writing implements [volumemount.Mount].
 func (f *FS) Writing() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -173,7 +179,7 @@ func (f *FS) accessFor(ctx context.Context, mode uint32) volume.Access {
 }
 
 // charged makes a change that grows the volume, if the quota allows it.
-func (f *FS) charged(growth volume.Usage, change func() error) error {
+func (f *FS) charged(growth volumemount.Usage, change func() error) error {
 	if err := f.lease.Charge(growth); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
 	"github.com/berm-sandbox/berm/internal/server/volume"
 )
@@ -29,7 +30,7 @@ func (n *node) changingFolder(change func(dir int) error) error {
 		err := change(dir)
 		var after unix.Stat_t
 		if unix.Fstat(dir, &after) == nil {
-			n.fs.lease.Refund(volume.Usage{Bytes: volume.FolderBytes(before) - volume.FolderBytes(&after)})
+			n.fs.lease.Refund(volumemount.Usage{Bytes: volume.FolderBytes(before) - volume.FolderBytes(&after)})
 		}
 		return err
 	})
@@ -48,7 +49,7 @@ func (n *node) add(ctx context.Context, name string, access *volume.Access, out 
 	if _, err := n.pathOf(name); err != nil {
 		return nil, err
 	}
-	err := n.fs.charged(volume.Usage{Files: 1}, func() error {
+	err := n.fs.charged(volumemount.Usage{Files: 1}, func() error {
 		return n.growingFolder(create)
 	})
 	if err != nil {
@@ -151,7 +152,7 @@ func (n *node) replacing(dir int, name string, change func(old *unix.Stat_t) err
 	}
 	last := old.Mode&unix.S_IFMT == unix.S_IFDIR || old.Nlink == 1
 	pinned := known != nil && known.pin()
-	freed := volume.Usage{Files: -1}
+	freed := volumemount.Usage{Files: -1}
 	if last && old.Mode&unix.S_IFMT == unix.S_IFREG && !pinned {
 		freed.Bytes = -old.Size
 	} else if old.Mode&unix.S_IFMT == unix.S_IFDIR {

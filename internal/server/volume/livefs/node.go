@@ -11,6 +11,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
@@ -179,18 +180,18 @@ func (n *node) truncate(fd int, stat *unix.Stat_t, size int64) error {
 	if stat.Mode&unix.S_IFMT != unix.S_IFREG || size < 0 {
 		return unix.EINVAL
 	}
-	growth := volume.Usage{Bytes: size - stat.Size}
+	growth := volumemount.Usage{Bytes: size - stat.Size}
 	change := func() error { return unix.Truncate(volume.ProcPath(fd), size) }
 	if !n.fs.device.Proxied || size > maxHole {
 		return n.fs.charged(growth, change)
 	}
 	// gVisor would report a refusal as success. A hole takes no room, so it is allowed, and the next write is refused.
-	if err := n.fs.lease.Charge(volume.Usage{}); err != nil { // which counts the volume first
+	if err := n.fs.lease.Charge(volumemount.Usage{}); err != nil { // which counts the volume first
 		return err
 	}
 	err := change()
 	if err == nil {
-		n.fs.lease.Refund(volume.Usage{Bytes: -growth.Bytes})
+		n.fs.lease.Refund(volumemount.Usage{Bytes: -growth.Bytes})
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
@@ -37,7 +38,7 @@ var _ interface {
 } = (*standIn)(nil)
 
 // standInsFor returns one for each of held, and each folder above it, that the volume lacks.
-func (f *FS) standInsFor(held []volume.Held) map[string]fs.StableAttr {
+func (f *FS) standInsFor(held []volumemount.Held) map[string]fs.StableAttr {
 	due, seen := map[string]fs.StableAttr{}, map[string]bool{".": true, "/": true}
 	for _, h := range held {
 		for name, dir := path.Clean(string(h.Path)), h.Dir; !seen[name]; name, dir = path.Dir(name), true {
@@ -59,7 +60,7 @@ func (f *FS) standInsFor(held []volume.Held) map[string]fs.StableAttr {
 	return due
 }
 
-// StandIns implements [volume.Mount].
+// StandIns implements [volumemount.Mount].
 func (f *FS) StandIns() []string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -68,8 +69,8 @@ func (f *FS) StandIns() []string {
 	return names
 }
 
-// Held implements [volume.Mount]. It goes by names, as a file may be open under several.
-func (f *FS) Held() (held []volume.Held) {
+// Held implements [volumemount.Mount]. It goes by names, as a file may be open under several.
+func (f *FS) Held() (held []volumemount.Held) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	listed := map[*node]bool{}
@@ -80,7 +81,7 @@ func (f *FS) Held() (held []volume.Held) {
 	visit = func(dir *fs.Inode, at string) {
 		for name, child := range dir.Children() {
 			if n, ok := child.Operations().(*node); ok && (n.opens > 0 || listed[n]) {
-				held = append(held, volume.Held{Path: []byte(path.Join(at, name)), Dir: n.IsDir()})
+				held = append(held, volumemount.Held{Path: []byte(path.Join(at, name)), Dir: n.IsDir()})
 			}
 			if child.IsDir() {
 				visit(child, path.Join(at, name))

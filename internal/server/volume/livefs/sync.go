@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berm-sandbox/berm/internal/host/volumemount"
 	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
@@ -25,7 +26,7 @@ func (n *node) changed() {
 		if _, parent := n.Parent(); parent != nil {
 			parent.Operations().(*node).changed()
 		}
-	case len(c.nodes) >= volume.FewFiles && !c.nodes[n]:
+	case len(c.nodes) >= volumemount.FewFiles && !c.nodes[n]:
 		c.many = true
 	case c.nodes == nil:
 		c.nodes = map[*node]bool{n: true}
@@ -91,7 +92,7 @@ func syncOne(top *os.File, name string, inode uint64) error {
 	return unix.Fsync(fd)
 }
 
-// Sync implements [volume.Mount].
+// Sync implements [volumemount.Mount].
 func (f *FS) Sync() ([]string, error) {
 	f.syncing.Lock()
 	defer f.syncing.Unlock()
