@@ -44,12 +44,12 @@ type here struct {
 	options sandbox.Options
 }
 
-func (h here) pause(context.Context) error  { return h.Pause() }
-func (h here) resume(context.Context) error { return h.Resume() }
+func (h here) pause(context.Context) error  { return h.Freezer.Pause() }
+func (h here) resume(context.Context) error { return h.Freezer.Resume() }
 
 func (h here) fork(ctx context.Context, memory bool) (*Sandbox, error) {
 	dir := filepath.Join(h.Home(), "cache", "forks", rand.Text())
-	if err := h.Snapshot(ctx, dir, sandbox.Saving{Memory: memory, Fleeting: true}); err != nil {
+	if err := h.Snapshots.Save(ctx, dir, sandbox.Saving{Memory: memory, Fleeting: true}); err != nil {
 		return nil, err
 	}
 	defer snapshot.Remove(dir) //nolint:errcheck // it only takes room

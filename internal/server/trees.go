@@ -32,7 +32,7 @@ func (s *Server) putTree(w http.ResponseWriter, r *http.Request, key tenant.Key,
 		return err
 	}
 	defer leave()
-	skipped, err := b.PutTree(r.Context(), sandbox.Client, to, r.URL.Query().Get("name"), func(sink filetree.Sink) error {
+	skipped, err := b.Transfers.PutTree(r.Context(), sandbox.Client, to, r.URL.Query().Get("name"), func(sink filetree.Sink) error {
 		entries := b.Plan().Ceilings.Inodes
 		return api.ReadTree(r.Body, r.Header.Get("Content-Type"), func(e filetree.Entry, content io.Reader) error {
 			if entries--; entries < 0 { // each is a line of the record
@@ -62,7 +62,7 @@ func (s *Server) getTree(w http.ResponseWriter, r *http.Request, key tenant.Key,
 	defer leave()
 	out, kind := api.NewTreeWriter(w)
 	begun := false
-	err = b.Outgoing(r.Context(), from, func(e filetree.Entry, content io.Reader) error {
+	err = b.Transfers.Outgoing(r.Context(), from, func(e filetree.Entry, content io.Reader) error {
 		w.Header().Set("Content-Type", kind)
 		begun = true
 		return out.Add(e, content)

@@ -115,7 +115,7 @@ func (b *Builder) step(ctx context.Context, s *State, change func(*sandbox.Sandb
 			if err := change(box); err != nil {
 				return err
 			}
-			return atomicfile.Stream(disk, 0o600, func(w io.Writer) error { return box.SaveDisk(ctx, w) })
+			return atomicfile.Stream(disk, 0o600, func(w io.Writer) error { return box.Transfers.SaveDisk(ctx, w) })
 		}); err != nil {
 			return err
 		}

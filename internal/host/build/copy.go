@@ -59,7 +59,7 @@ func (b *Builder) Copy(ctx context.Context, s *State, c Copy) error {
 		if err != nil {
 			return err
 		}
-		return box.Install(ctx, fmt.Sprintf("%.200s (sha256:%s)", c.From, sum), dest, rename, func(put func(*guestwire.Item) error) error {
+		return box.Transfers.Install(ctx, fmt.Sprintf("%.200s (sha256:%s)", c.From, sum), dest, rename, func(put func(*guestwire.Item) error) error {
 			return guestwire.ReadDisk(io.NewSectionReader(spool, 0, 1<<62), func(item *guestwire.Item) error {
 				if c.Owner != "" {
 					item.UID, item.GID = uid, gid

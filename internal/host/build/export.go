@@ -26,7 +26,7 @@ import (
 func export(ctx context.Context, box *sandbox.Sandbox, pattern string, limit int64, take func(string, *guestwire.Item) error) error {
 	r, w := io.Pipe()
 	defer r.Close()
-	go func() { w.CloseWithError(box.Export(ctx, w, pattern, limit)) }()
+	go func() { w.CloseWithError(box.Transfers.Export(ctx, w, pattern, limit)) }()
 	var parts []string
 	err := guestwire.ReadDisk(r, func(item *guestwire.Item) error {
 		if item.Kind == guestwire.ItemExtent || item.Depth == 0 {

@@ -32,21 +32,19 @@ func (p *Process) carried() Carried {
 	return c
 }
 
-// Adopt takes up a command that the sandbox came with, from where its output had got to. Of c, only the streams are used.
-// It returns nil if there is no such command.
-func (s *Sandbox) Adopt(handle int, c Command) (*Process, error) {
-	s.mu.Lock()
-	i := slices.IndexFunc(s.machine.carried, func(c Carried) bool { return c.ID == handle })
+func (cs *commands) adopt(handle int, c Command) (*Process, error) {
+	cs.mu.Lock()
+	i := slices.IndexFunc(cs.machine.carried, func(c Carried) bool { return c.ID == handle })
 	if i < 0 {
-		s.mu.Unlock()
+		cs.mu.Unlock()
 		return nil, nil //nolint:nilnil // as its comment says
 	}
-	about := s.machine.carried[i]
-	s.machine.carried = slices.Delete(slices.Clone(s.machine.carried), i, i+1)
-	s.mu.Unlock()
+	about := cs.machine.carried[i]
+	cs.machine.carried = slices.Delete(slices.Clone(cs.machine.carried), i, i+1)
+	cs.mu.Unlock()
 	c.Timeout = about.Left
-	return s.launch(context.Background(), c, about, func(*Process) (*guestwire.Channel, error) {
-		ch, err := s.machine.conn.Open(guestwire.OpAttach, &guestwire.Attach{ID: handle, Stdout: -1, Stderr: -1})
+	return cs.launch(context.Background(), c, about, func(*Process) (*guestwire.Channel, error) {
+		ch, err := cs.machine.conn.Open(guestwire.OpAttach, &guestwire.Attach{ID: handle, Stdout: -1, Stderr: -1})
 		if err != nil {
 			err = fmt.Errorf("taking up a command: %w", err)
 		}

@@ -33,7 +33,7 @@ func (w *stopwatch) set(stopped bool) {
 }
 
 // now is by a clock that stands still while the sandbox is paused.
-func (s *Sandbox) now() time.Time { return time.Now().Add(-s.stopped.read()) }
+func (s *session) now() time.Time { return time.Now().Add(-s.stopped.read()) }
 
 // LifetimeEnds returns when the sandbox's lifetime is up, if it runs from now on.
 func (s *Sandbox) LifetimeEnds() time.Time { return s.expires.Add(s.stopped.read()) }
@@ -42,7 +42,7 @@ func (s *Sandbox) LifetimeEnds() time.Time { return s.expires.Add(s.stopped.read
 func (s *Sandbox) Expire() { s.end(ErrLifetime) }
 
 // at calls f at a time by that clock, unless it is stopped first.
-func (s *Sandbox) at(deadline time.Time, f func()) (stop func()) {
+func (s *session) at(deadline time.Time, f func()) (stop func()) {
 	var mu sync.Mutex
 	var timer *time.Timer
 	stopped := false

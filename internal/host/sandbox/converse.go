@@ -11,7 +11,7 @@ import (
 
 // converse opens a channel and lends it to talk. When ctx ends, closing the channel
 // stops that, unless the guest has stopped reading: then the sandbox is ended.
-func (s *Sandbox) converse(ctx context.Context, op guestwire.Op, request guestwire.Message, talk func(*guestwire.Channel) error) error {
+func (s *session) converse(ctx context.Context, op guestwire.Op, request guestwire.Message, talk func(*guestwire.Channel) error) error {
 	switch op {
 	case guestwire.OpWatch: // nothing changes in an idle sandbox
 	case guestwire.OpMeasure, guestwire.OpStill, guestwire.OpSaveFolder, guestwire.OpFlushFolder:
@@ -34,7 +34,7 @@ func (s *Sandbox) converse(ctx context.Context, op guestwire.Op, request guestwi
 				return
 			case <-time.After(time.Second):
 			}
-			if !s.Resting() {
+			if !s.resting() {
 				waited += time.Second
 			}
 		}
@@ -54,8 +54,8 @@ func (s *Sandbox) converse(ctx context.Context, op guestwire.Op, request guestwi
 	return nil
 }
 
-// take waits for a place, which the caller must give back by receiving from places.
-func (s *Sandbox) take(ctx context.Context, places chan struct{}) error {
+// acquire waits for a place, which the caller must give back by receiving from places.
+func (s *session) acquire(ctx context.Context, places chan struct{}) error {
 	select {
 	case places <- struct{}{}:
 		return nil
@@ -78,7 +78,7 @@ func (s *Sandbox) Load(ctx context.Context) (Load, error) {
 	return Load{max(m.Memory, 0), max(m.Disk, 0), cmp.Or(s.machine.Usage().CPU, max(m.CPU, 0))}, err
 }
 
-func (s *Sandbox) measure(ctx context.Context) (m guestwire.Measure, err error) {
+func (s *session) measure(ctx context.Context) (m guestwire.Measure, err error) {
 	err = s.converse(ctx, guestwire.OpMeasure, &m, func(ch *guestwire.Channel) error { return ch.RecvMessage(&m) })
 	return m, err
 }

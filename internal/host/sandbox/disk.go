@@ -21,24 +21,24 @@ const diskTimeout = 30 * time.Minute
 
 // SaveDisk writes how the sandbox's files differ from its image's, for [Options.Disk]. Commands
 // go on running meanwhile. What it wrote is of no use if it fails.
-func (s *Sandbox) SaveDisk(ctx context.Context, w io.Writer) error {
-	return s.save(ctx, w, &guestwire.Disk{}, 0)
+func (ts *Transfers) SaveDisk(ctx context.Context, w io.Writer) error {
+	return ts.save(ctx, w, &guestwire.Disk{}, 0)
 }
 
 // Export is like SaveDisk, but writes the image's files too, which may take up to imageSize bytes. With
 // a pattern it writes only what that matches. [guestwire.ReadDisk] reads the result.
-func (s *Sandbox) Export(ctx context.Context, w io.Writer, pattern string, imageSize int64) error {
-	return s.save(ctx, w, &guestwire.Disk{Whole: true, Path: pattern}, imageSize)
+func (ts *Transfers) Export(ctx context.Context, w io.Writer, pattern string, imageSize int64) error {
+	return ts.save(ctx, w, &guestwire.Disk{Whole: true, Path: pattern}, imageSize)
 }
 
-func (s *Sandbox) save(ctx context.Context, w io.Writer, req *guestwire.Disk, imageSize int64) error {
+func (ts *Transfers) save(ctx context.Context, w io.Writer, req *guestwire.Disk, imageSize int64) error {
 	// A changed folder names the image's files in it too.
 	const imageNames = 32 << 20
-	bounded := &limitedReader{left: int64(s.limits.Disk) + s.plan.Ceilings.Inodes*namesPerFile + imageNames + imageSize,
-		over: fmt.Errorf("the sandbox sent more than its %s disk can hold", s.limits.Disk)}
-	return s.onDisk(ctx, guestwire.OpSaveDisk, req, audit.Copy{Direction: "out", From: cmp.Or(req.Path, "/"), To: "(saved disk)"}, func(ch *guestwire.Channel) error {
+	bounded := &limitedReader{left: int64(ts.limits.Disk) + ts.plan.Ceilings.Inodes*namesPerFile + imageNames + imageSize,
+		over: fmt.Errorf("the sandbox sent more than its %s disk can hold", ts.limits.Disk)}
+	return ts.onDisk(ctx, guestwire.OpSaveDisk, req, audit.Copy{Direction: "out", From: cmp.Or(req.Path, "/"), To: "(saved disk)"}, func(ch *guestwire.Channel) error {
 		bounded.Reader = ch.Data()
-		if err := s.WriteDetached(ctx, w, bounded); err != nil {
+		if err := ts.copier.WriteDetached(ctx, w, bounded); err != nil {
 			return err
 		}
 		return ch.RecvStatus()
@@ -47,9 +47,9 @@ func (s *Sandbox) save(ctx context.Context, w io.Writer, req *guestwire.Disk, im
 
 // Install adds what produce gives to a folder, as root, with its owners and modes. With rename it is
 // one file, and dest is its name unless that is a folder. from is for the record.
-func (s *Sandbox) Install(ctx context.Context, from, dest string, rename bool, produce func(func(*guestwire.Item) error) error) error {
-	return s.onDisk(ctx, guestwire.OpInstall, &guestwire.Disk{Path: dest, Rename: rename}, audit.Copy{Direction: "in", From: from, To: dest}, func(ch *guestwire.Channel) error {
-		return s.explainFull(endDisk(ch, guestwire.WriteDisk(ch, produce)))
+func (ts *Transfers) Install(ctx context.Context, from, dest string, rename bool, produce func(func(*guestwire.Item) error) error) error {
+	return ts.onDisk(ctx, guestwire.OpInstall, &guestwire.Disk{Path: dest, Rename: rename}, audit.Copy{Direction: "in", From: from, To: dest}, func(ch *guestwire.Channel) error {
+		return ts.volumes.explainFull(endDisk(ch, guestwire.WriteDisk(ch, produce)))
 	})
 }
 
@@ -72,24 +72,24 @@ func CheckHostFile(o Options) func(*os.File) error {
 	}
 }
 
-func (s *Sandbox) onDisk(ctx context.Context, op guestwire.Op, req *guestwire.Disk, event audit.Copy, talk func(*guestwire.Channel) error) error {
+func (ts *Transfers) onDisk(ctx context.Context, op guestwire.Op, req *guestwire.Disk, event audit.Copy, talk func(*guestwire.Channel) error) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, diskTimeout, errors.New("the sandbox was too slow"))
 	defer cancel()
-	if err := s.take(ctx, s.fileOps); err != nil {
+	if err := ts.acquire(ctx, ts.fileOps); err != nil {
 		return err
 	}
-	defer func() { <-s.fileOps }()
-	if err := s.begin(); err != nil {
+	defer func() { <-ts.fileOps }()
+	if err := ts.begin(); err != nil {
 		return err
 	}
-	defer s.busy.Done()
-	if err := s.log.Record(event); err != nil {
+	defer ts.busy.Done()
+	if err := ts.log.Record(event); err != nil {
 		return err
 	}
-	if err := s.converse(ctx, op, req, talk); err != nil && op == guestwire.OpSaveDisk {
-		return s.fail(fmt.Errorf("can't save the sandbox's files: %w", err))
+	if err := ts.converse(ctx, op, req, talk); err != nil && op == guestwire.OpSaveDisk {
+		return ts.fail(fmt.Errorf("can't save the sandbox's files: %w", err))
 	} else if err != nil {
-		return s.fail(err)
+		return ts.fail(err)
 	}
 	return nil
 }

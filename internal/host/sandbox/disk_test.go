@@ -24,11 +24,11 @@ func TestAGuestsDiskIsBoundedAndRecorded(t *testing.T) {
 	}
 	var saved bytes.Buffer
 	s := send(1)
-	if testenv.Check(t, s.SaveDisk(t.Context(), &saved)); saved.Len() != len(chunk) {
+	if testenv.Check(t, s.Transfers.SaveDisk(t.Context(), &saved)); saved.Len() != len(chunk) {
 		t.Errorf("%d bytes were saved", saved.Len())
 	}
 	if log := testenv.Read(t, s.home+"/audit/"+s.ID()+".jsonl"); !strings.Contains(log, "(saved disk)") {
 		t.Errorf("the record is %s", log)
 	}
-	testenv.Refused(t, send(40).SaveDisk(t.Context(), io.Discard), "more than its 1 MiB disk")
+	testenv.Refused(t, send(40).Transfers.SaveDisk(t.Context(), io.Discard), "more than its 1 MiB disk")
 }

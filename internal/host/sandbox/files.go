@@ -24,12 +24,12 @@ const maxFileOps = 32
 // Files works on single files of a sandbox, as one account's own programs would: it
 // follows links, and keeps a file's mode and owner. What it returns is on the guest's word.
 type Files struct {
-	s    *Sandbox
+	s    *Transfers
 	user string
 }
 
 // Files returns an account's view. An empty name is the sandbox's own account.
-func (s *Sandbox) Files(user string) Files { return Files{s, cmp.Or(user, s.user)} }
+func (s *Sandbox) Files(user string) Files { return Files{s.Transfers, cmp.Or(user, s.user)} }
 
 // Path makes a path absolute. One that is relative, or starts with ~, is in the account's home.
 func (f Files) Path(name string) string {
@@ -59,7 +59,7 @@ func (f Files) do(ctx context.Context, op guestwire.Op, verb string, req guestwi
 		return errcode.Invalid.Errorf("the path is too long, or holds a NUL byte")
 	}
 	if op != guestwire.OpWatch {
-		if err := s.take(ctx, s.fileOps); err != nil {
+		if err := s.acquire(ctx, s.fileOps); err != nil {
 			return err
 		}
 		defer func() { <-s.fileOps }()
@@ -80,7 +80,7 @@ func (f Files) do(ctx context.Context, op guestwire.Op, verb string, req guestwi
 	} else if op == guestwire.OpRead {
 		return nil
 	}
-	return s.StoreVolumes()
+	return s.volumes.Store()
 }
 
 // infos reads descriptions up to the last status.
@@ -208,7 +208,7 @@ func (f Files) Write(ctx context.Context, name string, content io.Reader, labels
 		err := t.recording(func(_ filetree.Entry, content io.Reader) error {
 			// The guest would stop sooner, unless it has been subverted.
 			full := errcode.NoSpace.Errorf("no space left on device")
-			if err := hostcopy.CopyAll(ch, &limitedReader{content, f.s.capacity().Bytes, full}); err != nil {
+			if err := hostcopy.CopyAll(ch, &limitedReader{content, f.s.volumes.capacity().Bytes, full}); err != nil {
 				return err
 			}
 			return ch.Send(guestwire.KindEnd, nil)
@@ -216,7 +216,7 @@ func (f Files) Write(ctx context.Context, name string, content io.Reader, labels
 		if err == nil || errors.Is(err, guestwire.ErrClosed) { // a guest that gives up says why
 			err = one(&info)(ch)
 		}
-		return f.s.explainFull(err)
+		return f.s.volumes.explainFull(err)
 	})
 	return info, err
 }

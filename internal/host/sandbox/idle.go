@@ -23,37 +23,37 @@ func (a *activity) housekeeping() (done func()) {
 	return func() { a.working.Add(-1) }
 }
 
-func (s *Sandbox) unasked() bool {
-	a := &s.activity
-	return a.asked.Load() == a.lastAsked.Load() && a.working.Load() == 0 && (s.network == nil || !s.network.Busy())
+func (fr *Freezer) unasked() bool {
+	a := &fr.activity
+	return a.asked.Load() == a.lastAsked.Load() && a.working.Load() == 0 && (fr.network.egress == nil || !fr.network.egress.Busy())
 }
 
 // Idle reports whether the sandbox has been so since the last call: nothing was asked of it, it has no
 // connection, and it has no process but interpreters that used no CPU.
-func (s *Sandbox) Idle() bool {
-	a := &s.activity
-	unasked := s.unasked()
-	if a.lastAsked.Store(a.asked.Load()); !unasked || s.Resting() {
+func (fr *Freezer) Idle() bool {
+	a := &fr.activity
+	unasked := fr.unasked()
+	if a.lastAsked.Store(a.asked.Load()); !unasked || fr.resting() {
 		return false
 	}
-	m, err := s.measure(s.life)
+	m, err := fr.measure(fr.life)
 	still := a.lastTicks.Swap(m.Ticks) == m.Ticks
 	return err == nil && int64(m.Processes) <= a.interpreters.Load() && (m.Processes == 0 || still)
 }
 
-// FreezeIdle freezes a sandbox that [Sandbox.Idle] has just found so, unless something has been asked of it since.
-// Whatever is asked of it then calls wake, and waits for [Sandbox.Thaw]. Its clocks run on.
-func (s *Sandbox) FreezeIdle(wake func()) bool {
-	s.freezing.Lock()
-	defer s.freezing.Unlock()
-	if !s.unasked() || s.Resting() {
+// FreezeIdle freezes a sandbox that [Freezer.Idle] has just found so, unless something has been asked of it since.
+// Whatever is asked of it then calls wake, and waits for [Freezer.Thaw]. Its clocks run on.
+func (fr *Freezer) FreezeIdle(wake func()) bool {
+	fr.freezing.Lock()
+	defer fr.freezing.Unlock()
+	if !fr.unasked() || fr.resting() {
 		return false
 	}
 	// Whatever begins from now on finds the stream held. What began before is counted.
-	if s.machine.conn.Hold(wake); s.unasked() && s.machine.freeze() == nil {
-		s.unfreeze = s.machine.thaw
+	if fr.machine.conn.Hold(wake); fr.unasked() && fr.machine.freeze() == nil {
+		fr.unfreeze = fr.machine.thaw
 	} else {
-		s.machine.conn.Release()
+		fr.machine.conn.Release()
 	}
-	return s.unfreeze != nil
+	return fr.unfreeze != nil
 }

@@ -41,7 +41,6 @@ type machine struct {
 	// oldGuest says that its berm-guest came with a snapshot of format 1, and so lacks the operations on a folder.
 	oldGuest bool
 	volumes  []tier.LiveVolume
-	booted   time.Time
 	env      []string // of the last claim
 }
 
@@ -122,23 +121,6 @@ func (t *task) obtain(ctx context.Context, p *plan.Plan, spec tier.Spec) (*machi
 		err = m.loadDiskFile(ctx, disk)
 	}
 	return m, err
-}
-
-// restore boots a machine from the task's snapshot. Its processes need their volumes from the start.
-func (t *task) restore(ctx context.Context, on plan.Tier, spec tier.Spec) (m *machine, err error) {
-	needs := t.From.Memory
-	spec.From, spec.OldLayout = t.From.Snapshot, needs.Layout == 0
-	if err = t.attachLive(spec.Volumes); err == nil {
-		m, err = t.boot(ctx, on, spec)
-	}
-	if err != nil && ctx.Err() == nil && !errors.As(err, new(snapshot.Unusable)) {
-		err = fmt.Errorf("%w. If the snapshot's memory is the cause, its disk alone can still be used", err)
-	}
-	if err != nil {
-		return m, errors.Join(err, detachAll(spec.Volumes))
-	}
-	m.claimed, m.carried, m.lastID, m.oldGuest = true, needs.Commands, needs.LastID, spec.OldLayout
-	return m, nil
 }
 
 // claim gives the machine to a task, with fresh entropy for its kernel.

@@ -4,47 +4,58 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/host/egress"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
 )
 
+// Network is a sandbox's way out, through its gateway, and the way in to its ports.
+type Network struct {
+	*session
+	egress *egress.Network // nil if the sandbox has no network device
+	ports  chan struct{}   // holds a place for each connection into the sandbox
+
+	mu      sync.Mutex
+	inbound map[int]int // connections, by port
+}
+
 // connect gives the sandbox's link to its network. A sandbox with no link has none.
-func (s *Sandbox) connect(ctx context.Context, network *egress.Network, online bool) (*egress.Furnishing, error) {
-	tap, err := s.machine.Link()
+func (n *Network) connect(ctx context.Context, network *egress.Network, online bool) (*egress.Furnishing, error) {
+	tap, err := n.machine.Link()
 	if err == nil && tap == nil && online {
 		err = errors.New("it has no network device")
 	}
 	if err != nil || tap == nil {
 		return &egress.Furnishing{}, err
 	}
-	s.network = network
-	return network.Attach(ctx, tap, s.log)
+	n.egress = network
+	return network.Attach(ctx, tap, n.log)
 }
 
 // Restrict narrows the sandbox's network within its policy, in place of any earlier filter.
-func (s *Sandbox) Restrict(f *netrules.Filter) error {
+func (n *Network) Restrict(f *netrules.Filter) error {
 	var event audit.Narrowing
 	event.Allow, event.Deny, event.Headers = f.Describe()
-	if err := s.Record(event); err != nil || s.network == nil {
+	if err := n.record(event); err != nil || n.egress == nil {
 		return err
 	}
-	s.network.Restrict(f)
+	n.egress.Restrict(f)
 	return nil
 }
 
-func (s *Sandbox) mark() egress.Mark {
-	if s.network == nil {
+func (n *Network) mark() egress.Mark {
+	if n.egress == nil {
 		return nil
 	}
-	return s.network.Mark()
+	return n.egress.Mark()
 }
 
-// reportNetwork adds what happened on the network since a mark.
-func (s *Sandbox) reportNetwork(v *verdict, mark egress.Mark) {
+// report adds what happened on the network since a mark.
+func (n *Network) report(v *verdict, mark egress.Mark) {
 	v.Denied = []egress.Denied{}
-	network := s.network
+	network := n.egress
 	if network == nil {
 		return
 	}

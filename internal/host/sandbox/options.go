@@ -34,7 +34,7 @@ type Options struct {
 	AcceptRisk string
 	// Mounts may be relative: to the working directory, and to the sandbox's home.
 	Mounts []tier.Mount
-	// Disk is the path of what [Sandbox.SaveDisk] wrote, to start from. The file must never change.
+	// Disk is the path of what [Transfers.SaveDisk] wrote, to start from. The file must never change.
 	Disk string
 	// From is a snapshot to start from. With Cold, only its disk is used.
 	From *Saved

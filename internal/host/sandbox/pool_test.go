@@ -5,6 +5,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/berm-sandbox/berm/internal/host/pool"
 	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
@@ -25,19 +26,18 @@ func (s standIns) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, erro
 
 func TestAPoolReplacesASandboxThatDiedWaiting(t *testing.T) {
 	home, guests := t.TempDir(), standIns{booted: make(chan *standIn, 2)}
-	pool := NewPool(PoolOptions{Home: home, Size: 1, Room: func(policy.Size) bool { return true }, Failed: func(err error) { t.Error(err) }})
+	pool := NewPool(home, pool.Options{Size: 1, Room: func(policy.Size) bool { return true }, Failed: func(err error) { t.Error(err) }})
 	defer pool.Close()
 	testenv.Check(t, pool.Keep(t.Context(), Options{Home: home, Policy: policy.Default(), Tiers: []tier.Tier{guests}}))
 	testenv.Eventually(t, "the pool", func() bool { return pool.Counts().Waiting == 1 })
 	first := <-guests.booted
-	if pool.tidy(); pool.Counts().Waiting != 1 || len(guests.booted) > 0 {
+	if pool.Tidy(); pool.Counts().Waiting != 1 || len(guests.booted) > 0 {
 		t.Fatal("a living one was dropped")
 	}
 
 	first.inner.Close()
 	testenv.Eventually(t, "another to be booted", func() bool {
-		pool.tidy()
-		pool.wake()
+		pool.Tidy()
 		return len(guests.booted) > 0
 	})
 	<-first.destroyed
@@ -61,7 +61,7 @@ func (f failing) Boot(ctx context.Context, _ tier.Spec) (tier.Instance, error) {
 func TestAPoolKeepsAKindThroughAnOutage(t *testing.T) {
 	for cause, lacking := range map[error]int64{tier.ErrAway: 1, errors.New("the image is broken"): 0} {
 		home, broken, failed := t.TempDir(), failing{with: make(chan error)}, make(chan error, 1)
-		pool := NewPool(PoolOptions{Home: home, Size: 1, Room: func(policy.Size) bool { return true }, Failed: func(err error) { failed <- err }})
+		pool := NewPool(home, pool.Options{Size: 1, Room: func(policy.Size) bool { return true }, Failed: func(err error) { failed <- err }})
 		testenv.Check(t, pool.Keep(t.Context(), Options{Home: home, Policy: policy.Default(), Tiers: []tier.Tier{broken}}))
 		broken.with <- cause
 		testenv.Refused(t, <-failed, cause.Error())

@@ -21,28 +21,28 @@ var ErrNotListening = errors.New("the port is not open")
 
 // Dial connects to a port in the sandbox, over the stream to the guest, so it needs no
 // network. ctx bounds the connecting alone. The connection has no deadlines.
-func (s *Sandbox) Dial(ctx context.Context, port guestwire.Port) (net.Conn, error) {
-	if err := s.take(ctx, s.ports); err != nil {
+func (n *Network) Dial(ctx context.Context, port guestwire.Port) (net.Conn, error) {
+	if err := n.acquire(ctx, n.ports); err != nil {
 		return nil, err
 	}
 	open, hangUp := context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, hangUp)()
 	made, failed := make(chan *guestwire.Channel), make(chan error, 1)
 	go func() {
-		defer func() { <-s.ports }()
+		defer func() { <-n.ports }()
 		defer hangUp()
-		if err := s.recordInbound(int(port.Number)); err != nil {
+		if err := n.recordInbound(int(port.Number)); err != nil {
 			failed <- err
 			return
 		}
-		failed <- s.converse(open, guestwire.OpDial, &port, func(ch *guestwire.Channel) error {
+		failed <- n.converse(open, guestwire.OpDial, &port, func(ch *guestwire.Channel) error {
 			if err := ch.RecvStatus(); err != nil {
 				return err
 			}
 			made <- ch
 			select {
 			case <-open.Done():
-			case <-s.life.Done():
+			case <-n.life.Done():
 			}
 			return nil
 		})
@@ -58,18 +58,18 @@ func (s *Sandbox) Dial(ctx context.Context, port guestwire.Port) (net.Conn, erro
 	}
 }
 
-func (s *Sandbox) recordInbound(port int) error {
-	s.mu.Lock()
-	if s.inbound == nil {
-		s.inbound = map[int]int{}
+func (n *Network) recordInbound(port int) error {
+	n.mu.Lock()
+	if n.inbound == nil {
+		n.inbound = map[int]int{}
 	}
-	s.inbound[port]++
-	count := s.inbound[port]
-	s.mu.Unlock()
+	n.inbound[port]++
+	count := n.inbound[port]
+	n.mu.Unlock()
 	if count > 10 && bits.OnesCount(uint(count)) > 1 {
 		return nil
 	}
-	return s.Record(audit.Inbound{Port: port, Count: count})
+	return n.record(audit.Inbound{Port: port, Count: count})
 }
 
 type portConn struct {

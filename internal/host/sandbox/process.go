@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -29,7 +27,7 @@ var (
 
 // A Process is a command that was started.
 type Process struct {
-	s        *Sandbox
+	s        *commands
 	id, pid  int
 	about    Carried
 	channel  *guestwire.Channel
@@ -55,90 +53,6 @@ type Process struct {
 	finished   chan struct{}
 	result     Result
 	err        error
-}
-
-// Start starts a command, which is killed if ctx ends. A program that is missing
-// or can't be run is not an error: its result says so, with a shell's status.
-func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
-	if err := cmp.Or(c.Check(), context.Cause(ctx)); err != nil {
-		return nil, err
-	}
-	about := Carried{Args: c.Args, User: cmp.Or(c.User, s.user), Dir: path.Clean(guestPath(c.Dir)), TTY: c.TTY, OneOutput: c.OneOutput, Interpreter: c.Interpreter}
-	return s.launch(ctx, c, about, func(p *Process) (_ *guestwire.Channel, err error) {
-		request := &guestwire.Exec{ID: p.about.ID, Env: c.Env, Dir: about.Dir, User: about.User, TTY: c.TTY, Rows: cmp.Or(c.Rows, 24), Cols: cmp.Or(c.Cols, 80),
-			Timeout: p.timeout + time.Second, OneOutput: c.OneOutput, NoLeftovers: c.NoLeftovers}
-		if c.TTY {
-			request.Env = append([]string{"TERM=xterm-256color"}, c.Env...)
-		}
-		if request.Argv, err = s.launcher.command(c.Args); err != nil {
-			return nil, err
-		}
-		return s.machine.conn.Open(guestwire.OpExec, request)
-	})
-}
-
-// launch records a command, has open start it or take it up, and carries its streams.
-func (s *Sandbox) launch(ctx context.Context, c Command, about Carried, open func(*Process) (*guestwire.Channel, error)) (*Process, error) {
-	if err := s.begin(); err != nil {
-		return nil, err
-	}
-	p := &Process{s: s, id: int(s.commands.Add(1)), about: about, timeout: time.Duration(s.limits.Timeout),
-		opened: make(chan struct{}), finished: make(chan struct{})}
-	p.about.ID = cmp.Or(about.ID, s.machine.lastID+p.id)
-	if p.interpreter = about.Interpreter; p.interpreter {
-		p.timeout = time.Duration(s.limits.Lifetime)
-	} else if c.Timeout > 0 {
-		p.timeout = min(p.timeout, c.Timeout)
-	}
-	if err := s.log.Record(about.event(p.id, c.Env, p.timeout)); err != nil {
-		s.busy.Done()
-		return nil, err
-	}
-	if p.rested = s.activity.work(); p.interpreter { // it keeps the sandbox awake only while it starts, or has a snippet
-		defer p.rested()
-		s.activity.interpreters.Add(1)
-		p.rested = func() { s.activity.interpreters.Add(-1) }
-	}
-	p.names = [3]string{"stdin", "stdout", "stderr"}
-	if about.OneOutput || about.TTY {
-		p.names[1] = "output"
-	}
-	for i := range p.streams {
-		p.streams[i] = s.log.Capture()
-	}
-	if p.id > 1 || s.inherited { // the first is charged with the boot
-		p.before = s.machine.Usage()
-	}
-	p.mark, p.began, p.deadline = s.mark(), time.Now(), s.now().Add(p.timeout)
-	p.ctx, p.stop = context.WithCancelCause(ctx)
-	go p.supervise(ctx)
-
-	ch, err := open(p)
-	close(p.opened)
-	if err != nil {
-		p.finish(nil, err)
-		if p.err != nil {
-			return nil, p.err
-		}
-		return p, nil
-	}
-	p.pid, p.channel = ch.Pid, ch
-	s.running.Store(p, nil)
-	go p.feed(ch, c.Stdin)
-	go func() {
-		defer s.running.Delete(p)
-		defer ch.Close()
-		p.finish(p.collect(ch, c.Stdout, c.Stderr))
-	}()
-	return p, nil
-}
-
-func envNames(env []string) (names []string) {
-	for _, entry := range env {
-		name, _, _ := strings.Cut(entry, "=")
-		names = append(names, name)
-	}
-	return names
 }
 
 // Pid is the command's in the sandbox, on the guest's word. It is 0 if it never started.

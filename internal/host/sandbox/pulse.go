@@ -15,7 +15,7 @@ const (
 )
 
 // takePulse ends the sandbox if it stops answering. It returns when the sandbox has ended.
-func (s *Sandbox) takePulse(meaning string) {
+func (s *session) takePulse(meaning string) {
 	ticks := time.NewTicker(pulseEvery)
 	defer ticks.Stop()
 	answered := make(chan struct{}, 1)
@@ -26,7 +26,7 @@ func (s *Sandbox) takePulse(meaning string) {
 		case <-answered:
 			waited = 0
 		case <-ticks.C:
-			if s.Resting() {
+			if s.resting() {
 				continue
 			}
 			if waited++; waited == 1 {

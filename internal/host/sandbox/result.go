@@ -48,7 +48,7 @@ func (v *verdict) stoppedBy(limit, reason string, code int, message string) {
 func (p *Process) finish(exit *guestwire.Exit, err error) {
 	p.finishOnce.Do(func() {
 		v := p.judge(exit, err)
-		p.s.reportNetwork(v, p.mark)
+		p.s.network.report(v, p.mark)
 		p.s.recordEnd(v, p.id, p.names[:], p.streams[:])
 		p.s.mu.Lock()
 		p.s.peak.CPUMS += v.Usage.CPUMS
@@ -64,9 +64,9 @@ func (p *Process) finish(exit *guestwire.Exit, err error) {
 }
 
 // recordEnd stores what a command or a snippet has changed in a volume, and records its streams, limits and exit.
-func (s *Sandbox) recordEnd(v *verdict, n int, names []string, streams []*audit.Capture) {
-	if v.Started && s.life.Err() == nil { // else whoever ended the sandbox sees to them
-		v.err = cmp.Or(v.err, s.StoreVolumes())
+func (cs *commands) recordEnd(v *verdict, n int, names []string, streams []*audit.Capture) {
+	if v.Started && cs.life.Err() == nil { // else whoever ended the sandbox sees to them
+		v.err = cmp.Or(v.err, cs.volumes.Store())
 	}
 	var events []audit.Event
 	for i, name := range names {
@@ -81,12 +81,12 @@ func (s *Sandbox) recordEnd(v *verdict, n int, names []string, streams []*audit.
 	}
 	for _, event := range append(events, audit.Exit{Command: n, ExitCode: v.ExitCode, Reason: v.Reason,
 		Message: v.Message, Truncated: v.Truncated, LimitsHit: v.LimitsHit, Usage: audit.Usage(v.Usage)}) {
-		v.err = cmp.Or(v.err, s.log.Record(event))
+		v.err = cmp.Or(v.err, cs.log.Record(event))
 	}
 }
 
-func (s *Sandbox) newVerdict() *verdict {
-	return &verdict{Result: Result{ID: s.ID(), Tier: s.plan.Tier, Emulated: s.plan.Emulated, TierReasons: s.plan.Reasons, LimitsHit: []string{}, Started: true}}
+func (cs *commands) newVerdict() *verdict {
+	return &verdict{Result: Result{ID: cs.log.ID(), Tier: cs.plan.Tier, Emulated: cs.plan.Emulated, TierReasons: cs.plan.Reasons, LimitsHit: []string{}, Started: true}}
 }
 
 func (p *Process) judge(exit *guestwire.Exit, err error) *verdict {

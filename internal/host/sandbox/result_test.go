@@ -25,7 +25,7 @@ func TestAKillAtTheSandboxsEndGivesThatEndsReason(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, _ := start(t, Options{}, func(guestwire.Op, *guestwire.Channel) {})
-			p := &Process{s: s, ctx: t.Context(), began: time.Now(), timeout: time.Hour}
+			p := &Process{s: s.commands, ctx: t.Context(), began: time.Now(), timeout: time.Hour}
 			if c.end != nil {
 				s.end(c.end)
 			}

@@ -5,16 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/host/egress"
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/host/tier"
-	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
 )
@@ -69,10 +66,25 @@ func OpenSaved(dir string) (*Saved, error) {
 	return s, err
 }
 
+// Snapshots saves a sandbox's disk, and its memory where the tier can.
+type Snapshots struct {
+	*session
+	workload  *workload
+	freezer   *Freezer
+	transfers *Transfers
+	volumes   *Volumes
+	network   *Network
+	commands  *commands
+	// A restore of the memory needs these three to be the same.
+	mounts  []string
+	online  bool
+	runtime func() string
+}
+
 // SavesMemory reports whether a snapshot can have more than the disk.
-func (s *Sandbox) SavesMemory() bool {
-	_, can := s.machine.Instance.(tier.Saver)
-	return can && s.launcher == nil
+func (sn *Snapshots) SavesMemory() bool {
+	_, can := sn.machine.Instance.(tier.Saver)
+	return can && sn.commands.launcher == nil
 }
 
 // A Saving says what a snapshot is to be.
@@ -87,14 +99,14 @@ type Saving struct {
 	Keep func() ([]*Process, any)
 }
 
-// Snapshot saves the sandbox as a new folder. Its workload stands still meanwhile. Whether or not that works, it then goes on as it was.
-func (s *Sandbox) Snapshot(ctx context.Context, dir string, how Saving) (err error) {
-	if how.Memory && !s.SavesMemory() {
+// Save saves the sandbox as a new folder. Its workload stands still meanwhile. Whether or not that works, it then goes on as it was.
+func (sn *Snapshots) Save(ctx context.Context, dir string, how Saving) (err error) {
+	if how.Memory && !sn.SavesMemory() {
 		return ErrDiskOnly
 	}
-	s.freezing.Lock()
-	defer s.freezing.Unlock()
-	if err := s.Record(audit.Rest{Verb: "snapshot", Snapshot: filepath.Base(dir), Memory: how.Memory}); err != nil {
+	sn.freezer.freezing.Lock()
+	defer sn.freezer.freezing.Unlock()
+	if err := sn.record(audit.Rest{Verb: "snapshot", Snapshot: filepath.Base(dir), Memory: how.Memory}); err != nil {
 		return err
 	}
 	w, err := snapshot.Create(dir)
@@ -103,13 +115,13 @@ func (s *Sandbox) Snapshot(ctx context.Context, dir string, how Saving) (err err
 	}
 	defer w.Close()
 	w.Fleeting = how.Fleeting
-	s.thaw()
-	s.stopped.set(true)
-	err = s.stopWorkload()
+	sn.freezer.thaw()
+	sn.stopped.set(true)
+	err = sn.workload.stop()
 	defer func() {
-		s.thaw()
-		if _ = s.continueWorkload(); s.paused { // if the sandbox has ended, that shows at its next use
-			_ = s.freeze()
+		sn.freezer.thaw()
+		if _ = sn.workload.resume(); sn.freezer.paused { // if the sandbox has ended, that shows at its next use
+			_ = sn.freezer.freeze()
 		}
 	}()
 	if err != nil {
@@ -118,29 +130,29 @@ func (s *Sandbox) Snapshot(ctx context.Context, dir string, how Saving) (err err
 	// The disk is there even beside the memory, for when the runtime that the memory needs has gone.
 	disk, err := w.File(snapshot.Disk)
 	if err == nil {
-		err = s.SaveDisk(ctx, disk)
+		err = sn.transfers.SaveDisk(ctx, disk)
 	}
 	if err != nil {
 		return err
 	}
-	im := s.machine.image
-	about := About{Parent: s.ID(), Time: time.Now().UTC(), Tier: s.plan.Tier, Pulled: im.Remote, Image: im.Name, Tree: im.Tree(), Limits: s.limits}
+	im := sn.machine.image
+	about := About{Parent: sn.log.ID(), Time: time.Now().UTC(), Tier: sn.plan.Tier, Pulled: im.Remote, Image: im.Name, Tree: im.Tree(), Limits: sn.limits}
 	if how.Memory {
-		about.Memory = &Needs{Runtime: s.runtime(), Edition: s.machine.edition, Mounts: s.mounts, Online: s.online}
-		if !s.machine.oldGuest {
+		about.Memory = &Needs{Runtime: sn.runtime(), Edition: sn.machine.edition, Mounts: sn.mounts, Online: sn.online}
+		if !sn.machine.oldGuest {
 			about.Memory.Layout = 1
 		}
-		if err := s.machine.save(ctx, w, s.end); err != nil {
+		if err := sn.machine.save(ctx, w, sn.end); err != nil {
 			if full := w.CheckRoom(); DiskFailed(full) { // a runtime reports that only as text
 				err = full
 			}
-			return s.fail(fmt.Errorf("can't save the sandbox's memory: %w", err))
+			return sn.fail(fmt.Errorf("can't save the sandbox's memory: %w", err))
 		}
 	}
-	if about.Volumes, err = s.saveVolumes(w, how); err != nil {
+	if about.Volumes, err = sn.volumes.addToSnapshot(w, how); err != nil {
 		return err
 	}
-	if err := s.describe(&about, how); err != nil {
+	if err := sn.describe(&about, how); err != nil {
 		return err
 	}
 	if err := im.Pin(dir); err != nil {
@@ -162,9 +174,9 @@ func (m *machine) save(ctx context.Context, w *snapshot.Writer, abandon func(err
 	return m.Instance.(tier.Saver).Save(ctx, w)
 }
 
-func (s *Sandbox) describe(about *About, how Saving) (err error) {
-	if s.network != nil {
-		if about.Network, err = s.network.Bequeath(); err != nil {
+func (sn *Snapshots) describe(about *About, how Saving) (err error) {
+	if sn.network.egress != nil {
+		if about.Network, err = sn.network.egress.Bequeath(); err != nil {
 			return fmt.Errorf("the budget can't be kept: %w", err)
 		}
 	}
@@ -172,11 +184,11 @@ func (s *Sandbox) describe(about *About, how Saving) (err error) {
 		return nil
 	}
 	if how.Last {
-		s.awaitOutput()
+		sn.commands.awaitOutput()
 	}
 	kept, note := how.Keep()
 	if m := about.Memory; m != nil {
-		m.LastID = s.machine.lastID + int(s.commands.Load())
+		m.LastID = sn.machine.lastID + int(sn.commands.count.Load())
 		for _, p := range kept {
 			m.Commands = append(m.Commands, p.carried())
 		}
@@ -186,70 +198,12 @@ func (s *Sandbox) describe(about *About, how Saving) (err error) {
 }
 
 // awaitOutput waits a little for the output that has arrived to be passed on.
-func (s *Sandbox) awaitOutput() {
+func (cs *commands) awaitOutput() {
 	deadline := time.Now().Add(2 * time.Second)
-	s.running.Range(func(key, _ any) bool {
+	cs.running.Range(func(key, _ any) bool {
 		for p := key.(*Process); !p.done() && !p.channel.Spent() && time.Now().Before(deadline); {
 			time.Sleep(time.Millisecond)
 		}
 		return true
 	})
-}
-
-// openSaved checks that the task can go on from its snapshot, and returns the image that it was made on.
-func (t *task) openSaved(p *plan.Plan) (*image.Image, error) {
-	from := t.From
-	if p.Traits().PullsImages != from.Pulled {
-		return nil, snapshot.Refuse("a pod's snapshot can be used only in a pod, and a host's only on a host")
-	} else if p.Image != from.Image {
-		return nil, snapshot.Refuse("it was made on the image %s, and the sandbox is to have %s", from.Image, p.Image)
-	}
-	var im *image.Image
-	var err error
-	if from.Pulled {
-		im, err = image.Remote(from.Image, from.Tree)
-	} else {
-		im, err = image.LookupTree(t.Home, from.Image, from.Tree)
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, snapshot.Refuse("the files that the image %s had then are gone", from.Image)
-	} else if err != nil {
-		return nil, err
-	}
-	if err = from.Verify(); err == nil && t.warmly() {
-		err = t.fits(p, im)
-	}
-	if err != nil {
-		im.Close()
-	}
-	return im, err
-}
-
-// warmly reports whether the task goes on from a snapshot's memory.
-func (t *task) warmly() bool { return t.From != nil && t.From.Memory != nil && !t.Cold }
-
-func (t *task) fits(p *plan.Plan, im *image.Image) error {
-	was, is, needs := t.From.Limits, t.Policy.Limits, t.From.Memory
-	var why string
-	switch restorer, can := t.tiers[p.Tier].(tier.Restorer); {
-	case t.gpu != nil:
-		why = "a policy that doesn't need a GPU"
-	case p.Tier != t.From.Tier || !can:
-		why = fmt.Sprintf("the %s tier, and the plan has %s", t.From.Tier, p.Tier)
-	case restorer.Runtime() != needs.Runtime:
-		why = fmt.Sprintf("%s, and this host has %s", needs.Runtime, restorer.Runtime())
-	case was.CPUs != is.CPUs || was.Memory != is.Memory || was.Disk != is.Disk || was.Pids != is.Pids:
-		why = fmt.Sprintf("its own limits: %v CPUs, %s of memory, %s of disk and %d processes", was.CPUs, was.Memory, was.Disk, was.Pids)
-	case !slices.Equal(needs.Mounts, t.request.Mounts):
-		why = fmt.Sprintf("the mounts %q", needs.Mounts)
-	case len(t.From.Volumes) > 0 && !t.mountsVolumes(p.Tier):
-		why = "a host that allows FUSE, for its volumes"
-	case needs.Online != t.online():
-		why = "a policy that has a network, or has none, as it did"
-	case needs.Edition != im.Edition():
-		why = "the host's programs as they were, and those have changed"
-	default:
-		return nil
-	}
-	return snapshot.Refuse("its memory needs %s. Its disk alone can still be used", why)
 }

@@ -50,7 +50,7 @@ func (p *Process) Snippet(ctx context.Context, language, text string, env []stri
 	if err := s.begin(); err != nil {
 		return nil, err
 	}
-	n := &Snippet{p: p, n: int(s.commands.Add(1)), timeout: time.Duration(s.limits.Timeout), left: int64(s.limits.Output)}
+	n := &Snippet{p: p, n: int(s.count.Add(1)), timeout: time.Duration(s.limits.Timeout), left: int64(s.limits.Output)}
 	if timeout > 0 {
 		n.timeout = min(n.timeout, timeout)
 	}
@@ -67,7 +67,7 @@ func (p *Process) Snippet(ctx context.Context, language, text string, env []stri
 		s.busy.Done()
 		return nil, err
 	}
-	n.mark, n.began = s.mark(), time.Now()
+	n.mark, n.began = s.network.mark(), time.Now()
 	n.Context, n.stop = context.WithCancelCause(ctx)
 	stopClock, rested := s.at(s.now().Add(n.timeout), func() { n.stop(errTimeout) }), s.activity.work()
 	n.cancel = func() { stopClock(); n.stop(nil); rested() }
@@ -115,7 +115,7 @@ func (n *Snippet) End(failed, died bool) (Result, error) {
 	default:
 		v.set(Exited, 0, "")
 	}
-	s.reportNetwork(v, n.mark)
+	s.network.report(v, n.mark)
 	s.recordEnd(v, n.n, []string{"stdout", "stderr", "results", "code"}, n.streams[:])
 	return v.Result, v.err
 }

@@ -22,12 +22,20 @@ import (
 // namesPerFile bounds the paths and link targets of a copy out, and so its record.
 const namesPerFile = 256
 
+// Transfers moves files, trees and saved disks into and out of a sandbox. It records each, and bounds what comes out.
+type Transfers struct {
+	*session
+	volumes *Volumes
+	copier  *Copier
+	fileOps chan struct{} // holds a place for each operation under way
+}
+
 // Client stands in the record for the far end of a copy, when that is a server's client.
 const Client = "(client)"
 
 // A transfer is one recorded copy, in either direction.
 type transfer struct {
-	s *Sandbox
+	s *Transfers
 	audit.Copy
 	guest   string
 	user    string // if not the sandbox's own
@@ -35,8 +43,8 @@ type transfer struct {
 }
 
 // PutTree implements [hostcopy.Carrier].
-func (s *Sandbox) PutTree(ctx context.Context, from, to, name string, produce func(filetree.Sink) error) ([]Skip, error) {
-	t := &transfer{s: s, Copy: audit.Copy{Direction: "in", From: from, To: guestPath(to)}, guest: guestPath(to)}
+func (ts *Transfers) PutTree(ctx context.Context, from, to, name string, produce func(filetree.Sink) error) ([]Skip, error) {
+	t := &transfer{s: ts, Copy: audit.Copy{Direction: "in", From: from, To: guestPath(to)}, guest: guestPath(to)}
 	err := t.run(ctx, guestwire.OpPut, name, func(ch *guestwire.Channel) error {
 		err := produce(t.recording(filetree.Send(ch)))
 		if err == nil {
@@ -45,18 +53,18 @@ func (s *Sandbox) PutTree(ctx context.Context, from, to, name string, produce fu
 		if err == nil || errors.Is(err, guestwire.ErrClosed) { // a guest that gives up says why
 			err = ch.RecvStatus()
 		}
-		return s.explainFull(err)
+		return ts.volumes.explainFull(err)
 	})
 	if err == nil {
-		err = s.StoreVolumes()
+		err = ts.volumes.Store()
 	}
 	return t.skipped, err
 }
 
-func (s *Sandbox) explainFull(err error) error {
+func (vs *Volumes) explainFull(err error) error {
 	if errcode.Of(err) == errcode.NoSpace {
-		err = fmt.Errorf("%w: the disk is limited to %s", err, s.plan.Ceilings.DescribeDisk())
-		for _, a := range s.volumes {
+		err = fmt.Errorf("%w: the disk is limited to %s", err, vs.plan.Ceilings.DescribeDisk())
+		for _, a := range vs.all {
 			if a.live != nil {
 				err = fmt.Errorf("%w, and the volume at %s to %s in %d files", err, termsafe.Line(a.Path), policy.Size(a.Quota.Bytes), a.Quota.Files)
 			}
@@ -66,15 +74,15 @@ func (s *Sandbox) explainFull(err error) error {
 }
 
 // GetTree implements [hostcopy.Carrier].
-func (s *Sandbox) GetTree(ctx context.Context, from, to string, sink filetree.Sink) ([]Skip, error) {
-	t := s.outward(from, to)
+func (ts *Transfers) GetTree(ctx context.Context, from, to string, sink filetree.Sink) ([]Skip, error) {
+	t := ts.outward(from, to)
 	err := t.get(ctx, t.recording(sink))
 	return t.skipped, err
 }
 
 // Outgoing is like GetTree, for a client that makes the tree itself. It is also given what was skipped.
-func (s *Sandbox) Outgoing(ctx context.Context, from string, sink filetree.Sink) error {
-	return s.outward(from, Client).getAll(ctx, sink)
+func (ts *Transfers) Outgoing(ctx context.Context, from string, sink filetree.Sink) error {
+	return ts.outward(from, Client).getAll(ctx, sink)
 }
 
 func (t *transfer) getAll(ctx context.Context, sink filetree.Sink) error {
@@ -88,9 +96,9 @@ func (t *transfer) getAll(ctx context.Context, sink filetree.Sink) error {
 	})
 }
 
-func (s *Sandbox) outward(from, to string) *transfer {
+func (ts *Transfers) outward(from, to string) *transfer {
 	from = path.Clean(guestPath(from))
-	return &transfer{s: s, Copy: audit.Copy{Direction: "out", From: from, To: to}, guest: from}
+	return &transfer{s: ts, Copy: audit.Copy{Direction: "out", From: from, To: to}, guest: from}
 }
 
 func (t *transfer) get(ctx context.Context, sink filetree.Sink) error {
@@ -116,7 +124,7 @@ func (t *transfer) get(ctx context.Context, sink filetree.Sink) error {
 
 func (t *transfer) run(ctx context.Context, op guestwire.Op, name string, move func(*guestwire.Channel) error) error {
 	s := t.s
-	if err := s.take(ctx, s.fileOps); err != nil {
+	if err := s.acquire(ctx, s.fileOps); err != nil {
 		return t.failure(err)
 	}
 	defer func() { <-s.fileOps }()
@@ -127,7 +135,7 @@ func (t *transfer) run(ctx context.Context, op guestwire.Op, name string, move f
 	if err := s.log.Record(t.Copy); err != nil {
 		return err
 	}
-	if err := s.converse(ctx, op, &guestwire.Path{Path: t.guest, User: cmp.Or(t.user, s.user), Name: name, MaxSize: s.capacity().Bytes}, move); err != nil {
+	if err := s.converse(ctx, op, &guestwire.Path{Path: t.guest, User: cmp.Or(t.user, s.user), Name: name, MaxSize: s.volumes.capacity().Bytes}, move); err != nil {
 		return s.fail(t.failure(err))
 	}
 	return nil
@@ -174,10 +182,10 @@ func (t *transfer) recording(next filetree.Sink) filetree.Sink {
 // bounded wraps a sink for what the guest sends. No more comes out than the
 // sandbox's disk could hold, however sparse or hard-linked its files are, and no
 // link that could lead out of the tree.
-func (s *Sandbox) bounded(next filetree.Sink) filetree.Sink {
-	most := s.capacity()
+func (ts *Transfers) bounded(next filetree.Sink) filetree.Sink {
+	most := ts.volumes.capacity()
 	bytes := &limitedReader{left: most.Bytes,
-		over: fmt.Errorf("it is larger than the sandbox's %s disk, as sparse or hard-linked files can be", s.limits.Disk)}
+		over: fmt.Errorf("it is larger than the sandbox's %s disk, as sparse or hard-linked files can be", ts.limits.Disk)}
 	entries, names := most.Files, most.Files*namesPerFile
 	return func(e filetree.Entry, content io.Reader) error {
 		entries--

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"sync"
 	"syscall"
 
 	"github.com/berm-sandbox/berm/internal/base/errcode"
@@ -38,12 +39,20 @@ type SavedVolume struct {
 	Held []volumemount.Held `json:"held,omitempty"`
 }
 
+// Volumes are those that a sandbox has.
+type Volumes struct {
+	*session
+	workload *workload
+	all      []*attachment
+	storing  sync.Mutex // held while they are stored
+}
+
 // An attachment is a volume in a sandbox.
 type attachment struct {
 	Volume
 	volumemount.Description
 	live volumemount.Mount // nil for a copy
-	// base numbers the last save of a copy. The sandbox's storing lock guards it.
+	// base numbers the last save of a copy. The lock Volumes.storing guards it.
 	base int64
 }
 
@@ -113,15 +122,15 @@ func detachAll(mounts []tier.LiveVolume) (err error) {
 	return err
 }
 
-// takeVolumes records each of the task's volumes, and puts it in place. If that fails, it destroys the machine.
-func (s *Sandbox) takeVolumes(ctx context.Context, t *task) error {
+// attach records each of the task's volumes, and puts it in place. If that fails, it destroys the machine.
+func (vs *Volumes) attach(ctx context.Context, t *task) error {
 	if len(t.Volumes) == 0 {
 		return nil
 	}
-	m := s.machine
+	m := vs.machine
 	return m.step(ctx, diskTimeout, func() error {
 		for _, v := range t.Volumes {
-			if err := s.takeVolume(t, v); err != nil && !errors.Is(err, guestwire.ErrLost) {
+			if err := vs.attachOne(t, v); err != nil && !errors.Is(err, guestwire.ErrLost) {
 				return unfit{fmt.Errorf("can't mount the volume %s: %w", v.Describe().Name, untrusted{err})}
 			} else if err != nil {
 				return err
@@ -136,8 +145,8 @@ func (s *Sandbox) takeVolumes(ctx context.Context, t *task) error {
 	})
 }
 
-func (s *Sandbox) takeVolume(t *task, v Volume) error {
-	m, a := s.machine, &attachment{Volume: v, Description: v.Describe()}
+func (vs *Volumes) attachOne(t *task, v Volume) error {
+	m, a := vs.machine, &attachment{Volume: v, Description: v.Describe()}
 	if i := slices.IndexFunc(m.volumes, func(l tier.LiveVolume) bool { return l.Guest == v.Path }); i >= 0 {
 		a.live = m.volumes[i].Mount
 		for _, name := range a.live.StandIns() {
@@ -145,24 +154,24 @@ func (s *Sandbox) takeVolume(t *task, v Volume) error {
 				return err
 			}
 		}
-		s.volumes = append(s.volumes, a)
-		return s.log.Record(audit.Change{Verb: "mount", Path: "volume " + a.Name, To: v.Path, User: image.User})
+		vs.all = append(vs.all, a)
+		return vs.log.Record(audit.Change{Verb: "mount", Path: "volume " + a.Name, To: v.Path, User: image.User})
 	}
 	if !a.Private { // which is then just a part of the disk
-		s.volumes = append(s.volumes, a)
+		vs.all = append(vs.all, a)
 	}
 	if v.Stamp != "" {
 		if stamp, err := v.Lease.Stamp(); err != nil || stamp == v.Stamp {
 			return err
 		}
 	}
-	if err := s.log.Record(audit.Copy{Direction: "in", From: "volume " + a.Name, To: v.Path}); err != nil {
+	if err := vs.log.Record(audit.Copy{Direction: "in", From: "volume " + a.Name, To: v.Path}); err != nil {
 		return err
 	}
 	err := m.fillCopy(a, v.Stamp != "" && t.warmly() && !m.oldGuest)
 	if errors.Is(err, syscall.ENOSPC) {
 		return errcode.NoSpace.Errorf("on this tier it is copied onto the sandbox's disk, which holds %s: "+
-			"remove some of it, or raise the policy's limits.disk", s.plan.Ceilings.DescribeDisk())
+			"remove some of it, or raise the policy's limits.disk", vs.plan.Ceilings.DescribeDisk())
 	}
 	return err
 }
@@ -196,15 +205,15 @@ func (m *machine) exchange(op guestwire.Op, request guestwire.Message, talk func
 	return talk(ch)
 }
 
-// CopiesVolumes reports whether any of the sandbox's volumes is a copy, and not a live mount.
-func (s *Sandbox) CopiesVolumes() bool {
-	return slices.ContainsFunc(s.volumes, func(a *attachment) bool { return a.live == nil })
+// HasCopies reports whether any of the sandbox's volumes is a copy, and not a live mount.
+func (vs *Volumes) HasCopies() bool {
+	return slices.ContainsFunc(vs.all, func(a *attachment) bool { return a.live == nil })
 }
 
-// VolumeStamps returns those of the volumes that are copies, by their names, for [Volume.Stamp]. The sandbox must be paused.
-func (s *Sandbox) VolumeStamps() (stamps map[string]string, err error) {
+// Stamps returns those of the volumes that are copies, by their names, for [Volume.Stamp]. The sandbox must be paused.
+func (vs *Volumes) Stamps() (stamps map[string]string, err error) {
 	stamps = map[string]string{}
-	for _, a := range s.volumes {
+	for _, a := range vs.all {
 		if a.live == nil && err == nil {
 			stamps[a.Name], err = a.Lease.Stamp()
 		}
@@ -215,9 +224,9 @@ func (s *Sandbox) VolumeStamps() (stamps map[string]string, err error) {
 // inSnapshot reports whether a snapshot needs a file for the volume's content. A clone gets the files, and not the volume.
 func (a *attachment) inSnapshot(last bool) bool { return a.live != nil && (a.Private || !last) }
 
-// VolumeBytes returns what the sandbox's live volumes would add to a snapshot.
-func (s *Sandbox) VolumeBytes(last bool) (sum int64) {
-	for _, a := range s.volumes {
+// SnapshotBytes returns what the sandbox's live volumes would add to a snapshot.
+func (vs *Volumes) SnapshotBytes(last bool) (sum int64) {
+	for _, a := range vs.all {
 		if a.inSnapshot(last) {
 			used, _ := a.Usage() // if that fails, so will the snapshot
 			sum += used.Bytes
@@ -226,10 +235,10 @@ func (s *Sandbox) VolumeBytes(last bool) (sum int64) {
 	return sum
 }
 
-// saveVolumes adds the live mounts to a snapshot. The workload must be stopped.
-func (s *Sandbox) saveVolumes(w *snapshot.Writer, how Saving) (saved []SavedVolume, _ error) {
-	for _, m := range s.machine.volumes { // in this order, which the memory has
-		a := s.volumes[slices.IndexFunc(s.volumes, func(a *attachment) bool { return a.Path == m.Guest })]
+// addToSnapshot adds the live mounts to a snapshot. The workload must be stopped.
+func (vs *Volumes) addToSnapshot(w *snapshot.Writer, how Saving) (saved []SavedVolume, _ error) {
+	for _, m := range vs.machine.volumes { // in this order, which the memory has
+		a := vs.all[slices.IndexFunc(vs.all, func(a *attachment) bool { return a.Path == m.Guest })]
 		v := SavedVolume{Path: a.Path, ID: a.ID, Tag: a.Describe().Tag}
 		if how.Memory {
 			v.Held = a.live.Held()
@@ -250,9 +259,9 @@ func (s *Sandbox) saveVolumes(w *snapshot.Writer, how Saving) (saved []SavedVolu
 }
 
 // capacity is the most that the sandbox's files can hold: its disk, and its live volumes.
-func (s *Sandbox) capacity() volumemount.Usage {
-	most := volumemount.Usage{Bytes: int64(s.limits.Disk), Files: s.plan.Ceilings.Inodes}
-	for _, a := range s.volumes {
+func (vs *Volumes) capacity() volumemount.Usage {
+	most := volumemount.Usage{Bytes: int64(vs.limits.Disk), Files: vs.plan.Ceilings.Inodes}
+	for _, a := range vs.all {
 		if a.live != nil {
 			most.Bytes, most.Files = most.Bytes+a.Quota.Bytes, most.Files+a.Quota.Files
 		}

@@ -26,65 +26,53 @@ func DiskFailed(err error) bool {
 	return slices.Contains([]syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EIO, syscall.EROFS}, errno)
 }
 
-// StoreVolumes waits until all that has been changed in the sandbox's volumes is on the host's disk. Each command,
+// Store waits until all that has been changed in the sandbox's volumes is on the host's disk. Each command,
 // snippet and change to a file ends with it.
-func (s *Sandbox) StoreVolumes() error {
-	if len(s.volumes) == 0 {
+func (vs *Volumes) Store() error {
+	if len(vs.all) == 0 {
 		return nil
 	}
-	defer s.activity.housekeeping()()
-	if !s.CopiesVolumes() {
-		return s.storeVolumes(false)
+	defer vs.activity.housekeeping()()
+	if !vs.HasCopies() {
+		return vs.store(false)
 	}
-	err := s.stopWorkload()
+	err := vs.workload.stop()
 	if err == nil {
-		err = s.storeVolumes(false)
+		err = vs.store(false)
 	}
-	return cmp.Or(err, s.continueWorkload())
+	return cmp.Or(err, vs.workload.resume())
 }
 
-// FinishCopies stops the workload for good, and stores the volumes that are copies. It comes before a close, which stores the others.
-func (s *Sandbox) FinishCopies() error {
-	if !s.CopiesVolumes() {
+// store is the last before a pause or a close, or not. The last doesn't mind a volume that has gone over its quota, as that is stored all the same.
+func (vs *Volumes) store(last bool) (failures error) {
+	if len(vs.all) == 0 {
 		return nil
-	}
-	s.Thaw()
-	if err := s.stopWorkload(); err != nil {
+	} else if err := vs.begin(); err != nil {
 		return err
 	}
-	return s.storeVolumes(true)
-}
-
-// storeVolumes is the last before a pause or a close, or not. The last doesn't mind a volume that has gone over its quota, as that is stored all the same.
-func (s *Sandbox) storeVolumes(last bool) (failures error) {
-	if len(s.volumes) == 0 {
-		return nil
-	} else if err := s.begin(); err != nil {
-		return err
-	}
-	defer s.busy.Done()
-	s.storing.Lock()
-	defer s.storing.Unlock()
+	defer vs.busy.Done()
+	vs.storing.Lock()
+	defer vs.storing.Unlock()
 	// A guest that trickles must not put off its own end.
-	ctx, cancel := context.WithCancelCause(s.life)
+	ctx, cancel := context.WithCancelCause(vs.life)
 	defer cancel(nil)
-	defer s.at(s.now().Add(time.Minute+time.Duration(s.limits.Disk>>20)*100*time.Millisecond), func() { cancel(errors.New("the sandbox was too slow")) })()
-	for _, a := range s.volumes {
+	defer vs.at(vs.now().Add(time.Minute+time.Duration(vs.limits.Disk>>20)*100*time.Millisecond), func() { cancel(errors.New("the sandbox was too slow")) })()
+	for _, a := range vs.all {
 		var err error
 		if a.live != nil {
-			err = s.syncLive(ctx, a)
+			err = vs.syncLive(ctx, a)
 		} else {
-			err = s.saveCopy(ctx, a)
+			err = vs.saveCopy(ctx, a)
 		}
 		switch {
 		case errors.Is(err, volumemount.ErrOverQuota):
-			if err = s.fail(err); !last {
+			if err = vs.fail(err); !last {
 				failures = errors.Join(failures, err)
 			}
-		case err != nil && s.life.Err() != nil:
+		case err != nil && vs.life.Err() != nil:
 			return err
 		case err != nil:
-			failures = errors.Join(failures, s.fail(notStored{a.Name, err}))
+			failures = errors.Join(failures, vs.fail(notStored{a.Name, err}))
 		}
 	}
 	return failures
@@ -118,9 +106,9 @@ func (n notStored) Unwrap() error {
 	return nil
 }
 
-func (s *Sandbox) syncLive(ctx context.Context, a *attachment) error {
+func (vs *Volumes) syncLive(ctx context.Context, a *attachment) error {
 	if a.live.Writing() {
-		if err := s.converse(ctx, guestwire.OpFlushFolder, &guestwire.Folder{Path: a.Path}, func(*guestwire.Channel) error { return nil }); err != nil {
+		if err := vs.converse(ctx, guestwire.OpFlushFolder, &guestwire.Folder{Path: a.Path}, func(*guestwire.Channel) error { return nil }); err != nil {
 			return err
 		}
 	}
@@ -128,9 +116,9 @@ func (s *Sandbox) syncLive(ctx context.Context, a *attachment) error {
 	if err != nil || len(written) == 0 {
 		return err
 	}
-	err = s.log.Record(audit.Copy{Direction: "out", From: a.Path, To: "volume " + a.Name})
+	err = vs.log.Record(audit.Copy{Direction: "out", From: a.Path, To: "volume " + a.Name})
 	for i := 0; i < len(written) && err == nil; i++ {
-		err = s.log.Record(audit.File{Direction: "out", Path: path.Join(a.Path, written[i]), Kind: "changed"})
+		err = vs.log.Record(audit.File{Direction: "out", Path: path.Join(a.Path, written[i]), Kind: "changed"})
 	}
 	return err
 }
@@ -141,25 +129,25 @@ func nextSave() int64 { return rand.Int64N(1<<62) + 1 }
 var patternCharacter = regexp.MustCompile(`[*?[\\]`)
 
 // saveCopy stores what has changed since the last save. The workload must be stopped.
-func (s *Sandbox) saveCopy(ctx context.Context, a *attachment) error {
+func (vs *Volumes) saveCopy(ctx context.Context, a *attachment) error {
 	next := nextSave()
 	op, request, depth := guestwire.OpSaveFolder, guestwire.Message(&guestwire.Folder{Path: a.Path, Base: a.base, Next: next}), 0
-	if s.machine.oldGuest { // it can only send all of the folder, one level down
+	if vs.machine.oldGuest { // it can only send all of the folder, one level down
 		op, request, depth = guestwire.OpSaveDisk, &guestwire.Disk{Whole: true, Path: patternCharacter.ReplaceAllString(a.Path, `\$0`)}, 1
 	}
 	var overQuota error
-	err := s.converse(ctx, op, request, func(ch *guestwire.Channel) error {
+	err := vs.converse(ctx, op, request, func(ch *guestwire.Channel) error {
 		stream := bufio.NewReader(ch.Data())
 		if _, err := stream.Peek(1); errors.Is(err, io.EOF) {
 			return ch.RecvStatus()
 		}
-		if err := s.log.Record(audit.Copy{Direction: "out", From: a.Path, To: "volume " + a.Name}); err != nil {
+		if err := vs.log.Record(audit.Copy{Direction: "out", From: a.Path, To: "volume " + a.Name}); err != nil {
 			return err
 		}
 		// Under gVisor only the outer cap bounds the number of files.
-		capacity := volumemount.Usage{Bytes: int64(s.limits.Disk), Files: 4 * s.plan.Ceilings.Inodes}
+		capacity := volumemount.Usage{Bytes: int64(vs.limits.Disk), Files: 4 * vs.plan.Ceilings.Inodes}
 		err := a.Save(capacity, func(put func(*guestwire.Item) error) error {
-			return readCopy(ch, stream, depth, s.recordingItems(a.Path, put))
+			return readCopy(ch, stream, depth, vs.recordingItems(a.Path, put))
 		})
 		if errors.Is(err, volumemount.ErrOverQuota) {
 			overQuota, err = err, nil
@@ -199,7 +187,7 @@ func readCopy(ch *guestwire.Channel, stream io.Reader, depth int, put func(*gues
 }
 
 // recordingItems adds a line to the record for each of the first few files that a save changes.
-func (s *Sandbox) recordingItems(top string, put func(*guestwire.Item) error) func(*guestwire.Item) error {
+func (vs *Volumes) recordingItems(top string, put func(*guestwire.Item) error) func(*guestwire.Item) error {
 	parts, left := []string{top}, volumemount.FewFiles
 	return func(item *guestwire.Item) error {
 		if item.Kind != guestwire.ItemExtent && item.Depth > 0 {
@@ -207,7 +195,7 @@ func (s *Sandbox) recordingItems(top string, put func(*guestwire.Item) error) fu
 		}
 		if item.Kind == guestwire.ItemFile && left > 0 {
 			left--
-			if err := s.log.Record(audit.File{Direction: "out", Path: path.Join(parts...), Kind: "changed"}); err != nil {
+			if err := vs.log.Record(audit.File{Direction: "out", Path: path.Join(parts...), Kind: "changed"}); err != nil {
 				return err
 			}
 		}

@@ -10,10 +10,12 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/host/egress"
+	"github.com/berm-sandbox/berm/internal/host/pool"
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/policy"
+	"github.com/berm-sandbox/berm/internal/policy/plan"
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
@@ -38,36 +40,52 @@ const (
 // slowBoot is longer than a restore takes.
 const slowBoot = 700 * time.Millisecond
 
-var errStale = errors.New("the image has changed")
+// A poolSource starts the sandboxes of one kind for a pool.
+type poolSource struct {
+	*task
+	plan    *plan.Plan
+	edition string // of the image and the mounts
+	dir     string // for seed
+	// seed is a snapshot of one of them, if restoring it is quicker than booting. carried are the commands in it.
+	seed    *snapshot.Snapshot
+	carried []Carried
+}
 
-// make returns a frozen machine for the shelf. It may put a snapshot in dir. If it is hurried, it leaves out what only
-// makes the first use quicker, as tasks that are booting their own have more need of the CPU.
-func (s *shelf) make(ctx context.Context, dir string, hurried bool) (m *machine, err error) {
+// Close implements [pool.Source].
+func (s *poolSource) Close() {
+	if s.seed != nil {
+		s.seed.Close()
+		_ = snapshot.Remove(s.seed.Dir) // or else the next pool does
+	}
+}
+
+// Start implements [pool.Source]. The machine is frozen.
+func (s *poolSource) Start(ctx context.Context, hurried bool) (m *machine, err error) {
 	im, err := s.openImage(ctx, s.plan)
 	if err != nil {
 		return nil, err
 	}
 	defer func() {
 		if err != nil && m != nil {
-			m.discard()
+			m.Discard()
 		}
 		if err != nil {
 			im.Close()
 		}
 	}()
-	if _, edition := s.kind(s.plan, im); edition != s.edition {
-		return nil, errStale
+	if _, edition := s.poolKey(s.plan, im); edition != s.edition {
+		return nil, pool.ErrStale
 	}
 	began := time.Now()
-	if m, err = s.boot(ctx, s.plan.Tier, tier.Spec{Image: im, Limits: s.Policy.Limits, Mounts: s.Mounts, Volumes: s.newMounts(), From: s.golden, Savable: true}); err != nil {
+	if m, err = s.boot(ctx, s.plan.Tier, tier.Spec{Image: im, Limits: s.Policy.Limits, Mounts: s.Mounts, Volumes: s.newMounts(), From: s.seed, Savable: true}); err != nil {
 		return nil, err
 	}
-	if s.golden != nil {
+	if s.seed != nil {
 		m.claimed, m.carried, m.plain = true, s.carried, s.Disk == ""
-	} else if err := s.furnish(ctx, m); err != nil {
+	} else if err := s.prewarm(ctx, m); err != nil {
 		return m, err
 	} else if _, can := m.Instance.(tier.Saver); can && time.Since(began) > slowBoot {
-		if err := s.gild(ctx, m, filepath.Join(dir, rand.Text())); err != nil {
+		if err := s.saveSeed(ctx, m, filepath.Join(s.dir, rand.Text())); err != nil {
 			return m, err
 		}
 	}
@@ -76,12 +94,11 @@ func (s *shelf) make(ctx context.Context, dir string, hurried bool) (m *machine,
 			return m, err
 		}
 	}
-	m.booted = time.Now()
 	return m, m.freeze()
 }
 
-// furnish claims a machine for nobody, and starts its interpreter, if the image can run that.
-func (s *shelf) furnish(ctx context.Context, m *machine) error {
+// prewarm initialises a pooled sandbox before any task owns it, and starts its interpreter, if the image can run that.
+func (s *poolSource) prewarm(ctx context.Context, m *machine) error {
 	if s.Disk != "" {
 		if err := m.loadDiskFile(ctx, s.Disk); err != nil {
 			return err
@@ -142,8 +159,8 @@ func unlessRefused(err error) error {
 	return err
 }
 
-// gild saves a machine, for the rest of its shelf to be restored from.
-func (s *shelf) gild(ctx context.Context, m *machine, dir string) error {
+// saveSeed snapshots a machine, so that the others of its kind can be restored from it.
+func (s *poolSource) saveSeed(ctx context.Context, m *machine, dir string) error {
 	w, err := snapshot.Create(dir)
 	if err != nil {
 		return err
@@ -156,7 +173,7 @@ func (s *shelf) gild(ctx context.Context, m *machine, dir string) error {
 	}
 	if err == nil {
 		s.carried = m.carried
-		s.golden, err = snapshot.Open(dir, new(any))
+		s.seed, err = snapshot.Open(dir, new(any))
 	}
 	return err
 }
@@ -177,7 +194,8 @@ func (m *machine) prime(l policy.Limits) error {
 	return err
 }
 
-func (m *machine) alive() bool {
+// Alive implements [pool.Item].
+func (m *machine) Alive() bool {
 	select {
 	case <-m.conn.Done():
 		return false
@@ -186,7 +204,11 @@ func (m *machine) alive() bool {
 	}
 }
 
-func (m *machine) discard() {
+// Wake implements [pool.Item].
+func (m *machine) Wake() error { return m.thaw() }
+
+// Discard implements [pool.Item].
+func (m *machine) Discard() {
 	m.conn.Close()
 	_ = m.Destroy() // what stays is swept by the next berm
 	m.image.Close()

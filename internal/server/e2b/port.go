@@ -35,7 +35,7 @@ func (a *API) transport(b *fleet.Box) *http.Transport {
 		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, TLSHandshakeTimeout: middleware.Patience,
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			port, _ := strconv.ParseUint(address[strings.LastIndexByte(address, ':')+1:], 10, 16)
-			return b.Dial(ctx, guestwire.Port{Number: uint16(port), Outward: b.Ports.Outward})
+			return b.Network.Dial(ctx, guestwire.Port{Number: uint16(port), Outward: b.Ports.Outward})
 		}}
 	if first, loaded := a.transports.LoadOrStore(b, t); loaded {
 		return first.(*http.Transport)

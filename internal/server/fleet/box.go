@@ -138,26 +138,26 @@ func (b *Box) describe(d *Description) {
 
 func (b *Box) serving() bool               { return !b.closed.Load() && b.failure() == nil }
 func (b *Box) failure() error              { return context.Cause(b.Life()) }
-func (b *Box) savesMemory() bool           { return b.SavesMemory() }
+func (b *Box) savesMemory() bool           { return b.Snapshots.SavesMemory() }
 func (b *Box) lifetimeEnds() time.Time     { return b.LifetimeEnds() }
-func (b *Box) freezeIdle(wake func()) bool { return b.FreezeIdle(wake) }
-func (b *Box) thaw()                       { b.Thaw() }
-func (b *Box) finish() error               { return b.FinishCopies() }
+func (b *Box) freezeIdle(wake func()) bool { return b.Freezer.FreezeIdle(wake) }
+func (b *Box) thaw()                       { b.Freezer.Thaw() }
+func (b *Box) finish() error               { return b.Freezer.FinishCopies() }
 
 // idle stores the volumes first, as no timed save wakes a sandbox.
-func (b *Box) idle() bool { return b.Idle() && b.StoreVolumes() == nil }
+func (b *Box) idle() bool { return b.Freezer.Idle() && b.Volumes.Store() == nil }
 
 func (b *Box) restrict(n netrules.Narrowing) error {
 	filter, err := newFilter(b.Policy, n)
 	if err != nil {
 		return err
 	}
-	return b.Restrict(filter)
+	return b.Network.Restrict(filter)
 }
 
 func (b *Box) freeze() {
 	b.closeSession()
-	_ = b.Freeze() // if it has ended, its entry hears of that
+	_ = b.Freezer.Freeze() // if it has ended, its entry hears of that
 }
 
 func (b *Box) pause(ctx context.Context, name string, how pausing) error {
@@ -170,7 +170,7 @@ func (b *Box) pause(ctx context.Context, name string, how pausing) error {
 	// Ending a request interrupts its snippet, which then gives up its turn.
 	var releaseInterpreter func()
 	b.contexts, b.kernels, releaseInterpreter = b.Interpreter.Hold(ctx)
-	err = b.Pause()
+	err = b.Freezer.Pause()
 	if releaseInterpreter(); err == nil {
 		// Its client may give up meanwhile, but a pause that has cut the others' streams is finished.
 		err = b.saveTo(context.WithoutCancel(ctx), pausedDir, name, "", how.memory)
@@ -185,12 +185,12 @@ func (b *Box) pause(ctx context.Context, name string, how pausing) error {
 }
 
 func (b *Box) cancelPause() {
-	b.CancelPause()
+	b.Freezer.CancelPause()
 	b.openSession()
 }
 
 func (b *Box) resume() error {
-	err := b.Resume()
+	err := b.Freezer.Resume()
 	if err == nil {
 		b.openSession()
 	}
@@ -208,7 +208,7 @@ func (b *Box) close(why string) (err error) {
 		if err = b.AwaitGone(); !sandbox.DiskFailed(err) {
 			err = nil
 		}
-		if b.Crashed() && b.CopiesVolumes() {
+		if b.Crashed() && b.Volumes.HasCopies() {
 			f.Log.Error("a sandbox was lost, so its volumes are as its last command left them", "sandbox", b.id, "tenant", b.tenant)
 		}
 	}

@@ -56,7 +56,7 @@ func (f *Fleet) saveAs(ctx context.Context, e *Entry, kind, name string, memory 
 	folder := snapshotPrefix + e.ID() + "-" + strings.ToLower(rand.Text()[:8])
 	if err := e.withMachine(func(m machine) error {
 		b := m.(*Box)
-		release, err := b.reserveRoom(ctx, kind, pausing{memory: memory && b.SavesMemory()})
+		release, err := b.reserveRoom(ctx, kind, pausing{memory: memory && b.Snapshots.SavesMemory()})
 		if err != nil {
 			return err
 		}

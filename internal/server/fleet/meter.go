@@ -56,7 +56,7 @@ func (b *Box) Samples(ctx context.Context) ([]Sample, error) {
 	due := func() bool { return b.meter.samples == nil || time.Since(newest().Time) >= time.Second }
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if due() && !b.closed.Load() && (!b.Resting() || b.meter.samples == nil) {
+	if due() && !b.closed.Load() && (!b.Freezer.Frozen() || b.meter.samples == nil) {
 		b.mu.Unlock()
 		load, err := b.Load(ctx)
 		if b.mu.Lock(); err != nil {

@@ -52,8 +52,8 @@ func (b *Box) reserveRoom(ctx context.Context, kind string, how pausing) (releas
 			return nil, err
 		}
 	}
-	need := policy.Size(b.VolumeBytes(kind == pausedDir))
-	if !b.Resting() { // the last measure was of it as it is
+	need := policy.Size(b.Volumes.SnapshotBytes(kind == pausedDir))
+	if !b.Freezer.Frozen() { // the last measure was of it as it is
 		measuring, cancel := context.WithTimeout(b.Life(), measureTimeout)
 		defer cancel()
 		if b.lastLoad, err = b.Load(measuring); err != nil {

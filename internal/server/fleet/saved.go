@@ -101,7 +101,7 @@ func (b *Box) saveTo(ctx context.Context, kind, folder, name string, memory bool
 		e.Request.Network.Headers = nil // its sandboxes ask for their own
 	case pausedDir:
 		e.Self = &self{Key: d.Key, Grants: d.Grants, Began: d.Began, Ends: d.Ends}
-		if e.Self.Volumes, err = b.VolumeStamps(); err != nil {
+		if e.Self.Volumes, err = b.Volumes.Stamps(); err != nil {
 			return err
 		}
 	}
@@ -113,7 +113,7 @@ func (b *Box) saveTo(ctx context.Context, kind, folder, name string, memory bool
 		e.Contexts, kept, release = b.Interpreter.Hold(ctx)
 		defer release()
 	}
-	err = b.Snapshot(ctx, b.fleet.path(kind, b.tenant, folder), sandbox.Saving{Memory: memory, Last: e.Self != nil, Fleeting: kind == forksDir,
+	err = b.Snapshots.Save(ctx, b.fleet.path(kind, b.tenant, folder), sandbox.Saving{Memory: memory, Last: e.Self != nil, Fleeting: kind == forksDir,
 		Keep: func() ([]*sandbox.Process, any) {
 			if memory {
 				jobs, processes := b.describeJobs(e.Self != nil)

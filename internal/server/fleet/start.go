@@ -171,7 +171,7 @@ func (b *Box) prepare(r Request, key string, filter *netrules.Filter) error {
 	}
 	err := b.Record(owner)
 	if err == nil && filter != nil {
-		err = b.Restrict(filter)
+		err = b.Network.Restrict(filter)
 	}
 	if err == nil && r.from != nil {
 		err = b.takeOver(r.from)

@@ -167,7 +167,7 @@ func (b *Box) holdVolumes() {
 	for _, lease := range b.leases {
 		lease.HeldBy(b.id, b.saveCopies)
 	}
-	if !b.CopiesVolumes() {
+	if !b.Volumes.HasCopies() {
 		return
 	}
 	go func() {
@@ -186,10 +186,10 @@ func (b *Box) holdVolumes() {
 
 // saveCopies stores what background processes have changed. A sandbox that rests was stored before it did.
 func (b *Box) saveCopies() error {
-	if !b.CopiesVolumes() || b.Resting() || !b.serving() {
+	if !b.Volumes.HasCopies() || b.Freezer.Frozen() || !b.serving() {
 		return nil
 	}
-	if err := b.StoreVolumes(); !errors.Is(err, volumemount.ErrOverQuota) && b.serving() {
+	if err := b.Volumes.Store(); !errors.Is(err, volumemount.ErrOverQuota) && b.serving() {
 		return err
 	}
 	return nil

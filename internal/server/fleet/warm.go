@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 
+	"github.com/berm-sandbox/berm/internal/host/pool"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
@@ -14,7 +15,7 @@ func (f *Fleet) Warm(ctx context.Context, name string) error {
 	if f.PoolSize == 0 {
 		return nil
 	}
-	f.Pool = sandbox.NewPool(sandbox.PoolOptions{Home: f.Home, Size: f.PoolSize,
+	f.Pool = sandbox.NewPool(f.Home, pool.Options{Size: f.PoolSize,
 		Room: func(size policy.Size) bool {
 			_, free, usable := f.room()
 			return free > usable/4+size

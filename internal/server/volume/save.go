@@ -31,7 +31,7 @@ func (l *Lease) Save(capacity volumemount.Usage, produce func(func(*guestwire.It
 		return err
 	}
 	d := &draft{Lease: l, dir: filepath.Join(l.dir, scratchName()), counted: map[uint64]bool{},
-		room: volumemount.Usage{max(capacity.Bytes, int64(l.quota.Bytes)), max(capacity.Files, l.quota.Files)}}
+		room: volumemount.Usage{Bytes: max(capacity.Bytes, int64(l.quota.Bytes)), Files: max(capacity.Files, l.quota.Files)}}
 	if d.old, err = l.OpenContent(); err != nil {
 		return err
 	}

@@ -63,7 +63,7 @@ func (t *T) canChangeImage(b *Box) bool {
 // saveDisk also returns the names of what had changed.
 func (t *T) saveDisk(b *Box) (saved []byte, names []string) {
 	var buf bytes.Buffer
-	t.check(b.SaveDisk(t.Context(), &buf))
+	t.check(b.Transfers.SaveDisk(t.Context(), &buf))
 	t.check(guestwire.ReadDisk(bytes.NewReader(buf.Bytes()), func(item *guestwire.Item) error {
 		if item.Kind != guestwire.ItemKept && item.Kind != guestwire.ItemExtent {
 			names = append(names, item.Name)

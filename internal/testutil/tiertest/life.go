@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/host/pool"
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/host/verify/mock"
@@ -31,7 +32,7 @@ var lifeCases = []testCase{
 		b := t.Start()
 		j := b.begin(shell(`echo ready; while :; do date +%s >>beats; [ ! -e stop ] || break; sleep 0.1; done; echo survived`))
 		j.await("ready\n")
-		t.check(b.Pause())
+		t.check(b.Freezer.Pause())
 		var skew time.Duration
 		if t.Offer().Pod { // its clock is its node's
 			skew = 2 * time.Second
@@ -39,7 +40,7 @@ var lifeCases = []testCase{
 		from := time.Now().Add(skew).Unix()
 		time.Sleep(3*time.Second + 2*skew)
 		until := time.Now().Add(-skew).Unix()
-		t.check(b.Resume())
+		t.check(b.Freezer.Resume())
 		t.check(b.WriteFile(t.Context(), "stop", strings.NewReader(""), 0o644))
 		j.finish().Prints("survived\n")
 		for beat := range strings.FieldsSeq(b.Sh(`cat beats`).Stdout) {
@@ -55,7 +56,7 @@ var lifeCases = []testCase{
 	}},
 	{"an idle sandbox goes to standby, and one with a process doesn't", func(t *T) {
 		b := t.Start()
-		standby := func() bool { return b.Idle() && b.FreezeIdle(func() { go b.Thaw() }) }
+		standby := func() bool { return b.Freezer.Idle() && b.Freezer.FreezeIdle(func() { go b.Freezer.Thaw() }) }
 		b.Sh(`echo kept >/tmp/f; sleep 300 >/dev/null 2>&1 & echo $! >pid`).Prints("")
 		for range 10 {
 			if standby() {
@@ -73,9 +74,9 @@ var lifeCases = []testCase{
 		t.Limits.Disk = 32 * policy.MiB
 		parent := t.Start()
 		parent.Sh(`echo parent >f; `+remember, "kept in memory").Prints("")
-		memory := parent.SavesMemory()
+		memory := parent.Snapshots.SavesMemory()
 		if !memory {
-			if err := parent.Snapshot(t.Context(), t.TempDir()+"/s", sandbox.Saving{Memory: true}); !errors.Is(err, sandbox.ErrDiskOnly) {
+			if err := parent.Snapshots.Save(t.Context(), t.TempDir()+"/s", sandbox.Saving{Memory: true}); !errors.Is(err, sandbox.ErrDiskOnly) {
 				t.Errorf("asking for the memory gives %v", err)
 			}
 		}
@@ -104,7 +105,7 @@ var lifeCases = []testCase{
 	{"a snapshot that is damaged, or doesn't fit, is refused and kept", func(t *T) {
 		parent := t.Start()
 		parent.Sh(`echo parent >f`).Prints("")
-		saved := parent.save(parent.SavesMemory())
+		saved := parent.save(parent.Snapshots.SavesMemory())
 		refused := func(why string, edit func(*sandbox.Saved)) {
 			t.Helper()
 			var err error
@@ -158,7 +159,7 @@ var lifeNetworkCases = []testCase{
 		const pay = `-d amount=400 -H "Authorization: Bearer $(cat key)" https://api.test/refunds`
 		parent.Sh(`echo $KEY >key`).Prints("")
 		parent.curl(pay).Prints("POST /refunds 10\n")
-		saved := parent.save(parent.SavesMemory())
+		saved := parent.save(parent.Snapshots.SavesMemory())
 		t.startFrom(saved).curl(pay).Prints("POST /refunds 10\n")
 		t.startFrom(saved).forbidden(pay, "$2 left")
 		parent.forbidden(pay, "$2 left")
@@ -190,7 +191,7 @@ var lifeNetworkCases = []testCase{
 		}
 		parent := t.Start()
 		send(parent, "100000").Prints("200")
-		saved := parent.save(parent.SavesMemory())
+		saved := parent.save(parent.Snapshots.SavesMemory())
 		first, second := t.startFrom(saved), t.startFrom(saved)
 		send(second, "1000").Prints("200")
 		send(first, "900000").Prints("200")
@@ -220,10 +221,10 @@ func pauseForAMinute(t *T, begun func()) {
 	c.Timeout = 50 * time.Second // which stands still too
 	j := b.begin(c)
 	j.await("ready\n")
-	t.check(b.Pause())
+	t.check(b.Freezer.Pause())
 	begun()
 	time.Sleep(time.Minute)
-	t.check(b.Resume())
+	t.check(b.Freezer.Resume())
 	j.say("survived\n")
 	j.finish().Prints("survived\n")
 	b.clockIsRight()
@@ -242,7 +243,7 @@ func (b *Box) clockIsRight() {
 func (b *Box) save(memory bool) *sandbox.Saved {
 	b.t.Helper()
 	dir := filepath.Join(b.t.home, "snapshots", b.ID(), "saved")
-	b.t.check(b.Snapshot(b.t.Context(), dir, sandbox.Saving{Memory: memory, Fleeting: true}))
+	b.t.check(b.Snapshots.Save(b.t.Context(), dir, sandbox.Saving{Memory: memory, Fleeting: true}))
 	saved, err := sandbox.OpenSaved(dir)
 	b.t.check(err)
 	b.t.Cleanup(saved.Close)
@@ -257,7 +258,7 @@ func (t *T) startFrom(saved *sandbox.Saved) *Box {
 
 // pooled starts a pool. next returns a sandbox that has waited there.
 func (t *T) pooled() (next func() *Box) {
-	pool := sandbox.NewPool(sandbox.PoolOptions{Home: t.home, Size: 1, Room: func(policy.Size) bool { return true }, Failed: func(err error) { t.Error(err) }})
+	pool := sandbox.NewPool(t.home, pool.Options{Size: 1, Room: func(policy.Size) bool { return true }, Failed: func(err error) { t.Error(err) }})
 	t.Cleanup(pool.Close)
 	o := t.options()
 	o.Policy = new(*o.Policy)
