@@ -11,32 +11,34 @@ import (
 
 const module = "github.com/berm-sandbox/berm"
 
-// layers go from the bottom up. A package may import only from those below its own.
-var layers = [][]string{
-	{"atomicfile", "filelock"},
-	{"tier/tiertest/wasitool", "tier/tiertest/fetch", "hint", "plain", "version", "testenv", "link", "ask", "mock", "snapshot", "probe"},
-	{"ids", "companion", "module", "gpu"},
-	{"gitdir", "termsafe"},
-	{"policy", "audit", "wire", "seccomp", "cgroup", "slot", "image"},
-	{"image/layer", "image/disk", "image/kernel"},
-	{"image/confine", "image/source"},
-	{"image/base"},
-	{"image/stock", "image/imagetest"},
-	{"plan", "tree", "wasi", "rules", "gateway"},
-	{"secret", "action", "learn", "volume", "otlp", "job", "hostfs"},
-	{"egress", "volume/livefs"},
-	{"tier", "guest"},
-	{"jail"},
-	{"cell"},
-	{"tier/container", "tier/gvisor", "tier/microvm", "tier/wasm"},
-	{"sandbox", "tier/kube"},
-	{"interp", "tenant", "api", "build", "verify"},
-	{"build/dockerfile"},
-	{"fleet", "mcp", "client"},
-	{"server/gate", "cli/front"},
-	{"server/e2b", "server/console", "cli/remote"},
-	{"server", "cli", "tier/tiertest"},
-	{"cli/served"},
+// layers are the folders of internal, from the bottom up. Each may import itself and those before it.
+var layers = []string{"base", "proto", "policy", "api", "image", "host", "server", "cli"}
+
+// untrusted are the folders whose code runs beside hostile code or parses its bytes. Each may
+// import only itself, base and proto, and no other folder may import it.
+var untrusted = []string{"insandbox", "gateway"}
+
+// mayImport states the rules. Only tests import testutil, which may import any layer.
+func mayImport(from, to string) bool {
+	switch {
+	case from == to:
+		return true
+	case slices.Contains(untrusted, from):
+		return to == "base" || to == "proto"
+	case !slices.Contains(layers, to):
+		return false
+	}
+	return from == "testutil" || slices.Index(layers, to) < slices.Index(layers, from)
+}
+
+// folder returns the top folder of a package in internal, or "" for any other package.
+func folder(importPath string) string {
+	rest, ok := strings.CutPrefix(importPath, module+"/internal/")
+	if !ok {
+		return ""
+	}
+	name, _, _ := strings.Cut(rest, "/")
+	return name
 }
 
 func goList(t *testing.T, args ...string) []string {
@@ -45,19 +47,36 @@ func goList(t *testing.T, args ...string) []string {
 	return strings.Split(strings.TrimSpace(string(out)), "\n")
 }
 
-func TestImportsPointDown(t *testing.T) {
-	layer := func(name string) int {
-		return slices.IndexFunc(layers, func(l []string) bool { return slices.Contains(l, strings.TrimPrefix(name, module+"/internal/")) })
-	}
+func TestImportsFollowTheLayers(t *testing.T) {
+	t.Parallel()
 	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./internal/...") {
 		names := strings.Fields(line)
-		if layer(names[0]) < 0 {
+		from := folder(names[0])
+		if !slices.Contains(slices.Concat(layers, untrusted, []string{"testutil"}), from) {
 			t.Errorf("%s is in no layer", names[0])
 		}
 		for _, imported := range names[1:] {
-			if strings.HasPrefix(imported, module) && (layer(imported) < 0 || layer(imported) >= layer(names[0])) {
+			if strings.HasPrefix(imported, module) && !mayImport(from, folder(imported)) {
 				t.Errorf("%s imports %s", names[0], imported)
 			}
+		}
+	}
+}
+
+func TestTrustedProgramsLinkNoUntrustedCode(t *testing.T) {
+	t.Parallel()
+	for _, name := range goList(t, "-deps", ".", "./cmd/berm", "./cmd/berm-service", "./cmd/berm-kube") {
+		if slices.Contains(untrusted, folder(name)) || folder(name) == "testutil" {
+			t.Errorf("a trusted program links %s", name)
+		}
+	}
+}
+
+func TestUntrustedProgramsLinkNoTrustedCode(t *testing.T) {
+	t.Parallel()
+	for _, name := range goList(t, "-deps", "./cmd/berm-guest", "./cmd/berm-wasm", "./cmd/berm-probe", "./cmd/berm-gateway") {
+		if !slices.Contains(slices.Concat(untrusted, []string{"", "base", "proto"}), folder(name)) {
+			t.Errorf("an untrusted program links %s", name)
 		}
 	}
 }

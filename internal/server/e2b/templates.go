@@ -22,6 +22,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/server/fleet"
 	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/template"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
@@ -75,10 +76,14 @@ func signUpload(path, keyID, expiry string) string {
 }
 
 func (a *API) uploadLink(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
-	if _, err := a.Template(key, r.PathValue("template")); err != nil {
+	if _, err := a.Templates.Get(key, r.PathValue("template")); err != nil {
 		return err
 	}
-	present, err := a.HasUpload(key, r.PathValue("hash"))
+	disk, err := a.MaxDisk(key)
+	if err != nil {
+		return err
+	}
+	present, err := a.Templates.HasUpload(key.Tenant, disk, r.PathValue("hash"))
 	if err != nil {
 		return err
 	}
@@ -105,16 +110,20 @@ func (a *API) upload(w http.ResponseWriter, r *http.Request) error {
 	defer cancel()
 	r, release := a.Hold(w, r.WithContext(ctx), key.ID)
 	defer release()
-	return a.Upload(r.Context(), key, r.PathValue("hash"), r.Body)
+	disk, err := a.MaxDisk(key)
+	if err != nil {
+		return err
+	}
+	return a.Templates.Upload(r.Context(), key.Tenant, disk, r.PathValue("hash"), r.Body)
 }
 
 func (a *API) startBuild(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
-	b, err := a.Build(key, r.PathValue("template"), r.PathValue("build"))
+	b, err := a.Templates.Build(key, r.PathValue("template"), r.PathValue("build"))
 	if err != nil {
 		return err
 	}
 	var body struct {
-		fleet.Definition
+		template.Definition
 		FromImageRegistry map[string]json.RawMessage
 	}
 	if err := middleware.Read(w, r, &body, middleware.MaxBody, false); err != nil {
@@ -135,7 +144,7 @@ func (a *API) startBuild(w http.ResponseWriter, r *http.Request, key tenant.Key)
 	return nil
 }
 
-func logEntries(lines []fleet.LogLine) []object {
+func logEntries(lines []template.LogLine) []object {
 	entries := []object{}
 	for _, l := range lines {
 		entries = append(entries, object{"timestamp": l.Time, "level": "info", "message": l.Text, "step": l.Step})
@@ -144,7 +153,7 @@ func logEntries(lines []fleet.LogLine) []object {
 }
 
 func (a *API) buildStatus(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
-	b, err := a.Build(key, r.PathValue("template"), r.PathValue("build"))
+	b, err := a.Templates.Build(key, r.PathValue("template"), r.PathValue("build"))
 	from, fromErr := middleware.Number(r, "logsOffset", 0, 0, math.MaxInt32)
 	limit, limitErr := middleware.Number(r, "limit", math.MaxInt32, 0, math.MaxInt32)
 	if err := cmp.Or(err, fromErr, limitErr); err != nil {
@@ -153,26 +162,26 @@ func (a *API) buildStatus(w http.ResponseWriter, r *http.Request, key tenant.Key
 	p := b.Progress()
 	lines := p.Log[min(int(from), len(p.Log)):min(int(from+limit), len(p.Log))]
 	status := object{"templateID": b.TemplateID, "buildID": b.ID, "status": p.Status, "logs": []string{}, "logEntries": logEntries(lines)}
-	if p.Status == fleet.BuildFailed {
+	if p.Status == template.BuildFailed {
 		status["reason"] = object{"message": p.Failure, "step": p.Step}
 	}
 	return middleware.Reply(w, http.StatusOK, status)
 }
 
 func (a *API) buildLogs(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
-	b, err := a.Build(key, r.PathValue("template"), r.PathValue("build"))
+	b, err := a.Templates.Build(key, r.PathValue("template"), r.PathValue("build"))
 	cursor, cursorErr := middleware.Number(r, "cursor", 0, 0, math.MaxInt64)
 	if err := cmp.Or(err, cursorErr); err != nil {
 		return err
 	}
-	lines := slices.DeleteFunc(slices.Clone(b.Progress().Log), func(l fleet.LogLine) bool { return l.Time.UnixMilli() < cursor })
+	lines := slices.DeleteFunc(slices.Clone(b.Progress().Log), func(l template.LogLine) bool { return l.Time.UnixMilli() < cursor })
 	return middleware.Reply(w, http.StatusOK, object{"logs": logEntries(lines)})
 }
 
 func (a *API) templateExists(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
 	name := r.PathValue("template")
 	if name != fleet.BaseTemplate && name != fleet.InterpreterTemplate {
-		t, err := a.Template(key, name)
+		t, err := a.Templates.Get(key, name)
 		if err != nil || t.Recipe == nil { // a caller asks so as to know whether to build
 			return cmp.Or(err, errcode.NotFound.Errorf("no build of the template %s has succeeded", t.Name))
 		}
@@ -182,10 +191,10 @@ func (a *API) templateExists(w http.ResponseWriter, r *http.Request, key tenant.
 }
 
 // describeTemplate serves both the list and the details, as the SDKs ignore what they don't know.
-func (a *API) describeTemplate(t fleet.Template) object {
-	r, status := t.Recipe, fleet.BuildReady
+func (a *API) describeTemplate(t template.Template) object {
+	r, status := t.Recipe, template.BuildReady
 	if r == nil {
-		r, status = &fleet.Recipe{Build: t.Latest().ID, Built: t.Created}, t.Latest().Progress().Status
+		r, status = &template.Recipe{Build: t.Latest().ID, Built: t.Created}, t.Latest().Progress().Status
 	}
 	l := a.Policy.Limits
 	made := object{"buildID": r.Build, "status": status, "createdAt": r.Built, "updatedAt": r.Built, "envdVersion": envdVersion,
@@ -200,7 +209,7 @@ func (a *API) describeTemplate(t fleet.Template) object {
 }
 
 func (a *API) templateInfo(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
-	t, err := a.Template(key, r.PathValue("template"))
+	t, err := a.Templates.Get(key, r.PathValue("template"))
 	if err != nil {
 		return err
 	}
@@ -212,7 +221,7 @@ func (a *API) listTemplates(w http.ResponseWriter, r *http.Request, key tenant.K
 	if err != nil {
 		return err
 	}
-	list := slices.DeleteFunc(a.Templates(key), func(t fleet.Template) bool { return t.ID <= r.URL.Query().Get("nextToken") })
+	list := slices.DeleteFunc(a.Templates.List(key), func(t template.Template) bool { return t.ID <= r.URL.Query().Get("nextToken") })
 	if len(list) > int(limit) {
 		list = list[:limit]
 		w.Header().Set("X-Next-Token", list[limit-1].ID)
@@ -228,5 +237,5 @@ func (a *API) deleteTemplate(w http.ResponseWriter, r *http.Request, key tenant.
 	if was, err := a.DeleteSnapshot(key.Tenant, r.PathValue("template")); was || err != nil {
 		return middleware.NoContent(w, err)
 	}
-	return middleware.NoContent(w, a.DeleteTemplate(key, r.PathValue("template")))
+	return middleware.NoContent(w, a.Templates.Delete(key, r.PathValue("template")))
 }

@@ -95,7 +95,7 @@ func (f *Fleet) Keep(ctx context.Context, e *Entry, name string, memory bool) (S
 	if name != "" && (!snapshotName.MatchString(name) || strings.HasPrefix(name, snapshotPrefix) || name == BaseTemplate || name == InterpreterTemplate) {
 		return Snapshot{}, errcode.Invalid.Errorf("a snapshot can't be called %.140q: a name has letters, digits, '_', '.' and '-', is not one of berm's templates, and doesn't start with %s", name, snapshotPrefix)
 	}
-	if _, err := f.Template(tenant.Key{Tenant: e.Tenant()}, name); err == nil {
+	if _, err := f.Templates.Get(tenant.Key{Tenant: e.Tenant()}, name); err == nil {
 		return Snapshot{}, errcode.Conflict.Errorf("a template has the name %s: choose another, or delete the template", name)
 	}
 	o, err := f.saveAs(ctx, e, snapshotsDir, name, memory)

@@ -23,6 +23,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
+	"github.com/berm-sandbox/berm/internal/server/template"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 	"github.com/berm-sandbox/berm/internal/server/volume"
 	"github.com/berm-sandbox/berm/internal/server/volume/livefs"
@@ -54,6 +55,7 @@ type Config struct {
 type Fleet struct {
 	Config
 	*registry
+	Templates *template.Store
 	// Started and Refused count since the start.
 	Started, Refused atomic.Int64
 
@@ -67,8 +69,7 @@ type Fleet struct {
 	volumes  lazyStore
 	sealer   func() (cipher.AEAD, error)
 
-	templates shelf
-	recent    snapshot.Recent
+	recent snapshot.Recent
 
 	mu        sync.Mutex
 	claims    map[*claim]bool
@@ -89,7 +90,7 @@ func New(c Config) *Fleet {
 	if !c.Volumes.Copy {
 		c.NewMount = livefs.New
 	}
-	f := &Fleet{Config: c, pullsImages: traits.PullsImages, sealer: sync.OnceValues(func() (cipher.AEAD, error) { return c.DB.Sealer() }), starting: make(chan struct{}, starts),
+	f := &Fleet{Config: c, Templates: template.NewStore(c.Home, c.Log), pullsImages: traits.PullsImages, sealer: sync.OnceValues(func() (cipher.AEAD, error) { return c.DB.Sealer() }), starting: make(chan struct{}, starts),
 		claims: map[*claim]bool{}, repeats: map[[2]string]*repeat{}}
 	f.registry = newRegistry(environment{runtime: host{f}, store: database{f}, clock: realClock{}, log: c.Log, standby: c.Standby, pauseToDisk: c.PauseToDisk})
 	return f

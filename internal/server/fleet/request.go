@@ -15,6 +15,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
+	"github.com/berm-sandbox/berm/internal/server/template"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
@@ -52,7 +53,7 @@ type Request struct {
 	Dir string
 
 	from   *origin
-	recipe *Recipe // what Template stands for, if that was built
+	recipe *template.Recipe // what Template stands for, if that was built
 }
 
 // Ports say how a sandbox's own servers are reached.

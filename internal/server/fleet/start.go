@@ -16,6 +16,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/policy/netrules"
 	"github.com/berm-sandbox/berm/internal/policy/plan"
+	"github.com/berm-sandbox/berm/internal/server/template"
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
@@ -79,7 +80,7 @@ func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (*Box, er
 		return nil, err
 	}
 	b.watchLife()
-	if err := b.startUp(ctx, r.recipe); err != nil {
+	if err := r.recipe.StartUp(ctx, template.Machine{Sandbox: b.Sandbox, Env: b.Env}); err != nil {
 		_ = e.Kill("it could not be set up", true) // nothing that it did was acknowledged
 		return nil, err
 	}

@@ -1,4 +1,7 @@
-package fleet
+// Package template stores each tenant's templates, and builds them from the steps that E2B's SDKs send.
+//
+// It trusts that a key was authenticated. It trusts no definition and no upload: each step runs in a sandbox.
+package template
 
 import (
 	"cmp"
@@ -50,33 +53,38 @@ func (t *Template) Latest() *Build {
 	return t.recent[len(t.recent)-1]
 }
 
-// A shelf has the templates. Each tenant's folder holds ID.json, ID.BUILD.disk, and a cache.
-type shelf struct {
-	once sync.Once
-	dir  string
+// A Store has the templates. Each tenant's folder holds ID.json, ID.BUILD.disk, and a cache. It is safe for concurrent use.
+type Store struct {
+	dir      string
+	log      *slog.Logger
+	loadOnce sync.Once
 
 	mu        sync.Mutex
 	all       []*Template
 	uploading map[string]chan struct{} // places, by tenant
 }
 
-func (f *Fleet) shelf() *shelf {
-	s := &f.templates
-	s.once.Do(func() {
-		s.dir, s.uploading = filepath.Join(f.Home, "templates"), map[string]chan struct{}{}
-		tenants, _ := os.ReadDir(s.dir)
-		for _, t := range tenants {
-			s.load(filepath.Join(s.dir, t.Name()), f.Log)
-		}
-	})
-	return s
+// NewStore returns the store of a state folder. It reads the folder at its first use.
+func NewStore(home string, log *slog.Logger) *Store {
+	return &Store{dir: filepath.Join(home, "templates"), log: log, uploading: map[string]chan struct{}{}}
 }
 
-func (s *shelf) path(tenant, name string) string {
+// lock takes s.mu, having read the folder if this is the first use.
+func (s *Store) lock() {
+	s.loadOnce.Do(func() {
+		tenants, _ := os.ReadDir(s.dir)
+		for _, t := range tenants {
+			s.load(filepath.Join(s.dir, t.Name()))
+		}
+	})
+	s.mu.Lock()
+}
+
+func (s *Store) path(tenant, name string) string {
 	return filepath.Join(s.dir, "of-"+url.PathEscape(tenant), name)
 }
 
-func (s *shelf) diskOf(t *Template, r *Recipe) string {
+func (s *Store) diskOf(t *Template, r *Recipe) string {
 	if r.Size == 0 {
 		return ""
 	}
@@ -84,7 +92,7 @@ func (s *shelf) diskOf(t *Template, r *Recipe) string {
 }
 
 // load reads a tenant's folder, and clears what a crash has left. What it can't read, it leaves alone.
-func (s *shelf) load(dir string, log *slog.Logger) {
+func (s *Store) load(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, e := range entries {
 		name := filepath.Join(dir, e.Name())
@@ -97,9 +105,9 @@ func (s *shelf) load(dir string, log *slog.Logger) {
 		switch isRecord := e.Name() == id+".json"; {
 		case e.IsDir():
 		case isRecord && err != nil:
-			log.Error("a template can't be read", "file", name, "error", err)
+			s.log.Error("a template can't be read", "file", name, "error", err)
 		case isRecord:
-			t.Recipe.disk = s.diskOf(t, t.Recipe)
+			t.Recipe.Disk = s.diskOf(t, t.Recipe)
 			s.all = append(s.all, t)
 		case errors.Is(err, fs.ErrNotExist) || err == nil && name != s.diskOf(t, t.Recipe):
 			os.Remove(name)
@@ -108,7 +116,7 @@ func (s *shelf) load(dir string, log *slog.Logger) {
 }
 
 // find needs the lock. A name is looked up among the key's own tenant's.
-func (s *shelf) find(key tenant.Key, name string) (*Template, error) {
+func (s *Store) find(key tenant.Key, name string) (*Template, error) {
 	short := strings.ToLower(strings.TrimSuffix(name, ":default"))
 	for _, t := range s.all {
 		if t.ID == short && key.Sees(t.Tenant) || t.Name == short && t.Tenant == key.Tenant {
@@ -118,9 +126,9 @@ func (s *shelf) find(key tenant.Key, name string) (*Template, error) {
 	return nil, errcode.NotFound.Errorf("there is no template %.100q", name)
 }
 
-// hold returns a template's recipe, or nil, whose disk stays until release is called.
-func (s *shelf) hold(owner, name string) (r *Recipe, release func()) {
-	s.mu.Lock()
+// Hold returns a template's recipe, or nil, whose disk stays until release is called.
+func (s *Store) Hold(owner, name string) (r *Recipe, release func()) {
+	s.lock()
 	defer s.mu.Unlock()
 	t, err := s.find(tenant.Key{Tenant: owner}, name)
 	if err != nil || t.Recipe == nil {
@@ -129,7 +137,7 @@ func (s *shelf) hold(owner, name string) (r *Recipe, release func()) {
 	r = t.Recipe
 	r.holds++
 	return r, func() {
-		s.mu.Lock()
+		s.lock()
 		defer s.mu.Unlock()
 		if r.holds--; r.dropped {
 			r.drop()
@@ -137,24 +145,14 @@ func (s *shelf) hold(owner, name string) (r *Recipe, release func()) {
 	}
 }
 
-// drop needs the lock, and takes nil too.
-func (r *Recipe) drop() {
-	if r == nil {
-		return
-	}
-	if r.dropped = true; r.holds == 0 && r.disk != "" {
-		os.Remove(r.disk) // or else the next server will
-	}
-}
-
 // publish makes a build's result the template's, unless the build has been stopped.
-func (s *shelf) publish(b *Build, r *Recipe) error {
-	s.mu.Lock()
+func (s *Store) publish(b *Build, r *Recipe) error {
+	s.lock()
 	defer s.mu.Unlock()
 	if err := b.stopped(); err != nil {
 		return err
 	}
-	t, made := b.template, r.disk
+	t, made := b.template, r.Disk
 	if made != "" {
 		info, err := os.Stat(made)
 		if err != nil {
@@ -171,8 +169,8 @@ func (s *shelf) publish(b *Build, r *Recipe) error {
 	if total > int64(maxTemplateBytes) {
 		return errcode.Forbidden.Errorf("the tenant's templates would take more than %s; delete some", maxTemplateBytes)
 	}
-	if r.disk = s.diskOf(t, r); made != "" {
-		if err := os.Link(made, r.disk); err != nil {
+	if r.Disk = s.diskOf(t, r); made != "" {
+		if err := os.Link(made, r.Disk); err != nil {
 			return err
 		}
 	}
@@ -187,10 +185,9 @@ func (s *shelf) publish(b *Build, r *Recipe) error {
 	return nil
 }
 
-// Template returns a copy of one that a key may see, by its id or name.
-func (f *Fleet) Template(key tenant.Key, name string) (Template, error) {
-	s := f.shelf()
-	s.mu.Lock()
+// Get returns a copy of one that a key may see, by its id or name.
+func (s *Store) Get(key tenant.Key, name string) (Template, error) {
+	s.lock()
 	defer s.mu.Unlock()
 	t, err := s.find(key, name)
 	if err != nil {
@@ -199,10 +196,9 @@ func (f *Fleet) Template(key tenant.Key, name string) (Template, error) {
 	return *t, nil
 }
 
-// Templates returns copies of those that a key may see, by their ids.
-func (f *Fleet) Templates(key tenant.Key) (list []Template) {
-	s := f.shelf()
-	s.mu.Lock()
+// List returns copies of those that a key may see, by their ids.
+func (s *Store) List(key tenant.Key) (list []Template) {
+	s.lock()
 	defer s.mu.Unlock()
 	for _, t := range s.all {
 		if key.Sees(t.Tenant) {
@@ -213,10 +209,9 @@ func (f *Fleet) Templates(key tenant.Key) (list []Template) {
 	return list
 }
 
-// DeleteTemplate stops its build too. Sandboxes that were made from it go on.
-func (f *Fleet) DeleteTemplate(key tenant.Key, name string) error {
-	s := f.shelf()
-	s.mu.Lock()
+// Delete removes a template, and stops its build. Sandboxes that were made from it go on.
+func (s *Store) Delete(key tenant.Key, name string) error {
+	s.lock()
 	defer s.mu.Unlock()
 	t, err := s.find(key, name)
 	if err != nil {

@@ -1,0 +1,126 @@
+package template
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/berm-sandbox/berm/internal/host/build"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/policy"
+)
+
+// A Recipe is what a build made: all that a sandbox needs, to start from it. It never changes.
+type Recipe struct {
+	Build         string
+	Image, Digest string
+	// Size is that of its saved disk, and zero if it has none.
+	Size         int64
+	Env          []string
+	User, Dir    string
+	Start, Ready string
+	CPUs         float64
+	Memory       policy.Size
+	Built        time.Time
+
+	// Disk is the path of its saved disk, if it has one.
+	Disk string `json:"-"`
+	// holds counts the starts that may yet open the disk. The store's lock guards it, and dropped.
+	holds   int
+	dropped bool
+}
+
+// Variables turns NAME=VALUE pairs into a map.
+func Variables(variables []string) map[string]string {
+	env := map[string]string{}
+	for _, v := range variables {
+		name, value, _ := strings.Cut(v, "=")
+		env[name] = value
+	}
+	return env
+}
+
+// shell runs a script with bash, as E2B does, where the image has that.
+func shell(script string) []string {
+	return []string{"/bin/sh", "-c", `exec "$(command -v bash || echo sh)" -c "$0"`, script}
+}
+
+// waitForPort is what the SDKs send for that. Few images have ss.
+var waitForPort = regexp.MustCompile(`^\[ -n "\$\(ss -Htuln sport = :(\d+)\)" \]$`)
+
+// A Machine is a sandbox that the fleet has started.
+type Machine struct {
+	Sandbox *sandbox.Sandbox
+	// Env is for every command.
+	Env []string
+	// Stop returns when the sandbox has gone. It is only for those that a build starts.
+	Stop func() error
+}
+
+// drop needs the lock, and takes nil too.
+func (r *Recipe) drop() {
+	if r == nil {
+		return
+	}
+	if r.dropped = true; r.holds == 0 && r.Disk != "" {
+		os.Remove(r.Disk) // or else the next server will
+	}
+}
+
+// awaitReady tries a ready command until it succeeds, for as long as one command may run.
+func (r *Recipe) awaitReady(ctx context.Context, m Machine, log io.Writer) error {
+	if r.Ready == "" {
+		return nil
+	}
+	ready := waitForPort.ReplaceAllString(r.Ready, `(: <>/dev/tcp/localhost/$1) 2>/dev/null || $0 2>/dev/null`)
+	args := append([]string{"/bin/sh", "-c", `until "$@"; do sleep 0.1; done`, "sh"}, shell(ready)...)
+	if err := build.Succeed(ctx, m.Sandbox, sandbox.Command{Args: args, Env: m.Env, Dir: r.Dir, Stdout: log, OneOutput: true}); err != nil {
+		return fmt.Errorf("the template's ready command never succeeded: %w", err)
+	}
+	return nil
+}
+
+// StartUp runs the start command, and waits until the sandbox is ready. A nil recipe has none.
+func (r *Recipe) StartUp(ctx context.Context, m Machine) error {
+	if r == nil {
+		return nil
+	}
+	if r.Start != "" { // as a leftover, since a command would end at the policy's timeout
+		args := append([]string{"/bin/sh", "-c", `"$@" >/dev/null 2>&1 &`, "sh"}, shell(r.Start)...)
+		if err := build.Succeed(ctx, m.Sandbox, sandbox.Command{Args: args, Env: m.Env, Dir: r.Dir}); err != nil {
+			return fmt.Errorf("the template's start command: %w", err)
+		}
+	}
+	return r.awaitReady(ctx, m, nil)
+}
+
+// tryStartUp is like StartUp, but shows the output, and fails as soon as the start command does.
+func (r *Recipe) tryStartUp(ctx context.Context, m Machine, log io.Writer) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		if r.Start == "" {
+			return
+		}
+		if err := build.Succeed(ctx, m.Sandbox, sandbox.Command{Args: shell(r.Start), Env: m.Env, Dir: r.Dir, Stdout: log, OneOutput: true}); err != nil {
+			cancel(fmt.Errorf("the start command failed: %w", err))
+		}
+	}()
+	err := r.awaitReady(ctx, m, log)
+	if r.Ready == "" { // then one that fails at once is all that can be caught
+		select {
+		case <-ended:
+		case <-time.After(time.Second):
+		}
+	}
+	err = cmp.Or(context.Cause(ctx), err)
+	cancel(nil)
+	<-ended
+	return err
+}
