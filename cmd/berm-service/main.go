@@ -5,13 +5,8 @@ package main
 import (
 	"os"
 
-	"github.com/berm-sandbox/berm/internal/cli"
-	"github.com/berm-sandbox/berm/internal/cli/served"
+	"github.com/berm-sandbox/berm/internal/cli/local"
+	"github.com/berm-sandbox/berm/internal/cli/serve"
 )
 
-func main() {
-	cli.BuildDockerfile = served.BuildDockerfile
-	cli.ExportAudit = served.ExportAudit
-	cli.PruneAudit = served.PruneAudit
-	os.Exit(cli.Main(os.Args[1:], served.Commands()...))
-}
+func main() { os.Exit(local.Main(os.Args[1:], serve.Service(nil))) }

@@ -15,11 +15,12 @@ import (
 	"testing"
 
 	"github.com/berm-sandbox/berm/internal/api"
-	"github.com/berm-sandbox/berm/internal/audit"
-	"github.com/berm-sandbox/berm/internal/client"
-	"github.com/berm-sandbox/berm/internal/mock"
-	"github.com/berm-sandbox/berm/internal/sandbox"
-	"github.com/berm-sandbox/berm/internal/testenv"
+	"github.com/berm-sandbox/berm/internal/api/client"
+	"github.com/berm-sandbox/berm/internal/host/audit"
+	"github.com/berm-sandbox/berm/internal/host/sandbox"
+	"github.com/berm-sandbox/berm/internal/host/verify/mock"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
+	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -133,7 +134,7 @@ func (r *rig) audited() map[audit.Status]int {
 			r.Errorf("the record %+v", f)
 		}
 		_ = store.Entries(f.ID, func(e audit.Entry) error { // one that was cut off at once may have no line
-			if a, ok := e.Event.(audit.Attempt); ok && a.Allowed {
+			if a, ok := e.Event.(netevent.Attempt); ok && a.Allowed {
 				recorded[a.Method+" "+a.Path+"?"+a.Query] = true
 			}
 			return nil

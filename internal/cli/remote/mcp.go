@@ -11,12 +11,12 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
-	"github.com/berm-sandbox/berm/internal/client"
+	"github.com/berm-sandbox/berm/internal/api/client"
 )
 
 // MCP is `berm mcp --server`. An empty url is the default server's.
-func MCP(cmd *cobra.Command, url string) error {
-	c, err := (&server{url: url}).dial(Agent)
+func (find HostFinder) MCP(cmd *cobra.Command, url string) error {
+	c, err := (&server{find: find, url: url}).dial(Agent)
 	if err != nil {
 		return err
 	}

@@ -8,10 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berm-sandbox/berm/internal/audit"
+	"github.com/berm-sandbox/berm/internal/host/audit"
 	"github.com/berm-sandbox/berm/internal/policy"
-	"github.com/berm-sandbox/berm/internal/server/gate"
-	"github.com/berm-sandbox/berm/internal/tenant"
+	"github.com/berm-sandbox/berm/internal/proto/netevent"
+	"github.com/berm-sandbox/berm/internal/server/middleware"
+	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
 // A digest is a record in brief.
@@ -83,16 +84,16 @@ func (d *digest) add(entry audit.Entry) {
 		if e.ExitCode != 0 {
 			d.Failed++
 		}
-	case audit.Attempt:
+	case netevent.Attempt:
 		d.attempt(e, e.Kind, 1)
-	case audit.Repeats:
+	case netevent.Repeats:
 		d.attempt(e.Attempt, e.Of, e.Count)
 	}
 }
 
 func headline(text string) string { return strings.Join(strings.Fields(shorten(text, 300)), " ") }
 
-func (d *digest) attempt(a audit.Attempt, kind string, count int) {
+func (d *digest) attempt(a netevent.Attempt, kind string, count int) {
 	if !a.Allowed {
 		d.Denied += count
 		return
@@ -131,5 +132,5 @@ func (c *Console) listTasks(w http.ResponseWriter, r *http.Request, key tenant.K
 			reply.Tasks = append(reply.Tasks, d)
 		}
 	}
-	return gate.Reply(w, http.StatusOK, reply)
+	return middleware.Reply(w, http.StatusOK, reply)
 }
