@@ -1,5 +1,9 @@
-// Command manual writes berm's man pages and completions, as they go in a prefix's share/.
-// Both come from the commands themselves. SOURCE_DATE_EPOCH dates the pages.
+// Command manual generates berm's documentation from the commands themselves.
+//
+//	manual FOLDER            writes the man pages and completions, as they go in a prefix's share/
+//	manual -reference FILE   writes the Markdown reference of commands and flags
+//
+// SOURCE_DATE_EPOCH dates the man pages.
 package main
 
 import (
@@ -17,13 +21,22 @@ import (
 )
 
 func main() {
-	if len(os.Args) != 2 {
-		log.Fatal("usage: manual FOLDER")
+	var err error
+	switch args := os.Args[1:]; {
+	case len(args) == 1 && !strings.HasPrefix(args[0], "-"):
+		err = write(args[0])
+	case len(args) == 2 && args[0] == "-reference":
+		err = os.WriteFile(args[1], []byte(reference(commands())), 0o644)
+	default:
+		err = errors.New("usage: manual FOLDER, or manual -reference FILE")
 	}
-	if err := write(os.Args[1]); err != nil {
+	if err != nil {
 		log.Fatal(err)
 	}
 }
+
+// commands returns the whole command tree, with the commands that berm passes to berm-service.
+func commands() *cobra.Command { return local.Root(serve.Service(nil)) }
 
 func write(share string) (err error) {
 	in := func(dir, name string) string {
@@ -31,7 +44,7 @@ func write(share string) (err error) {
 		return filepath.Join(share, dir, name)
 	}
 	bash, zsh, fish := in("bash-completion/completions", "berm"), in("zsh/site-functions", "_berm"), in("fish/vendor_completions.d", "berm.fish")
-	man, root := in("man/man1", ""), local.Root(serve.Service(nil))
+	man, root := in("man/man1", ""), commands()
 	root.DisableAutoGenTag = true
 	escape(root)
 	return errors.Join(err, root.GenBashCompletionFileV2(bash, true), root.GenZshCompletionFile(zsh), root.GenFishCompletionFile(fish, true),
