@@ -1,4 +1,4 @@
-# Installing and packing. docs/install.md describes these targets.
+# Installing and packing. docs/guides/install.md describes these targets.
 
 PREFIX ?= /usr/local
 SHARE := build/share

@@ -17,7 +17,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/base/filelock"
 )
 
-// Format is the version of the store's layout, which docs/images.md describes.
+// Format is the version of the store's layout, which docs/reference/formats.md describes.
 const Format = 1
 
 // What a store holds, and what each of its trees does.

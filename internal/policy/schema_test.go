@@ -44,7 +44,10 @@ func TestExamplesAreValid(t *testing.T) {
 		t.Errorf("the starter's examples were not uncommented:\n%s", uncommented)
 	}
 	texts := []string{string(Starter), uncommented, readFile(t, "testdata/full.yaml")}
-	for _, page := range []string{"policy.md", "plan.md"} {
+	for _, page := range []string{
+		"reference/policy.md", "reference/plan.md", "getting-started.md",
+		"guides/policy.md", "guides/network.md", "guides/secrets.md", "guides/spending.md",
+	} {
 		blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readFile(t, "../../docs/"+page), -1)
 		if len(blocks) == 0 {
 			t.Errorf("%s has no examples", page)
@@ -73,7 +76,7 @@ func TestSchemaHasTheParsersKeys(t *testing.T) {
 	if err := json.Unmarshal(Schema, &root); err != nil {
 		t.Fatal(err)
 	}
-	reference := readFile(t, "../../docs/policy.md")
+	reference := readFile(t, "../../docs/reference/policy.md")
 	for text, o := range map[string]object{
 		"%":                      root,
 		"risk: %":                root.Properties["risk"],
@@ -95,7 +98,7 @@ func TestSchemaHasTheParsersKeys(t *testing.T) {
 		}
 		for _, key := range parser {
 			if !strings.Contains(reference, "`"+key+"`") && !strings.Contains(reference, key+": ") {
-				t.Errorf("docs/policy.md doesn't have %s", key)
+				t.Errorf("docs/reference/policy.md doesn't have %s", key)
 			}
 		}
 	}
