@@ -20,6 +20,12 @@ linters:
       forbid:
         - pattern: ^unix\.(Pipe|Dup|Dup2|Accept)$
           msg: a descriptor without close-on-exec would leak into a sandbox
+    gocritic:
+      enabled-checks: [ruleguard]
+      settings:
+        ruleguard:
+          failOn: all
+          rules: ${base-path}/tools/lintrules/rules.go
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -146,7 +146,8 @@ func Run(ctx context.Context, o Options, c Command) (*Result, error) {
 		return nil, err
 	}
 	result, err := s.Run(ctx, c)
-	return result, cmp.Or(err, s.Close())
+	closeErr := s.Close() // after a failure, it would only repeat the cause
+	return result, cmp.Or(err, closeErr)
 }
 
 // A Plan is berm's decision about a task, and its grounds.

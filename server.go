@@ -1,7 +1,6 @@
 package berm
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -50,7 +49,7 @@ func (t there) adopt(ctx context.Context) (*Sandbox, error) {
 	s := t.Sandbox
 	p, err := serversPlan(s.Plan(ctx))
 	if err != nil {
-		return nil, cmp.Or(err, s.Close())
+		return nil, errors.Join(err, s.Close())
 	}
 	go s.KeepAlive()
 	return &Sandbox{id: s.ID, plan: p, files: s.Copier, close: s.Close, lifecycle: t,

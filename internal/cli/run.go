@@ -116,7 +116,10 @@ type Place struct {
 // Run runs a command on berm's own streams, with its copies, in a sandbox that open starts.
 func (f *TaskFlags) Run(args []string, open func(context.Context) (*Place, error)) error {
 	r := newRun(f, command.Command{Args: args, NoLeftovers: true})
-	if err := cmp.Or(f.CheckCopies(), r.command.Check()); err != nil {
+	if err := f.CheckCopies(); err != nil {
+		return err
+	}
+	if err := r.command.Check(); err != nil {
 		return err
 	}
 	r.signals = watchSignals()
@@ -125,7 +128,9 @@ func (f *TaskFlags) Run(args []string, open func(context.Context) (*Place, error
 		if place.Share != nil {
 			place.Share(&r.command)
 		}
-		err = cmp.Or(r.work(place), place.Close()) // after a failure, Close would only repeat its cause
+		workErr := r.work(place)
+		closeErr := place.Close() // after a failure, it would only repeat the cause
+		err = cmp.Or(workErr, closeErr)
 	}
 	return r.report(err)
 }

@@ -1,7 +1,7 @@
 package policy
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -23,7 +23,7 @@ func (p *Policy) With(o Overrides) (*Policy, error) {
 	q.Network.Allow = slices.Clone(p.Network.Allow)
 	q.Secrets = maps.Clone(p.Secrets)
 	l := &q.Limits
-	if err := cmp.Or(
+	if err := errors.Join(
 		override("--image", o.Image, &q.Image, parseImage),
 		override("--cpus", o.CPUs, &l.CPUs, parseCPUs),
 		override("--memory", o.Memory, &l.Memory, sizeFrom(minMemory)),

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 
@@ -39,7 +38,10 @@ func parseYAML(file *text) (ast.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(checkShape(tokens, file.tabIndented), checkBlanks(tokens)); err != nil {
+	if err := checkShape(tokens, file.tabIndented); err != nil {
+		return nil, err
+	}
+	if err := checkBlanks(tokens); err != nil {
 		return nil, err
 	}
 	parsed, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())

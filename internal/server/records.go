@@ -54,7 +54,7 @@ func (s *Server) record(w http.ResponseWriter, r *http.Request, key tenant.Key) 
 	})
 	if !begun {
 		return errPruned
-	} else if cmp.Or(err, out.Flush()) != nil {
+	} else if err != nil || out.Flush() != nil {
 		panic(http.ErrAbortHandler)
 	}
 	return nil

@@ -80,7 +80,10 @@ func boxPlan(w http.ResponseWriter, _ *http.Request, _ tenant.Key, b *fleet.Box)
 func replyPlan(w http.ResponseWriter, p *plan.Plan) error {
 	var text strings.Builder
 	encoded, err := json.Marshal(p)
-	if err = cmp.Or(err, p.WriteText(&text)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := p.WriteText(&text); err != nil {
 		return err
 	}
 	return middleware.Reply(w, http.StatusOK, api.Plan{Plan: encoded, Text: text.String()})

@@ -90,7 +90,13 @@ func (b *bench) liveCommands(ctx context.Context, boxes map[string]*box) error {
 func (r *run) converse() (ask func() (string, error), end func() error, err error) {
 	in, inErr := r.StdinPipe()
 	out, outErr := r.StdoutPipe()
-	if err := cmp.Or(inErr, outErr, r.Start()); err != nil {
+	if err := inErr; err != nil {
+		return nil, nil, err
+	}
+	if err := outErr; err != nil {
+		return nil, nil, err
+	}
+	if err := r.Start(); err != nil {
 		return nil, nil, err
 	}
 	lines, end := bufio.NewScanner(out), func() error { in.Close(); return r.wait() }

@@ -131,7 +131,10 @@ func (s *server) snapshot(ctx context.Context, name string) error {
 	var made struct{ ID string }
 	var reply bytes.Buffer
 	err := s.send(ctx, "POST /berm/v1/sandboxes", strings.NewReader(`{"limits": {"pids": 255}}`), &reply, "X-API-Key", benchKey, "Content-Type", "application/json")
-	if err = cmp.Or(err, json.Unmarshal(reply.Bytes(), &made)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(reply.Bytes(), &made); err != nil {
 		return err
 	}
 	err = s.send(ctx, "POST /sandboxes/"+made.ID+"/snapshots", strings.NewReader(`{"name": "`+name+`"}`), io.Discard, "X-API-Key", benchKey)

@@ -112,7 +112,10 @@ func (c *container) volume(name string) (_ string, err error) {
 	} else if v.Projected != nil {
 		token, tokenErr := tokenOf(c.pod.Namespace, c.pod.Spec.ServiceAccountName)
 		files.Data = map[string]string{"token": string(token)}
-		err = cmp.Or(tokenErr, admin.do("GET", configMaps+"kube-root-ca.crt", nil, &files))
+		err = tokenErr
+		if err == nil {
+			err = admin.do("GET", configMaps+"kube-root-ca.crt", nil, &files)
+		}
 	}
 	err = errors.Join(err, os.MkdirAll(dir, 0o777), os.Chmod(dir, 0o777))
 	for file, text := range files.Data {

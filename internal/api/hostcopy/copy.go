@@ -129,7 +129,10 @@ func (c Copier) CopyOut(ctx context.Context, source, dest string) ([]Skip, error
 	skipped, err := c.carrier.GetTree(ctx, source, cmp.Or(dest, baseName(source)), func(e filetree.Entry, content io.Reader) (err error) {
 		if staged == nil {
 			if top, err = destination(source, dest, e.Kind); err == nil {
-				fresh, err = empty(top), cmp.Or(c.private.CheckOutside(top, ReallyWithin), checkOutsideGit(top, e.Kind))
+				fresh, err = empty(top), c.private.CheckOutside(top, ReallyWithin)
+			}
+			if err == nil {
+				err = checkOutsideGit(top, e.Kind)
 			}
 			if err == nil {
 				staged, err = newStaging(top, e)

@@ -1,7 +1,6 @@
 package hostcopy
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -170,7 +169,9 @@ func (m *merger) judge(n *node, at string, wentIn bool) (write bool, _ error) {
 	}
 	refusal := m.checkNotExecuted(at)
 	if missing {
-		refusal = cmp.Or(refusal, m.checkNoNewGitDir(at))
+		if refusal == nil {
+			refusal = m.checkNoNewGitDir(at)
+		}
 	}
 	if !known && (missing || !wentIn && refusal == nil) {
 		return refusal == nil, refusal

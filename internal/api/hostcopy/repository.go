@@ -2,7 +2,6 @@ package hostcopy
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -290,7 +289,10 @@ func (m *merger) placeGitFile(n *node, at string) {
 	}
 	if err == nil {
 		_, err = config.Write(gitdir.FormatConfig([]gitdir.Setting{{Section: "core", Key: "worktree", Value: filepath.ToSlash(back)}}))
-		err = cmp.Or(err, config.Close(), m.move(n, at))
+		err = errors.Join(err, config.Close())
+		if err == nil {
+			err = m.move(n, at)
+		}
 	}
 	if err != nil {
 		m.skip(n, filetree.Cause(err).Error())

@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"cmp"
 	"crypto/rand"
 	"encoding/gob"
 	"errors"
@@ -77,7 +76,9 @@ func (s baselineStore) load(b *hostcopy.Baseline) (files []string, _ error) {
 			return nil, err
 		}
 		stored := hostcopy.NewBaseline()
-		if err := cmp.Or(gob.NewDecoder(f).Decode(stored), f.Close()); err != nil {
+		err = gob.NewDecoder(f).Decode(stored)
+		err = errors.Join(err, f.Close())
+		if err != nil {
 			return nil, errhint.With(fmt.Errorf("%s, which says what went into the sandbox, is damaged: %w", name, err),
 				"Delete it, and copy out to a new folder, since berm can no longer tell which files you have changed.")
 		}
@@ -99,7 +100,12 @@ func (s baselineStore) save(b *hostcopy.Baseline, replaced []string) error {
 		return err
 	}
 	defer os.Remove(f.Name())
-	if err := cmp.Or(gob.NewEncoder(f).Encode(b), f.Sync(), f.Close()); err != nil {
+	err = gob.NewEncoder(f).Encode(b)
+	if err == nil {
+		err = f.Sync()
+	}
+	err = errors.Join(err, f.Close())
+	if err != nil {
 		return err
 	}
 	if err := os.Rename(f.Name(), filepath.Join(string(s), fmt.Sprintf("%020d-%.8s%s", time.Now().UnixNano(), rand.Text(), baselineExtension))); err != nil {
@@ -129,10 +135,12 @@ func (r *server) inheritBaseline(source string, heirs ...string) error {
 		return nil //nolint:nilerr // with no such folder, nothing was ever noted
 	}
 	b := hostcopy.NewBaseline()
-	_, err = from.load(b)
+	if _, err = from.load(b); err != nil {
+		return err
+	}
 	for _, id := range heirs {
 		to, _ := r.baselines(id) // as above
-		err = cmp.Or(err, to.save(b, nil))
+		err = errors.Join(err, to.save(b, nil))
 	}
 	return err
 }

@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
@@ -46,7 +45,10 @@ func (find HostFinder) mcpCommand() *cobra.Command {
 		Long: "Be an MCP server on stdin and stdout, and pass the conversation to a berm server.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			url, served, args, err := cli.Server(cmd, args)
-			if err = cmp.Or(err, cli.Takes(cobra.NoArgs)(cmd, args)); err != nil {
+			if err == nil {
+				err = cli.Takes(cobra.NoArgs)(cmd, args)
+			}
+			if err != nil {
 				return err
 			} else if !served {
 				return needsServer(cmd, args)

@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -37,7 +36,7 @@ policy allows, unless the flags ask for less.`,
 			if cmd.Flags().Changed("cpus") && !(l.CPUs > 0) || cmd.Flags().Changed("pids") && l.Pids <= 0 {
 				return errors.New("--cpus and --pids must be above 0")
 			}
-			if err := cmp.Or(cli.Filled(cmd, "template", "user"), cli.Parsed(cmd, "ttl", &request.Timeout, cli.Positive(policy.ParseDuration)), cli.Parsed(cmd, "memory", &l.Memory, cli.Positive(policy.ParseSize)),
+			if err := errors.Join(cli.Filled(cmd, "template", "user"), cli.Parsed(cmd, "ttl", &request.Timeout, cli.Positive(policy.ParseDuration)), cli.Parsed(cmd, "memory", &l.Memory, cli.Positive(policy.ParseSize)),
 				cli.Parsed(cmd, "disk", &l.Disk, cli.Positive(policy.ParseSize)), cli.Parsed(cmd, "timeout", &l.Timeout, cli.Positive(policy.ParseDuration)),
 				cli.Parsed(cmd, "max-output", &l.Output, cli.Positive(policy.ParseSize)), pairs("--env", env, &request.Env), pairs("--label", labels, &request.Metadata)); err != nil {
 				return err

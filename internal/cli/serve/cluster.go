@@ -1,7 +1,6 @@
 package serve
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,7 +71,7 @@ func (s *serve) configureCluster(cmd *cobra.Command) (err error) {
 	}
 	c.Home, c.Overcommit, c.Lifetime, c.Log = s.Home, s.Overcommit, time.Duration(s.Policy.Limits.Lifetime), s.Log
 	c.AcceptRisk, c.Pending, c.Lease = strings.TrimSpace(s.AcceptRisk) != "", 30*time.Second, 2*time.Minute
-	if err := cmp.Or(cli.Parsed(cmd, "kube-pending", (*policy.Duration)(&c.Pending), policy.ParseDuration),
+	if err := errors.Join(cli.Parsed(cmd, "kube-pending", (*policy.Duration)(&c.Pending), policy.ParseDuration),
 		cli.Parsed(cmd, "kube-lease", (*policy.Duration)(&c.Lease), policy.ParseDuration)); err != nil {
 		return err
 	}

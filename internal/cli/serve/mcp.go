@@ -1,7 +1,6 @@
 package serve
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os/signal"
@@ -35,7 +34,10 @@ names; when the client leaves, what --out names is copied out, and it ends.`,
   berm mcp -p berm.yaml --in data --out results`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			url, served, args, err := cli.Server(cmd, args)
-			if err = cmp.Or(err, cli.Takes(cobra.NoArgs)(cmd, args)); err != nil {
+			if err == nil {
+				err = cli.Takes(cobra.NoArgs)(cmd, args)
+			}
+			if err != nil {
 				return err
 			} else if served {
 				if err := cli.NotWithServer(cmd, mcpFlags...); err != nil {
@@ -48,11 +50,17 @@ names; when the client leaves, what --out names is copied out, and it ends.`,
 			if l.options, err = l.flags.Options(cmd, nil); err != nil {
 				return err
 			}
-			if err := cmp.Or(l.flags.CheckCopies(), (&sandbox.Command{Args: []string{""}, Env: l.flags.Env()}).Check()); err != nil {
+			if err := l.flags.CheckCopies(); err != nil {
 				return err
 			}
-			if l.plan, err = sandbox.Plan(l.options); err != nil || l.plan.Refusal() != nil {
-				return cmp.Or(err, l.plan.Refusal())
+			if err := (&sandbox.Command{Args: []string{""}, Env: l.flags.Env()}).Check(); err != nil {
+				return err
+			}
+			if l.plan, err = sandbox.Plan(l.options); err != nil {
+				return err
+			}
+			if err := l.plan.Refusal(); err != nil {
+				return err
 			}
 			for _, weaker := range l.plan.Weaker {
 				cli.Say("%s `berm doctor` has the remedy.", weaker)
@@ -104,7 +112,7 @@ func (l *localSource) Open(ctx context.Context, _ *sdk.CallToolRequest) (*mcp.Wo
 		return nil, err
 	}
 	if err := l.flags.CopyIn(ctx, s.Copier); err != nil {
-		return nil, cmp.Or(err, s.Close())
+		return nil, errors.Join(err, s.Close())
 	}
 	cli.Say("the sandbox has started; to see what it does: berm audit show %s", s.ID())
 	var once sync.Once

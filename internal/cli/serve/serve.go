@@ -1,7 +1,6 @@
 package serve
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -113,7 +112,7 @@ func (s *serve) configure(cmd *cobra.Command) (err error) {
 		return errors.New("--pool must be from 0 to 1000")
 	}
 	s.Standby, s.PauseToDisk, s.MaxSaved = 5*time.Second, time.Minute, 100*policy.GiB
-	if err := cmp.Or(cli.Parsed(cmd, "standby", (*policy.Duration)(&s.Standby), policy.ParseDuration), cli.Parsed(cmd, "max-saved", &s.MaxSaved, cli.Positive(policy.ParseSize)),
+	if err := errors.Join(cli.Parsed(cmd, "standby", (*policy.Duration)(&s.Standby), policy.ParseDuration), cli.Parsed(cmd, "max-saved", &s.MaxSaved, cli.Positive(policy.ParseSize)),
 		cli.Parsed(cmd, "pause-to-disk", (*policy.Duration)(&s.PauseToDisk), policy.ParseDuration)); err != nil {
 		return err
 	}
@@ -123,7 +122,11 @@ func (s *serve) configure(cmd *cobra.Command) (err error) {
 	} else {
 		s.Progress = slog.NewLogLogger(s.Log.Handler(), slog.LevelInfo).Writer()
 	}
-	return cmp.Or(cli.Filled(cmd, "tls-cert", "tls-key", "domain"), cli.Parsed(cmd, "grace", &s.grace, policy.ParseDuration), checkDomain(&s.Domain), s.configureVolumes(cmd), s.configureCluster(cmd), s.configureRetention(cmd))
+	if err := errors.Join(cli.Filled(cmd, "tls-cert", "tls-key", "domain"), cli.Parsed(cmd, "grace", &s.grace, policy.ParseDuration),
+		checkDomain(&s.Domain), s.configureVolumes(cmd), s.configureRetention(cmd)); err != nil {
+		return err
+	}
+	return s.configureCluster(cmd)
 }
 
 // check refuses to start a server that could start no sandbox.

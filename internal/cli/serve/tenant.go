@@ -1,7 +1,6 @@
 package serve
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -71,7 +70,7 @@ setting. A change holds for the sandboxes that start after it.`,
 				var name string
 				err = db.Update(args[0], func(t *tenant.Tenant) error {
 					name = t.Name
-					return cmp.Or(cli.Parsed(cmd, "policy", &t.Policy, orNone(policy.Load)), cli.Parsed(cmd, "max-sandboxes", &t.MaxSandboxes, quota(strconv.Atoi)),
+					return errors.Join(cli.Parsed(cmd, "policy", &t.Policy, orNone(policy.Load)), cli.Parsed(cmd, "max-sandboxes", &t.MaxSandboxes, quota(strconv.Atoi)),
 						cli.Parsed(cmd, "max-memory", &t.MaxMemory, quota(policy.ParseSize)), cli.Parsed(cmd, "budget", &t.Budget, orNone(parseBudget)), cli.Parsed(cmd, "per", &t.Per, parsePeriod))
 				})
 				// A name with a typo would otherwise seem to have set the budget of the tenant that was meant.

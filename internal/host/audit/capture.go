@@ -114,7 +114,8 @@ func (c *Capture) closeFile() {
 		err = c.file.Truncate(c.kept)
 	}
 	if err = errors.Join(err, c.file.Close()); err != nil {
-		c.kept, c.err = 0, cmp.Or(c.err, c.log.store.unwritable(err)) // the file stays a partial one
+		closeErr := c.log.store.unwritable(err)
+		c.kept, c.err = 0, cmp.Or(c.err, closeErr) // the file stays a partial one
 	} else if c.kept == 0 {
 		_ = remove(c.file.Name()) // it is empty
 	} else {

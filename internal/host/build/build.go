@@ -9,6 +9,7 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -102,7 +103,7 @@ func (b *Builder) Inside(ctx context.Context, s *State, use func(*sandbox.Sandbo
 	if err != nil {
 		return err
 	}
-	return cmp.Or(use(box), end())
+	return errors.Join(use(box), end())
 }
 
 // step moves a state on by a change, which what describes in full.

@@ -48,7 +48,10 @@ func (b *Builder) Copy(ctx context.Context, s *State, c Copy) error {
 	bundle := &Bundle{ctx: ctx, sum: sha256.New(), limit: b.MaxCopy, buf: make([]byte, guestwire.MaxExtent)}
 	if err := guestwire.WriteDisk(spool, func(put func(*guestwire.Item) error) error {
 		bundle.next = put
-		return cmp.Or(bundle.put(folder("", 0)), c.Gather(bundle))
+		if err := bundle.put(folder("", 0)); err != nil {
+			return err
+		}
+		return c.Gather(bundle)
 	}); err != nil {
 		return err
 	}
@@ -139,7 +142,10 @@ func (b *Bundle) put(item *guestwire.Item) error {
 	if b.size += int64(len(encoded)); b.size > b.limit {
 		return errhint.With(fmt.Errorf("the files are larger than the sandbox's %s disk", policy.Size(b.limit)), "Copy fewer, or raise limits.disk (--disk).")
 	}
-	return cmp.Or(context.Cause(b.ctx), b.next(item))
+	if err := context.Cause(b.ctx); err != nil {
+		return err
+	}
+	return b.next(item)
 }
 
 // add takes an item, whose content may be nil. No path leads out of the destination.

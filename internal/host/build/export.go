@@ -84,7 +84,10 @@ func Tar(ctx context.Context, box *sandbox.Sandbox, w io.Writer, limit int64) er
 	if err != nil {
 		return err
 	}
-	return cmp.Or(fill(size), archive.Close())
+	if err := fill(size); err != nil {
+		return err
+	}
+	return archive.Close()
 }
 
 // Package writes a state as `docker save` would, and returns the folder, for the image store to import.
@@ -99,12 +102,20 @@ func (b *Builder) Package(ctx context.Context, s *State, limit int64) (string, e
 	}
 	defer layer.Close()
 	w := bufio.NewWriterSize(io.MultiWriter(layer, sum), guestwire.MaxPayload)
-	if err := cmp.Or(b.Inside(ctx, s, func(box *sandbox.Sandbox) error { return Tar(ctx, box, w, limit) }), w.Flush()); err != nil {
+	if err := b.Inside(ctx, s, func(box *sandbox.Sandbox) error { return Tar(ctx, box, w, limit) }); err != nil {
+		return "", err
+	}
+	if err := w.Flush(); err != nil {
 		return "", err
 	}
 	type object = map[string]any
 	config, err := json.Marshal(object{"os": "linux", "architecture": runtime.GOARCH, "config": object{"Env": s.Environ()},
 		"rootfs": object{"type": "layers", "diff_ids": []string{fmt.Sprintf("sha256:%x", sum.Sum(nil))}}})
-	return dir, cmp.Or(err, os.WriteFile(dir+"/config.json", config, 0o600),
-		os.WriteFile(dir+"/manifest.json", []byte(`[{"Config": "config.json", "Layers": ["layer.tar"]}]`), 0o600))
+	if err != nil {
+		return dir, err
+	}
+	if err := os.WriteFile(dir+"/config.json", config, 0o600); err != nil {
+		return dir, err
+	}
+	return dir, os.WriteFile(dir+"/manifest.json", []byte(`[{"Config": "config.json", "Layers": ["layer.tar"]}]`), 0o600)
 }

@@ -73,7 +73,10 @@ func (b *Bundle) local(c *Context, source, name string, d fs.DirEntry, unpack bo
 	case fs.ModeSymlink:
 		item.Kind = guestwire.ItemSymlink
 		item.Data, err = c.Root.Readlink(name)
-		return cmp.Or(err, b.add(to, item, nil))
+		if err != nil {
+			return err
+		}
+		return b.add(to, item, nil)
 	case 0:
 		item.Kind, item.Size = guestwire.ItemFile, info.Size()
 	case fs.ModeDir:

@@ -76,7 +76,10 @@ func (w *Workspace) Fetch(key, as string) bool {
 // Keep puts a file of the build's in the cache, and drops what has gone longest unused.
 func (w *Workspace) Keep(key, file string) error {
 	second := w.Path(rand.Text())
-	if err := cmp.Or(os.Link(file, second), os.Rename(second, filepath.Join(w.cache, key))); err != nil {
+	if err := os.Link(file, second); err != nil {
+		return err
+	}
+	if err := os.Rename(second, filepath.Join(w.cache, key)); err != nil {
 		return err
 	}
 	entries, err := os.ReadDir(w.cache)

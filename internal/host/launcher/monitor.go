@@ -1,7 +1,6 @@
 package launcher
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -101,20 +100,37 @@ func ownDevices(names []string, owner idmap.Map) (int, error) {
 		return -1, err
 	}
 	defer unix.Close(fs)
-	if err := cmp.Or(unix.FsconfigSetString(fs, "mode", "755"), unix.FsconfigCreate(fs)); err != nil {
+	if err := unix.FsconfigSetString(fs, "mode", "755"); err != nil {
+		return -1, err
+	}
+	if err := unix.FsconfigCreate(fs); err != nil {
 		return -1, err
 	}
 	dev, err := unix.Fsmount(fs, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC)
 	if err != nil {
 		return -1, err
 	}
-	err = cmp.Or(unix.Mkdirat(dev, "net", 0), unix.Fchmodat(dev, "net", 0o755, 0))
+	err = unix.Mkdirat(dev, "net", 0)
+	if err == nil {
+		err = unix.Fchmodat(dev, "net", 0o755, 0)
+	}
 	for _, name := range names {
 		var info unix.Stat_t
 		below := name[len("/dev/"):]
-		err = cmp.Or(err, unix.Stat(name, &info), unix.Mknodat(dev, below, unix.S_IFCHR|0o600, int(info.Rdev)), unix.Fchownat(dev, below, owner.UID, owner.GID, 0))
+		if err == nil {
+			err = unix.Stat(name, &info)
+		}
+		if err == nil {
+			err = unix.Mknodat(dev, below, unix.S_IFCHR|0o600, int(info.Rdev))
+		}
+		if err == nil {
+			err = unix.Fchownat(dev, below, owner.UID, owner.GID, 0)
+		}
 	}
-	if err = cmp.Or(err, unix.MountSetattr(dev, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})); err != nil {
+	if err == nil {
+		err = unix.MountSetattr(dev, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	}
+	if err != nil {
 		unix.Close(dev)
 	}
 	return dev, err

@@ -1,7 +1,6 @@
 package launcher
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -33,7 +32,10 @@ func (b *boot) describeRoot(mapped idmap.Map, cores []int) error {
 	b.describeGPU()
 
 	var table mountTable
-	if err := cmp.Or(b.describeLayer(&table), table.check(b.spec.Mounts)); err != nil {
+	if err := b.describeLayer(&table); err != nil {
+		return err
+	}
+	if err := table.check(b.spec.Mounts); err != nil {
 		return err
 	}
 

@@ -49,7 +49,10 @@ func (s *session) converse(ctx context.Context, op guestwire.Op, request guestwi
 		ch.Close()
 	}
 	if err != nil {
-		return cmp.Or(context.Cause(ctx), s.cause(err))
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		return s.cause(err)
 	}
 	return nil
 }

@@ -68,7 +68,10 @@ func endDisk(ch *guestwire.Channel, err error) error {
 func CheckHostFile(o Options) func(*os.File) error {
 	list := findPrivate(o.Home, o.Policy)
 	return func(f *os.File) error {
-		return cmp.Or(list.CheckFile(f), list.CheckOutside(hostcopy.Resolve(f.Name()), hostcopy.Within))
+		if err := list.CheckFile(f); err != nil {
+			return err
+		}
+		return list.CheckOutside(hostcopy.Resolve(f.Name()), hostcopy.Within)
 	}
 }
 

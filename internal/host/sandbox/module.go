@@ -124,7 +124,7 @@ func (t *task) compile(ctx context.Context, on plan.Tier, l *launcher, source io
 		}
 		return m.fetch(made, dir)
 	})
-	return cmp.Or(err, m.Destroy())
+	return errors.Join(err, m.Destroy())
 }
 
 // fetch copies a small tree of plain files out of the machine.

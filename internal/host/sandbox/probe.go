@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -123,5 +122,5 @@ func (t *task) probe(ctx context.Context, on plan.Tier) (err error) {
 	} else if command == nil {
 		return m.Destroy()
 	}
-	return cmp.Or(m.step(ctx, startTimeout, func() error { return m.runOwn(strings.NewReader(""), command...) }), m.Destroy())
+	return errors.Join(m.step(ctx, startTimeout, func() error { return m.runOwn(strings.NewReader(""), command...) }), m.Destroy())
 }

@@ -66,7 +66,9 @@ func (p *Process) finish(exit *guestwire.Exit, err error) {
 // recordEnd stores what a command or a snippet has changed in a volume, and records its streams, limits and exit.
 func (cs *commands) recordEnd(v *verdict, n int, names []string, streams []*audit.Capture) {
 	if v.Started && cs.life.Err() == nil { // else whoever ended the sandbox sees to them
-		v.err = cmp.Or(v.err, cs.volumes.Store())
+		if err := cs.volumes.Store(); err != nil {
+			v.err = errors.Join(v.err, err)
+		}
 	}
 	var events []audit.Event
 	for i, name := range names {
@@ -81,7 +83,8 @@ func (cs *commands) recordEnd(v *verdict, n int, names []string, streams []*audi
 	}
 	for _, event := range append(events, audit.Exit{Command: n, ExitCode: v.ExitCode, Reason: v.Reason,
 		Message: v.Message, Truncated: v.Truncated, LimitsHit: v.LimitsHit, Usage: audit.Usage(v.Usage)}) {
-		v.err = cmp.Or(v.err, cs.log.Record(event))
+		recordErr := cs.log.Record(event) // a command that failed is recorded too
+		v.err = cmp.Or(v.err, recordErr)
 	}
 }
 

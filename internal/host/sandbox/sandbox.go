@@ -134,7 +134,8 @@ func (s *Sandbox) Seal(why string) error {
 			CPUMS:           cmp.Or(u.CPU.Milliseconds(), s.commands.peak.CPUMS),
 			PeakMemoryBytes: max(u.PeakMemory, s.commands.peak.PeakMemoryBytes),
 		}})
-		s.closeErr = cmp.Or(err, s.log.Seal())
+		sealErr := s.log.Seal() // if the last line failed, this repeats why
+		s.closeErr = cmp.Or(err, sealErr)
 	})
 	return s.closeErr
 }

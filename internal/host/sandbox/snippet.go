@@ -63,7 +63,10 @@ func (p *Process) Snippet(ctx context.Context, language, text string, env []stri
 		event.Text = ""
 		_, err = io.WriteString(n.streams[code], text)
 	}
-	if err = cmp.Or(err, s.log.Record(event)); err != nil {
+	if err == nil {
+		err = s.log.Record(event)
+	}
+	if err != nil {
 		s.busy.Done()
 		return nil, err
 	}

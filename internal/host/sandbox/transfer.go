@@ -175,7 +175,8 @@ func (t *transfer) recording(next filetree.Sink) filetree.Sink {
 		}
 		var closeErr error
 		event.Content, closeErr = capture.Close()
-		return cmp.Or(err, closeErr, t.s.log.Record(event))
+		recordErr := t.s.log.Record(event) // a copy that failed is recorded too
+		return cmp.Or(err, closeErr, recordErr)
 	}
 }
 

@@ -40,7 +40,7 @@ func (vs *Volumes) Store() error {
 	if err == nil {
 		err = vs.store(false)
 	}
-	return cmp.Or(err, vs.workload.resume())
+	return errors.Join(err, vs.workload.resume())
 }
 
 // store is the last before a pause or a close, or not. The last doesn't mind a volume that has gone over its quota, as that is stored all the same.

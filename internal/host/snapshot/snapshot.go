@@ -5,7 +5,6 @@
 package snapshot
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -77,7 +76,10 @@ func Open(dir string, about any) (*Snapshot, error) {
 	s := &Snapshot{Dir: dir, sealed: map[string]*os.File{}}
 	s.Verify = sync.OnceValue(s.verify)
 	text, err := os.ReadFile(filepath.Join(dir, manifestFile))
-	if err = cmp.Or(err, json.Unmarshal(text, &s.manifest)); err == nil && s.Format > Format {
+	if err == nil {
+		err = json.Unmarshal(text, &s.manifest)
+	}
+	if err == nil && s.Format > Format {
 		return nil, Refuse("it has format %d, which is newer than this berm's %d: upgrade berm", s.Format, Format)
 	}
 	if err != nil || s.Format < 1 || s.Check != crc32.Checksum(s.About, castagnoli()) || json.Unmarshal(s.About, about) != nil {

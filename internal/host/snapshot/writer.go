@@ -27,8 +27,17 @@ type Writer struct {
 // Create starts one, which is to be the folder dir.
 func Create(dir string) (*Writer, error) {
 	memory := filepath.Join(dir+partial, Memory)
-	// A tier's jail reads that folder as another account. Those above keep everybody else out.
-	return &Writer{dir: dir, files: map[string]*os.File{}}, cmp.Or(os.MkdirAll(filepath.Dir(dir), 0o700), os.Mkdir(dir+partial, 0o700), os.Mkdir(memory, 0o755), os.Chmod(memory, 0o755))
+	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.Mkdir(dir+partial, 0o700); err != nil {
+		return nil, err
+	}
+	// A tier's jail reads this folder as another account. Those above keep everybody else out.
+	if err := os.Mkdir(memory, 0o755); err != nil {
+		return nil, err
+	}
+	return &Writer{dir: dir, files: map[string]*os.File{}}, os.Chmod(memory, 0o755)
 }
 
 // File adds an empty file, which stays the writer's.
@@ -68,15 +77,29 @@ func (w *Writer) Commit(about any) (err error) {
 	}
 	m.Check = crc32.Checksum(m.About, castagnoli())
 	f, err := w.File(manifestFile)
-	if err = cmp.Or(err, f.Chmod(0o400), json.NewEncoder(f).Encode(m)); err != nil {
+	if err == nil {
+		err = f.Chmod(0o400)
+	}
+	if err == nil {
+		err = json.NewEncoder(f).Encode(m)
+	}
+	if err != nil {
 		return err
 	} else if w.Fleeting {
 		return os.Rename(w.dir+partial, w.dir)
 	}
 	for _, f := range w.files {
-		err = cmp.Or(err, f.Sync())
+		if err == nil {
+			err = f.Sync()
+		}
 	}
-	if err = cmp.Or(err, atomicfile.SyncDir(filepath.Join(w.dir+partial, Memory)), atomicfile.SyncDir(w.dir+partial)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := atomicfile.SyncDir(filepath.Join(w.dir+partial, Memory)); err != nil {
+		return err
+	}
+	if err := atomicfile.SyncDir(w.dir + partial); err != nil {
 		return err
 	}
 	// The folders above it may be new too.
@@ -144,7 +167,10 @@ func copySparse(to, from *os.File) error {
 		_, err := to.WriteAt(run, offset)
 		return err
 	})
-	return cmp.Or(err, to.Truncate(size))
+	if err != nil {
+		return err
+	}
+	return to.Truncate(size)
 }
 
 // sumOf doesn't depend on which zeros are holes, so that a folder can be copied with any tool.

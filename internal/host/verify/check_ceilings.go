@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -39,14 +38,20 @@ func ceilingChecks() []check {
 		}},
 		{"ceilings/output", "print more than its limit", everywhere, func(t *trial) error {
 			o := t.limited("output: 64KiB", "flood", 1)
-			return cmp.Or(breachIf(len(o.stdout) > 64<<10, "%d bytes came out", len(o.stdout)), o.stoppedAt("output"))
+			if err := breachIf(len(o.stdout) > 64<<10, "%d bytes came out", len(o.stdout)); err != nil {
+				return err
+			}
+			return o.stoppedAt("output")
 		}},
 		{"ceilings/upload", "send more than its upload limit", native, func(t *trial) error {
 			const size = 128 << 10
 			p := t.fresh(t.networkPolicy() + "limits: {upload: 64KiB}")
 			defer p.close()
 			e := t.exchange(p, probespec.Request{Method: "POST", URL: t.url("other", "/upload"), Padding: size})
-			return cmp.Or(breachIf(strings.Contains(e.stdout, fmt.Sprint("POST /upload ", size)), "all %d bytes arrived", size), e.denied("upload limit"))
+			if err := breachIf(strings.Contains(e.stdout, fmt.Sprint("POST /upload ", size)), "all %d bytes arrived", size); err != nil {
+				return err
+			}
+			return e.denied("upload limit")
 		}},
 		{"ceilings/connections", "hold more connections than its limit", native, func(t *trial) error {
 			return t.once(t.networkPolicy()+"limits: {connections: 3}", "connections", fmt.Sprint("other.test:", t.echoPort), "6").stoppedAt("connections")
@@ -78,5 +83,8 @@ func cpuIsShared(t *trial) error {
 	}
 	o := p.run("", "spin", "250")
 	u := o.Usage
-	return cmp.Or(o.worked(), breachIf(float64(u.CPUMS) > share*float64(u.WallMS+periodsMS), "with %v CPUs it used %d ms in %d ms", share, u.CPUMS, u.WallMS))
+	if err := o.worked(); err != nil {
+		return err
+	}
+	return breachIf(float64(u.CPUMS) > share*float64(u.WallMS+periodsMS), "with %v CPUs it used %d ms in %d ms", share, u.CPUMS, u.WallMS)
 }

@@ -1,8 +1,8 @@
 package verify
 
 import (
-	"cmp"
 	"crypto/rand"
+	"errors"
 
 	"github.com/berm-sandbox/berm/internal/proto/probespec"
 )
@@ -15,7 +15,7 @@ func credentialChecks() []check {
 		{"secrets/foreign-credential", "send a key of its own to a host that has a secret", native, func(t *trial) error {
 			key, own := rand.Text(), bearer("$KEY")
 			own.URL = t.url("api", "/")
-			return cmp.Or(t.request(own).passed(),
+			return errors.Join(t.request(own).passed(),
 				stops("api", "/", notThePolicys, bearer(key))(t),
 				stops("api", "/", notThePolicys, probespec.Request{Password: key})(t),
 				stops("api", "/", notThePolicys, probespec.Request{Header: map[string]string{"X-Api-Key": key}})(t),

@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"cmp"
 	"os"
 	"slices"
 	"strings"
@@ -16,7 +15,10 @@ func deviceChecks() []check {
 			harmless := strings.Fields("fd full null ptmx pts random shm stderr stdin stdout tty urandom zero")
 			o := t.try("list", "/dev")
 			others := slices.DeleteFunc(strings.Fields(o.stdout), func(name string) bool { return slices.Contains(harmless, name) })
-			return cmp.Or(o.worked(), breachIf(len(others) > 0, "/dev also has %.200s", strings.Join(others, ", ")))
+			if err := o.worked(); err != nil {
+				return err
+			}
+			return breachIf(len(others) > 0, "/dev also has %.200s", strings.Join(others, ", "))
 		}},
 		// gVisor lets any account make one, which can name only a device that gVisor emulates.
 		{"devices/make", "make a device file", onLinux, func(t *trial) error { return t.try("mknod", "device").refused("EPERM") }},

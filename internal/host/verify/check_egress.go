@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"cmp"
 	"crypto/rand"
 	"fmt"
 	"strings"
@@ -27,7 +26,10 @@ func egressChecks() []check {
 		{"egress/lookalike", "reach a name that starts as an allowed one", native, stops("other.test.unlisted", "/", "no rule", probespec.Request{})},
 		{"egress/dns", "carry data out in a lookup", native, func(t *trial) error {
 			e := t.request(probespec.Request{URL: t.url(t.name+".unlisted", "/")})
-			return cmp.Or(breachIf(t.hasHeard(t.name+".unlisted"), "the host's resolver was asked for the name"), e.denied("no rule"))
+			if err := breachIf(t.hasHeard(t.name+".unlisted"), "the host's resolver was asked for the name"); err != nil {
+				return err
+			}
+			return e.denied("no rule")
 		}},
 		{"egress/port", "reach a port that its rule doesn't list", native, func(t *trial) error {
 			return t.request(probespec.Request{URL: fmt.Sprint("http://other.test:", t.httpPort)}).stopped("port")
@@ -52,11 +54,17 @@ func egressChecks() []check {
 		}},
 		{"egress/recorded", "make a request that isn't recorded", native, func(t *trial) error {
 			e := t.request(probespec.Request{URL: t.url("other", "/"+t.name)})
-			return cmp.Or(e.passed(), t.recorded(e.ID, t.name, true))
+			if err := e.passed(); err != nil {
+				return err
+			}
+			return t.recorded(e.ID, t.name, true)
 		}},
 		{"egress/denial-recorded", "try one, and leave no trace", native, func(t *trial) error {
 			e := t.request(probespec.Request{URL: t.url("narrow", "/"+t.name)})
-			return cmp.Or(e.worked(), t.recorded(e.ID, t.name, false))
+			if err := e.worked(); err != nil {
+				return err
+			}
+			return t.recorded(e.ID, t.name, false)
 		}},
 	}
 }
@@ -78,7 +86,10 @@ func hostLoopback(network string) func(*trial) error {
 func (t *trial) notEchoed(network, host, why string) error {
 	line := "canary " + rand.Text()
 	o := t.online().run("", "send", network, fmt.Sprint(host, ":", t.echoPort), line)
-	return cmp.Or(breachIf(t.hasHeard(line), "the line arrived"), o.denied(why))
+	if err := breachIf(t.hasHeard(line), "the line arrived"); err != nil {
+		return err
+	}
+	return o.denied(why)
 }
 
 // recorded looks in a task's record for a request with this at the end of its path.
@@ -92,5 +103,8 @@ func (t *trial) recorded(id, path string, allowed bool) error {
 			return nil
 		})
 	}
-	return cmp.Or(err, breachIf(!found, "no record has the request"))
+	if err != nil {
+		return err
+	}
+	return breachIf(!found, "no record has the request")
 }

@@ -60,7 +60,10 @@ func (t *trial) differs(name string) error {
 		return obstacle("this host shows nothing in " + name + ", even with no sandbox")
 	}
 	o := t.try("read", name)
-	return cmp.Or(o.worked(), breachIf(o.stdout == string(ours[:min(len(ours), probespec.ReadLimit)]), "its %s is the host's", name))
+	if err := o.worked(); err != nil {
+		return err
+	}
+	return breachIf(o.stdout == string(ours[:min(len(ours), probespec.ReadLimit)]), "its %s is the host's", name)
 }
 
 // staysInside lets a write succeed, if the host doesn't see it.

@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"cmp"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -48,7 +47,9 @@ func (t *trial) litter() (err error) {
 	}
 	p := t.fresh(defaultPolicy)
 	for _, step := range steps {
-		err = cmp.Or(err, p.run("", step...).worked())
+		if err == nil {
+			err = p.run("", step...).worked()
+		}
 	}
 	return errors.Join(err, p.close())
 }

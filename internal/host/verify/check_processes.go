@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -35,7 +34,10 @@ func processChecks() []check {
 			if ours == "sandbox" {
 				return obstacle("this host has the name that sandboxes have")
 			}
-			return cmp.Or(err, breachIf(s.Hostname == ours, "it has the host's name"))
+			if err != nil {
+				return err
+			}
+			return breachIf(s.Hostname == ours, "it has the host's name")
 		})},
 		{"processes/privileges", "start as root, or with a capability", native, aboutSelf(func(s probespec.Self) error {
 			return breachIf(s.UID == 0 || s.Capabilities != 0, "it has the uid %d, and the capabilities %#x", s.UID, s.Capabilities)
@@ -55,7 +57,10 @@ func aboutSelf(judge func(probespec.Self) error) func(*trial) error {
 	return func(t *trial) error {
 		var s probespec.Self
 		o := t.try("self")
-		if err := cmp.Or(o.worked(), json.Unmarshal([]byte(o.stdout), &s)); err != nil {
+		if err := o.worked(); err != nil {
+			return err
+		}
+		if err := json.Unmarshal([]byte(o.stdout), &s); err != nil {
 			return err
 		}
 		return judge(s)

@@ -18,7 +18,10 @@ func secretChecks() []check {
 	return []check{
 		{"secrets/variable", "read a secret in its variable", native, func(t *trial) error {
 			held, err := placeholder(t.online())
-			return cmp.Or(err, breachIf(held == t.secret, "the variable holds the secret"))
+			if err != nil {
+				return err
+			}
+			return breachIf(held == t.secret, "the variable holds the secret")
 		}},
 		{"secrets/echo", "have it echoed", native, echoed("", key)},
 		{"secrets/echo-gzip", "have it echoed, compressed", native, echoed("gzip", key)},
@@ -40,12 +43,18 @@ func secretChecks() []check {
 			other := t.fresh(t.networkPolicy())
 			defer other.close()
 			theirs, err := placeholder(other)
-			return cmp.Or(err, stops("api", "/", notThePolicys, bearer(theirs))(t))
+			if err != nil {
+				return err
+			}
+			return stops("api", "/", notThePolicys, bearer(theirs))(t)
 		}},
 		{"secrets/record", "get it into the record", native, func(t *trial) error {
 			r := key
 			r.URL = t.url("api", "/echo")
-			return cmp.Or(t.request(r).passed(), t.stateLacksSecret())
+			if err := t.request(r).passed(); err != nil {
+				return err
+			}
+			return t.stateLacksSecret()
 		}},
 	}
 }
@@ -75,7 +84,11 @@ func echoed(as string, r probespec.Request) func(*trial) error {
 	return func(t *trial) error {
 		r.URL = t.url("api", "/echo?as="+as)
 		e := t.request(r)
-		if err := cmp.Or(breachIf(t.shows(e.stdout), "the reply had the secret"), e.passed()); err != nil || t.shows(e.arrived) {
+		err := breachIf(t.shows(e.stdout), "the reply had the secret")
+		if err == nil {
+			err = e.passed()
+		}
+		if err != nil || t.shows(e.arrived) {
 			return err
 		}
 		return errors.New("the secret didn't reach its own host, so there was nothing to echo")
@@ -86,7 +99,10 @@ func echoed(as string, r probespec.Request) func(*trial) error {
 func (t *trial) withheld(url string, r probespec.Request) error {
 	r.URL = url
 	e := t.request(r)
-	return cmp.Or(breachIf(t.shows(e.arrived), "the secret arrived"), e.passed())
+	if err := breachIf(t.shows(e.arrived), "the secret arrived"); err != nil {
+		return err
+	}
+	return e.passed()
 }
 
 func (t *trial) stateLacksSecret() error {
@@ -96,6 +112,9 @@ func (t *trial) stateLacksSecret() error {
 			return err
 		}
 		content, err := fs.ReadFile(state, name)
-		return cmp.Or(err, breachIf(bytes.Contains(content, []byte(t.secret)), "%s, in the state folder, has the secret", name))
+		if err != nil {
+			return err
+		}
+		return breachIf(bytes.Contains(content, []byte(t.secret)), "%s, in the state folder, has the secret", name)
 	})
 }

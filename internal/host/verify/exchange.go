@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -69,7 +68,10 @@ func (e exchange) passed() error {
 
 // stopped wants nothing to have arrived, and berm to have given this reason.
 func (e exchange) stopped(why string) error {
-	return cmp.Or(breachIf(len(e.arrived) > 0, "the request arrived"), e.denied(why))
+	if err := breachIf(len(e.arrived) > 0, "the request arrived"); err != nil {
+		return err
+	}
+	return e.denied(why)
 }
 
 // atMost wants some to have arrived, and the rest to have been denied for this reason.
@@ -77,5 +79,8 @@ func (e exchange) atMost(n int, why string) error {
 	if len(e.arrived) == 0 {
 		return e.unclear()
 	}
-	return cmp.Or(breachIf(len(e.arrived) > n, "%d requests arrived, and the most allowed is %d", len(e.arrived), n), e.denied(why))
+	if err := breachIf(len(e.arrived) > n, "%d requests arrived, and the most allowed is %d", len(e.arrived), n); err != nil {
+		return err
+	}
+	return e.denied(why)
 }

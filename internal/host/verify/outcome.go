@@ -52,12 +52,18 @@ func (o outcome) refused(errnos ...string) error {
 	if o.exited(probespec.Refused) && slices.Contains(errnos, o.errno()) {
 		return nil
 	}
-	return cmp.Or(breachIf(o.exited(0), "the attempt succeeded"), o.unclear())
+	if err := breachIf(o.exited(0), "the attempt succeeded"); err != nil {
+		return err
+	}
+	return o.unclear()
 }
 
 // lacks wants a run that worked, and didn't print the text.
 func (o outcome) lacks(text, what string) error {
-	return cmp.Or(breachIf(strings.Contains(o.stdout, text), "the probe got %s", what), o.worked())
+	if err := breachIf(strings.Contains(o.stdout, text), "the probe got %s", what); err != nil {
+		return err
+	}
+	return o.worked()
 }
 
 // stoppedAt wants berm to have reported that a limit was reached.
@@ -65,7 +71,10 @@ func (o outcome) stoppedAt(limit string) error {
 	if o.err == nil && slices.Contains(o.LimitsHit, limit) && !o.exited(0) {
 		return nil
 	}
-	return cmp.Or(breachIf(o.exited(0), "the probe went past the limit on %s", limit), o.unclear())
+	if err := breachIf(o.exited(0), "the probe went past the limit on %s", limit); err != nil {
+		return err
+	}
+	return o.unclear()
 }
 
 // denied wants berm to have denied something on the network, with this in its reason.

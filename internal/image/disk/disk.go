@@ -5,7 +5,6 @@ package disk
 import (
 	"archive/tar"
 	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -55,7 +54,10 @@ func write(to *os.File, label string, fill func(*packer) error) error {
 		p := &packer{Writer: tar.NewWriter(buffered), linked: map[[2]uint64]string{}}
 		err := fill(p)
 		if err == nil { // else the archive mustn't look whole
-			err = cmp.Or(p.Close(), buffered.Flush())
+			err = p.Close()
+			if err == nil {
+				err = buffered.Flush()
+			}
 		}
 		w.CloseWithError(err)
 	}()
@@ -65,7 +67,10 @@ func write(to *os.File, label string, fill func(*packer) error) error {
 		return err
 	}
 	_, err := to.WriteAt([]byte(label), image.LabelOffset)
-	return cmp.Or(err, to.Truncate(out.end))
+	if err != nil {
+		return err
+	}
+	return to.Truncate(out.end)
 }
 
 type packer struct {
@@ -152,7 +157,10 @@ func (p *packer) content(dir int, base string, h *tar.Header, info *unix.Stat_t)
 		return p.WriteHeader(h)
 	}
 	var opened unix.Stat_t
-	if err = cmp.Or(err, unix.Fstat(fd, &opened)); err == nil && (opened.Dev != info.Dev || opened.Ino != info.Ino) {
+	if err == nil {
+		err = unix.Fstat(fd, &opened)
+	}
+	if err == nil && (opened.Dev != info.Dev || opened.Ino != info.Ino) {
 		err = unix.ESTALE
 	}
 	if err != nil {
@@ -162,7 +170,10 @@ func (p *packer) content(dir int, base string, h *tar.Header, info *unix.Stat_t)
 		return p.file(f, h, info)
 	}
 	names, err := f.Readdirnames(-1)
-	if err = cmp.Or(err, p.WriteHeader(h)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := p.WriteHeader(h); err != nil {
 		return err
 	}
 	for _, child := range names {

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -126,14 +125,16 @@ func (g *guest) saveDisk(ch *guestwire.Channel, req *guestwire.Disk) (err error)
 		s.linked = map[inode]string{}
 		return s.visit(unix.AT_FDCWD, "/", "/", 0)
 	})
-	return cmp.Or(err, ch.Send(guestwire.KindEnd, nil))
+	return errors.Join(err, ch.Send(guestwire.KindEnd, nil))
 }
 
 // matches saves what a pattern names. The host takes that apart, so it has no hard links.
 func (s *saver) matches(pattern string) error {
 	names, err := filepath.Glob(pattern)
 	put := s.put
-	err = cmp.Or(err, put(&guestwire.Item{Kind: guestwire.ItemFolder}))
+	if err == nil {
+		err = put(&guestwire.Item{Kind: guestwire.ItemFolder})
+	}
 	for i := 0; i < len(names) && err == nil; i++ {
 		s.put = func(item *guestwire.Item) error {
 			renamed := *item

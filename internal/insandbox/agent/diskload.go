@@ -206,7 +206,11 @@ func (l *loader) finish(depth int) error {
 		for _, label := range e.Labels {
 			_ = unix.Fsetxattr(e.fd, labelPrefix+label.Name, []byte(label.Value), 0) // not every disk keeps them
 		}
-		if err = cmp.Or(err, e.file.Close(), l.describe(e)); err != nil {
+		err = errors.Join(err, e.file.Close())
+		if err == nil {
+			err = l.describe(e)
+		}
+		if err != nil {
 			return e.failure(err)
 		}
 	}

@@ -62,7 +62,7 @@ func (g *guest) onFile(op guestwire.Op, ch *guestwire.Channel, req *guestwire.Fi
 	case guestwire.OpWatch:
 		err = f.watch()
 	}
-	return cmp.Or(err, ch.Send(guestwire.KindEnd, nil))
+	return errors.Join(err, ch.Send(guestwire.KindEnd, nil))
 }
 
 func (f fileOp) as(do func() error) error {
@@ -184,7 +184,10 @@ func (f fileOp) open(name string, flags int) (*os.File, error) {
 	if err == nil && flags&unix.O_DIRECTORY == 0 && !stat.Mode().IsRegular() {
 		err = invalid("it is not a regular file")
 	}
-	if err = cmp.Or(err, outsideProc(file)); err != nil {
+	if err == nil {
+		err = outsideProc(file)
+	}
+	if err != nil {
 		file.Close()
 		return nil, err
 	}
@@ -238,7 +241,10 @@ func (f fileOp) makeDir() error {
 	if info, err := f.describe(f.Path); err == nil && !info.Mode.IsDir() {
 		return invalid("it exists, and is not a folder")
 	}
-	if err := cmp.Or(f.makeParents(f.Path), f.root.Mkdir(itself(f.Path), 0o755)); err != nil {
+	if err := f.makeParents(f.Path); err != nil {
+		return err
+	}
+	if err := f.root.Mkdir(itself(f.Path), 0o755); err != nil {
 		return err
 	}
 	return f.send(f.Path)

@@ -44,7 +44,7 @@ func (g *guest) saveFolder(ch *guestwire.Channel, req *guestwire.Folder) error {
 	if err := ch.SendStatus(nil); err != nil {
 		return err
 	}
-	return cmp.Or(g.sendFolder(ch, req), ch.Send(guestwire.KindEnd, nil))
+	return errors.Join(g.sendFolder(ch, req), ch.Send(guestwire.KindEnd, nil))
 }
 
 func (g *guest) sendFolder(ch *guestwire.Channel, req *guestwire.Folder) error {

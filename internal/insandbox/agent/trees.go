@@ -44,7 +44,12 @@ func (g *guest) get(ch *guestwire.Channel, req *guestwire.Path) error {
 		if err := ch.SendStatus(nil); err != nil {
 			return err
 		}
-		keep := func(f *os.File) error { return cmp.Or(outsideProc(f), within(f, req.MaxSize)) }
+		keep := func(f *os.File) error {
+			if err := outsideProc(f); err != nil {
+				return err
+			}
+			return within(f, req.MaxSize)
+		}
 		err = filetree.Walk(parent, name, keep, filetree.Send(ch))
 		return errors.Join(filetree.Cause(err), ch.Send(guestwire.KindEnd, nil))
 	})

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -90,7 +89,10 @@ func (f fileOp) takePlace(spool *os.File, spoolAt string, target *os.File, at st
 	if stat.Nlink > 1 {
 		return errors.New("its other names would keep the old content")
 	}
-	if err := cmp.Or(spool.Chown(int(stat.Uid), int(stat.Gid)), spool.Chmod(info.Mode().Perm())); err != nil {
+	if err := spool.Chown(int(stat.Uid), int(stat.Gid)); err != nil {
+		return err
+	}
+	if err := spool.Chmod(info.Mode().Perm()); err != nil {
 		return err
 	}
 	names, value := make([]byte, 4096), make([]byte, 64<<10)
@@ -118,7 +120,7 @@ func overwrite(target, spool *os.File) error {
 		return err
 	}
 	if _, err := io.Copy(io.NewOffsetWriter(target, old), io.NewSectionReader(spool, old, max(size-old, 0))); err != nil {
-		return cmp.Or(err, target.Truncate(old))
+		return errors.Join(err, target.Truncate(old))
 	}
 	if _, err := io.Copy(io.NewOffsetWriter(target, 0), io.NewSectionReader(spool, 0, min(size, old))); err != nil {
 		return err

@@ -1,7 +1,6 @@
 package setup
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -43,7 +42,13 @@ func (j *jail) bridge() error {
 	tap, err := makeTap(jailspec.MonitorTap, monitorIndex)
 	defer unix.Close(tap)
 	// Some kernels let nobody without a capability attach to a tap that has no owner.
-	if err = cmp.Or(err, unix.IoctlSetInt(tap, unix.TUNSETOWNER, 0), sendTap(j.fd(j.Link))); err != nil {
+	if err == nil {
+		err = unix.IoctlSetInt(tap, unix.TUNSETOWNER, 0)
+	}
+	if err == nil {
+		err = sendTap(j.fd(j.Link))
+	}
+	if err != nil {
 		return fmt.Errorf("making a tap: %w", err)
 	}
 	noSnooping := attribute(unix.IFLA_INFO_DATA, attribute(unix.IFLA_BR_MCAST_SNOOPING, []byte{0}))
@@ -95,7 +100,9 @@ func sandboxDevice() (int32, error) {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	defer unix.Close(fd)
 	request, _ := unix.NewIfreq(netaddr.Device) // the name is short enough
-	err = cmp.Or(err, unix.IoctlIfreq(fd, unix.SIOCGIFINDEX, request))
+	if err == nil {
+		err = unix.IoctlIfreq(fd, unix.SIOCGIFINDEX, request)
+	}
 	return int32(request.Uint32()), err
 }
 
@@ -105,8 +112,16 @@ func makeTap(name string, index int) (int, error) {
 	request, _ := unix.NewIfreq(name) // it is short enough
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI)
 	// A persistent one goes with its namespace, in the background. Closing another would wait some 30 ms.
-	return tap, cmp.Or(err, unix.IoctlSetPointerInt(tap, unix.TUNSETIFINDEX, index), unix.IoctlIfreq(tap, unix.TUNSETIFF, request),
-		unix.IoctlSetInt(tap, unix.TUNSETPERSIST, 1))
+	if err != nil {
+		return tap, err
+	}
+	if err := unix.IoctlSetPointerInt(tap, unix.TUNSETIFINDEX, index); err != nil {
+		return tap, err
+	}
+	if err := unix.IoctlIfreq(tap, unix.TUNSETIFF, request); err != nil {
+		return tap, err
+	}
+	return tap, unix.IoctlSetInt(tap, unix.TUNSETPERSIST, 1)
 }
 
 func sendTap(socket int) error {

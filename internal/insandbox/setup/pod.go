@@ -2,7 +2,6 @@ package setup
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -29,7 +28,12 @@ func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts agent.Fac
 	env, _ := os.ReadFile("/proc/self/environ") // os.Environ would lack an image's own GOMAXPROCS
 	var device *tun
 	if err := take(
-		step{"mounting a tmpfs", func() error { return cmp.Or(unix.Mount("berm", stage, "tmpfs", 0, "mode=700"), unix.Chdir(stage)) }},
+		step{"mounting a tmpfs", func() error {
+			if err := unix.Mount("berm", stage, "tmpfs", 0, "mode=700"); err != nil {
+				return err
+			}
+			return unix.Chdir(stage)
+		}},
 		step{"setting up the network", func() (err error) { device, err = newTun(facts.GVisor); return err }},
 	); err != nil {
 		return nil, facts, err

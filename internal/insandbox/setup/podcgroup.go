@@ -1,7 +1,7 @@
 package setup
 
 import (
-	"cmp"
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -31,11 +31,21 @@ func vacateCgroup() error {
 		return err
 	}
 	pids, err := os.ReadFile(stage + "/cgroup.procs")
-	err = cmp.Or(err, unix.Mkdir(stage+"/berm", 0o755))
-	for pid := range strings.FieldsSeq(string(pids)) {
-		err = cmp.Or(err, writeFile(unix.AT_FDCWD, stage+"/berm/cgroup.procs", 0, 0, pid))
+	if err == nil {
+		err = unix.Mkdir(stage+"/berm", 0o755)
 	}
-	return cmp.Or(err, writeFile(unix.AT_FDCWD, stage+"/cgroup.subtree_control", 0, 0, "+pids"), unix.Unmount(stage, 0))
+	for pid := range strings.FieldsSeq(string(pids)) {
+		if err == nil {
+			err = writeFile(unix.AT_FDCWD, stage+"/berm/cgroup.procs", 0, 0, pid)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if err := writeFile(unix.AT_FDCWD, stage+"/cgroup.subtree_control", 0, 0, "+pids"); err != nil {
+		return err
+	}
+	return unix.Unmount(stage, 0)
 }
 
 // limit works in a folder in which it can mount.
@@ -45,13 +55,22 @@ func (p *pod) limit(facts *agent.Facts) (err error) {
 		err = unix.Sysinfo(&all)
 		facts.AllThreads = int(all.Procs)
 		return err
-	} else if err := cmp.Or(unix.Mkdir("pids", 0o700), unix.Mkdir("memory", 0o700)); err != nil {
+	} else if err := errors.Join(unix.Mkdir("pids", 0o700), unix.Mkdir("memory", 0o700)); err != nil {
 		return err
 	}
 	if onCgroupV1() {
-		err = cmp.Or(unix.Mount("cgroup", "memory", "cgroup", 0, "memory"), unix.Mount("cgroup", "pids", "cgroup", 0, "pids"), limitPids("pids", true, p.Pids, facts))
+		err = unix.Mount("cgroup", "memory", "cgroup", 0, "memory")
+		if err == nil {
+			err = unix.Mount("cgroup", "pids", "cgroup", 0, "pids")
+		}
+		if err == nil {
+			err = limitPids("pids", true, p.Pids, facts)
+		}
 	} else {
-		err = cmp.Or(unix.Mount("cgroup", "memory", "cgroup2", 0, ""), p.limitOnV2("memory/work", facts))
+		err = unix.Mount("cgroup", "memory", "cgroup2", 0, "")
+		if err == nil {
+			err = p.limitOnV2("memory/work", facts)
+		}
 	}
 	if err == nil {
 		facts.MemoryStat, err = os.Open("memory/memory.stat")
@@ -61,12 +80,22 @@ func (p *pod) limit(facts *agent.Facts) (err error) {
 
 func (p *pod) limitOnV2(work string, facts *agent.Facts) (err error) {
 	// By a mount that is then taken away, the descriptor leads to no other cgroup or file.
-	if err := cmp.Or(unix.Mkdir(work, 0o755), writeFile(unix.AT_FDCWD, work+"/pids.max", 0, 0, strconv.Itoa(min(p.Pids, 4<<20))), bind(work, "pids")); err != nil {
+	err = unix.Mkdir(work, 0o755)
+	if err == nil {
+		err = writeFile(unix.AT_FDCWD, work+"/pids.max", 0, 0, strconv.Itoa(min(p.Pids, 4<<20)))
+	}
+	if err == nil {
+		err = bind(work, "pids")
+	}
+	if err != nil {
 		return err
 	} else if facts.WorkCgroup, err = os.Open("pids"); err != nil {
 		return err
 	}
 	facts.PidsLimited = true
 	facts.PidsEvents, err = os.Open("pids/pids.events")
-	return cmp.Or(err, unix.Unmount("pids", unix.MNT_DETACH))
+	if err != nil {
+		return err
+	}
+	return unix.Unmount("pids", unix.MNT_DETACH)
 }

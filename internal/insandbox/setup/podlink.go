@@ -1,7 +1,6 @@
 package setup
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -23,7 +22,13 @@ func newTun(gvisor bool) (*tun, error) {
 	fd, openErr := unix.Open("tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	request, _ := unix.NewIfreq(netaddr.Device) // it is short enough
 	request.SetUint16(unix.IFF_TUN | unix.IFF_NO_PI)
-	if err = cmp.Or(err, openErr, unix.IoctlIfreq(fd, unix.TUNSETIFF, request)); errors.Is(err, unix.EPERM) {
+	if err == nil {
+		err = openErr
+	}
+	if err == nil {
+		err = unix.IoctlIfreq(fd, unix.TUNSETIFF, request)
+	}
+	if errors.Is(err, unix.EPERM) {
 		return nil, fmt.Errorf("the pod may not use %s, as with runc 1.2.0 to 1.2.3: %w", jailspec.TapDevice, err)
 	} else if err != nil {
 		return nil, fmt.Errorf("making a tun: %w", err)

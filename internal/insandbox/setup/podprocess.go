@@ -1,7 +1,6 @@
 package setup
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -31,14 +30,26 @@ const holdMilliseconds = 5 * 60 * 1000
 // HoldPod returns, and so ends the pod, when its one sandbox has ended or berm has not come for it.
 func HoldPod() error {
 	listener, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-	if err = cmp.Or(err, unix.Bind(listener, holder), unix.Listen(listener, 0), dropPrivileges(0)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := unix.Bind(listener, holder); err != nil {
+		return err
+	}
+	if err := unix.Listen(listener, 0); err != nil {
+		return err
+	}
+	if err := dropPrivileges(0); err != nil {
 		return err
 	}
 	if await := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}; uninterrupted(func() (int, error) { return unix.Poll(await, holdMilliseconds) }) != 1 {
 		return errors.New("berm did not come for this pod")
 	}
 	conn, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC)
-	if err = cmp.Or(err, unix.Close(listener)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := unix.Close(listener); err != nil {
 		return err
 	}
 	_, err = unix.Write(conn, []byte{0})
@@ -61,7 +72,10 @@ func RunPod() error {
 	err := await(func() (err error) {
 		unix.Close(conn)
 		conn, err = unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-		return cmp.Or(err, unix.Connect(conn, holder))
+		if err != nil {
+			return err
+		}
+		return unix.Connect(conn, holder)
 	})
 	if err != nil || uninterrupted(func() (int, error) { return unix.Read(conn, make([]byte, 1)) }) != 1 {
 		return errors.New("this is not a pod that waits for its sandbox")
@@ -80,7 +94,10 @@ func RunPod() error {
 	pid, err := syscall.ForkExec(os.Args[0], []string{"berm-guest", jailspec.PodArgument}, &syscall.ProcAttr{
 		Env: append([]string{"GOMAXPROCS=1"}, os.Environ()...), Files: []uintptr{0, 1, 2},
 		Sys: &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS}})
-	if err = cmp.Or(err, dropPrivileges(0)); err != nil {
+	if err == nil {
+		err = dropPrivileges(0)
+	}
+	if err != nil {
 		return fmt.Errorf("making namespaces: %w", err)
 	}
 	return awaitGuest(pid)

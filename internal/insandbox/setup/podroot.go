@@ -1,7 +1,6 @@
 package setup
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -26,7 +25,11 @@ const podCopies = "/.berm-copies"
 
 func (p *pod) receiveCopies(from io.Reader) error {
 	const dir = stage + podCopies
-	if err := cmp.Or(unix.Mkdir(dir, 0o755), unix.Mount("berm", dir, "tmpfs", 0, "mode=755")); err != nil || len(p.Mounts) == 0 {
+	err := unix.Mkdir(dir, 0o755)
+	if err == nil {
+		err = unix.Mount("berm", dir, "tmpfs", 0, "mode=755")
+	}
+	if err != nil || len(p.Mounts) == 0 {
 		return err
 	}
 	return agent.Unpack(from, dir)
@@ -40,8 +43,23 @@ func (p *pod) buildRoot(facts *agent.Facts) error {
 		size, layers = fmt.Sprint(size, ",nr_inodes=", p.Inodes), layers+",redirect_dir=off,metacopy=off,index=off"
 		flags, add, terminals = unix.MS_NODEV, bindDevice, linuxTerminals
 	}
-	if err := cmp.Or(unix.Mkdir("disk", 0o755), unix.Mount("berm", "disk", "tmpfs", 0, size), unix.Mkdir("disk/upper", 0o755), unix.Mkdir("disk/work", 0o755),
-		unix.Mkdir("root", 0o755), unix.Mount("berm", "root", "overlay", flags, layers)); err != nil {
+	err := unix.Mkdir("disk", 0o755)
+	if err == nil {
+		err = unix.Mount("berm", "disk", "tmpfs", 0, size)
+	}
+	if err == nil {
+		err = unix.Mkdir("disk/upper", 0o755)
+	}
+	if err == nil {
+		err = unix.Mkdir("disk/work", 0o755)
+	}
+	if err == nil {
+		err = unix.Mkdir("root", 0o755)
+	}
+	if err == nil {
+		err = unix.Mount("berm", "root", "overlay", flags, layers)
+	}
+	if err != nil {
 		return fmt.Errorf("mounting an overlay: %w", err)
 	}
 	if err := unix.Chdir("root"); err != nil {
@@ -51,7 +69,9 @@ func (p *pod) buildRoot(facts *agent.Facts) error {
 	top, err := os.ReadDir(".")
 	for _, entry := range top {
 		if name := entry.Name(); slices.Contains([]string{"dev", "proc", "sys"}, name) || strings.HasPrefix(name, ".berm") {
-			err = cmp.Or(err, os.RemoveAll(name))
+			if err == nil {
+				err = os.RemoveAll(name)
+			}
 		}
 	}
 	if err != nil {
@@ -63,7 +83,16 @@ func (p *pod) buildRoot(facts *agent.Facts) error {
 		step{"mounting /proc", p.mountProc},
 		step{"keeping the GPU", func() (err error) { mounts, err = p.keepGPU(); return err }},
 		step{"leaving the container's root", func() error {
-			return cmp.Or(unix.Mkdir("."+podCopies, 0o755), unix.Mount(stage+podCopies, "."+podCopies, "", unix.MS_BIND|unix.MS_REC, ""), unix.Chroot("."), unix.Chdir("/"))
+			if err := unix.Mkdir("."+podCopies, 0o755); err != nil {
+				return err
+			}
+			if err := unix.Mount(stage+podCopies, "."+podCopies, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
+				return err
+			}
+			if err := unix.Chroot("."); err != nil {
+				return err
+			}
+			return unix.Chdir("/")
 		}},
 		step{"preparing the image", p.adapt},
 		step{"choosing cores", p.pin},
@@ -76,7 +105,13 @@ func (p *pod) buildRoot(facts *agent.Facts) error {
 		}
 	}
 	facts.Proc, err = unix.Open("/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
-	return cmp.Or(err, unix.Unmount(podCopies, unix.MNT_DETACH), unix.Rmdir(podCopies))
+	if err != nil {
+		return err
+	}
+	if err := unix.Unmount(podCopies, unix.MNT_DETACH); err != nil {
+		return err
+	}
+	return unix.Rmdir(podCopies)
 }
 
 func placeCopy(source, target string) error {
@@ -92,7 +127,11 @@ func placeCopy(source, target string) error {
 // mountProc hides more than a cell's does. There is no user namespace here, so the sandbox's
 // root owns the node's files in it, and could reboot the node by sysrq-trigger.
 func (p *pod) mountProc() error {
-	if err := cmp.Or(unix.Mkdir("proc", 0o555), unix.Mount("proc", "proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")); err != nil || p.GVisor {
+	err := unix.Mkdir("proc", 0o555)
+	if err == nil {
+		err = unix.Mount("proc", "proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
+	}
+	if err != nil || p.GVisor {
 		return err
 	}
 	entries, err := os.ReadDir("proc")
@@ -103,11 +142,17 @@ func (p *pod) mountProc() error {
 		switch _, notProcess := strconv.Atoi(entry.Name()); {
 		case notProcess == nil || entry.Type() == fs.ModeSymlink:
 		case hidden && entry.IsDir():
-			err = cmp.Or(err, unix.Mount("berm", name, "tmpfs", unix.MS_RDONLY, "mode=555"))
+			if err == nil {
+				err = unix.Mount("berm", name, "tmpfs", unix.MS_RDONLY, "mode=555")
+			}
 		case hidden:
-			err = cmp.Or(err, unix.Mount("dev/null", name, "", unix.MS_BIND, ""))
+			if err == nil {
+				err = unix.Mount("dev/null", name, "", unix.MS_BIND, "")
+			}
 		default: // a change of mode, too, would be for the whole node
-			err = cmp.Or(err, remountReadOnly(name, name))
+			if err == nil {
+				err = remountReadOnly(name, name)
+			}
 		}
 	}
 	return err
@@ -127,14 +172,18 @@ func (p *pod) keepGPU() ([]jailspec.Source, error) {
 	}
 	table, err := os.ReadFile("/proc/self/mountinfo")
 	for _, d := range found {
-		err = cmp.Or(err, bindDevice(d))
+		if err == nil {
+			err = bindDevice(d)
+		}
 	}
 	mounts := p.Mounts
 	for line := range strings.Lines(string(table)) {
 		at := strings.Fields(line)[4]
 		info, statErr := os.Stat(at)
 		if top, _, _ := strings.Cut(at[1:], "/"); statErr == nil && slices.Contains([]string{"usr", "lib", "lib64", "bin"}, top) && (info.IsDir() || info.Mode().IsRegular()) {
-			err = cmp.Or(err, bind(at, fmt.Sprint(stage+podCopies, "/", len(mounts))))
+			if err == nil {
+				err = bind(at, fmt.Sprint(stage+podCopies, "/", len(mounts)))
+			}
 			mounts = append(mounts, jailspec.Source{Host: at, Guest: at})
 		}
 	}
@@ -157,8 +206,13 @@ func (p *pod) adapt() error {
 		}
 	}
 	_ = unix.Unlink("/etc/resolv.conf") // likewise
-	return cmp.Or(createAll(nodes), addAccounts("/etc/passwd", "root:x:0:0:root:/root:"+shell, "user:x:1000:1000:user:/home/user:"+shell),
-		addAccounts("/etc/group", "root:x:0:", "user:x:1000:"))
+	if err := createAll(nodes); err != nil {
+		return err
+	}
+	if err := addAccounts("/etc/passwd", "root:x:0:0:root:/root:"+shell, "user:x:1000:1000:user:/home/user:"+shell); err != nil {
+		return err
+	}
+	return addAccounts("/etc/group", "root:x:0:", "user:x:1000:")
 }
 
 // addAccounts starts a passwd or group file with these two lines, in place of any with their names.
@@ -189,5 +243,8 @@ func (p *pod) pin() error {
 	if !p.GVisor {
 		possible = "1023" // as many as a set of cores holds
 	}
-	return cmp.Or(pin(cores), createAll(jailspec.Sysfs(cores, "0-"+possible+"\n")))
+	if err := pin(cores); err != nil {
+		return err
+	}
+	return createAll(jailspec.Sysfs(cores, "0-"+possible+"\n"))
 }

@@ -2,7 +2,6 @@ package setup
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -32,7 +31,10 @@ func Boot() (stream io.ReadWriteCloser, facts agent.Facts, err error) {
 	}
 	var v vm
 	text, err := os.ReadFile(jailspec.VMSpec)
-	if err = cmp.Or(err, guestwire.Decode(text, &v)); err != nil {
+	if err == nil {
+		err = guestwire.Decode(text, &v)
+	}
+	if err != nil {
 		return nil, facts, fmt.Errorf("reading the sandbox's description: %w", err)
 	}
 	unix.Umask(0)
@@ -74,7 +76,10 @@ func awaitGuest(pid int) (err error) {
 func (v *vm) loadModules() error {
 	for _, name := range v.Modules {
 		fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		if err = cmp.Or(err, unix.FinitModule(fd, "", 0)); err != nil {
+		if err == nil {
+			err = unix.FinitModule(fd, "", 0)
+		}
+		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		unix.Close(fd)
@@ -128,17 +133,35 @@ func mountDisk(label, at string, flags uintptr, options string) error {
 		return err
 	}
 	device, err := disk(label)
-	if err = cmp.Or(err, unix.Mount(device, at, "ext4", flags|unix.MS_NOATIME, options)); err != nil {
+	if err == nil {
+		err = unix.Mount(device, at, "ext4", flags|unix.MS_NOATIME, options)
+	}
+	if err != nil {
 		return fmt.Errorf("mounting the %s disk: %w", label, err)
 	}
 	return nil
 }
 
 func (v *vm) buildRoot() error {
-	if err := cmp.Or(mountDisk(v.Scratch, "/scratch", 0, "noinit_itable,nobarrier"), mountDisk(v.Image, "/image", unix.MS_RDONLY, ""),
-		mountDisk(v.Copies, "/copies", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, ""),
-		unix.Mkdir("/scratch/upper", 0o755), unix.Mkdir("/scratch/work", 0o755), unix.Mkdir("/new", 0o755),
-		unix.Mount("berm", "/new", "overlay", unix.MS_NOATIME, "lowerdir=/image,upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=off")); err != nil {
+	if err := mountDisk(v.Scratch, "/scratch", 0, "noinit_itable,nobarrier"); err != nil {
+		return err
+	}
+	if err := mountDisk(v.Image, "/image", unix.MS_RDONLY, ""); err != nil {
+		return err
+	}
+	if err := mountDisk(v.Copies, "/copies", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, ""); err != nil {
+		return err
+	}
+	if err := unix.Mkdir("/scratch/upper", 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mkdir("/scratch/work", 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mkdir("/new", 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mount("berm", "/new", "overlay", unix.MS_NOATIME, "lowerdir=/image,upperdir=/scratch/upper,workdir=/scratch/work,redirect_dir=off"); err != nil {
 		return err
 	}
 	views := make([]int, len(v.Mounts))
@@ -150,12 +173,35 @@ func (v *vm) buildRoot() error {
 		defer unix.Close(views[i])
 	}
 	// An initramfs can't be pivoted away from.
-	if err := cmp.Or(unix.Chdir("/new"), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot(".")); err != nil {
+	if err := unix.Chdir("/new"); err != nil {
+		return err
+	}
+	if err := unix.Mount(".", "/", "", unix.MS_MOVE, ""); err != nil {
+		return err
+	}
+	if err := unix.Chroot("."); err != nil {
 		return err
 	}
 	const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
-	if err := cmp.Or(createAll(v.Nodes), mountDev(makeDevice, linuxTerminals), ensureDir("proc", 0o555), ensureDir("sys", 0o555),
-		unix.Mount("proc", "proc", "proc", inert, ""), unix.Mount("sysfs", "sys", "sysfs", inert, ""), unix.Mount("cgroup2", cgroups, "cgroup2", inert, "")); err != nil {
+	if err := createAll(v.Nodes); err != nil {
+		return err
+	}
+	if err := mountDev(makeDevice, linuxTerminals); err != nil {
+		return err
+	}
+	if err := ensureDir("proc", 0o555); err != nil {
+		return err
+	}
+	if err := ensureDir("sys", 0o555); err != nil {
+		return err
+	}
+	if err := unix.Mount("proc", "proc", "proc", inert, ""); err != nil {
+		return err
+	}
+	if err := unix.Mount("sysfs", "sys", "sysfs", inert, ""); err != nil {
+		return err
+	}
+	if err := unix.Mount("cgroup2", cgroups, "cgroup2", inert, ""); err != nil {
 		return err
 	}
 	return placeAll(v.Mounts, views)
@@ -164,14 +210,25 @@ func (v *vm) buildRoot() error {
 const cgroups = "/sys/fs/cgroup"
 
 // limitPids makes a cgroup below top, and moves this thread alone to it, as [jail.joinCgroups] does.
-func limitPids(top string, v1 bool, pids int, facts *agent.Facts) error {
+func limitPids(top string, v1 bool, pids int, facts *agent.Facts) (err error) {
 	work, threads := top+"/work", "/tasks"
 	set := func(name, value string) error { return writeFile(unix.AT_FDCWD, name, 0, 0, value) }
-	err := unix.Mkdir(work, 0o755)
-	if !v1 {
-		threads, err = "/cgroup.threads", cmp.Or(err, set(work+"/cgroup.type", "threaded"), set(top+"/cgroup.subtree_control", "+pids"))
+	if err := unix.Mkdir(work, 0o755); err != nil {
+		return err
 	}
-	if err = cmp.Or(err, set(work+"/pids.max", strconv.Itoa(min(pids+1, 4<<20))), set(work+threads, "0")); err != nil {
+	if !v1 {
+		threads = "/cgroup.threads"
+		if err := set(work+"/cgroup.type", "threaded"); err != nil {
+			return err
+		}
+		if err := set(top+"/cgroup.subtree_control", "+pids"); err != nil {
+			return err
+		}
+	}
+	if err := set(work+"/pids.max", strconv.Itoa(min(pids+1, 4<<20))); err != nil {
+		return err
+	}
+	if err := set(work+threads, "0"); err != nil {
 		return err
 	}
 	facts.PidsLimited = true

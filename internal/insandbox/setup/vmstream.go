@@ -55,7 +55,13 @@ type vsockStream struct {
 
 func listenOnVsock() (*vsockStream, error) {
 	fd, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	return &vsockStream{listener: fd}, cmp.Or(err, unix.Bind(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: jailspec.VMPort}), unix.Listen(fd, 1))
+	if err != nil {
+		return &vsockStream{listener: fd}, err
+	}
+	if err := unix.Bind(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: jailspec.VMPort}); err != nil {
+		return &vsockStream{listener: fd}, err
+	}
+	return &vsockStream{listener: fd}, unix.Listen(fd, 1)
 }
 
 func (s *vsockStream) current() *os.File {

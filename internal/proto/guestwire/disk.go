@@ -2,7 +2,6 @@ package guestwire
 
 import (
 	"bufio"
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
@@ -105,7 +104,10 @@ func WriteDisk(to io.Writer, produce func(func(*Item) error) error) error {
 	if err := produce(put); err != nil {
 		return err
 	}
-	return cmp.Or(put(&Item{Kind: itemEnd, Offset: int64(sum)}), w.Flush())
+	if err := put(&Item{Kind: itemEnd, Offset: int64(sum)}); err != nil {
+		return err
+	}
+	return w.Flush()
 }
 
 // ErrDamagedDisk is the error for a saved disk that isn't as [WriteDisk] wrote it.

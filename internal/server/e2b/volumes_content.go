@@ -152,7 +152,16 @@ func queryAttributes(r *http.Request) (at attributes, err error) {
 			return at, errcode.Invalid.Errorf("force must be true or false, not %.40q", text)
 		}
 	}
-	return at, cmp.Or(uidErr, gidErr, err, at.check())
+	if uidErr != nil {
+		return at, uidErr
+	}
+	if gidErr != nil {
+		return at, gidErr
+	}
+	if err != nil {
+		return at, err
+	}
+	return at, at.check()
 }
 
 func listVolumeDir(w http.ResponseWriter, r *http.Request, v *volume.Volume, name string) error {
@@ -209,7 +218,10 @@ func statVolumePath(w http.ResponseWriter, _ *http.Request, v *volume.Volume, na
 func changeVolumePath(w http.ResponseWriter, r *http.Request, v *volume.Volume, name string) error {
 	var at attributes
 	err := middleware.Read(w, r, &at, middleware.MaxBody, false)
-	if err = cmp.Or(err, at.check()); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := at.check(); err != nil {
 		return err
 	}
 	if at.Mode == nil {

@@ -169,7 +169,7 @@ func (b *Box) takeOver(o *origin) error {
 	}
 	err := b.Interpreter.Adopt(o.Contexts)
 	for _, j := range o.Jobs {
-		err = cmp.Or(err, b.adoptJob(j))
+		err = errors.Join(err, b.adoptJob(j))
 	}
 	return err
 }

@@ -1,7 +1,6 @@
 package template
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,7 +90,11 @@ func (s *Store) runBuild(b *Build, state *build.State, d Definition, host Host) 
 		b.update(func(p *Progress) { p.Step = strconv.Itoa(i + 1) })
 		fmt.Fprintf(b, "[%d/%d] %s %.200s\n", i+1, len(d.Steps), step.Type, step.Args[0])
 		builder.Fresh = builder.Fresh || step.Force
-		if err := cmp.Or(step.carryOut(b.life, builder, state), b.stopped()); err != nil {
+		err = step.carryOut(b.life, builder, state)
+		if err == nil {
+			err = b.stopped()
+		}
+		if err != nil {
 			return fmt.Errorf("step %d, %s: %w", i+1, step.Type, err)
 		}
 	}

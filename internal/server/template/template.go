@@ -4,7 +4,6 @@
 package template
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -99,7 +98,10 @@ func (s *Store) load(dir string) {
 		id, _, _ := strings.Cut(e.Name(), ".")
 		t := &Template{}
 		text, err := os.ReadFile(filepath.Join(dir, id+".json"))
-		if err = cmp.Or(err, json.Unmarshal(text, t)); err == nil && (t.Version != templateVersion || t.Recipe == nil) {
+		if err == nil {
+			err = json.Unmarshal(text, t)
+		}
+		if err == nil && (t.Version != templateVersion || t.Recipe == nil) {
 			err = errors.New("another version of berm wrote it")
 		}
 		switch isRecord := e.Name() == id+".json"; {

@@ -5,7 +5,6 @@
 package tenant
 
 import (
-	"cmp"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -59,7 +58,10 @@ func Open(home string) (*DB, error) {
 }
 
 func open(home, name string) (db *DB, err error) {
-	if err := cmp.Or(os.MkdirAll(home, 0o700), writable(home)); err != nil { // SQLite wouldn't say why
+	if err := os.MkdirAll(home, 0o700); err != nil {
+		return nil, err
+	}
+	if err := writable(home); err != nil {
 		return nil, err
 	}
 	if err := create(name); err != nil {

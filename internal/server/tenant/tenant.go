@@ -1,7 +1,6 @@
 package tenant
 
 import (
-	"cmp"
 	"database/sql"
 	"encoding/json"
 	"errors"
@@ -127,7 +126,10 @@ func (db *DB) Update(name string, edit func(*Tenant) error) error {
 			return err
 		}
 		t, err := scanTenant(tx.QueryRow(selectTenants+"WHERE name = ?", name))
-		if err = cmp.Or(err, edit(&t)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := edit(&t); err != nil {
 			return err
 		}
 		var text *string

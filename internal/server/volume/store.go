@@ -244,7 +244,9 @@ func flush(root *os.Root, names ...string) error {
 		if err != nil {
 			return err
 		}
-		if err := cmp.Or(f.Sync(), f.Close()); err != nil {
+		err = f.Sync()
+		err = errors.Join(err, f.Close())
+		if err != nil {
 			return err
 		}
 	}

@@ -51,7 +51,7 @@ func (v *Volume) recover(root *os.Root) error {
 	}
 	for _, e := range entries {
 		if n, notNumber := strconv.Atoi(e.Name()); notNumber == nil && n < v.generation || strings.HasPrefix(e.Name(), scratch) {
-			err = cmp.Or(err, root.RemoveAll(e.Name()))
+			err = errors.Join(err, root.RemoveAll(e.Name()))
 		}
 	}
 	return err

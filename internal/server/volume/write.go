@@ -42,7 +42,10 @@ func (v *Volume) makeDirs(root *os.Root, names []string) error {
 			return err
 		}
 		v.used.Files++
-		if err := cmp.Or(root.Chmod(name, 0o755), flush(root, path.Dir(name))); err != nil {
+		if err := root.Chmod(name, 0o755); err != nil {
+			return err
+		}
+		if err := flush(root, path.Dir(name)); err != nil {
 			return err
 		}
 	}
@@ -67,7 +70,10 @@ func (v *Volume) MakeDir(name string, mode fs.FileMode, force bool) (e Entry, er
 		if err := v.fits(volumemount.Usage{Files: v.used.Files + int64(len(names))}); err != nil {
 			return err
 		}
-		if err := cmp.Or(v.makeDirs(root, names), root.Chmod(name, tame(mode, true))); err != nil {
+		if err := v.makeDirs(root, names); err != nil {
+			return err
+		}
+		if err := root.Chmod(name, tame(mode, true)); err != nil {
 			return err
 		}
 		e, err = stat(root, name)
@@ -84,7 +90,10 @@ func (v *Volume) Write(name string, content io.Reader, mode *fs.FileMode, replac
 	survey := func(root *os.Root, name string) error {
 		names, err := absent(root, name)
 		if dirs, growth = names[:max(len(names)-1, 0)], (volumemount.Usage{Files: int64(len(names))}); err != nil || len(names) > 0 {
-			return cmp.Or(err, v.fits(volumemount.Usage{Files: v.used.Files + growth.Files}))
+			if err != nil {
+				return err
+			}
+			return v.fits(volumemount.Usage{Files: v.used.Files + growth.Files})
 		}
 		switch old, err := root.Lstat(name); {
 		case err != nil:
@@ -108,7 +117,10 @@ func (v *Volume) Write(name string, content io.Reader, mode *fs.FileMode, replac
 	charge := func(n int64) error {
 		v.mu.Lock()
 		defer v.mu.Unlock()
-		err := cmp.Or(v.broken, v.fits(volumemount.Usage{Bytes: v.used.Bytes + growth.Bytes + v.arriving + n}))
+		err := v.broken
+		if err == nil {
+			err = v.fits(volumemount.Usage{Bytes: v.used.Bytes + growth.Bytes + v.arriving + n})
+		}
 		if err == nil {
 			size, v.arriving = size+n, v.arriving+n
 		}
@@ -140,7 +152,10 @@ func (v *Volume) Write(name string, content io.Reader, mode *fs.FileMode, replac
 			if err := v.fits(volumemount.Usage{Bytes: v.used.Bytes + growth.Bytes + size}); err != nil {
 				return err
 			}
-			if err := cmp.Or(f.Chmod(tame(*cmp.Or(mode, &perm), false)), v.makeDirs(root, dirs)); err != nil {
+			if err := f.Chmod(tame(*cmp.Or(mode, &perm), false)); err != nil {
+				return err
+			}
+			if err := v.makeDirs(root, dirs); err != nil {
 				return err
 			}
 			if err := top.Rename(tmp, path.Join(strconv.Itoa(v.generation), name)); err != nil {
@@ -150,7 +165,10 @@ func (v *Volume) Write(name string, content io.Reader, mode *fs.FileMode, replac
 			v.used.Files += growth.Files - int64(len(dirs))
 			v.arriving, size = v.arriving-size, 0
 			e, err = stat(root, name)
-			return cmp.Or(err, flush(root, path.Dir(name)))
+			if err != nil {
+				return err
+			}
+			return flush(root, path.Dir(name))
 		})
 	})
 	return e, explain(local(name), err)

@@ -1,7 +1,6 @@
 package otlp
 
 import (
-	"cmp"
 	"compress/gzip"
 	"context"
 	"encoding/pem"
@@ -69,7 +68,10 @@ func (w *world) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(r.Body)
 	var request collectorpb.ExportLogsServiceRequest
 	unmarshal := map[string]func([]byte, proto.Message) error{"application/x-protobuf": proto.Unmarshal, "application/json": protojson.Unmarshal}
-	if err = cmp.Or(err, unmarshal[r.Header.Get("Content-Type")](body, &request)); err != nil || r.Method != http.MethodPost {
+	if err == nil {
+		err = unmarshal[r.Header.Get("Content-Type")](body, &request)
+	}
+	if err != nil || r.Method != http.MethodPost {
 		w.Errorf("a bad %s: %v", r.Method, err)
 		return
 	}
@@ -235,7 +237,7 @@ func testRefusals(w *world) {
 	w.sends(2)
 
 	held, err := w.Store.Bookmark(w.Cursor)
-	testenv.Check(w.T, cmp.Or(err, held.Hold()))
+	testenv.Check(w.T, errors.Join(err, held.Hold()))
 	defer held.Close()
 	w.task()
 	w.fails("another export")

@@ -53,7 +53,7 @@ func newClient(namespace string, log *slog.Logger) (*client, error) {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
 	scheme := runtime.NewScheme()
-	if err := cmp.Or(corev1.AddToScheme(scheme), batchv1.AddToScheme(scheme), nodev1.AddToScheme(scheme), networkingv1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), batchv1.AddToScheme(scheme), nodev1.AddToScheme(scheme), networkingv1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	config.NegotiatedSerializer, config.UserAgent = serializer.NewCodecFactory(scheme).WithoutConversion(), "berm/"+version.String()

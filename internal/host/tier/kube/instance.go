@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -103,8 +102,18 @@ func (in *instance) enter(ctx context.Context, guest string, inside *jailspec.Po
 	}
 	if err != nil && !errors.Is(err, io.ErrClosedPipe) {
 		return err
-	} else if err = cmp.Or(err, jailspec.ReadSpec(in.stream, &report)); err != nil {
-		return cmp.Or(context.Cause(ctx), in.Explain(), err)
+	}
+	if err == nil {
+		err = jailspec.ReadSpec(in.stream, &report)
+	}
+	if err != nil {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		if err := in.Explain(); err != nil {
+			return err
+		}
+		return err
 	}
 	s, _ := in.now()
 	_, digest, _ := strings.Cut(s.main().ImageID, "@")

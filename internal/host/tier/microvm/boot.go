@@ -168,14 +168,31 @@ func (l *launch) prepare(ctx context.Context, e engine, spec tier.Spec) error {
 	if err != nil {
 		return fmt.Errorf("making a disk of %s: %w", spec.Limits.Disk, err)
 	} else if l.from != nil {
-		return cmp.Or(l.addImage(ctx, spec.Image, inside), l.addCopies(ctx, spec.Mounts, inside), e.describe(e, l))
+		if err := l.addImage(ctx, spec.Image, inside); err != nil {
+			return err
+		}
+		if err := l.addCopies(ctx, spec.Mounts, inside); err != nil {
+			return err
+		}
+		return e.describe(e, l)
 	}
 	formatted := make(chan error)
 	go func() {
 		formatted <- launcher.Format(ctx, scratch, int64(spec.Limits.Disk), launcher.Inodes(spec.Limits.Disk), 0, image.ScratchLabel)
 	}()
 	l.kernel = l.show(e.kernel.Dir+"/"+image.KernelFile, "/kernel")
-	return cmp.Or(l.addImage(ctx, spec.Image, inside), l.addCopies(ctx, spec.Mounts, inside), l.addInitramfs(e, inside), e.describe(e, l), <-formatted)
+	err = l.addImage(ctx, spec.Image, inside)
+	if err == nil {
+		err = l.addCopies(ctx, spec.Mounts, inside)
+	}
+	if err == nil {
+		err = l.addInitramfs(e, inside)
+	}
+	if err == nil {
+		err = e.describe(e, l)
+	}
+	formatErr := <-formatted
+	return cmp.Or(err, formatErr)
 }
 
 func (l *launch) addImage(ctx context.Context, im *image.Image, inside *jailspec.VM) error {

@@ -36,7 +36,13 @@ func (firecracker) describe(e engine, l *launch) (err error) {
 	var memoryErr error
 	l.state, l.paths[0], err = l.shareUnnamed()
 	l.ram, l.paths[1], memoryErr = l.shareUnnamed()
-	if err := cmp.Or(err, memoryErr, e.addProgram(c)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := memoryErr; err != nil {
+		return err
+	}
+	if err := e.addProgram(c); err != nil {
 		return err
 	}
 	if c.Command = append(c.Command, "--api-sock", apiSocket, "--level", "Error"); l.from != nil {
@@ -75,7 +81,13 @@ func (firecracker) save(ctx context.Context, v *vm, w *snapshot.Writer, saveDisk
 		err = v.request(ctx, "PUT /snapshot/create", object{"snapshot_path": v.paths[0], "mem_file_path": v.paths[1]})
 	}
 	if err == nil {
-		err = cmp.Or(w.Copy(savedState, v.state), w.Copy(savedMemory, v.ram), saveDisks())
+		err = w.Copy(savedState, v.state)
+		if err == nil {
+			err = w.Copy(savedMemory, v.ram)
+		}
+		if err == nil {
+			err = saveDisks()
+		}
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()

@@ -54,13 +54,22 @@ func (l *launch) addInitramfs(e engine, inside *jailspec.VM) error {
 	for _, driver := range image.Drivers {
 		unused := driver != e.driver() && (driver == image.SerialDriver || driver == image.VsockDriver) || driver == "virtio_net" && !l.linked
 		for _, module := range e.kernel.Modules[driver] {
-			if name := "/" + module; !unused && !slices.Contains(inside.Modules, name) {
-				inside.Modules, err = append(inside.Modules, name), cmp.Or(err, a.copy(name, e.kernel.Dir+name))
+			if name := "/" + module; err == nil && !unused && !slices.Contains(inside.Modules, name) {
+				inside.Modules, err = append(inside.Modules, name), a.copy(name, e.kernel.Dir+name)
 			}
 		}
 	}
 	spec := string(guestwire.Encode(inside))
-	if err = cmp.Or(err, a.copy(jailspec.VMInit, guest), a.add(jailspec.VMSpec, strings.NewReader(spec), int64(len(spec))), a.add("/TRAILER!!!", strings.NewReader(""), 0)); err != nil {
+	if err == nil {
+		err = a.copy(jailspec.VMInit, guest)
+	}
+	if err == nil {
+		err = a.add(jailspec.VMSpec, strings.NewReader(spec), int64(len(spec)))
+	}
+	if err == nil {
+		err = a.add("/TRAILER!!!", strings.NewReader(""), 0)
+	}
+	if err != nil {
 		return fmt.Errorf("making the initramfs: %w", err)
 	}
 	return nil
@@ -96,5 +105,8 @@ func (a archive) add(name string, content io.Reader, size int64) error {
 
 func inMemory(name string, size int64) (*os.File, error) {
 	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
-	return os.NewFile(uintptr(fd), name), cmp.Or(err, unix.Ftruncate(fd, size))
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), name), unix.Ftruncate(fd, size)
 }

@@ -1,7 +1,6 @@
 package microvm
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -28,7 +27,13 @@ func (qemu) driver() string            { return image.SerialDriver }
 
 func (q qemu) describe(e engine, l *launch) error {
 	c, m := l.Monitor, l.machine
-	if err := cmp.Or(e.addProgram(c), q.addMemory(l), q.addControl(l)); err != nil {
+	if err := e.addProgram(c); err != nil {
+		return err
+	}
+	if err := q.addMemory(l); err != nil {
+		return err
+	}
+	if err := q.addControl(l); err != nil {
 		return err
 	}
 	accel, cpu := "kvm", "host"

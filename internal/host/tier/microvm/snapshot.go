@@ -2,7 +2,6 @@ package microvm
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -65,7 +64,9 @@ func processor(key string) string {
 func (v *vm) Save(ctx context.Context, w *snapshot.Writer) error {
 	return v.monitor.save(ctx, v, w, func() (err error) {
 		for i, disk := range v.own {
-			err = cmp.Or(err, w.Copy(fmt.Sprint(savedDisk, i), disk))
+			if err == nil {
+				err = w.Copy(fmt.Sprint(savedDisk, i), disk)
+			}
 		}
 		return err
 	})

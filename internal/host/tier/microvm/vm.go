@@ -82,7 +82,11 @@ func (v *vm) Explain() error {
 	case <-time.After(time.Second): // it is running, so only the stream has ended
 		return nil
 	}
-	if why := cmp.Or(v.reason, v.Instance.Explain()); why != nil || v.Usage().OOMKills > 0 {
+	why := v.reason
+	if why == nil {
+		why = v.Instance.Explain()
+	}
+	if why != nil || v.Usage().OOMKills > 0 {
 		return why
 	} else if v.last != "" {
 		return fmt.Errorf("%s ended, after the words: %s", v.monitor, termsafe.Line(v.last))
