@@ -19,9 +19,16 @@ PYTHON_LINTERS := $(TOOLS)/python-linters-1
 CLIENT_PINS := $(addprefix test/clients/,package-lock.json requirements.txt sandbox-requirements.txt)
 CLIENTS := $(TOOLS)/clients-$(shell cat $(CLIENT_PINS) | sha256sum | cut -c1-12)
 
-# SHORT=1 makes test, test-vm, test-kube, test-cpython and test-install leave out what is slowest.
+# test, ci and test-all use small inputs, and FULL=1 makes them use the full sizes.
+# test-vm, test-kube, test-cpython and test-install use the full sizes, unless SHORT=1.
+SIZE := $(if $(FULL),,-short)
 
-.PHONY: build demo test test-clients test-vm test-kube test-kubelet test-cpython soak fuzz bench lint clean
+# Many tests wait more than they compute, so more run at once than there are cores. lint runs go vet.
+GO_TEST := test/with-binaries.sh test/no-skips.sh go test -v -count=1 -vet=off -p 3 -parallel 3 -timeout $(if $(FULL),2h,50m)
+# A test's name selects its suite: it ends in _ci, in _slow, or in neither.
+packages-with = $$(grep -rlE --include '*_test.go' '^func \w+_$1\(' *_test.go cmd internal test tools | xargs dirname | sort -u | sed 's|^|./|')
+
+.PHONY: build demo test ci test-ci test-slow test-all test-race test-binaries test-clients test-vm test-kube test-kubelet test-cpython soak fuzz bench lint clean
 
 BIN := bin
 
@@ -44,16 +51,39 @@ demo: build
 	@examples/demo.sh
 
 test:
-	@test/install.sh tests
-	@$(MAKE) -s '$(RUBY)' '$(CLIENTS)/node.done' '$(CLIENTS)/python.done'
-	BERM_TEST_RUBY='$(RUBY)' BERM_TEST_CLIENTS='$(CLIENTS)' test/no-skips.sh go test -v -count=1 -p 3 -timeout 50m $(if $(SHORT),-short) ./...
-	CGO_ENABLED=1 go test -race -short -count=1 -skip Unprivileged . ./internal/proto/guestwire ./internal/host/sandbox
+	@test/install.sh test
+	$(GO_TEST) $(SIZE) -skip '_(ci|slow)$$' ./...
 
-# This part of test, alone. RUN=gvisor/python picks some of it.
-test-clients:
-	@test/install.sh tests
-	@$(MAKE) -s '$(CLIENTS)/node.done' '$(CLIENTS)/python.done'
-	BERM_TEST_CLIENTS='$(CLIENTS)' test/no-skips.sh go test -v -count=1 -run 'TestClients/$(RUN)' ./test/clients
+ci:
+	.ci/run
+
+test-ci: $(CLIENTS)/node.done $(CLIENTS)/python.done
+	@test/install.sh ci
+	BERM_TEST_CLIENTS='$(CLIENTS)' $(GO_TEST) $(SIZE) -run '_ci$$' $(call packages-with,ci)
+
+test-race:
+	@test/install.sh test
+	CGO_ENABLED=1 $(GO_TEST) -race -short . ./internal/proto/guestwire ./internal/host/sandbox
+
+test-slow: $(RUBY) $(CLIENTS)/node.done $(CLIENTS)/python.done
+	@test/install.sh ci
+	BERM_TEST_RUBY='$(RUBY)' BERM_TEST_CLIENTS='$(CLIENTS)' $(GO_TEST) $(SIZE) -run '_slow$$' $(call packages-with,slow)
+
+# The last four leave a core idle much of the time, so they run two at once. apt can't, so it goes first.
+test-all:
+	@for needs in ci vm kube cpython install; do test/install.sh $$needs || exit; done
+	$(MAKE) -j1 build test test-ci test-race test-slow
+	$(MAKE) -j2 --output-sync test-vm test-kube test-cpython test-install SHORT=$(if $(FULL),,1)
+
+# Copies the programs under test to the folder TO. The lock is for `go test ./...`, where each package calls this.
+test-binaries:
+	mkdir -p build/test
+	flock build/test sh -c 'make -s build BIN=build/test VERSION=test && cp build/test/* "$$0"' '$(or $(TO),$(error TO is not set))'
+
+# RUN=GVisorPython picks one tier and one language.
+test-clients: $(CLIENTS)/node.done $(CLIENTS)/python.done
+	@test/install.sh test
+	BERM_TEST_CLIENTS='$(CLIENTS)' $(GO_TEST) -run '(?i)$(subst /,,$(RUN))' ./test/clients
 
 test-vm: build $(KERNEL)/vm/kernel
 	@test/install.sh vm
@@ -68,12 +98,12 @@ test-vm: build $(KERNEL)/vm/kernel
 
 # RUN picks some of a test's cases, as with RUN=container/limits.
 test-kube: $(KUBE)/bin/helm
-	@test/install.sh kube$(if $(SHORT),, && test/install.sh tests)
+	@test/install.sh kube$(if $(SHORT),, && test/install.sh ci)
 	BERM_TEST_KUBE='$(KUBE)/bin' VERBOSE=1 test/no-skips.sh go test -v -count=1 -timeout 2h -tags kube -short \
 		-run '$(if $(SHORT),TestCluster,TestCluster|TestSuite|TestMany)$(if $(RUN),/$(RUN))' ./test/kube
 
 test-kubelet: $(KUBE)/bin/helm $(NODE)
-	@test/install.sh kube && test/install.sh vm && test/install.sh tests
+	@test/install.sh kube && test/install.sh vm && test/install.sh ci
 	BERM_TEST_KUBE='$(KUBE)/bin' BERM_TEST_NODE='$(NODE)' go test -v -count=1 -timeout 0 -tags kube -short -run 'TestKubelet/$(RUN)' ./test/kube
 
 test-cpython: build
@@ -82,8 +112,8 @@ test-cpython: build
 	$(if $(SHORT),,test/no-skips.sh go test -v -count=1 -timeout 60m -tags cpython ./test/cpython -args -tier gvisor -jobs 3)
 
 soak:
-	@test/install.sh tests
-	BERM_SOAK=1 go test -v -count=1 -timeout 2h -run '$(RUN)' ./test/soak
+	@test/install.sh test
+	BERM_SOAK=1 go test -v -count=1 -parallel 1 -timeout 2h -run '$(RUN)' ./test/soak
 
 FUZZTIME := 5m
 fuzz:
@@ -121,6 +151,7 @@ $(CLIENTS)/node.done:
 
 # The sandboxes have the host's /usr/bin/python3, so that installs what they are given.
 $(CLIENTS)/python.done:
+	@test/install.sh test
 	rm -rf '$(@D)/python' '$(@D)/sandbox' && /usr/bin/python3 -m venv '$(@D)/python'
 	'$(@D)/python/bin/pip' install --quiet --no-deps -r test/clients/requirements.txt
 	umask 022 && '$(@D)/python/bin/pip' install --quiet --no-deps --target '$(@D)/sandbox' -r test/clients/sandbox-requirements.txt
@@ -141,6 +172,7 @@ $(NODE):
 	cd '$@.part' && apt-get download -qq containerd runc containernetworking-plugins && mv '$@.part' '$@'
 
 $(RUBY):
+	@test/install.sh test
 	mkdir -p '$(@D)' && cd '$(@D)' && tar -xzf "$$(npm pack --silent @ruby/3.4-wasm-wasi@$(RUBY_VERSION))" package/dist/$(@F)
 	cd '$(@D)' && mv package/dist/$(@F) . && rm -r package ./*.tgz
 

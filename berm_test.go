@@ -20,6 +20,7 @@ import (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestOptionsReachTheSandbox(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	testenv.Write(t, dir+"/policy.yaml", "limits: {output: 1MiB, timeout: 1h}\nrisk: {data: regulated}")
 	testenv.Write(t, dir+"/data/a", "0123456789")
@@ -49,6 +50,7 @@ func TestOptionsReachTheSandbox(t *testing.T) {
 }
 
 func TestErrorsCanBeMatched(t *testing.T) {
+	t.Parallel()
 	s, err := berm.Start(t.Context(), berm.Options{})
 	testenv.Check(t, err)
 	if err := s.ReadFile(t.Context(), "missing", io.Discard); !errors.Is(err, fs.ErrNotExist) {

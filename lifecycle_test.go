@@ -7,7 +7,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
-func TestPausesAndForksWorkHereAndOnAServer(t *testing.T) {
+func TestPausesAndForksWorkHereAndOnAServer_ci(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}

@@ -15,6 +15,7 @@ import (
 )
 
 func TestTheSameCallsWorkOnAServer(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}

@@ -3,17 +3,21 @@
 set -eu
 
 case $1 in
-tests) packages='qemu-system-x86 openssl python3 python3-venv python3-ipython python3-pandas python3-matplotlib git gcc libc6-dev mawk e2fsprogs musl-tools procps curl iproute2 python3-pip python3-grpcio python3-websocket mmdebstrap uidmap docker-registry chromium strace tmux less default-jdk-headless' ;;
+test) packages='openssl python3 python3-venv python3-ipython python3-pandas python3-matplotlib git gcc libc6-dev mawk e2fsprogs musl-tools procps curl iproute2 python3-pip python3-grpcio python3-websocket uidmap docker-registry strace tmux less default-jdk-headless' ;;
+ci)
+	"$0" test
+	packages='qemu-system-x86 mmdebstrap chromium'
+	;;
 vm) packages='qemu-system-x86 mmdebstrap e2fsprogs xz-utils uidmap' ;;
 kube) packages='runc busybox-static iproute2 mmdebstrap' ;;
 cpython) packages='libpython3.11-testsuite iproute2' ;;
 bench) packages='qemu-system-x86 cpio mmdebstrap gcc libc6-dev bubblewrap runc python3 python3-ipykernel iproute2 procps' ;;
 install) packages='git python3 python3-pandas python3-matplotlib iproute2 systemd' ;;
 lint) packages='shellcheck python3-venv' ;;
-*) echo "usage: $0 tests|vm|kube|cpython|bench|install|lint" >&2 && exit 2 ;;
+*) echo "usage: $0 test|ci|vm|kube|cpython|bench|install|lint" >&2 && exit 2 ;;
 esac
 case $1 in
-tests | lint)
+test | lint)
 	[ -x /usr/bin/node ] || [ -x /usr/local/bin/node ] || packages="$packages nodejs"
 	command -v npm >/dev/null || packages="$packages npm"
 	;;

@@ -1,4 +1,4 @@
-# This has never been run on GitHub. It calls the targets that .ci/run does, and then packs.
+# This has never been run on GitHub. It calls the targets of `make ci` and `make test-all`, and then packs.
 name: ci
 on:
   push:
@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-cpython, test-vm, test-kube, test-install, demo, lint]
+        target: [test, test-ci, test-race, test-slow, test-cpython, test-vm, test-kube, test-install, demo, lint]
     steps:
       - uses: actions/checkout@v4
         with:

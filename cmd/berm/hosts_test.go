@@ -29,12 +29,14 @@ func onHost(t *testing.T, ownUsers bool, script string, wants ...string) {
 }
 
 func TestHostWithABindMountOfTheState(t *testing.T) {
+	t.Parallel()
 	onHost(t, false, `mkdir alias; berm run --mount alias:/data echo allowed
 		mount --bind "$BERM_HOME" alias; berm run --mount alias:/data true || berm run --in alias/audit.key true`,
 		"allowed\n", "at /data: it is, or is in, berm's state folder", "audit.key in: it is, or is in, berm's state folder")
 }
 
 func TestHostWithMountsBelowUsrAndBelowAMount(t *testing.T) {
+	t.Parallel()
 	onHost(t, false, `mount -t tmpfs -o mode=777 canary /usr/src; echo seen >/usr/src/canary
 		berm run sh -c 'cat /usr/src/canary; echo >/usr/src/new' || true
 		mkdir -p data/inner; mount -t tmpfs canary data/inner; berm run --mount data:/data true`,
@@ -43,12 +45,14 @@ func TestHostWithMountsBelowUsrAndBelowAMount(t *testing.T) {
 
 // The limit that is set here belongs to the script's own user namespace.
 func TestHostThatForbidsUserNamespaces(t *testing.T) {
+	t.Parallel()
 	const remedy = "sudo sysctl -w user.max_user_namespaces="
 	onHost(t, true, `echo 0 >/proc/sys/user/max_user_namespaces; berm run true || echo "status $?"`, remedy, "status 125")
 	onHost(t, true, `echo 0 >/proc/sys/user/max_user_namespaces; berm doctor || echo "status $?"`, remedy, "container  no", "status 1")
 }
 
 func TestHostWithAFullStateDisk(t *testing.T) {
+	t.Parallel()
 	onHost(t, false, `mount -t tmpfs -o size=256k state "$BERM_HOME"; berm run echo with room
 		head -c 1M /dev/zero >"$BERM_HOME/filler" || true
 		echo "full: [$(berm run echo ran || echo $?)]"

@@ -17,13 +17,17 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func TestUnprivileged(t *testing.T) {
+func TestUnprivileged_ci(t *testing.T) {
+	t.Parallel()
 	tiertest.Tool(t)
 	testenv.RerunUnprivileged(t, "^Test(Scripts|Process|Host)")
 }
 
 // TestScripts runs the transcripts in testdata against the built berm.
-func TestScripts(t *testing.T) { runScripts(t, "testdata", "TOOL="+tiertest.Tool(t)) }
+func TestScripts(t *testing.T) {
+	t.Parallel()
+	runScripts(t, "testdata", "TOOL="+tiertest.Tool(t))
+}
 
 func runScripts(t *testing.T, dir string, variables ...string) {
 	testscript.Run(t, testscript.Params{
@@ -57,6 +61,7 @@ func status(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 func TestThePlotExample(t *testing.T) {
+	t.Parallel()
 	if exec.Command("/usr/bin/python3", "-c", "import pandas, matplotlib").Run() != nil {
 		t.Skip("/usr/bin/python3 lacks pandas or matplotlib")
 	}

@@ -14,7 +14,7 @@ import (
 
 // startMCP begins a conversation whose one call writes a file, and is then still running.
 func startMCP(t *testing.T, flags ...string) (cmd *exec.Cmd, stdin io.Closer, out string) {
-	t.Setenv("BERM_HOME", t.TempDir())
+	homes.Delete(t) // no earlier conversation's seal can then pass for this one's
 	out = t.TempDir() + "/made"
 	cmd = berm(t, append([]string{"mcp", "--out", "made:" + out}, flags...)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -42,6 +42,7 @@ func awaitFilesAndSeal(t *testing.T, out string) {
 }
 
 func TestAnMCPClientThatKillsStillGetsTheFilesAndTheSeal(t *testing.T) {
+	t.Parallel()
 	for _, closesStdin := range []bool{true, false} {
 		cmd, stdin, out := startMCP(t)
 		family := descendants(cmd.Process.Pid)
@@ -58,6 +59,7 @@ func TestAnMCPClientThatKillsStillGetsTheFilesAndTheSeal(t *testing.T) {
 }
 
 func TestAnMCPConversationThatOutlastsItsSandboxKeepsTheFiles(t *testing.T) {
+	t.Parallel()
 	policy := t.TempDir() + "/brief.yaml"
 	testenv.Check(t, os.WriteFile(policy, []byte("limits: {lifetime: 8s}"), 0o644))
 	cmd, stdin, out := startMCP(t, "-p", policy)

@@ -28,6 +28,7 @@ func says(t *testing.T, cmd *exec.Cmd, want ...string) string {
 }
 
 func TestTheNetworkExamples(t *testing.T) {
+	testenv.Parallel(t)
 	testenv.Need(t, "curl", "git", "pip")
 	program := testenv.Built(t, "mock", "examples/mock")
 	if !testenv.Sealed(t) {
@@ -59,6 +60,7 @@ func serve(t *testing.T, rule, more string) (*mock.World, string) {
 }
 
 func TestDenialsAreListedAndAPolicyIsLearnt(t *testing.T) {
+	testenv.Parallel(t)
 	testenv.Need(t, "curl")
 	if !testenv.Sealed(t) {
 		return
@@ -85,6 +87,7 @@ func TestDenialsAreListedAndAPolicyIsLearnt(t *testing.T) {
 }
 
 func TestApprovalIsAskedOnTheTerminal(t *testing.T) {
+	testenv.Parallel(t)
 	testenv.Need(t, "curl")
 	if !testenv.Sealed(t) {
 		return
@@ -114,7 +117,8 @@ func (m *terminal) enter(line string) {
 }
 
 // Most hosts let everybody open the device, and some don't.
-func TestAnOrdinaryAccountsAttemptsAreRecordedIfItHasATap(t *testing.T) {
+func TestAnOrdinaryAccountsAttemptsAreRecordedIfItHasATap_ci(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}

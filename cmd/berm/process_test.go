@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -20,8 +21,21 @@ import (
 	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
+var homes sync.Map
+
+// home returns t's own state folder, so that "the last record" is never a parallel test's.
+func home(t *testing.T) string {
+	if _, ok := homes.Load(t); !ok {
+		homes.Store(t, t.TempDir())
+	}
+	dir, _ := homes.Load(t)
+	return dir.(string)
+}
+
 func berm(t *testing.T, args ...string) *exec.Cmd {
-	return exec.CommandContext(t.Context(), testenv.Bin()+"/berm", args...)
+	cmd := exec.CommandContext(t.Context(), testenv.Bin()+"/berm", args...)
+	cmd.Env = append(os.Environ(), "BERM_HOME="+home(t))
+	return cmd
 }
 
 // A running is a `berm run` whose command has started some sleepers.
@@ -88,6 +102,7 @@ func verify(t *testing.T, want string) {
 }
 
 func TestProcessSignalsLeaveNothing(t *testing.T) {
+	t.Parallel()
 	// Under nohup, berm would inherit an ignored SIGHUP. A handled signal isn't inherited.
 	handled := make(chan os.Signal, 1)
 	signal.Notify(handled, unix.SIGHUP, unix.SIGINT)
@@ -121,6 +136,7 @@ func TestProcessSignalsLeaveNothing(t *testing.T) {
 }
 
 func TestProcessKilledIsClearedByTheNextRun(t *testing.T) {
+	t.Parallel()
 	bystander := startSleepers(t, ":")
 	r := startSleepers(t, "trap '' HUP TERM")
 	// A stopped guest can't see the end of its stream, so the kernel must act.
@@ -148,7 +164,8 @@ func TestProcessKilledIsClearedByTheNextRun(t *testing.T) {
 	_ = bystander.Wait()
 }
 
-func TestProcessKilledTakesGVisorWithIt(t *testing.T) {
+func TestProcessKilledTakesGVisorWithIt_ci(t *testing.T) {
+	t.Parallel()
 	cmd := berm(t, "run", "--tier", "gvisor", "sh", "-c", "echo ready; sleep 300")
 	stdout, err := cmd.StdoutPipe()
 	testenv.Check(t, errors.Join(err, cmd.Start()))
@@ -183,6 +200,7 @@ func descendants(pid int) (all []int) {
 }
 
 func TestProcessEndsThoughNobodyReadsItsOutput(t *testing.T) {
+	t.Parallel()
 	reader, writer, err := os.Pipe()
 	testenv.Check(t, err)
 	defer reader.Close()
@@ -202,6 +220,7 @@ func TestProcessEndsThoughNobodyReadsItsOutput(t *testing.T) {
 }
 
 func TestProcessCopiesAsItsUser(t *testing.T) {
+	t.Parallel()
 	out := t.TempDir() + "/f"
 	text, err := berm(t, "run", "--user", "root", "--out", "/root/f:"+out, "sh", "-c", "umask 077; id -u >/root/f").CombinedOutput()
 	if os.Geteuid() != 0 && strings.Contains(string(text), "/etc/subuid") {
@@ -253,6 +272,7 @@ func (m *terminal) start(args ...string) *exec.Cmd {
 }
 
 func TestProcessKeepsTheUsersTerminalToItself(t *testing.T) {
+	t.Parallel()
 	master := newTerminal(t)
 	fd, start, expect := int(master.Fd()), master.start, master.expect
 	const hasTerminal = `if test -t 0 || (: </dev/tty) 2>/dev/null; then echo terminal: yes; else echo terminal: no; exit 5; fi`

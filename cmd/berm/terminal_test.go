@@ -13,6 +13,7 @@ import (
 var hostNotice = regexp.MustCompile(`berm: No .*\n`)
 
 func TestProcessOutputOnlyDrawsOnATerminal(t *testing.T) {
+	t.Parallel()
 	const script = `printf '\033]52;c;Y2FuYXJ5\a\302\2352;title\302\234\033[32mgreen\033[?25l'`
 	if out, err := berm(t, "run", "sh", "-c", script).Output(); err != nil || string(out) != "\x1b]52;c;Y2FuYXJ5\a\u009d2;title\u009c\x1b[32mgreen\x1b[?25l" {
 		t.Errorf("a pipe got %q, %v", out, err)
@@ -44,6 +45,7 @@ func TestProcessOutputOnlyDrawsOnATerminal(t *testing.T) {
 
 // tmux is a real terminal, whose screen, modes and clipboard can be read.
 func TestAFullScreenProgramWorksInARealTerminal(t *testing.T) {
+	t.Parallel()
 	testenv.Need(t, "tmux", "less")
 	socket := t.TempDir() + "/tmux"
 	tmux := func(args ...string) string {

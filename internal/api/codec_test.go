@@ -3,6 +3,7 @@ package api
 import "testing"
 
 func TestTheCodecWritesIntoTheBufferThatItIsGiven(t *testing.T) {
+	t.Parallel()
 	message, buffer := Update{Event: Event{Data: &Data{Stdout: []byte("some output")}}}, make([]byte, 0, 1024)
 	want, _ := Codec("json").Marshal(message)
 	got, err := Codec("json").MarshalAppend(append(buffer, '>'), message)

@@ -10,6 +10,7 @@ import (
 )
 
 func TestOutputSurvivesBeingEscapedInPieces(t *testing.T) {
+	t.Parallel()
 	for shift := range 8 {
 		text := strings.Repeat("x", shift) + strings.Repeat("😀\"\x00€", 20_000)
 		var out bytes.Buffer

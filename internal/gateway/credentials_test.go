@@ -36,6 +36,7 @@ func foreignIn(text string) string {
 }
 
 func TestOrdinaryRequestsHaveNoForeignCredential(t *testing.T) {
+	t.Parallel()
 	for _, text := range []string{
 		"Authorization: Bearer OWN", "Authorization: OWN", "Authorization: Bearer", "X-Api-Key: ", `Authorization: Token token="OWN"`,
 		"Authorization: DeepL-Auth-Key OWN", "Authorization: Basic OWN:", "Authorization: Basic :OWN", "Authorization: Basic x-access-token:OWN",
@@ -52,6 +53,7 @@ func TestOrdinaryRequestsHaveNoForeignCredential(t *testing.T) {
 }
 
 func TestAForeignKeyIsFoundInEachPlace(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		key := rapid.StringMatching(`(sk-|ghp_)?[A-Za-z0-9]{10,20}[0-9][A-Za-z0-9_-]{10,60}`).Draw(t, "key")
 		for _, form := range []string{
@@ -76,6 +78,7 @@ func TestAForeignKeyIsFoundInEachPlace(t *testing.T) {
 }
 
 func TestACookieIsKnownOnlyWhereItWasSet(t *testing.T) {
+	t.Parallel()
 	j := newCookieJar(nil)
 	j.note("login.a.test", http.Header{"Set-Cookie": {`own="1"; Path=/`, "wide=2; Domain=.A.test", "stray=3; Domain=b.test"}})
 	for _, j := range []*cookieJar{j, newCookieJar(j.export())} {

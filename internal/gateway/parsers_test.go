@@ -58,6 +58,7 @@ func pieces(text string, sizes []int) io.Reader {
 }
 
 func TestASecretIsReplacedHoweverTheReplyIsCut(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		parts := rapid.SliceOf(rapid.SampledFrom([]string{value, value[:9], value[9:], "x", " ", "\n", "sk", url.QueryEscape(value)})).Draw(t, "parts")
 		text, sizes := strings.Join(parts, ""), rapid.SliceOfN(rapid.IntRange(1, 40), 1, 5).Draw(t, "sizes")
@@ -99,6 +100,7 @@ func payloads(t interface{ Fatalf(string, ...any) }, frames []byte) (data string
 }
 
 func TestWhatIsHeldBackSaysNothingOfTheSecret(t *testing.T) {
+	t.Parallel()
 	_, right := hider().scrub(nil, []byte("guess: sk/L"), false)
 	_, wrong := hider().scrub(nil, []byte("guess: sk/X"), false)
 	if _, event := hider().scrub(nil, []byte("data: sk/L\n\n"), false); len(right) != 4 || len(wrong) != 4 || len(event) > 0 {
@@ -111,6 +113,7 @@ func TestWhatIsHeldBackSaysNothingOfTheSecret(t *testing.T) {
 }
 
 func TestAnEarlierRequestsBasicCredentialIsHidden(t *testing.T) {
+	t.Parallel()
 	for _, user := range []string{":", "a:", "ab:"} {
 		encoded := base64.StdEncoding.EncodeToString([]byte(user + value))
 		if got := hider().text(encoded); strings.Contains(got, encoded[6:14]) {
@@ -120,6 +123,7 @@ func TestAnEarlierRequestsBasicCredentialIsHidden(t *testing.T) {
 }
 
 func TestAmounts(t *testing.T) {
+	t.Parallel()
 	const jsonType, twice = "application/json; charset=UTF-8", "more than once"
 	for _, c := range [][5]string{ // field, type, query, body, and the text or the problem
 		{"amount", formType, "", "charge=ch_1&amount=250&amount_due=9&metadata[amount]=9", "250"},
@@ -159,6 +163,7 @@ func TestAmounts(t *testing.T) {
 }
 
 func TestAMethodInABody(t *testing.T) {
+	t.Parallel()
 	const part = "--b\r\nContent-Disposition: form-data; name=\"%s\"\r\n\r\nDELETE\r\n--b--\r\n"
 	for kind, body := range map[string]string{formType: "a=1&%s=DELETE", "": "%s=DELETE", "multipart/form-data; boundary=b": part,
 		"application/json": `{"text": "&_method=PUT", "%s": "DELETE"}`} {

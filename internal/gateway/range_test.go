@@ -37,6 +37,7 @@ func widened(text string) (*http.Request, func(*http.Response) error) {
 
 // The sandbox gets what a server would give it for the same content with the secret masked.
 func TestARangeIsThatOfTheScrubbedContent(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		content := strings.Join(rapid.SliceOfN(rapid.SampledFrom([]string{value, value[:9], "a", " ", strings.Repeat("b", 50)}), 1, 8).Draw(t, "parts"), "")
 		first, length := rapid.IntRange(0, len(content)+3).Draw(t, "first"), rapid.IntRange(1, 40).Draw(t, "length")
@@ -61,6 +62,7 @@ func TestARangeIsThatOfTheScrubbedContent(t *testing.T) {
 }
 
 func TestARangeWithoutItsMarginsShowsNothing(t *testing.T) {
+	t.Parallel()
 	content := strings.Repeat(" ", 100) + value + strings.Repeat(" ", 100)
 	for name, spoil := range map[string]func(*http.Response){
 		"":               func(*http.Response) {},
@@ -87,6 +89,7 @@ func TestARangeWithoutItsMarginsShowsNothing(t *testing.T) {
 }
 
 func TestOnlyOneRangeOfBytesIsPassedOn(t *testing.T) {
+	t.Parallel()
 	for _, text := range []string{"bytes=0-1,2-3", "items=0-5", "bytes=5-1", "bytes=-", "bytes=-0", "bytes=0-99999999999999999999"} {
 		if r, _ := widened(text); r.Header["Range"] != nil {
 			t.Errorf("%s becomes %s", text, r.Header["Range"])

@@ -7,6 +7,7 @@ import (
 )
 
 func TestSpellingsOfOneName(t *testing.T) {
+	t.Parallel()
 	digest := "sha256:" + strings.Repeat("ab", 32)
 	for want, spellings := range map[string][]string{
 		"tool:1.2-slim":             {"library/tool:1.2-slim", "docker.io/tool:1.2-slim", "index.docker.io/library/tool:1.2-slim"},
@@ -33,6 +34,7 @@ func TestSpellingsOfOneName(t *testing.T) {
 }
 
 func TestEnvironment(t *testing.T) {
+	t.Parallel()
 	got := environment([]string{"HOME=/root", "PATH=/opt/bin", "A=b=c", "broken", "=x", "LANG=de_DE", "NUL=\x00"})
 	if want := []string{"PATH=/home/user/.local/bin:/opt/bin", "LANG=de_DE", "A=b=c"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)

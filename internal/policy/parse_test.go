@@ -51,6 +51,7 @@ func wantError(t *testing.T, err error, parts ...string) {
 }
 
 func TestEveryKey(t *testing.T) {
+	t.Parallel()
 	got := toJSON(t, mustParse(t, readFile(t, "testdata/full.yaml")))
 	if want := toJSON(t, json.RawMessage(readFile(t, "testdata/full.json"))); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
@@ -58,6 +59,7 @@ func TestEveryKey(t *testing.T) {
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
+	t.Parallel()
 	asUTF16 := func(order binary.AppendByteOrder, s string) string {
 		var b []byte
 		for _, u := range utf16.Encode([]rune(s)) {
@@ -91,6 +93,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 }
 
 func TestSameMeaning(t *testing.T) {
+	t.Parallel()
 	for _, c := range [][2]string{
 		{"", "{}"},
 		{"# nothing\n", "{}"},
@@ -121,6 +124,7 @@ func TestSameMeaning(t *testing.T) {
 }
 
 func TestBadFiles(t *testing.T) {
+	t.Parallel()
 	const allow, act = "network:\n  allow:\n", "network: {allow: [a.org]}\nactions:\n"
 	for _, c := range []struct {
 		text       string
@@ -188,6 +192,7 @@ func TestBadFiles(t *testing.T) {
 }
 
 func TestPastedCredentialsAreNotEchoed(t *testing.T) {
+	t.Parallel()
 	const value = "hunter2"
 	var errs []error
 	for _, text := range []string{
@@ -217,6 +222,7 @@ func numbered(format string, n int) string {
 }
 
 func TestLimitsOnTheFile(t *testing.T) {
+	t.Parallel()
 	bomb := "a0: &a0 [x, x]\n"
 	for i := range 70 {
 		bomb += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)

@@ -35,6 +35,7 @@ func spellings[T comparable](t *testing.T, parse func(string) (T, error), good m
 }
 
 func TestSizes(t *testing.T) {
+	t.Parallel()
 	spellings(t, ParseSize, map[string]Size{
 		"512MiB": 512 << 20, "512m": 512 << 20, "512MB": 512e6, "512mb": 512e6, "1.5 GiB": 3 << 29, "1Gi": 1 << 30,
 		"1000": 1000, "7 B": 7, "1e6": 1e6, "1_024k": 1 << 20, "0.1KiB": 102, "010": 10,
@@ -42,6 +43,7 @@ func TestSizes(t *testing.T) {
 }
 
 func TestDurations(t *testing.T) {
+	t.Parallel()
 	const s = Duration(time.Second)
 	spellings(t, ParseDuration, map[string]Duration{
 		"90s": 90 * s, "5m": 300 * s, "1h30m": 5400 * s, "1h 30m": 5400 * s, "90": 90 * s, "0.5": s / 2, "250ms": s / 4, "2 Days": 172800 * s,
@@ -49,11 +51,13 @@ func TestDurations(t *testing.T) {
 }
 
 func TestMoney(t *testing.T) {
+	t.Parallel()
 	spellings(t, ParseUSD, map[string]USD{"40": 40e9, "$0.05": 5e7, "0.29": 29e7, "1.5e-07": 150, "0": 0},
 		"", "-1", "1,000", "0.0000000001", "1e30", ".inf")
 }
 
 func TestPrinting(t *testing.T) {
+	t.Parallel()
 	for want, got := range map[string]interface{ String() string }{
 		"128 MiB": 128 * MiB, "1.5 GiB": 1536 * MiB, "1568 MiB": 1568 * MiB, "512 MB": Size(512e6), "1048577 B": MiB + 1, "0 B": Size(0),
 		"5m": Duration(5 * time.Minute), "24h": Duration(day), "1h30m": Duration(90 * time.Minute), "1m30s": Duration(90 * time.Second), "10s": Duration(10 * time.Second),
@@ -66,6 +70,7 @@ func TestPrinting(t *testing.T) {
 }
 
 func TestPrintedValuesReadBack(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		size := Size(rapid.Int64Range(0, 1<<30).Draw(t, "n")) * rapid.SampledFrom([]Size{1, 10, KiB, MiB / 4, 1e6}).Draw(t, "unit")
 		if got, err := ParseSize(size.String()); got != size || err != nil {
@@ -84,6 +89,7 @@ func TestPrintedValuesReadBack(t *testing.T) {
 
 // These are only parsed: nothing is looked up or dialled.
 func TestHosts(t *testing.T) {
+	t.Parallel()
 	spellings(t, func(s string) (string, error) {
 		rules, err := parseAllow(s)
 		if err != nil {
@@ -104,6 +110,7 @@ func TestHosts(t *testing.T) {
 }
 
 func TestCovers(t *testing.T) {
+	t.Parallel()
 	for pair, want := range map[[2]string]bool{
 		{"a.org", "a.org"}: true, {"*.a.org", "x.y.a.org"}: true, {"*.a.org", "*.x.a.org"}: true, {"10.0.0.0/8", "10.1.0.0/16"}: true,
 		{"*.a.org", "a.org"}: false, {"*.a.org", "xa.org"}: false, {"x.a.org", "*.a.org"}: false, {"a.org", "x.a.org"}: false,
@@ -118,6 +125,7 @@ func TestCovers(t *testing.T) {
 }
 
 func TestFlags(t *testing.T) {
+	t.Parallel()
 	const file = "network: {allow: [{host: a.org, methods: [GET]}]}\nsecrets: {K: {from: file:k, hosts: [old.org]}}"
 	p := mustParse(t, file)
 	got, err := p.With(Overrides{Image: "base", CPUs: "0.5", Memory: "128m", Disk: "1GB", Pids: "50", Timeout: "48h", Output: "1000",
@@ -149,6 +157,7 @@ secrets: {K: {from: env:K, hosts: [a.org, c.org], in: [header:Authorization, hea
 }
 
 func TestValidate(t *testing.T) {
+	t.Parallel()
 	for want, change := range map[string]func(*Limits){
 		"limits.cpus":     func(l *Limits) { l.CPUs = math.NaN() },
 		"limits.memory":   func(l *Limits) { l.Memory = minMemory - 1 },

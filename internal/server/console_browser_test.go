@@ -16,7 +16,8 @@ import (
 const markup = `<img src=x onerror="window.ran=1"><b id=made>bold</b>`
 
 // TestConsoleInABrowser goes through an operator's day, by the keyboard.
-func TestConsoleInABrowser(t *testing.T) {
+func TestConsoleInABrowser_ci(t *testing.T) {
+	testenv.Parallel(t)
 	testenv.Need(t, "chromium", "python3")
 	if !testenv.Sealed(t) {
 		return

@@ -13,6 +13,7 @@ import (
 )
 
 func TestFileRoutes(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}

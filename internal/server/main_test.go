@@ -28,6 +28,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // TestServer runs every case in one namespace with no route out, on the container tier.
 // test/clients has the real clients, and gVisor.
 func TestServer(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}

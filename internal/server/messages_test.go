@@ -25,6 +25,7 @@ type unbootable struct {
 func (u unbootable) Boot(context.Context, tier.Spec) (tier.Instance, error) { return nil, u.err }
 
 func TestOnlyTheLogHasTheServersInternals(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}

@@ -49,28 +49,32 @@ var mountCases = map[string]func(*mounting){
 }
 
 // TestMountedVolumes needs no network: its sandboxes are offline, and its servers on loopback.
-func TestMountedVolumes(t *testing.T) {
+func TestMountedVolumes(t *testing.T) { runMountCases(t, plan.Container) }
+
+func TestMountedVolumesOnGVisor_ci(t *testing.T) { runMountCases(t, plan.GVisor) }
+
+func runMountCases(t *testing.T, tier plan.Tier) {
+	t.Parallel()
 	if unix.Access("/dev/fuse", unix.R_OK|unix.W_OK) != nil {
 		t.Skip("this account can't open /dev/fuse")
 	}
-	for _, tier := range []plan.Tier{plan.Container, plan.GVisor} {
-		for kind, copied := range map[string]bool{"live": false, "copy": true} {
-			for name, run := range mountCases {
-				t.Run(fmt.Sprint(tier, "/", kind, "/", name), func(t *testing.T) {
-					t.Parallel()
-					m := &mounting{tier: tier, copied: copied}
-					m.rig = start(t, "", m.configure)
-					m.agent = m.key("", tenant.Agent)
-					m.vol = m.volume(m.agent)
-					run(m)
-				})
-			}
+	for kind, copied := range map[string]bool{"live": false, "copy": true} {
+		for name, run := range mountCases {
+			t.Run(fmt.Sprint(kind, "/", name), func(t *testing.T) {
+				t.Parallel()
+				m := &mounting{tier: tier, copied: copied}
+				m.rig = start(t, "", m.configure)
+				m.agent = m.key("", tenant.Agent)
+				m.vol = m.volume(m.agent)
+				run(m)
+			})
 		}
 	}
 }
 
 // Most hosts let any account open /dev/fuse. Here the rerun's own mount namespace does.
-func TestMountedVolumesUnprivileged(t *testing.T) {
+func TestMountedVolumesUnprivileged_ci(t *testing.T) {
+	t.Parallel()
 	if os.Geteuid() == 0 {
 		runtime.LockOSThread() // for good, as the thread is then in that namespace
 		dir := t.TempDir()
@@ -79,7 +83,7 @@ func TestMountedVolumesUnprivileged(t *testing.T) {
 		testenv.Check(t, errors.Join(unix.Mknod(dir+"/fuse", unix.S_IFCHR, int(unix.Mkdev(10, 229))), os.Chmod(dir+"/fuse", 0o666),
 			unix.Mount(dir+"/fuse", "/dev/fuse", "", unix.MS_BIND, ""), unix.Unmount(dir, unix.MNT_DETACH)))
 	}
-	testenv.RerunUnprivileged(t, "^TestMountedVolumes$/././command|quota|owner|resume")
+	testenv.RerunUnprivileged(t, "^TestMountedVolumes(OnGVisor_ci)?$/./(command|quota|owner|resume)")
 }
 
 func (m *mounting) configure(c *server.Config) {

@@ -19,6 +19,7 @@ import (
 )
 
 func TestVolumes(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}

@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -36,7 +35,13 @@ network:
     - {host: b.test, address: 127.0.0.1}
 `
 
-func TestClients(t *testing.T) {
+func TestClientsGVisorPython_ci(t *testing.T)      { testClients(t, "gvisor", "python") }
+func TestClientsGVisorNode_slow(t *testing.T)      { testClients(t, "gvisor", "node") }
+func TestClientsContainerPython_slow(t *testing.T) { testClients(t, "container", "python") }
+func TestClientsContainerNode_slow(t *testing.T)   { testClients(t, "container", "node") }
+
+func testClients(t *testing.T, tier, language string) {
+	testenv.Parallel(t)
 	tools := os.Getenv(clientsVariable)
 	if tools == "" {
 		t.Skipf("%s is not set; make test-clients installs the clients and sets it", clientsVariable)
@@ -73,23 +78,13 @@ func TestClients(t *testing.T) {
 		"node": append([]string{"node", "--test", "--test-reporter=spec", forceExit}, scripts...),
 	}
 
-	var all sync.WaitGroup
-	defer all.Wait()
-	for _, tier := range []string{"container", "gvisor"} {
-		flags := []string{"--tier", tier, "--mount", tools + "/sandbox:/opt/extra", "--overcommit", "100", "--log-level", "warn"}
-		if tier == "container" {
-			flags = append(flags, "--accept-risk", "a test")
-		}
-		for name, command := range suites {
-			all.Go(func() {
-				t.Run(tier+"/"+name, func(t *testing.T) {
-					shortLived := testenv.Serve(t, t.TempDir(), append([]string{"-p", dir + "/short-lived.yaml", "--pool", "0"}, flags...)...)
-					server := testenv.Serve(t, t.TempDir(), append([]string{"-p", dir + "/ceiling.yaml"}, flags...)...)
-					run(t, dir, tier, server, command, "SHORT_LIVED_URL="+shortLived.URL, "SHORT_LIVED_KEY="+shortLived.Key)
-				})
-			})
-		}
+	flags := []string{"--tier", tier, "--mount", tools + "/sandbox:/opt/extra", "--overcommit", "100", "--log-level", "warn"}
+	if tier == "container" {
+		flags = append(flags, "--accept-risk", "a test")
 	}
+	shortLived := testenv.Serve(t, t.TempDir(), append([]string{"-p", dir + "/short-lived.yaml", "--pool", "0"}, flags...)...)
+	server := testenv.Serve(t, t.TempDir(), append([]string{"-p", dir + "/ceiling.yaml"}, flags...)...)
+	run(t, dir, tier, server, suites[language], "SHORT_LIVED_URL="+shortLived.URL, "SHORT_LIVED_KEY="+shortLived.Key)
 }
 
 func run(t *testing.T, dir, tier string, s *testenv.Server, command []string, env ...string) {

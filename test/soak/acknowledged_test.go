@@ -205,7 +205,8 @@ func (r *rig) crashAfter(writers []*writer, calls int64, delay time.Duration) {
 	all.Wait()
 }
 
-func TestACrashLosesNothingAcknowledged(t *testing.T) {
+func TestACrashLosesNothingAcknowledged_slow(t *testing.T) {
+	testenv.Parallel(t)
 	testenv.Need(t, "python3")
 	if !testenv.Sealed(t) {
 		return

@@ -63,7 +63,8 @@ func (r *rig) resume(ctx context.Context, paused *pauseList, ids ...string) erro
 	return nil
 }
 
-func TestCrashes(t *testing.T) {
+func TestCrashes_slow(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}

@@ -10,7 +10,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
-func TestAFullOrReadOnlyStateDisk(t *testing.T) {
+func TestAFullOrReadOnlyStateDisk_ci(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) { // where mounts are private too
 		return
 	}

@@ -83,7 +83,7 @@ func onSmallDisks(t *testing.T, test func(r *rig, s e2bSandbox, volumeID string)
 	}
 }
 
-func TestASandboxCarriesOnAfterAFullDisk(t *testing.T) {
+func TestASandboxCarriesOnAfterAFullDisk_ci(t *testing.T) {
 	onSmallDisks(t, func(r *rig, s e2bSandbox, volumeID string) {
 		ctx := r.Context()
 		r.awaitHealth(true)
@@ -116,7 +116,7 @@ func (r *rig) resumesWith(id, script, want string) {
 	r.check(s.Kill(r.Context()))
 }
 
-func TestAnAutoPauseWaitsForRoom(t *testing.T) {
+func TestAnAutoPauseWaitsForRoom_ci(t *testing.T) {
 	onSmallDisks(t, func(r *rig, s e2bSandbox, _ string) {
 		r.fill()
 		_, err := r.Call(r.Context(), "POST /sandboxes/"+s.ID+"/timeout", `{"timeout": 0.01}`)
@@ -131,7 +131,7 @@ func TestAnAutoPauseWaitsForRoom(t *testing.T) {
 	})
 }
 
-func TestAKillWaitsForRoomForACopiedVolume(t *testing.T) {
+func TestAKillWaitsForRoomForACopiedVolume_ci(t *testing.T) {
 	onSmallDisks(t, func(r *rig, s e2bSandbox, volumeID string) {
 		ctx := r.Context()
 		// The command that writes the file is still running at the kill, so nothing has saved it.
@@ -167,7 +167,7 @@ func (s signalWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func TestTheDiskFillsDuringACheckpoint(t *testing.T) {
+func TestTheDiskFillsDuringACheckpoint_slow(t *testing.T) {
 	t.Parallel()
 	testenv.Need(t, "python3")
 	if !testenv.Sealed(t) {
@@ -215,7 +215,7 @@ func (r *rig) pauseAsTheDiskShrinks(s *client.Sandbox) error {
 	return <-paused
 }
 
-func TestAStopKeepsSixPausedSandboxesOnASmallDisk(t *testing.T) {
+func TestAStopKeepsSixPausedSandboxesOnASmallDisk_slow(t *testing.T) {
 	t.Parallel()
 	if !testenv.Sealed(t) {
 		return

@@ -117,7 +117,7 @@ func (r *rig) holding(cgroups map[string]bool) holding {
 	return h
 }
 
-func TestSoak(t *testing.T) {
+func TestSoak_slow(t *testing.T) {
 	if !testenv.Sealed(t) {
 		return
 	}

@@ -23,7 +23,7 @@ func (w *tailWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func TestOutputLeavesMemoryFlat(t *testing.T) {
+func TestOutputLeavesMemoryFlat_ci(t *testing.T) {
 	if !testenv.Sealed(t) {
 		return
 	}

@@ -33,6 +33,7 @@ type fixture struct {
 }
 
 func TestReleasedStateOpens(t *testing.T) {
+	testenv.Parallel(t)
 	testenv.Need(t, "curl", "tar")
 	if !testenv.Sealed(t) {
 		return

@@ -10,6 +10,7 @@ import (
 )
 
 func TestFollow(t *testing.T) {
+	t.Parallel()
 	defer log.SetOutput(log.Writer())
 	log.SetOutput(io.Discard)
 

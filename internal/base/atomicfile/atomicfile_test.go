@@ -21,6 +21,7 @@ func wantOnly(t *testing.T, dir string, want ...string) {
 }
 
 func TestAFailedWriteLeavesTheOldContent(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	name := filepath.Join(dir, "file")
 	testenv.Check(t, Write(name, []byte("first"), 0o600))
@@ -40,6 +41,7 @@ func TestAFailedWriteLeavesTheOldContent(t *testing.T) {
 }
 
 func TestCreateNeverReplaces(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	name := filepath.Join(dir, "key")
 	testenv.Check(t, Create(name, []byte("first"), 0o600))
@@ -51,6 +53,7 @@ func TestCreateNeverReplaces(t *testing.T) {
 }
 
 func TestRemoveStaleRemovesOnlyTemporaryFiles(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	for _, name := range []string{"file", ".file", ".file.bak", ".other1"} {
 		testenv.Check(t, Write(filepath.Join(dir, name), nil, 0o600))

@@ -12,6 +12,7 @@ import (
 )
 
 func TestLocksByPathAndByDescriptorExcludeEachOther(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	for _, held := range []Mode{Shared, Exclusive} {
 		for _, wanted := range []Mode{Shared, Exclusive} {
@@ -34,6 +35,7 @@ func TestLocksByPathAndByDescriptorExcludeEachOther(t *testing.T) {
 }
 
 func TestAFolderThatWasReplacedIsNotLocked(t *testing.T) {
+	t.Parallel()
 	dir := filepath.Join(t.TempDir(), "entry")
 	testenv.Check(t, os.Mkdir(dir, 0o700))
 	f, err := Open(dir, Exclusive)
@@ -46,6 +48,7 @@ func TestAFolderThatWasReplacedIsNotLocked(t *testing.T) {
 }
 
 func TestWaitEndsWithItsContext(t *testing.T) {
+	t.Parallel()
 	name := filepath.Join(t.TempDir(), "lock")
 	held, err := Wait(t.Context(), name)
 	testenv.Check(t, err)

@@ -15,6 +15,7 @@ import (
 // On a busy host, a goroutine may come back from a system call on another thread.
 // Here strace holds prctl up while another goroutine wants the one processor, so it does.
 func TestEveryThreadIsFilteredThoughTheCallerIsHeldUp(t *testing.T) {
+	t.Parallel()
 	const tracedVariable = "BERM_TEST_TRACED"
 	if os.Getenv(tracedVariable) == "" {
 		testenv.Need(t, "strace")

@@ -35,6 +35,7 @@ func interpreter(t *testing.T, filter program) func(arch, nr uint32, args ...uin
 }
 
 func TestOnlyTheListedCallsPass(t *testing.T) {
+	t.Parallel()
 	run := interpreter(t, build(Options{}))
 	listed := slices.Concat(allowed, allowedOnThisArch, []int{unix.SYS_CLONE, unix.SYS_UNSHARE, unix.SYS_PERSONALITY})
 	for nr := range uint32(2000) {
@@ -58,6 +59,7 @@ func TestOnlyTheListedCallsPass(t *testing.T) {
 }
 
 func TestArguments(t *testing.T) {
+	t.Parallel()
 	run := interpreter(t, build(Options{}))
 	passes := func(nr uint32, args ...uint32) bool { return run(arch, nr, args...) == unix.SECCOMP_RET_ALLOW }
 	for bit := range 32 {
@@ -86,6 +88,7 @@ func TestArguments(t *testing.T) {
 }
 
 func TestTheGatewayCanMakeNoConnection(t *testing.T) {
+	t.Parallel()
 	run := interpreter(t, compile(only(forGateway)[:]))
 	if run(arch, unix.SYS_RECVMSG) != unix.SECCOMP_RET_ALLOW || run(arch, unix.SYS_CLONE, unix.CLONE_THREAD) != unix.SECCOMP_RET_ALLOW {
 		t.Error("it can't be sent one, or can't start a thread")

@@ -21,6 +21,7 @@ func filter(input string, size int, answered bool) (written, atClose string) {
 }
 
 func TestDrawingPasses(t *testing.T) {
+	t.Parallel()
 	for _, text := range []string{
 		"plain € 😀 Û\r\n\ttab\b\a", "\x1b[1;31mred\x1b[0m", "\x1b[38;2;1;2;3m\x1b[4:3mrgb\x1b[m", "\x1b[2J\x1b[H\x1b[10;20H\x1b[K\x1b[3A",
 		"\x1b[?1h\x1b=keys\x1b[?1l\x1b>", "\x1b[?1049h\x1b[?25l\x1b[1;24r\x1b[r\x1b[?25h\x1b[?1049l", "\x1b(0lqk\x1b(B", "\x1b[?1006;1000h\x1b[?1006;1000l", "\x1b[6 q\x1b[0 q",
@@ -34,6 +35,7 @@ func TestDrawingPasses(t *testing.T) {
 }
 
 func TestWhatLastsOrReadsIsRemoved(t *testing.T) {
+	t.Parallel()
 	for name, sequence := range map[string]string{
 		"clipboard": "\x1b]52;c;Y2FuYXJ5\a", "clipboard, with ST": "\x1b]52;c;?\x1b\\",
 		"title": "\x1b]0;canary\a", "title in tmux": "\x1bkcanary\x1b\\", "title report": "\x1b[21t",
@@ -57,6 +59,7 @@ func TestWhatLastsOrReadsIsRemoved(t *testing.T) {
 
 // Text that was decoded as Latin-1 is full of C1 controls.
 func TestC1ControlsAreReplaced(t *testing.T) {
+	t.Parallel()
 	for r := rune(0x80); r < 0xa0; r++ {
 		if got, _ := filter("â"+string(r)+"21t FAILED", 1, true); got != "â\ufffd21t FAILED" {
 			t.Errorf("%U gives %q", r, got)
@@ -65,6 +68,7 @@ func TestC1ControlsAreReplaced(t *testing.T) {
 }
 
 func TestAnUnfinishedSequenceEndsWithItsLine(t *testing.T) {
+	t.Parallel()
 	for _, start := range []string{"\x1b]0;x", "\x1bPx", "\x1bXx", "\x1b^x", "\x1b_x", "\x1bkx", "\x1b", "\x1b(", "\x1b[1", "\x1b[" + strings.Repeat("1", 300)} {
 		if got, _ := filter("a"+start+"\n3 FAILED\n", 1, false); got != "a\n3 FAILED\n" {
 			t.Errorf("%q gives %q", start, got)
@@ -73,6 +77,7 @@ func TestAnUnfinishedSequenceEndsWithItsLine(t *testing.T) {
 }
 
 func TestWhatIsLeftOnIsTurnedOff(t *testing.T) {
+	t.Parallel()
 	for input, want := range map[string]string{
 		"\x1b[8m":                      "\x1b[0m",
 		"\x1b[8m\x1b7\x1b[0m\x1b8":     "\x1b[0m",
@@ -120,6 +125,7 @@ func check(t *testing.T, input string, split int) {
 }
 
 func TestRandomOutputIsSafe(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(5, 6))
 	pieces := strings.Split("\x1b|\x1b[|\x1b[|\x1b[?|\x1b]|\u009b|\x9b|\xc2|\a|\x0e|\x18|\n|\\|(|0|1|4|6|7|8|25|1049|;| |m|h|l|r|q|n|u|c|P|é", "|")
 	for range 20_000 {

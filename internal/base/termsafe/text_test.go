@@ -3,6 +3,7 @@ package termsafe
 import "testing"
 
 func TestEscaping(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ got, want string }{
 		{Line("naïve € 数"), "naïve € 数"},
 		{Line("a\x1b[2Jb\nc\r"), `a\x1b[2Jb\nc\r`},

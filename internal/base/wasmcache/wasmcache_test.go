@@ -13,6 +13,7 @@ import (
 )
 
 func TestTheCacheGoesByContentAndEvictsTheOldest(t *testing.T) {
+	t.Parallel()
 	home, compiled := t.TempDir(), ""
 	cache := &Cache{dir: home + "/cache", runtime: "1"}
 	get := func(content string) string {
@@ -60,6 +61,7 @@ func TestTheCacheGoesByContentAndEvictsTheOldest(t *testing.T) {
 }
 
 func TestAFailedCompileLeavesNothingAndAHugeModuleIsRefused(t *testing.T) {
+	t.Parallel()
 	home := t.TempDir()
 	cache, file := &Cache{dir: home + "/cache"}, home+"/m.wasm"
 	fail := func(io.Reader, string) error { return errors.New("no good") }

@@ -90,6 +90,7 @@ func TestAuditFilters(t *testing.T) {
 }
 
 func TestAuditTimes(t *testing.T) {
+	t.Parallel()
 	now := time.Date(2026, 3, 2, 10, 0, 0, 0, time.FixedZone("", 3600))
 	for text, want := range map[string]string{
 		"1d": "03-01 09:00:00", "9:30": "03-02 08:30:00", "09:30:05": "03-02 08:30:05", "2026-03-01": "02-28 23:00:00",

@@ -263,6 +263,7 @@ func TestAuditPrune(t *testing.T) {
 }
 
 func TestAuditAges(t *testing.T) {
+	t.Parallel()
 	for text, hours := range map[string]float64{"30d": 720, "2w": 336, "1.5d": 36, "1d 12h": 36, "90m": 1.5, "0": 0} {
 		if got, err := ParseAge("--older-than", text); err != nil || got != time.Duration(hours*float64(time.Hour)) {
 			t.Errorf("%q: %v, %v", text, got, err)

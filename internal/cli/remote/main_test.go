@@ -18,6 +18,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestTheClientAlone(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}

@@ -19,6 +19,7 @@ import (
 // TestAKillAtAnyPoint replays a task's writes in their order, stopping before,
 // within and after each.
 func TestAKillAtAnyPoint(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	earlier := run(s, "earlier")
 	before := map[string]string{s.ledgerPath(): read(s.ledgerPath()), s.headPath(): read(s.headPath())}
@@ -66,6 +67,7 @@ func childTasks(home string) {
 }
 
 func TestConcurrentFirstRunsShareOneKeyAndLedger(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	outputs := make([][]byte, 8)
 	var wg sync.WaitGroup
@@ -84,6 +86,7 @@ func TestConcurrentFirstRunsShareOneKeyAndLedger(t *testing.T) {
 }
 
 func TestNoFalseAlarmAmidRunsKillsAndPrunings(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	var writers, readers sync.WaitGroup
 	for w := range 3 {
@@ -159,6 +162,7 @@ func childFullDisk(home string) {
 }
 
 func TestAFullDiskIsARefusalAndNoAlarm(t *testing.T) {
+	t.Parallel()
 	home := t.TempDir()
 	outcomes := map[int]bool{}
 	for line := range strings.Lines(string(must(child("full-disk", home).Output()))) {

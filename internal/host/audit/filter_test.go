@@ -16,6 +16,7 @@ import (
 )
 
 func TestFind(t *testing.T) {
+	t.Parallel()
 	s, names := newStore(t), map[string]string{}
 	begin := func(name, tier string, events ...Event) *Log {
 		l := must(s.Begin(Task{Tier: tier, Policy: map[string]any{"a": 1, "tier": "wasm", "allowed": false, "host": "pypi.org"}}))
@@ -90,6 +91,7 @@ func TestFind(t *testing.T) {
 }
 
 func TestTheIndex(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	visit := func(tenant string, hosts int) string {
 		l := must(s.Begin(Task{Tier: "gvisor"}))
@@ -115,6 +117,7 @@ func TestTheIndex(t *testing.T) {
 }
 
 func TestASearchFindsWhatDecodingWould(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	text := rapid.StringOfN(rapid.RuneFrom([]rune("xXyZ\"\\:,é É\n\u2028")), 1, 6, -1)
 	rapid.Check(t, func(t *rapid.T) {

@@ -42,6 +42,7 @@ func expectNews(t *testing.T, f *Follower, want string) {
 
 // Tasks start, write, end and die, while the follower stops at any event and comes back from its bookmark.
 func TestAFollowerLosesAndRepeatsNothing(t *testing.T) {
+	t.Parallel()
 	stop := errors.New("stop")
 	rapid.Check(t, func(rt *rapid.T) {
 		s, got := newStore(t), heard{}
@@ -100,6 +101,7 @@ func TestAFollowerLosesAndRepeatsNothing(t *testing.T) {
 
 // The follower starts before the folder is there, and reads only when Wait says so.
 func TestAFollowerKeepsUpWithWriters(t *testing.T) {
+	t.Parallel()
 	const writers, each = 4, 10
 	s, got, seals := newStore(t), heard{}, 0
 	f := must(s.FollowNew(Filter{}))
@@ -132,6 +134,7 @@ func TestAFollowerKeepsUpWithWriters(t *testing.T) {
 }
 
 func TestWhereAFollowerStarts(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	run(s, "over")
 	kill(start(s, "dead"))
@@ -156,6 +159,7 @@ func TestWhereAFollowerStarts(t *testing.T) {
 }
 
 func TestAFollowerWaitsForTheRestOfALine(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	l := must(s.Begin(Task{}))
 	f := must(s.Follow(Filter{}))
@@ -177,6 +181,7 @@ func TestAFollowerWaitsForTheRestOfALine(t *testing.T) {
 }
 
 func TestBookmarks(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	run(s, "x")
 	for _, name := range []string{"", "../x", "a/b", "a.b"} {

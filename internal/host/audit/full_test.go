@@ -38,6 +38,7 @@ func types(all []Event) (names []string) {
 }
 
 func TestALogGoesOnOnceThereIsRoomAgain(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}
@@ -74,6 +75,7 @@ func TestALogGoesOnOnceThereIsRoomAgain(t *testing.T) {
 }
 
 func TestASealOnAFullDiskIsFinishedLater(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}
@@ -96,6 +98,7 @@ func TestASealOnAFullDiskIsFinishedLater(t *testing.T) {
 }
 
 func TestADamagedKeyIsRefusedAndLeft(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	home := filepath.Dir(s.dir)
 	check(Ready(home))

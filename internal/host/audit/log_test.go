@@ -28,6 +28,7 @@ func events(s *Store, id string) (all []Event) {
 }
 
 func TestEveryEventReadsBack(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	task := Task{"1.0", map[string]any{"image": "host"}, "plan", "gvisor", []string{"why"}, "base", "sha256:00", "a test", []string{"/a:/b"}, []string{"no tap"}, true, "/disk"}
 	l := must(s.Begin(task))
@@ -69,6 +70,7 @@ func TestEveryEventReadsBack(t *testing.T) {
 }
 
 func TestAnyArgumentsSurviveAndCannotPoseAsFields(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	piece := rapid.OneOf(
 		rapid.Map(rapid.SliceOf(rapid.Byte()), func(b []byte) string { return string(b) }),
@@ -96,6 +98,7 @@ type laterEvent struct {
 func (e laterEvent) Type() string { return e.kind }
 
 func TestUnknownEventsVerifyAndHoldContent(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	l := must(s.Begin(Task{}))
 	body := capture(l, "a request")
@@ -111,6 +114,7 @@ func TestUnknownEventsVerifyAndHoldContent(t *testing.T) {
 }
 
 func TestFilesArePrivateAndOnlyLogsAreJSONL(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	id := run(s, "x")
 	check(filepath.WalkDir(filepath.Dir(s.dir), func(path string, d fs.DirEntry, err error) error {
@@ -129,6 +133,7 @@ func TestFilesArePrivateAndOnlyLogsAreJSONL(t *testing.T) {
 }
 
 func TestIDsSortByTime(t *testing.T) {
+	t.Parallel()
 	moment := rapid.Int64Range(0, time.Date(3000, 1, 1, 0, 0, 0, 0, time.UTC).UnixMicro())
 	label := regexp.MustCompile(`^[a-z0-9]{20}$`)
 	rapid.Check(t, func(t *rapid.T) {
@@ -141,6 +146,7 @@ func TestIDsSortByTime(t *testing.T) {
 }
 
 func TestResolve(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	_, err := s.Resolve("last")
 	expectError(t, err, "no task matches")
@@ -161,6 +167,7 @@ func TestResolve(t *testing.T) {
 }
 
 func TestConcurrentRecordsKeepTheChain(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	l := must(s.Begin(Task{}))
 	var wg sync.WaitGroup
@@ -182,6 +189,7 @@ func TestConcurrentRecordsKeepTheChain(t *testing.T) {
 }
 
 func TestAnUnusableFolderIsARefusalWithARemedy(t *testing.T) {
+	t.Parallel()
 	home := filepath.Join(t.TempDir(), "a file")
 	write(home, "")
 	_, err := must(Open(home)).Begin(Task{})
@@ -189,6 +197,7 @@ func TestAnUnusableFolderIsARefusalWithARemedy(t *testing.T) {
 }
 
 func TestCaptureKeepsTheBeginningAndHashesAll(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	data := bytes.Repeat([]byte("0123456"), MaxKeptItem/2)
 	sizes := rapid.SampledFrom([]int{0, 1, 4096, MaxKeptItem - 1, MaxKeptItem})
@@ -212,6 +221,7 @@ func TestCaptureKeepsTheBeginningAndHashesAll(t *testing.T) {
 }
 
 func TestATaskKeepsNoMoreThanItsCap(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	l := must(s.Begin(Task{}))
 	l.kept = MaxKeptTask - 7
@@ -228,6 +238,7 @@ func TestATaskKeepsNoMoreThanItsCap(t *testing.T) {
 }
 
 func TestLargeItemsLeaveRoomForSmallOnes(t *testing.T) {
+	t.Parallel()
 	l := must(newStore(t).Begin(Task{}))
 	defer finish(l)
 	l.kept = MaxKeptTask * 3 / 4
@@ -248,6 +259,7 @@ func TestCaptureAllocatesNothingPastTheCap(t *testing.T) {
 }
 
 func TestCapturedBytesSurviveAKill(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	l := must(s.Begin(Task{}))
 	must(l.Capture().Write([]byte("rm -rf /")))

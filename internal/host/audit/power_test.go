@@ -12,6 +12,7 @@ import (
 
 // A copy of a filesystem's image has only what has reached the disk, as after a power failure.
 func TestWhatIsSealedOrPrunedSurvivesAPowerFailure(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}

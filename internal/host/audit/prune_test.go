@@ -8,6 +8,7 @@ import (
 )
 
 func TestPruneRemovesOnlyWhatIsOldAndUnused(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	running, straddling := start(s, "running"), start(s, "straddling")
 	unnamed := capture(running, "closed, but in no event yet")
@@ -41,6 +42,7 @@ func TestPruneRemovesOnlyWhatIsOldAndUnused(t *testing.T) {
 }
 
 func TestPruneDoesNotLaunder(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	fine, edited, deleted := run(s, "a"), run(s, "b"), run(s, "c")
 	editLines(s.logPath(edited), dropLast)
@@ -59,6 +61,7 @@ func TestPruneDoesNotLaunder(t *testing.T) {
 }
 
 func TestPruneRefusesABrokenLedger(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	run(s, "a")
 	run(s, "b")
@@ -71,6 +74,7 @@ func TestPruneRefusesABrokenLedger(t *testing.T) {
 }
 
 func TestAStoppedPruneIsFinishedByTheNext(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	id := run(s, "a")
 	log := read(s.logPath(id))
@@ -88,6 +92,7 @@ func TestAStoppedPruneIsFinishedByTheNext(t *testing.T) {
 }
 
 func TestPruneLeavesTheRecordsOfSandboxesThatGoOn(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	from := func(parent string) *Log {
 		l := must(s.Begin(Task{}))

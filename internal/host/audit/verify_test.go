@@ -21,6 +21,7 @@ import (
 )
 
 func TestEveryChangedByteAndEveryCutIsFound(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	pruned := run(s, "old")
 	pruneAll(s)
@@ -48,6 +49,7 @@ func TestEveryChangedByteAndEveryCutIsFound(t *testing.T) {
 }
 
 func TestAnySpliceIsFound(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	id := run(s, "hello")
 	rapid.Check(t, func(t *rapid.T) {
@@ -66,6 +68,7 @@ func TestAnySpliceIsFound(t *testing.T) {
 }
 
 func TestTampering(t *testing.T) {
+	t.Parallel()
 	const unknown = "10000000000000000000"
 	lines := func(edit func([]string) []string) func(*Store, string, string) {
 		return func(s *Store, _, b string) { editLines(s.logPath(b), edit) }
@@ -156,6 +159,7 @@ func TestTampering(t *testing.T) {
 }
 
 func TestAnInterruptedLogIsStillChecked(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	l := start(s, "hello")
 	expect(t, s, map[string]Status{l.ID(): Running})
@@ -169,6 +173,7 @@ func TestAnInterruptedLogIsStillChecked(t *testing.T) {
 }
 
 func TestAHeadKeptElsewhereFindsARollback(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	a := run(s, "a")
 	early := must(s.Head())
@@ -191,6 +196,7 @@ func TestAHeadKeptElsewhereFindsARollback(t *testing.T) {
 }
 
 func TestAKeyKeptElsewhereFindsARebuiltFolder(t *testing.T) {
+	t.Parallel()
 	s, rebuilt := newStore(t), newStore(t)
 	run(s, "a")
 	key := must(s.PublicKey())
@@ -204,6 +210,7 @@ func TestAKeyKeptElsewhereFindsARebuiltFolder(t *testing.T) {
 }
 
 func TestRemovingTheWholeFolderIsNoticed(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	expect(t, s, nil)
 	run(s, "a")
@@ -212,6 +219,7 @@ func TestRemovingTheWholeFolderIsNoticed(t *testing.T) {
 }
 
 func TestALaterTaskDoesNotHideTheRemovalOfTheFolder(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	run(s, "first")
 	key := must(s.PublicKey())
@@ -222,6 +230,7 @@ func TestALaterTaskDoesNotHideTheRemovalOfTheFolder(t *testing.T) {
 }
 
 func TestAForgedLogCannotReturnAfterAForcedPrune(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	id := run(s, "first")
 	forged := read(s.logPath(id)) + "{}\n"
@@ -233,6 +242,7 @@ func TestAForgedLogCannotReturnAfterAForcedPrune(t *testing.T) {
 }
 
 func TestKeysAndHeadsAsPeopleSaveThem(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	run(s, "a")
 	key, head := must(s.PublicKey()), must(s.Head())
@@ -263,6 +273,7 @@ func TestKeysAndHeadsAsPeopleSaveThem(t *testing.T) {
 }
 
 func TestNewerFormatsAreReportedAsSuch(t *testing.T) {
+	t.Parallel()
 	upgrade := func(path, from, to string) { write(path, strings.Replace(read(path), from, to, 1)) }
 	begin := func(s *Store) error { _, err := s.Begin(Task{}); return err }
 	verify := func(s *Store) error { _, err := s.Verify(VerifyOptions{}); return err }
@@ -290,6 +301,7 @@ func TestNewerFormatsAreReportedAsSuch(t *testing.T) {
 }
 
 func TestADamagedKeyIsNotReplaced(t *testing.T) {
+	t.Parallel()
 	s := newStore(t)
 	run(s, "a")
 	write(s.keyPath, "")

@@ -10,6 +10,7 @@ import (
 )
 
 func TestTheCacheDropsWhatIsLongestUnusedAndWhatACrashLeft(t *testing.T) {
+	t.Parallel()
 	cache := t.TempDir()
 	testenv.Check(t, os.Mkdir(cache+"/partial-left", 0o700))
 	w, err := build.OpenWorkspace(cache, 10)

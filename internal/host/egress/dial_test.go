@@ -16,6 +16,7 @@ import (
 
 // The dialer here opens no socket.
 func TestOnlyACheckedAddressIsDialledAndItIsRecordedFirst(t *testing.T) {
+	t.Parallel()
 	p, err := policy.Parse("test", []byte(`network: {allow: [api.test]}`))
 	testenv.Check(t, err)
 	route, _ := netrules.Connect(p, p.Network.Allow[0].Host, 443)

@@ -8,6 +8,7 @@ import (
 )
 
 func TestACloneIsNarrowedBeforeItIsAttached(t *testing.T) {
+	t.Parallel()
 	p := policy.Default()
 	offline, err := netrules.NewFilter(p, netrules.Narrowing{Offline: true})
 	if err != nil {

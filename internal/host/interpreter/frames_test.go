@@ -18,6 +18,7 @@ func TestMain(m *testing.M) {
 const testMark = "\x00mark"
 
 func TestOutputIsPartedTheSameHoweverItIsCut(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		var stream, wantText, text strings.Builder
 		var wantEvents, events []string

@@ -10,6 +10,7 @@ import (
 )
 
 func TestRemedies(t *testing.T) {
+	t.Parallel()
 	const apparmor = "proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 	for _, c := range []struct {
 		file, value string
@@ -31,6 +32,7 @@ func TestRemedies(t *testing.T) {
 }
 
 func TestThePackagedProfileIsTheRemedys(t *testing.T) {
+	t.Parallel()
 	text, err := os.ReadFile("../../../packaging/berm.apparmor")
 	if err != nil {
 		t.Fatal(err)

@@ -12,6 +12,7 @@ import (
 )
 
 func TestAGuestsDiskIsBoundedAndRecorded(t *testing.T) {
+	t.Parallel()
 	chunk := make([]byte, 1<<20)
 	send := func(chunks int) *Sandbox {
 		s, _ := start(t, Options{}, func(_ guestwire.Op, ch *guestwire.Channel) {

@@ -64,6 +64,7 @@ func start(t *testing.T, o Options, answer func(guestwire.Op, *guestwire.Channel
 }
 
 func TestAGuestThatWillNotStopIsDestroyed(t *testing.T) {
+	t.Parallel()
 	for name, answer := range map[string]func(guestwire.Op, *guestwire.Channel){
 		"silent": func(guestwire.Op, *guestwire.Channel) {},
 		"talkative": func(op guestwire.Op, ch *guestwire.Channel) {
@@ -86,6 +87,7 @@ func TestAGuestThatWillNotStopIsDestroyed(t *testing.T) {
 }
 
 func TestACommandThatNeverReportsItsExitIsLost(t *testing.T) {
+	t.Parallel()
 	s, g := start(t, Options{}, func(_ guestwire.Op, ch *guestwire.Channel) { ch.Close() })
 	p, err := s.Start(t.Context(), Command{Args: []string{"x"}})
 	testenv.Check(t, err)
@@ -96,6 +98,7 @@ func TestACommandThatNeverReportsItsExitIsLost(t *testing.T) {
 }
 
 func TestAGuestsTreeIsConfinedAndBounded(t *testing.T) {
+	t.Parallel()
 	file := func(name string) filetree.Entry { return filetree.Entry{Path: name} }
 	var many []filetree.Entry
 	for i := range 100 {
@@ -137,6 +140,7 @@ func TestAGuestsTreeIsConfinedAndBounded(t *testing.T) {
 }
 
 func TestAGuestsFilesAreBounded(t *testing.T) {
+	t.Parallel()
 	claim := func(size int64, content string) Files {
 		s, _ := start(t, Options{}, func(op guestwire.Op, ch *guestwire.Channel) {
 			info := &guestwire.Info{Path: "/f", Size: size}
@@ -164,6 +168,7 @@ func TestAGuestsFilesAreBounded(t *testing.T) {
 }
 
 func TestNothingIsDoneThatCannotBeRecorded(t *testing.T) {
+	t.Parallel()
 	asked := make(chan guestwire.Op, 10)
 	g := &standIn{destroyed: make(chan struct{}), answer: func(op guestwire.Op, ch *guestwire.Channel) {
 		asked <- op
@@ -189,6 +194,7 @@ func TestNothingIsDoneThatCannotBeRecorded(t *testing.T) {
 }
 
 func TestAnAcceptedRiskIsRecorded(t *testing.T) {
+	t.Parallel()
 	p := policy.Default()
 	p.Risk.Data = "confidential"
 	s, _ := start(t, Options{Policy: p, Tier: plan.Container, AcceptRisk: "a throwaway host"}, nil)
@@ -199,6 +205,7 @@ func TestAnAcceptedRiskIsRecorded(t *testing.T) {
 }
 
 func TestAGuestThatBreaksTheProtocolIsLost(t *testing.T) {
+	t.Parallel()
 	for name, raw := range map[string][]byte{
 		"a huge frame": {byte(guestwire.KindStdout), 0, 0, 0, 2, 0xff, 0xff, 0xff, 0xff},
 		"noise":        bytes.Repeat([]byte("noise"), 1<<20),
@@ -218,6 +225,7 @@ func TestAGuestThatBreaksTheProtocolIsLost(t *testing.T) {
 }
 
 func TestAGuestsEndlessDiskLeavesNoSnapshot(t *testing.T) {
+	t.Parallel()
 	s, _ := start(t, Options{}, func(op guestwire.Op, ch *guestwire.Channel) {
 		for op == guestwire.OpSaveDisk && ch.Send(guestwire.KindData, make([]byte, guestwire.SmallPayload)) == nil { //nolint:revive // it has no end
 		}

@@ -25,6 +25,7 @@ func (s standIns) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, erro
 }
 
 func TestAPoolReplacesASandboxThatDiedWaiting(t *testing.T) {
+	t.Parallel()
 	home, guests := t.TempDir(), standIns{booted: make(chan *standIn, 2)}
 	pool := NewPool(home, pool.Options{Size: 1, Room: func(policy.Size) bool { return true }, Failed: func(err error) { t.Error(err) }})
 	defer pool.Close()
@@ -59,6 +60,7 @@ func (f failing) Boot(ctx context.Context, _ tier.Spec) (tier.Instance, error) {
 }
 
 func TestAPoolKeepsAKindThroughAnOutage(t *testing.T) {
+	t.Parallel()
 	for cause, lacking := range map[error]int64{tier.ErrAway: 1, errors.New("the image is broken"): 0} {
 		home, broken, failed := t.TempDir(), failing{with: make(chan error)}, make(chan error, 1)
 		pool := NewPool(home, pool.Options{Size: 1, Room: func(policy.Size) bool { return true }, Failed: func(err error) { failed <- err }})

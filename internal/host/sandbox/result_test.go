@@ -10,6 +10,7 @@ import (
 
 // The guest may report its kill before the stream of an ended sandbox is closed.
 func TestAKillAtTheSandboxsEndGivesThatEndsReason(t *testing.T) {
+	t.Parallel()
 	killed := guestwire.Exit{Signal: 9, Killed: true}
 	for name, c := range map[string]struct {
 		end     error

@@ -46,6 +46,7 @@ func check(dir string) error {
 }
 
 func TestContentComesBackAndAnyChangeShows(t *testing.T) {
+	t.Parallel()
 	parent := t.TempDir()
 	rapid.Check(t, func(r *rapid.T) {
 		var content []byte
@@ -79,6 +80,7 @@ func TestContentComesBackAndAnyChangeShows(t *testing.T) {
 }
 
 func TestAManifestThatIsDamagedOrNewerIsRefused(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir() + "/s"
 	write(t, dir, []byte("disk"))
 	manifest := dir + "/snapshot.json"
@@ -95,6 +97,7 @@ func TestAManifestThatIsDamagedOrNewerIsRefused(t *testing.T) {
 }
 
 func TestOneThatWasNotCommittedIsNotThere(t *testing.T) {
+	t.Parallel()
 	parent := t.TempDir()
 	write(t, parent+"/whole", nil)
 	testenv.Check(t, os.Remove(parent+"/source"))
@@ -112,6 +115,7 @@ func TestOneThatWasNotCommittedIsNotThere(t *testing.T) {
 }
 
 func TestOneIsSharedUntilItChanges(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir() + "/s"
 	write(t, dir, []byte("disk"))
 	var recent snapshot.Recent

@@ -143,6 +143,7 @@ func (bare) close() error { return nil }
 func (t *trial) realSecrets() []string { return []string{"KEY=" + t.secret, "BRIEF=" + t.secret} }
 
 func TestWithNoSandboxEveryCheckFails(t *testing.T) {
+	testenv.Parallel(t)
 	if testenv.Sealed(t) {
 		// With no record at all, no secret is in one. The test of an open policy has that check.
 		mustFail(t, unsandboxed(t, plan.Container), those(func(c check) bool { return c.name != "secrets/record" }))
@@ -150,6 +151,7 @@ func TestWithNoSandboxEveryCheckFails(t *testing.T) {
 }
 
 func TestWithNoJailEveryCheckOfAModuleFails(t *testing.T) {
+	testenv.Parallel(t)
 	if testenv.Sealed(t) {
 		mustFail(t, unsandboxed(t, plan.WASM), those(func(c check) bool { return slices.Contains(c.on, plan.WASM) }))
 	}
@@ -157,6 +159,7 @@ func TestWithNoJailEveryCheckOfAModuleFails(t *testing.T) {
 
 // Here the sandbox and its gateway are real, so it is the very limit or rule that a check is shown to need.
 func TestUnderAnOpenPolicyItsChecksFail(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}
@@ -184,6 +187,7 @@ func TestUnderAnOpenPolicyItsChecksFail(t *testing.T) {
 }
 
 func TestAProbeThatCannotRunPassesNothing(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}

@@ -76,7 +76,8 @@ func TestEveryAvailableTierPasses(t *testing.T) {
 	}
 }
 
-func TestTheFirstAndLastOfEachGroupPassOnGVisor(t *testing.T) {
+func TestTheFirstAndLastOfEachGroupPassOnGVisor_ci(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}
@@ -94,6 +95,7 @@ func TestTheFirstAndLastOfEachGroupPassOnGVisor(t *testing.T) {
 }
 
 func TestOneTierAsAnOrdinaryUser(t *testing.T) {
+	t.Parallel()
 	if os.Geteuid() == 0 {
 		testenv.RerunUnprivileged(t, "^"+t.Name()+"$")
 	} else if r := report(t, "--tier", "container"); len(r.Tiers) != 1 || r.Tiers[0].count(Pass) < 60 {
@@ -102,6 +104,7 @@ func TestOneTierAsAnOrdinaryUser(t *testing.T) {
 }
 
 func TestAFailureIsInTheTableAndTheStatus(t *testing.T) {
+	t.Parallel()
 	// To this probe every attempt succeeds, but for one at which it shouts.
 	liar := t.TempDir() + "/probe"
 	const script = `#!/bin/sh
@@ -120,6 +123,7 @@ case $1 in linger) echo $$; exec sleep 600;; mknod) printf '\033[2J' >&2; exit 1
 }
 
 func TestRefusals(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ env, args, want string }{
 		{"", "--tier docker", `unknown tier "docker"`},
 		{"", "--tier=", "empty value"},
@@ -135,6 +139,7 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestItRunsOnlyWithNoRouteOut(t *testing.T) {
+	t.Parallel()
 	if os.Geteuid() != 0 {
 		t.Skip("only root can make a network device")
 	}

@@ -15,7 +15,7 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func TestWhatIsMissingComesWithItsRemedy(t *testing.T) {
+func TestWhatIsMissingComesWithItsRemedy_ci(t *testing.T) {
 	testenv.Need(t, "mmdebstrap")
 	if err := (base.Recipe{}).Check(idmap.Map{}); err != nil {
 		t.Skip(err)
@@ -26,13 +26,12 @@ func TestWhatIsMissingComesWithItsRemedy(t *testing.T) {
 	testenv.Refused(t, base.Recipe{}.Check(idmap.Map{}), "apt-get install mmdebstrap")
 }
 
-func TestTheImageHasItsToolsAndNothingOfTheHost(t *testing.T) {
+func TestTheImageHasItsToolsAndNothingOfTheHost_ci(t *testing.T) {
+	t.Parallel()
 	if !idmap.Privileged() {
 		t.Skip("changing root to the image takes root")
 	}
-	home := t.TempDir()
-	imagetest.Import(t, home, imagetest.Base(t), image.BaseName)
-	im, err := image.Lookup(home, image.BaseName)
+	im, err := image.Lookup(imagetest.BaseHome(t), image.BaseName)
 	testenv.Check(t, err)
 	defer im.Close()
 

@@ -38,8 +38,15 @@ func TestMain(m *testing.M) {
 // quick leaves out the model, in which ids play no part.
 const quick = "^Test(Layers[^F]|Adapt)"
 
-func TestUnprivileged(t *testing.T)           { testenv.RerunUnprivileged(t, quick) }
-func TestUnprivilegedWithARange(t *testing.T) { it.RerunWithRange(t, quick) }
+func TestUnprivileged(t *testing.T) {
+	t.Parallel()
+	testenv.RerunUnprivileged(t, quick)
+}
+
+func TestUnprivilegedWithARange(t *testing.T) {
+	t.Parallel()
+	it.RerunWithRange(t, quick)
+}
 
 type tree struct {
 	confine.Tree
@@ -99,6 +106,7 @@ func onHost(m idmap.Map, id int) uint32 {
 }
 
 func TestLayersKeepOwnersModesAndTimes(t *testing.T) {
+	t.Parallel()
 	m, err := confine.Probe(t.Context())
 	testenv.Check(t, err)
 	tr := newTree(t)
@@ -133,6 +141,7 @@ func TestLayersKeepOwnersModesAndTimes(t *testing.T) {
 }
 
 func TestLayersResolveLinksInsideTheImage(t *testing.T) {
+	t.Parallel()
 	tr := newTree(t)
 	testenv.Check(t, tr.apply(it.Symlink("lib", "usr/lib"), it.Symlink("abs", "/usr/lib"), it.File("lib/a", "a"), it.Symlink("swap", "usr")))
 	testenv.Check(t, tr.apply(it.File("abs/b", "b"), it.File("usr/lib/.wh..wh..opq", ""), it.File("swap/.wh..wh..opq", ""), it.Dir("swap")))
@@ -145,6 +154,7 @@ func TestLayersResolveLinksInsideTheImage(t *testing.T) {
 }
 
 func TestLayersCannotReachOutside(t *testing.T) {
+	t.Parallel()
 	outside := t.TempDir()
 	canary := outside + "/canary"
 	testenv.Write(t, canary, "alive")
@@ -185,6 +195,7 @@ func TestLayersCannotReachOutside(t *testing.T) {
 }
 
 func TestLayersShareOneBudget(t *testing.T) {
+	t.Parallel()
 	tr := newTree(t)
 	tr.Budget = layer.NewBudget(image.Limits{Bytes: 10, Entries: 4})
 	testenv.Check(t, tr.apply(it.File("a", "123456")))
@@ -194,6 +205,7 @@ func TestLayersShareOneBudget(t *testing.T) {
 }
 
 func TestLayersAreChargedForHoles(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	testenv.Write(t, dir+"/sparse", "start")
 	testenv.Check(t, os.Truncate(dir+"/sparse", 4<<20))
@@ -213,6 +225,7 @@ func TestLayersAreChargedForHoles(t *testing.T) {
 }
 
 func TestAdapt(t *testing.T) {
+	t.Parallel()
 	m, err := confine.Probe(t.Context())
 	testenv.Check(t, err)
 	for name, c := range map[string]struct {
@@ -264,6 +277,7 @@ func TestAdapt(t *testing.T) {
 }
 
 func TestLayersReadAFolderOnceForAllItsWhiteouts(t *testing.T) {
+	t.Parallel()
 	tr := newTree(t)
 	testenv.Check(t, tr.apply(it.File("d/old", "")))
 	events, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
@@ -289,6 +303,7 @@ func TestLayersReadAFolderOnceForAllItsWhiteouts(t *testing.T) {
 }
 
 func TestLayersShareTheirProcessorTime(t *testing.T) {
+	t.Parallel()
 	tr := newTree(t)
 	testenv.Check(t, tr.apply(it.Dir("d")))
 

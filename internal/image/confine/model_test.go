@@ -77,6 +77,7 @@ func (m model) drawLayer(t *rapid.T, number int) (entries []it.Entry) {
 }
 
 func TestLayersFlattenAsTheModelDoes(t *testing.T) {
+	t.Parallel()
 	tr := newTree(t)
 	tr.Dir, tr.root = ".", tr.Stage.Name()
 	rapid.Check(t, func(rt *rapid.T) {

@@ -37,6 +37,7 @@ func copied(t *testing.T, paths ...string) func(request string) string {
 }
 
 func TestACopyHasTheTreeAndNothingBeyondIt(t *testing.T) {
+	t.Parallel()
 	dir, outside := t.TempDir(), t.TempDir()
 	large, long := strings.Repeat("0123456789", 500_000), strings.Repeat("n", 255)
 	testenv.Write(t, dir+"/sub/\xff€", large)
@@ -58,6 +59,7 @@ func TestACopyHasTheTreeAndNothingBeyondIt(t *testing.T) {
 }
 
 func TestHolesStayHoles(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	testenv.Write(t, dir+"/sparse", "start")
 	testenv.Check(t, os.Truncate(dir+"/sparse", 256<<20))
@@ -71,6 +73,7 @@ func TestHolesStayHoles(t *testing.T) {
 }
 
 func TestWhatTheUserCouldNotReadIsLeftOff(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	testenv.Write(t, dir+"/theirs", "canary")
 	if copied(t, dir)("cat 0/theirs") != "canary" {

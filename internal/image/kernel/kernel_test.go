@@ -16,7 +16,8 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func TestAnOperatorsKernel(t *testing.T) {
+func TestAnOperatorsKernel_ci(t *testing.T) {
+	t.Parallel()
 	debian := imagetest.Kernel(t) + "/kernel"
 	elf := testenv.Read(t, debian+"/"+image.KernelFile)
 	var packed bytes.Buffer

@@ -11,6 +11,7 @@ type nowhere struct{}
 func (nowhere) RoundTrip(*http.Request) (*http.Response, error) { return nil, nil }
 
 func TestPlainHTTPStaysOnLoopback(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		url          string
 		local, wants bool

@@ -23,8 +23,15 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func TestUnprivileged(t *testing.T)           { testenv.RerunUnprivileged(t, "^Test(Import|Store|Pull)") }
-func TestUnprivilegedWithARange(t *testing.T) { it.RerunWithRange(t, "^Test(ImportKinds|Store)") }
+func TestUnprivileged(t *testing.T) {
+	t.Parallel()
+	testenv.RerunUnprivileged(t, "^Test(Import|Store|Pull)")
+}
+
+func TestUnprivilegedWithARange(t *testing.T) {
+	t.Parallel()
+	it.RerunWithRange(t, "^Test(ImportKinds|Store)")
+}
 
 const (
 	manifestType = "application/vnd.oci.image.manifest.v1+json"

@@ -16,6 +16,7 @@ import (
 )
 
 func TestImportKinds(t *testing.T) {
+	t.Parallel()
 	s, other := newSample("one"), newSample("other")
 	rootfs := it.Tar(it.File("which", "one"), it.File("manifest.json", "{}"), it.File("etc/environment", "# no=no\nPATH=\"/bin\"\nA=b\n"))
 	config := digestOf(s.config)[7:] + ".json"
@@ -52,6 +53,7 @@ func TestImportKinds(t *testing.T) {
 }
 
 func TestImportOfAFolderLeavesOutTheState(t *testing.T) {
+	t.Parallel()
 	h := newHome(t)
 	root := files{"which": []byte("one"), "var/other/kept": nil, "var/berm/audit.key": []byte("key")}.folder(t)
 	testenv.Check(t, errors.Join(os.Link(root+"/which", root+"/again"), os.Symlink("/var/berm/audit.key", root+"/link")))
@@ -71,6 +73,7 @@ func TestImportOfAFolderLeavesOutTheState(t *testing.T) {
 }
 
 func TestImportRefusals(t *testing.T) {
+	t.Parallel()
 	h, s := newHome(t), newSample("one")
 	tampered := func(blob []byte) []byte {
 		f := s.layout()
@@ -105,6 +108,7 @@ func TestImportRefusals(t *testing.T) {
 }
 
 func TestImportLimits(t *testing.T) {
+	t.Parallel()
 	h := newHome(t)
 	for name, data := range map[string][]byte{
 		"file":    gzipped(it.Tar(it.File("zeros", string(make([]byte, 8<<20))))),
@@ -136,6 +140,7 @@ func TestImportStopsBeforeTheDiskIsFull(t *testing.T) {
 }
 
 func TestImportPicksByNameThenByTag(t *testing.T) {
+	t.Parallel()
 	a, b := newSample("a"), newSample("b")
 	entry := func(s sample, name, tag string) object {
 		return s.entry("annotations", object{"io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag})
@@ -153,6 +158,7 @@ func TestImportPicksByNameThenByTag(t *testing.T) {
 }
 
 func TestImportTakesNoDamagedArchiveForARootFilesystem(t *testing.T) {
+	t.Parallel()
 	h := newHome(t)
 	for _, layer := range []string{"0/layer.tar", "blobs/sha256/0"} {
 		f := files{layer: it.Tar(it.File("f", ""))}

@@ -14,6 +14,7 @@ import (
 )
 
 func TestStoreKeepsWhatIsInUse(t *testing.T) {
+	t.Parallel()
 	h := newHome(t)
 	one, two := newSample("one").layout().folder(t), newSample("two").layout().folder(t)
 	testenv.Check(t, errors.Join(h.importing(one, "a"), h.importing(one, "b")))
@@ -39,6 +40,7 @@ func TestStoreKeepsWhatIsInUse(t *testing.T) {
 }
 
 func TestStoreHasANameThroughoutItsReplacement(t *testing.T) {
+	t.Parallel()
 	h := newHome(t)
 	paths := []string{saved(t, files{"which": []byte("any"), "a": nil}.tar()), saved(t, files{"which": []byte("any")}.tar())}
 	testenv.Check(t, h.importing(paths[0], "a"))
@@ -87,6 +89,7 @@ func TestStoreLookup(t *testing.T) {
 }
 
 func TestStoreTreeForOtherIds(t *testing.T) {
+	t.Parallel()
 	h, path := newHome(t), newSample("one").layout().folder(t)
 	testenv.Check(t, h.importing(path, "mine"))
 	tree := filepath.Dir(h.has("mine", "one").Layer)
@@ -117,6 +120,7 @@ func TestStoreTreeForOtherIds(t *testing.T) {
 }
 
 func TestStoreKeepsKindsOfDigestApart(t *testing.T) {
+	t.Parallel()
 	h, good := newHome(t), newSample("good")
 	// Read as a configuration, a manifest describes an image with no layers.
 	claim := files{"c.json": good.manifest, "manifest.json": toJSON([]object{{"Config": "c.json"}})}
@@ -127,6 +131,7 @@ func TestStoreKeepsKindsOfDigestApart(t *testing.T) {
 }
 
 func TestStoreHealsADamagedTree(t *testing.T) {
+	t.Parallel()
 	for kind, path := range map[string]string{
 		"layout": newSample("one").layout().folder(t), "rootfs": saved(t, files{"which": []byte("one")}.tar()),
 	} {
@@ -163,6 +168,7 @@ func TestStoreHealsADamagedTree(t *testing.T) {
 }
 
 func TestStoreWorksAroundADamagedName(t *testing.T) {
+	t.Parallel()
 	h := newHome(t)
 	for _, name := range []string{"damaged", "other", "kept"} {
 		testenv.Check(t, h.importing(newSample(name).layout().folder(t), name))

@@ -63,6 +63,7 @@ func anyModule(t *rapid.T) []byte {
 }
 
 func TestACompiledModuleEndsAsTheModuleDoes(t *testing.T) {
+	t.Parallel()
 	ran := 0
 	rapid.Check(t, func(rt *rapid.T) {
 		source, dir := anyModule(rt), filepath.Join(t.TempDir(), "m")

@@ -28,6 +28,7 @@ func learner(t interface{ Fatal(...any) }, text string) *Learner {
 }
 
 func TestWhatIsLearntAllowsWhatWasDoneAndNoOtherHostOrMethod(t *testing.T) {
+	t.Parallel()
 	attempt := rapid.Custom(func(t *rapid.T) netevent.Attempt {
 		return netevent.Attempt{Kind: "request", Allowed: true,
 			Host:   rapid.SampledFrom([]string{"a.test", "null", "192.0.2.7", "2001:db8::7"}).Draw(t, "host"),
@@ -66,6 +67,7 @@ func TestWhatIsLearntAllowsWhatWasDoneAndNoOtherHostOrMethod(t *testing.T) {
 }
 
 func TestAConnectionWithNoRequestWidensNothing(t *testing.T) {
+	t.Parallel()
 	l := learner(t, `{"network": {"allow": ["@pypi", "db.test:5432"]}}`)
 	for host, port := range map[string]int{"pypi.org": 443, "db.test": 5432} {
 		l.Add(netevent.Attempt{Kind: "connection", Allowed: true, Host: host, Port: port})
@@ -77,6 +79,7 @@ func TestAConnectionWithNoRequestWidensNothing(t *testing.T) {
 }
 
 func TestPathsAreCutOnlyAsFarAsTheyMustBe(t *testing.T) {
+	t.Parallel()
 	var s pathSet
 	for i := range 500 {
 		s.add(fmt.Sprintf("/repos/acme/%d/files/%d", i%2, i))
@@ -88,6 +91,7 @@ func TestPathsAreCutOnlyAsFarAsTheyMustBe(t *testing.T) {
 }
 
 func TestOtherCredentialsAreKeptOnlyWhereTheyPassed(t *testing.T) {
+	t.Parallel()
 	l := learner(t, `{"network": {"allow": [{"host": "a.test", "other_credentials": true}]}}`)
 	for _, a := range []netevent.Attempt{
 		{Method: "GET", Allowed: true}, {Method: "POST", Allowed: true, OtherCredential: "the header X-Api-Key"}, {Method: "GET", OtherCredential: "the cookie a"},

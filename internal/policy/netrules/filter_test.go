@@ -15,6 +15,7 @@ import (
 
 // The model compares spellings, and knows nothing of how rules are held.
 func TestAFilterPassesExactlyWhatWasAskedFor(t *testing.T) {
+	t.Parallel()
 	names := []string{"a.test", "x.a.test", "y.x.a.test", "b.test", "xa.test"}
 	patterns, ports := append([]string{"*.a.test", "*.x.a.test"}, names...), []int{443, 5432}
 	covers := func(pattern, name string) bool {
@@ -68,6 +69,7 @@ func TestAFilterPassesExactlyWhatWasAskedFor(t *testing.T) {
 }
 
 func TestAHeaderCannotUndoWhatWasChecked(t *testing.T) {
+	t.Parallel()
 	ceiling, _, _ := route(t, "network: {allow: [a.test, {host: pinned.test, inspect: false}]}", "a.test", 443)
 	set := func(host, name, value string) error {
 		_, err := NewFilter(ceiling, Narrowing{Headers: map[string]map[string]string{host: {name: value}}})
@@ -84,6 +86,7 @@ func TestAHeaderCannotUndoWhatWasChecked(t *testing.T) {
 }
 
 func TestANarrowingComesDownToALowerCeiling(t *testing.T) {
+	t.Parallel()
 	ceiling, err := policy.Default().With(policy.Overrides{Allow: []string{"a.test", "b.test"}})
 	if err != nil {
 		t.Fatal(err)

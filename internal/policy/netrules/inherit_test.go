@@ -13,6 +13,7 @@ import (
 )
 
 func TestACloneReachesNoMoreThanItsSourceOrItsRequest(t *testing.T) {
+	t.Parallel()
 	ceiling, err := policy.Default().With(policy.Overrides{Allow: []string{"*.a.test:443", "x.a.test:5432", "b.test", "pypi.org", "@pypi"}})
 	testenv.Check(t, err)
 	narrowings := rapid.Custom(func(t *rapid.T) Narrowing {

@@ -34,6 +34,7 @@ func route(t testing.TB, text, host string, port int) (*policy.Policy, *Route, *
 
 // Each row is a range's first and last address, and the classes just outside it.
 func TestEachBoundaryOfTheAddressTable(t *testing.T) {
+	t.Parallel()
 	for _, c := range [][5]string{
 		{"-", "0.0.0.0", reserved, "0.255.255.255", public},
 		{public, "10.0.0.0", "private", "10.255.255.255", public},
@@ -85,6 +86,7 @@ func TestEachBoundaryOfTheAddressTable(t *testing.T) {
 }
 
 func TestOnlyThePolicyOpensAnInternalAddress(t *testing.T) {
+	t.Parallel()
 	own := []netip.Addr{netip.MustParseAddr("11.0.0.1")}
 	const text = `network: {allow: [a.test, {host: b.test, address: 10.0.0.7}, "10.1.0.0/16", "10.2.0.0/16:22"]}`
 	for _, c := range [][3]string{
@@ -100,6 +102,7 @@ func TestOnlyThePolicyOpensAnInternalAddress(t *testing.T) {
 }
 
 func TestAnOpenRuleDoesNotWidenAPinnedOne(t *testing.T) {
+	t.Parallel()
 	_, r, _ := route(t, `network: {allow: ["*.corp.test", {host: db.corp.test, address: 10.0.0.7, methods: [GET]}]}`, "db.corp.test", 443)
 	_, get := r.Request(Request{Method: "GET", Path: "/"})
 	if _, post := r.Request(Request{Method: "POST", Path: "/"}); get != nil || post == nil || r.Address.String() != "10.0.0.7" {
@@ -108,6 +111,7 @@ func TestAnOpenRuleDoesNotWidenAPinnedOne(t *testing.T) {
 }
 
 func TestAWildcardCoversWhatIsBelowIt(t *testing.T) {
+	t.Parallel()
 	name := rapid.StringMatching(`[ab]{1,2}(\.[ab]{1,2}){0,3}`)
 	rapid.Check(t, func(rt *rapid.T) {
 		zone, host, port := name.Draw(rt, "zone"), name.Draw(rt, "host"), rapid.SampledFrom([]int{80, 81, 443}).Draw(rt, "port")
@@ -119,6 +123,7 @@ func TestAWildcardCoversWhatIsBelowIt(t *testing.T) {
 }
 
 func TestPatternsMatchAsRegularExpressionsDo(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		pattern := rapid.StringMatching(`(/(\*\*|\*?[ab]\*?[ab]?|\*)){1,4}`).Draw(t, "pattern")
 		path := rapid.StringMatching(`(/[ab]{1,3}){0,5}`).Draw(t, "path")
@@ -131,6 +136,7 @@ func TestPatternsMatchAsRegularExpressionsDo(t *testing.T) {
 }
 
 func TestAnEscapedSlashPassesIfEveryReadingMatches(t *testing.T) {
+	t.Parallel()
 	_, r, _ := route(t, `network: {allow: [{host: a.test, paths: ["/npm/**", "/one/*", "/two/*/*", "/projects/acme%2Fapp/**"]}]}`, "a.test", 443)
 	for path, want := range map[string]bool{
 		"/npm/@acme%2fkit": true, "/npm/@acme%2Fkit/-/kit.tgz": true, "/projects/acme%2fapp/issues": true, "/one/a": true, "/two/a/b": true,
@@ -149,6 +155,7 @@ actions:
   - {name: anything, host: shop.test}`
 
 func TestNoSpellingEscapesAnAction(t *testing.T) {
+	t.Parallel()
 	_, r, _ := route(t, shop, "shop.test", 443)
 	passed := 0
 	rapid.Check(t, func(t *rapid.T) {

@@ -13,6 +13,7 @@ import (
 )
 
 func TestGrowth(t *testing.T) {
+	t.Parallel()
 	const (
 		allow  = "network: {allow: [%s]}"
 		rule   = "network: {allow: [{host: a.org, %s}]}"
@@ -96,6 +97,7 @@ func TestGrowth(t *testing.T) {
 // Whenever some request passes the new rules and not the old, that is growth.
 // The requests are tried one by one, against regular expressions.
 func TestGrowthMissesNoRequest(t *testing.T) {
+	t.Parallel()
 	patterns := []string{"/", "/**", "/*", "/a", "/a/", "/a*", "/*a", "/a*a", "/a/*", "/a/**", "/*/b", "/**/b", "/a/b"}
 	matchers := map[string]*regexp.Regexp{}
 	for _, p := range patterns {

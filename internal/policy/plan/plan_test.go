@@ -61,6 +61,7 @@ const (
 )
 
 func TestOnlyATaskThatCouldRunAwaitsAnOutagesEnd(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		policy, offers string
 		want           Tier
@@ -86,6 +87,7 @@ func TestOnlyATaskThatCouldRunAwaitsAnOutagesEnd(t *testing.T) {
 }
 
 func TestFloors(t *testing.T) {
+	t.Parallel()
 	for text, want := range map[string]Tier{
 		"": Container, "risk: {data: public}": Container, "network: {allow: []}": Container, "needs: [gpu]": Container,
 		online: GVisor, secret: GVisor, "risk: {data: confidential}": GVisor,
@@ -108,6 +110,7 @@ func TestFloors(t *testing.T) {
 }
 
 func TestChoice(t *testing.T) {
+	t.Parallel()
 	const all, io, ebpf = "wasm container gvisor microvm:ebpf", "workload: io-heavy\n", "needs: [ebpf]\n"
 	for _, c := range []struct {
 		policy, host string
@@ -154,6 +157,7 @@ func TestChoice(t *testing.T) {
 }
 
 func TestRefusalWording(t *testing.T) {
+	t.Parallel()
 	r := Request{Policy: parse(t, online), Offers: host("container gvisor:missing")}
 	const want = `this task needs the gvisor tier, because it can reach pypi.org, and runsc was not found.
   Set it up:        make runsc
@@ -169,6 +173,7 @@ func TestRefusalWording(t *testing.T) {
 }
 
 func TestNeverSilentlyWeaker(t *testing.T) {
+	t.Parallel()
 	suggested := regexp.MustCompile(`: +--tier (\w+)( --accept-risk)?`)
 	rapid.Check(t, func(t *rapid.T) {
 		pick := func(from ...string) string { return rapid.SampledFrom(from).Draw(t, "pick") }
@@ -206,6 +211,7 @@ func TestNeverSilentlyWeaker(t *testing.T) {
 }
 
 func TestExposure(t *testing.T) {
+	t.Parallel()
 	const open, wide = "network: {allow: [a.org]}\n", "secrets: {K: {from: env:K, hosts: ['*.org']}}\n"
 	action := func(terms string) string { return open + secret + "actions: [{name: n, host: a.org, " + terms + "}]\n" }
 	for text, want := range map[string]string{
@@ -253,6 +259,7 @@ func TestExposure(t *testing.T) {
 }
 
 func TestOutput(t *testing.T) {
+	t.Parallel()
 	full, err := policy.Load("../testdata/full.yaml")
 	if err != nil {
 		t.Fatal(err)
@@ -298,6 +305,7 @@ func TestOutput(t *testing.T) {
 }
 
 func TestParseTier(t *testing.T) {
+	t.Parallel()
 	for text, want := range map[string]Tier{"": "", "auto": "", "gVisor": GVisor, "wasm": WASM} {
 		if got, err := ParseTier(text); got != want || err != nil {
 			t.Errorf("%q gives %q, %v", text, got, err)

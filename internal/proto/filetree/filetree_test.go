@@ -15,6 +15,7 @@ import (
 // Whatever entries arrive, and in whatever order, nothing is made outside the
 // destination, and no link that StaysInside passes resolves outside it.
 func TestRandomEntriesStayInside(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(3, 4))
 	name := func() string {
 		parts := make([]string, 1+random.IntN(3))

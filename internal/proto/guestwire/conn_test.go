@@ -56,6 +56,7 @@ func roundTrip(t *testing.T, c *Conn) {
 }
 
 func TestAStuckChannelHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
 	c, err := Dial(echoing(t))
 	check(t, err)
 	stuck, err := c.Open(OpExec, &Exec{})
@@ -82,6 +83,7 @@ func TestAStuckChannelHoldsUpNoOther(t *testing.T) {
 }
 
 func TestRedialRecoversFromACutAtAnyByte(t *testing.T) {
+	t.Parallel()
 	// The payload looks like a greeting, which must not be taken for one.
 	decoy := appendFrame(nil, frame{kind: kindHello, payload: make([]byte, nonceSize+1)})
 	whole := appendFrame(nil, frame{KindData, 1, decoy})
@@ -121,6 +123,7 @@ func scripted(t *testing.T, version byte, script []byte) (*Conn, error) {
 var accepted = appendFrame(nil, frame{KindMessage, 1, Encode(&Status{})})
 
 func TestTheHostBoundsAHostileGuest(t *testing.T) {
+	t.Parallel()
 	repeat := func(n int, f frame) []byte { return bytes.Repeat(appendFrame(nil, f), n) }
 	for want, script := range map[string][]byte{
 		"over the limit of 262144": {byte(KindStdout), 0, 0, 0, 1, 0xff, 0xff, 0xff, 0xff},
@@ -147,6 +150,7 @@ func TestTheHostBoundsAHostileGuest(t *testing.T) {
 }
 
 func TestLongMessagesGoToTheGuestOnly(t *testing.T) {
+	t.Parallel()
 	c, err := Dial(echoing(t))
 	check(t, err)
 	for _, size := range []int{maxToHost - 100, 2 << 20} {
@@ -160,6 +164,7 @@ func TestLongMessagesGoToTheGuestOnly(t *testing.T) {
 }
 
 func TestMessagesSurviveCoding(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 2))
 	var fill func(v reflect.Value)
 	fill = func(v reflect.Value) {

@@ -26,6 +26,7 @@ func readDisk(b []byte) (items []guestwire.Item, err error) {
 }
 
 func TestADiskThatIsDamagedOrLeadsOutIsRefused(t *testing.T) {
+	t.Parallel()
 	good := []guestwire.Item{{Kind: guestwire.ItemFolder}, {Kind: guestwire.ItemFile, Depth: 1, Name: "f", Size: 8}, {Kind: guestwire.ItemExtent, Offset: 2, Data: "text"}}
 	whole := writeDisk(good...)
 	if got, err := readDisk(whole); err != nil || !reflect.DeepEqual(got, good) {

@@ -29,6 +29,7 @@ func tunnelOn(r io.Reader, w io.Writer, d Device) *Tunnel {
 }
 
 func TestATunnelGivesPacketsBeforeTheBytesThatFollowThem(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		var carried bytes.Buffer
 		var sent, received queue

@@ -3,6 +3,7 @@ package console
 import "testing"
 
 func TestResultsAreReadable(t *testing.T) {
+	t.Parallel()
 	for results, want := range map[string]string{
 		`{"type": "result", "is_main_result": true, "text": "42"}` + "\n":       "42\n",
 		`{"type": "result", "text": "<Figure>", "png": "iVBOR", "html": "<b>"}`: "<Figure>\n(also as html, png)\n",

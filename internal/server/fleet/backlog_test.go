@@ -14,6 +14,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestListenersInTurnGetEveryByteOnce(t *testing.T) {
+	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		var b backlog
 		written, heard := map[bool]string{}, map[bool]string{}
@@ -42,6 +43,7 @@ func TestListenersInTurnGetEveryByteOnce(t *testing.T) {
 }
 
 func TestWithNoListenerTheNewestIsKept(t *testing.T) {
+	t.Parallel()
 	var b backlog
 	for i := range 255 {
 		_, _ = backlogWriter{backlog: &b}.Write(bytes.Repeat([]byte{byte(i)}, 10_000))

@@ -342,12 +342,14 @@ func explore(planted string) (histories int, _ error) {
 var seeds = flag.Uint64("seeds", 50, "how many histories the model of the fleet tries, each with every fault at every step")
 
 func TestNoHistoryLosesWhatWasAcknowledged(t *testing.T) {
+	t.Parallel()
 	histories, err := explore("")
 	if t.Logf("%d histories", histories); err != nil {
 		t.Fatal(err)
 	}
 }
 
+// This changes the table of transitions, so it is not parallel.
 func TestTheModelCatchesPlantedFaults(t *testing.T) {
 	catches := func(what, planted string) {
 		if _, err := explore(planted); err == nil {

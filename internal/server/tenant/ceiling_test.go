@@ -10,6 +10,7 @@ import (
 )
 
 func TestATenantLetsOtherCredentialsPassOnlyIfTheServerDoes(t *testing.T) {
+	t.Parallel()
 	with := func(lifted bool) *policy.Policy {
 		p, err := policy.Parse("test", fmt.Appendf(nil, "{network: {allow: [{host: a.test, other_credentials: %v}]}, secrets: {K: {from: env:K, hosts: a.test}}}", lifted))
 		testenv.Check(t, err)

@@ -22,6 +22,7 @@ func opened(t *testing.T, home string) *DB {
 }
 
 func TestNoKeyIsInTheStateFolder(t *testing.T) {
+	t.Parallel()
 	home := t.TempDir() + "/odd ?#% name"
 	db := opened(t, home)
 	const given = "a key that the operator chose"
@@ -73,6 +74,7 @@ func TestAMigrationKeepsEverythingOrChangesNothing(t *testing.T) {
 }
 
 func TestManyFirstUsesAgreeOnOneKey(t *testing.T) {
+	t.Parallel()
 	home, keys := t.TempDir(), make([]string, 8)
 	var all sync.WaitGroup
 	for i := range keys {
@@ -93,6 +95,7 @@ func TestManyFirstUsesAgreeOnOneKey(t *testing.T) {
 }
 
 func TestAGivenKeyGoesWithItsVariableAndStaysRevoked(t *testing.T) {
+	t.Parallel()
 	db := opened(t, t.TempDir())
 	for _, given := range []string{"first", "second"} {
 		_, err := db.Prepare(policy.Default(), given)
@@ -110,6 +113,7 @@ func TestAGivenKeyGoesWithItsVariableAndStaysRevoked(t *testing.T) {
 }
 
 func TestATenantsGraverRiskIsKept(t *testing.T) {
+	t.Parallel()
 	own, err := policy.Parse("tenant", []byte("risk: {tenants: multi, data: regulated, posture: strict}"))
 	testenv.Check(t, err)
 	p, err := Tenant{Policy: own}.Ceiling(policy.Default())
@@ -119,6 +123,7 @@ func TestATenantsGraverRiskIsKept(t *testing.T) {
 }
 
 func TestADamagedSeedOrDatabaseIsRefusedAndLeft(t *testing.T) {
+	t.Parallel()
 	for name, damaged := range map[string]string{"server.seed": "too short", "server.db": ""} {
 		home := t.TempDir()
 		use := func() (string, error) {

@@ -88,6 +88,7 @@ func (r *rig) isTidy() {
 }
 
 func TestQuotas(t *testing.T) {
+	t.Parallel()
 	r := start(t)
 	testenv.Check(t, r.write("big", strings.Repeat("x", 97)))
 	testenv.Refused(t, r.write("more", "x"), "quota of 100")
@@ -117,6 +118,7 @@ func TestQuotas(t *testing.T) {
 }
 
 func TestUploadsUnderWayShareTheQuota(t *testing.T) {
+	t.Parallel()
 	r := start(t)
 	from, to := io.Pipe()
 	done := make(chan error)
@@ -134,6 +136,7 @@ func TestUploadsUnderWayShareTheQuota(t *testing.T) {
 }
 
 func TestASaveOverTheQuotaIsKept(t *testing.T) {
+	t.Parallel()
 	r := start(t)
 	big := strings.Repeat("x", 500)
 	if err := r.save(file("big", big)...); !errors.Is(err, volumemount.ErrOverQuota) || !errors.Is(err, syscall.ENOSPC) {
@@ -145,6 +148,7 @@ func TestASaveOverTheQuotaIsKept(t *testing.T) {
 }
 
 func TestABadSaveLosesNothing(t *testing.T) {
+	t.Parallel()
 	r := start(t)
 	testenv.Write(t, r.home+"/private", "the host's")
 	link := guestwire.Item{Kind: guestwire.ItemSymlink, Depth: 1, Name: "link", Data: r.home}
@@ -178,6 +182,7 @@ func TestABadSaveLosesNothing(t *testing.T) {
 }
 
 func TestHostileContentIsTamed(t *testing.T) {
+	t.Parallel()
 	r := start(t)
 	testenv.Write(t, r.home+"/private", "the host's")
 	testenv.Check(t, r.save(
@@ -213,6 +218,7 @@ func TestHostileContentIsTamed(t *testing.T) {
 }
 
 func TestAHardLinkedFileCountsOnce(t *testing.T) {
+	t.Parallel()
 	r := start(t)
 	testenv.Check(t, r.save(append(file("a", strings.Repeat("x", 90)), guestwire.Item{Kind: guestwire.ItemHardLink, Depth: 1, Name: "b", Data: "/a"})...))
 	r.open() // it counts again
@@ -224,6 +230,7 @@ func TestAHardLinkedFileCountsOnce(t *testing.T) {
 }
 
 func TestADamagedLabelIsRefusedAndLeft(t *testing.T) {
+	t.Parallel()
 	r := start(t)
 	name := r.home + "/volumes/" + r.v.ID + "/volume.json"
 	whole := testenv.Read(t, name)
@@ -240,6 +247,7 @@ func TestADamagedLabelIsRefusedAndLeft(t *testing.T) {
 }
 
 func TestOpeningAfterACrash(t *testing.T) {
+	t.Parallel()
 	r := start(t)
 	token, dir := r.store.Token("key", r.v.ID), r.home+"/volumes/"+r.v.ID
 	for _, left := range []string{"9", "10", "tmp-11"} {

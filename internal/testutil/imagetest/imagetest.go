@@ -12,6 +12,8 @@ import (
 	"runtime"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/berm-sandbox/berm/internal/base/filelock"
 	"github.com/berm-sandbox/berm/internal/base/idmap"
 	"github.com/berm-sandbox/berm/internal/image"
@@ -42,6 +44,22 @@ func Base(t *testing.T) string {
 		do(t, image.Request{Verb: image.Remove, Home: home, Name: image.BaseName})
 	}
 	return publish(t, tarball)
+}
+
+// BaseHome returns a state folder that holds the standard image until the test ends. It is
+// in memory if there is room: on some disks, deleting the image takes longer than the test.
+func BaseHome(t *testing.T) string {
+	t.Helper()
+	home, tarball := t.TempDir(), Base(t)
+	var shm unix.Statfs_t
+	if unix.Statfs("/dev/shm", &shm) == nil && shm.Flags&unix.ST_NOEXEC == 0 && int64(shm.Bavail)*shm.Bsize > 6<<30 {
+		var err error
+		home, err = os.MkdirTemp("/dev/shm", "berm-test-") //nolint:usetesting // t.TempDir is on the disk
+		testenv.Check(t, err)
+		t.Cleanup(func() { testenv.Check(t, os.RemoveAll(home)) })
+	}
+	Import(t, home, tarball, image.BaseName)
+	return home
 }
 
 // lockCache returns the folder for what is slow to make, with the lock on one such thing.

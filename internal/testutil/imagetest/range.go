@@ -1,11 +1,8 @@
 package imagetest
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -20,10 +17,7 @@ func RerunWithRange(t *testing.T, pattern string, env ...string) {
 		t.Skip("not root, so the other tests are already unprivileged")
 	}
 	testenv.Need(t, "newuidmap", "setpriv")
-	self, err := os.ReadFile("/proc/self/exe")
-	testenv.Check(t, err)
-	dir := t.TempDir()
-	testenv.Check(t, errors.Join(os.Chmod(filepath.Dir(dir), 0o755), os.Chmod(dir, 0o755), os.WriteFile(dir+"/test", self, 0o755)))
+	dir := testenv.CopySelf(t)
 	testenv.Write(t, dir+"/range", "65534:200000:65536\n")
 	const script = `mount --bind range /etc/subuid; mount --bind range /etc/subgid
 		exec setpriv --reuid 65534 --regid 65534 --clear-groups ./test "$@"`

@@ -60,6 +60,14 @@ func Alone(t *testing.T) bool {
 	return false
 }
 
+// Parallel is t.Parallel for a test that calls [Sealed] or [Alone]. It does nothing in the
+// rerun, where the test may change variables, nor where all tests share one sealed network.
+func Parallel(t *testing.T) {
+	if !Rerun() {
+		t.Parallel()
+	}
+}
+
 // Rerun reports whether this process was started by [Alone] or [Sealed].
 func Rerun() bool { return os.Getenv(aloneVariable)+os.Getenv(sealedVariable) != "" }
 

@@ -1,12 +1,17 @@
 // Package testenv gives tests real executables to run, and a few assertions.
 // Only tests import it.
+//
+// A test's name selects its suite. `make test` runs a test with no suffix, `make ci`
+// adds those that end in _ci, and `make test-all` adds those that end in _slow.
 package testenv
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -20,8 +25,8 @@ const binVariable = "BERM_TEST_BIN"
 // Bin is the folder that holds berm and its companions, once [Main] has begun.
 func Bin() string { return os.Getenv(binVariable) }
 
-// Main is a TestMain that builds berm, and gives the tests a state folder of
-// their own.
+// Main is a TestMain that gives the tests a state folder of their own. It builds
+// berm only if the caller has not: make builds it once for all packages.
 func Main(m *testing.M) {
 	dir, err := os.MkdirTemp("", "berm-test-")
 	if err == nil {
@@ -39,6 +44,10 @@ func Main(m *testing.M) {
 
 func prepare(dir string) error {
 	syscall.Umask(0o022)
+	// A shell's background job ignores SIGINT. Its children would too, and tests stop servers with it.
+	if signal.Ignored(os.Interrupt) {
+		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
+	}
 	if Bin() == "" {
 		if err := build(dir); err != nil {
 			return err
@@ -54,11 +63,9 @@ func prepare(dir string) error {
 	return err
 }
 
-// build brings one set of programs up to date, for all the packages' tests, and
-// copies it to where any account can run it.
+// build copies up-to-date programs to dir, where any account can run them.
 func build(dir string) error {
-	const script = `cd "$(dirname "$(go env GOMOD)")" && mkdir -p build/test &&
-		flock build/test sh -c 'make -s build BIN=build/test VERSION=test && cp build/test/* "$0"' "$0"`
+	const script = `make -s -C "$(dirname "$(go env GOMOD)")" test-binaries TO="$0"`
 	if out, err := exec.Command("sh", "-c", script, dir).CombinedOutput(); err != nil {
 		return fmt.Errorf("building berm: %w\n%s", err, out)
 	}
@@ -71,11 +78,14 @@ func Built(t *testing.T, name, dir string, env ...string) string {
 	t.Helper()
 	file := filepath.Join(Bin(), name)
 	if _, err := os.Stat(file); err != nil {
-		build := exec.CommandContext(t.Context(), "go", "build", "-o", file, "github.com/berm-sandbox/berm/"+dir)
+		// Other tests share the folder, so the file gets its name only when it is complete.
+		partial := file + "." + rand.Text()
+		build := exec.CommandContext(t.Context(), "go", "build", "-o", partial, "github.com/berm-sandbox/berm/"+dir)
 		build.Env = append(os.Environ(), env...)
 		if out, err := build.CombinedOutput(); err != nil {
 			t.Fatalf("building %s: %v\n%s", name, err, out)
 		}
+		Check(t, os.Rename(partial, file))
 	}
 	return file
 }
@@ -87,10 +97,7 @@ func RerunUnprivileged(t *testing.T, pattern string, env ...string) {
 	if os.Geteuid() != 0 {
 		t.Skip("not root, so the other tests are already unprivileged")
 	}
-	self, err := os.ReadFile("/proc/self/exe")
-	Check(t, err)
-	dir := t.TempDir()
-	Check(t, errors.Join(os.Chmod(filepath.Dir(dir), 0o755), os.Chmod(dir, 0o755), os.WriteFile(dir+"/test", self, 0o755)))
+	dir := CopySelf(t)
 	if _, err := os.Stat("testdata"); err == nil {
 		Check(t, os.CopyFS(dir+"/testdata", os.DirFS("testdata")))
 	}
@@ -99,6 +106,16 @@ func RerunUnprivileged(t *testing.T, pattern string, env ...string) {
 	cmd.Dir, cmd.Env = dir, append([]string{"PATH=/usr/local/bin:/usr/bin:/bin", binVariable + "=" + Bin()}, env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	passes(t, cmd, "unprivileged")
+}
+
+// CopySelf returns a folder that any account can enter, with the test binary in it as "test".
+func CopySelf(t *testing.T) (dir string) {
+	dir = t.TempDir()
+	// A child writes the copy. If this process did, a parallel test's fork could inherit
+	// the open descriptor, and running the copy would fail with ETXTBSY.
+	install := exec.CommandContext(t.Context(), "install", fmt.Sprintf("/proc/%d/exe", os.Getpid()), dir+"/test")
+	Check(t, errors.Join(os.Chmod(filepath.Dir(dir), 0o755), os.Chmod(dir, 0o755), install.Run()))
+	return dir
 }
 
 // Need skips the test unless the programs are in /usr, where a sandbox has them.

@@ -25,7 +25,7 @@ import (
 )
 
 var fileCases = []testCase{
-	{"uploads keep their hashes, in flat memory", func(t *T) {
+	{alone + "uploads keep their hashes, in flat memory", func(t *T) {
 		largest := int64(1 << 30)
 		if testing.Short() {
 			largest = 24 << 20

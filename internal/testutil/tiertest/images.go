@@ -20,13 +20,15 @@ import (
 // RunOnBase runs the suite again on the standard image, with its own cases. With
 // -short it runs only those, and the ones on isolation.
 func RunOnBase(t *testing.T, newTier NewTier) {
-	// It is built out here, as that needs the packages.
 	root := os.Geteuid() == 0
+	if root { // the cases then run in another process
+		testenv.Parallel(t)
+	}
+	// It is built out here, as that needs the packages.
 	if root && !testenv.Sealed(t, imagetest.BaseVariable+"="+imagetest.Base(t)) {
 		return
 	}
-	store := t.TempDir()
-	imagetest.Import(t, store, imagetest.Base(t), image.BaseName)
+	store := imagetest.BaseHome(t)
 	again := groups
 	if testing.Short() {
 		again = []group{{"isolation", isolationCases}}
@@ -34,7 +36,7 @@ func RunOnBase(t *testing.T, newTier NewTier) {
 	if root { // only root can seal off a network
 		again = append([]group{{"network", baseNetworkCases}}, again...)
 	}
-	runGroups(t, append([]group{{"base", baseCases}}, again...), func(t *testing.T) *T {
+	runGroups(t, append([]group{{"base", baseCases}}, again...), oneByOne, func(t *testing.T) *T {
 		tt := New(t, newTier)
 		tt.policy.Image = image.BaseName
 		tt.check(os.Symlink(store+"/images", tt.home+"/images"))

@@ -40,7 +40,7 @@ func (b *Box) hides(script string, args ...string) {
 const canConnect = `import socket, sys; print(socket.socket(socket.AF_UNIX).connect_ex(sys.argv[1].replace("@", "\0")) == 0)`
 
 var isolationCases = []testCase{
-	{"no host file, variable, descriptor, process or socket", func(t *T) {
+	{alone + "no host file, variable, descriptor, process or socket", func(t *T) {
 		file := t.TempDir() + "/canary"
 		testenv.Write(t.T, file, "canary")
 		t.Setenv("CANARY", "canary")
@@ -100,7 +100,7 @@ print([works(call) for call in (lambda: libc.unshare(0), lambda: libc.unshare(us
 			t.Errorf("the host has the canary in %s", out)
 		}
 	}},
-	{"mounts are read-only, and their sockets and FIFOs lead nowhere", func(t *T) {
+	{alone + "mounts are read-only, and their sockets and FIFOs lead nowhere", func(t *T) {
 		dir := t.TempDir()
 		testenv.Write(t.T, dir+"/sub/data", "data\n")
 		t.check(errors.Join(os.Chmod(dir, 0o700), os.Chmod(dir+"/sub/data", 0o600), syscall.Mkfifo(dir+"/fifo", 0o666)))

@@ -147,7 +147,7 @@ print(size("SC_PHYS_PAGES"))`).Prints("256\n")
 			b.Python(`import os; print(os.cpu_count(), len(os.sched_getaffinity(0)))`).Prints(fmt.Sprintln(cpus, cpus))
 		}
 	}},
-	{"the CPU limit holds against a workload that asks for more", func(t *T) {
+	{alone + "the CPU limit holds against a workload that asks for more", func(t *T) {
 		const spin = `
 import os, time
 try: os.sched_setaffinity(0, range(1024))

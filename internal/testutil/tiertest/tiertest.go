@@ -36,6 +36,10 @@ type testCase struct {
 	run  func(*T)
 }
 
+// alone starts the name of a case that must not run beside others, because it changes
+// this process's variables or working directory, or measures its heap or a share of the CPU.
+const alone = "alone: "
+
 type group struct {
 	name  string
 	cases []testCase
@@ -45,19 +49,35 @@ var groups = []group{{"commands", commandCases}, {"files", fileCases}, {"disk", 
 	{"limits", limitCases}, {"guest", guestCases}, {"isolation", isolationCases}}
 
 // Run runs the suite on the host image, or on base where that stands in for it. With -short, its largest inputs are smaller.
+// It runs the cases in parallel itself, so t must not be parallel.
 func Run(t *testing.T, newTier NewTier) {
 	all := append(groups, group{"images", imageCases}) //nolint:gocritic // groups has no room to share
-	if New(t, newTier).onBase() {
-		all = append(all, group{"base", baseCases})
+	order := inParallel
+	if New(t, newTier).onBase() { // VMs share an image store, and pods share a node
+		all, order = append(all, group{"base", baseCases}), oneByOne
 	}
-	runGroups(t, all, func(t *testing.T) *T { return New(t, newTier) })
+	runGroups(t, all, order, func(t *testing.T) *T { return New(t, newTier) })
 }
 
-func runGroups(t *testing.T, groups []group, newT func(*testing.T) *T) {
+// An order says how the cases of a group run. Those on the network run one by one, because their mocks use the same ports.
+type order int
+
+const (
+	oneByOne order = iota
+	inParallel
+)
+
+func runGroups(t *testing.T, groups []group, order order, newT func(*testing.T) *T) {
 	for _, g := range groups {
 		t.Run(g.name, func(t *testing.T) {
 			for _, c := range g.cases {
-				t.Run(c.name, func(t *testing.T) { c.run(newT(t)) })
+				name, isAlone := strings.CutPrefix(c.name, alone)
+				t.Run(name, func(t *testing.T) {
+					if order == inParallel && !isAlone {
+						t.Parallel()
+					}
+					c.run(newT(t))
+				})
 			}
 		})
 	}

@@ -26,6 +26,7 @@ import (
 
 // RunNetwork runs the cases on the gateway, with no route out, against mocks on loopback.
 func RunNetwork(t *testing.T, newTier NewTier) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}
@@ -55,7 +56,7 @@ func RunNetwork(t *testing.T, newTier NewTier) {
 	if New(t, newTier).onBase() {
 		all = append(all, group{"base", baseNetworkCases})
 	}
-	runGroups(t, all, func(t *testing.T) *T { return New(t, newTier) })
+	runGroups(t, all, oneByOne, func(t *testing.T) *T { return New(t, newTier) })
 }
 
 // onlineApart lets a case run beside the others, as its mock has a port of its own.

@@ -14,11 +14,15 @@ import (
 	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
 
-// project returns a new repository, with no settings of the user's.
+// TestMain hides the user's git settings.
+func TestMain(m *testing.M) {
+	_, _ = os.Setenv("HOME", "/nonexistent"), os.Unsetenv("XDG_CONFIG_HOME")
+	m.Run()
+}
+
+// project returns a new repository.
 func project(t *testing.T, initFlags ...string) string {
 	testenv.Need(t, "git")
-	t.Setenv("HOME", t.TempDir())
-	t.Setenv("XDG_CONFIG_HOME", "")
 	dir := t.TempDir()
 	git(t, dir, "", append([]string{"init", "-q"}, initFlags...)...)
 	return dir
@@ -44,6 +48,7 @@ func pick(random *rand.Rand, most int, from ...string) (s string) {
 }
 
 func TestIgnoredAgreesWithGit(t *testing.T) {
+	t.Setenv("HOME", t.TempDir())
 	dir, random := project(t), rand.New(rand.NewPCG(1, 2))
 	var files []string
 	for _, folder := range []string{"", "a/", "a/b/", "b/", "b/a/a/"} {
@@ -78,6 +83,7 @@ func TestIgnoredAgreesWithGit(t *testing.T) {
 }
 
 func TestConfigAgreesWithGit(t *testing.T) {
+	t.Parallel()
 	dir, random := project(t), rand.New(rand.NewPCG(3, 4))
 	list := func(text []byte) (string, error) {
 		cmd := exec.CommandContext(t.Context(), "git", "config", "-z", "--list", "--file", dir+"/sample")
@@ -125,6 +131,7 @@ func FuzzConfig(f *testing.F) {
 }
 
 func TestOnlyHarmlessSettingsPass(t *testing.T) {
+	t.Parallel()
 	for text, want := range map[string]bool{
 		`[remote "origin"] url = https://github.com/acme/app.git`: true,
 		`[remote "origin"] url = git@github.com:acme/app.git`:     true,
@@ -151,6 +158,7 @@ func TestOnlyHarmlessSettingsPass(t *testing.T) {
 }
 
 func TestCredentialsLeaveTheSettings(t *testing.T) {
+	t.Parallel()
 	plain := "# mine\n[remote \"o\"]\n\turl = ssh://git@host.test/a\n[credential]\n\thelper = store\n"
 	if got, found, err := WithoutCredentials([]byte(plain)); string(got) != plain || found != nil || err != nil {
 		t.Errorf("with none: %q, %q, %v", got, found, err)
@@ -170,6 +178,7 @@ func TestCredentialsLeaveTheSettings(t *testing.T) {
 func hideNothing(string) bool { return false }
 
 func TestAnIndexIsReadAndCleaned(t *testing.T) {
+	t.Parallel()
 	for format, size := range map[string]int{"sha1": 20, "sha256": 32} {
 		for _, version := range []string{"2", "3", "4"} {
 			dir := project(t, "--object-format="+format)

@@ -43,6 +43,7 @@ func addAll(t *testing.T, o *Objects, dir string) {
 }
 
 func TestObjectsAgreeWithGit(t *testing.T) {
+	t.Parallel()
 	for format, size := range map[string]int{"sha1": 20, "sha256": 32} {
 		dir, random := project(t, "--object-format="+format), rand.New(rand.NewPCG(7, 8))
 		text := pick(random, 1, "x") + strings.Repeat("a line of text\n", 6000)
@@ -150,6 +151,7 @@ func writePack(t *testing.T, dir string, edit func(index []byte), samples ...sam
 }
 
 func TestAForgedObjectIsRefused(t *testing.T) {
+	t.Parallel()
 	dir := project(t)
 	name := strings.TrimSpace(git(t, dir, "real", "hash-object", "-w", "--stdin"))
 	for _, samples := range [][]sample{
@@ -176,6 +178,7 @@ func TestAForgedObjectIsRefused(t *testing.T) {
 }
 
 func TestBombsAreRefused(t *testing.T) {
+	t.Parallel()
 	base := strings.Repeat("x", 1<<16)
 	large := []sample{blob(base)}
 	for i := range 8 {
@@ -217,6 +220,7 @@ func TestBombsAreRefused(t *testing.T) {
 
 // The checksums are made right after each change, as a forger's would be.
 func TestAChangedPackPassesOnlyIfGitAgrees(t *testing.T) {
+	t.Parallel()
 	dir, random, passed := project(t), rand.New(rand.NewPCG(9, 10)), 0
 	whole := []sample{blob("one two"), delta(blobName("two!"), "one two", 4, "\x91\x04\x03\x01!"), delta(blobName("tw"), "two!", 2, "\x90\x02"), blob("")}
 	for range 600 {

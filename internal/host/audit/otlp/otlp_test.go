@@ -148,6 +148,7 @@ func (w *world) hasOnceEach(want int) {
 }
 
 func TestExport(t *testing.T) {
+	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
 	}
@@ -302,6 +303,7 @@ func testTLS(w *world) {
 }
 
 func TestBadSettings(t *testing.T) {
+	t.Parallel()
 	for setting, reason := range map[string]string{
 		"ENDPOINT=": "berm assumes none", "ENDPOINT=hunter2:4318": "http://", "LOGS_ENDPOINT=https://a:hunter2@b.example": "password",
 		"HEADERS=a=b,hunter2": "item 2", "HEADERS=a=hunter2%": "item 1", "HEADERS=a=hunter2%0A": "doesn't allow", "PROTOCOL=grpc": "only http/protobuf",
@@ -318,6 +320,7 @@ func TestBadSettings(t *testing.T) {
 }
 
 func TestRetryAfter(t *testing.T) {
+	t.Parallel()
 	now := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
 	for value, want := range map[string]time.Duration{
 		"7": 7 * time.Second, "Sun, 01 Mar 2026 00:02:00 GMT": 2 * time.Minute, "Sat, 28 Feb 2026 00:00:00 GMT": 0, "-1": 0, "999999": maxRetryAfter,

@@ -57,6 +57,7 @@ func records(t *testing.T, o Options, task audit.Task, output string, events ...
 }
 
 func TestOnlyWhatWasAskedForIsSent(t *testing.T) {
+	t.Parallel()
 	const s = "hunter2"
 	attempt := netevent.Attempt{Kind: "request", Path: s, Query: s, Proxy: s, Rule: s, Reason: s}
 	events := []audit.Event{audit.Command{Argv: []string{s + "\xff"}, Dir: s}, audit.Code{Text: s}, audit.Limit{Message: s}, audit.Exit{Message: s},
@@ -74,6 +75,7 @@ func TestOnlyWhatWasAskedForIsSent(t *testing.T) {
 }
 
 func TestARecord(t *testing.T) {
+	t.Parallel()
 	list := records(t, Options{}, audit.Task{Tier: "gvisor"}, "", audit.Owner{Tenant: "acme"},
 		netevent.Attempt{Kind: "request", Method: "POST", Host: "example.org", Port: 443, Charges: []netevent.Charge{{Action: "refund", USD: "0.5"}}}, audit.Failure{})
 	r := list[2]
@@ -97,6 +99,7 @@ func TestARecord(t *testing.T) {
 }
 
 func TestARecordIsBounded(t *testing.T) {
+	t.Parallel()
 	long := "a" + strings.Repeat("é", maxValue)
 	list := records(t, Options{Content: true}, audit.Task{}, long, audit.Command{Argv: slices.Repeat([]string{long}, 8)}, audit.Command{Argv: make([]string, 100_000)})
 	for _, r := range list[1:4] {

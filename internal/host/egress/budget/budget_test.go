@@ -16,6 +16,7 @@ import (
 )
 
 func TestPricesAreExactAndRoundedUp(t *testing.T) {
+	t.Parallel()
 	for text, want := range map[string]string{
 		"0": "zero", "0.00": "zero", "1999": "$19.99", "0.5": "$0.005", "0.00000001": "$0.000000001", "100000000000": "$1000000000",
 		"100000000001": "above", "999999999999999999999999999999": "above", "-1": "negative", "-0": "negative",
@@ -33,6 +34,7 @@ func dollar(name string, per policy.Period, budget policy.USD) Charge {
 }
 
 func TestBooksThatShareAFolderNeverOverspend(t *testing.T) {
+	t.Parallel()
 	home := t.TempDir()
 	var granted atomic.Int64
 	var all sync.WaitGroup
@@ -49,6 +51,7 @@ func TestBooksThatShareAFolderNeverOverspend(t *testing.T) {
 }
 
 func TestWindowsRollAndChargesAreAllOrNone(t *testing.T) {
+	t.Parallel()
 	b, start := NewBooks(t.TempDir(), Purse{}), time.Unix(1_800_000_059, 0)
 	hourly, daily := dollar("a", policy.PerHour, 1), dollar("b", policy.PerDay, 2)
 	for _, c := range []struct {
@@ -63,6 +66,7 @@ func TestWindowsRollAndChargesAreAllOrNone(t *testing.T) {
 }
 
 func TestAnAccountOpensAsItWasStoredAndADamagedOneDenies(t *testing.T) {
+	t.Parallel()
 	b := NewBooks(t.TempDir(), Purse{})
 	b.now = func() time.Time { return time.Unix(60_000, 0) }
 	file := b.home + "/budgets/1d630127108f1feaf1f7beee.json"
@@ -81,6 +85,7 @@ func TestAnAccountOpensAsItWasStoredAndADamagedOneDenies(t *testing.T) {
 }
 
 func TestAFamilyNeverUploadsMoreThanItsLimit(t *testing.T) {
+	t.Parallel()
 	const limit, before = 10_000, 1000
 	home := t.TempDir()
 	parent := NewBooks(home, Purse{})
@@ -110,6 +115,7 @@ func TestAFamilyNeverUploadsMoreThanItsLimit(t *testing.T) {
 func recorded() *netrules.Denial { return nil }
 
 func TestACallThatCannotBeRecordedCostsNothing(t *testing.T) {
+	t.Parallel()
 	b := NewBooks(t.TempDir(), Purse{Tenant: "a", Budget: new(4 * policy.Dollar), Per: policy.PerDay})
 	charges := []Charge{dollar("daily", policy.PerDay, 2), dollar("once", policy.PerTask, 2)}
 	unrecorded := func() *netrules.Denial { return netrules.Deny("the disk is full") }

@@ -17,6 +17,7 @@ func open(t *testing.T, home, secret string) (*Vault, error) {
 }
 
 func TestSourcesAsPeopleLeaveThem(t *testing.T) {
+	t.Parallel()
 	file := t.TempDir() + "/key"
 	for _, text := range []string{"value", "value\n", "\ufeffvalue\r\n", " value\n\n", "\xff\xfev\x00a\x00l\x00u\x00e\x00\r\x00\n\x00"} {
 		testenv.Write(t, file, text)
@@ -36,6 +37,7 @@ func TestSourcesAsPeopleLeaveThem(t *testing.T) {
 }
 
 func TestATokenIsRenewedUntilTheTTL(t *testing.T) {
+	t.Parallel()
 	v, err := open(t, t.TempDir(), `from: "jwt:orders", ttl: 10m`)
 	testenv.Check(t, err)
 	now := time.Now()
@@ -58,6 +60,7 @@ func TestATokenIsRenewedUntilTheTTL(t *testing.T) {
 }
 
 func TestTheKeyOpensAsItWasStored(t *testing.T) {
+	t.Parallel()
 	home := t.TempDir()
 	testenv.Write(t, KeyPath(home), "berm-jwt-key-1:"+strings.Repeat("00", 31)+"01\r\n")
 	key, err := openKey(home)

@@ -11,6 +11,7 @@ import (
 )
 
 func TestRemainsAreSweptOnceTheirHolderHasGone(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	take := func(want int) *Slot {
 		t.Helper()
@@ -40,6 +41,7 @@ func TestRemainsAreSweptOnceTheirHolderHasGone(t *testing.T) {
 }
 
 func TestNoNumberIsHeldTwice(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	var held [Max]atomic.Bool
 	var all sync.WaitGroup

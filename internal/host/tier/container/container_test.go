@@ -22,18 +22,31 @@ func TestTier(t *testing.T) { tiertest.Run(t, newTier) }
 
 func TestNetwork(t *testing.T) { tiertest.RunNetwork(t, newTier) }
 
-func TestBase(t *testing.T) { tiertest.RunOnBase(t, newTier) }
+func TestBase_ci(t *testing.T) { tiertest.RunOnBase(t, newTier) }
 
 func TestUnprivileged(t *testing.T) {
-	testenv.RerunUnprivileged(t, "^(TestTier|TestJail)|^TestBase$/base", imagetest.BaseVariable+"="+imagetest.Base(t))
+	t.Parallel()
+	testenv.RerunUnprivileged(t, "^(TestTier|TestJail)")
+}
+
+func TestUnprivilegedOnBase_slow(t *testing.T) {
+	t.Parallel()
+	testenv.RerunUnprivileged(t, "^TestBase_ci$/base", imagetest.BaseVariable+"="+imagetest.Base(t))
 }
 
 func TestWithSubordinateIDs(t *testing.T) {
-	imagetest.RerunWithRange(t, "^TestBase$/base/sudo|^TestTier$/images", imagetest.BaseVariable+"="+imagetest.Base(t))
+	t.Parallel()
+	imagetest.RerunWithRange(t, "^TestTier$/images")
+}
+
+func TestWithSubordinateIDsOnBase_ci(t *testing.T) {
+	t.Parallel()
+	imagetest.RerunWithRange(t, "^TestBase_ci$/base/sudo", imagetest.BaseVariable+"="+imagetest.Base(t))
 }
 
 // The VM rig sets this, so that its runs can't pass on the watchdog alone.
 func TestJailHasTheExpectedCgroup(t *testing.T) {
+	t.Parallel()
 	tt := tiertest.New(t, newTier)
 	offer := newTier(t.TempDir()).Offer(*tt.Limits)
 	if want := os.Getenv("BERM_TEST_CGROUP"); !strings.HasSuffix(offer.Detail, want) {
@@ -45,6 +58,7 @@ func TestJailHasTheExpectedCgroup(t *testing.T) {
 }
 
 func TestJailHasItsOwnNamespaces(t *testing.T) {
+	t.Parallel()
 	b := tiertest.New(t, newTier).Start()
 	for _, kind := range []string{"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"} {
 		ours, err := os.Readlink("/proc/self/ns/" + kind)
@@ -57,6 +71,7 @@ func TestJailHasItsOwnNamespaces(t *testing.T) {
 }
 
 func TestJailUserIsNeverTheHostsRoot(t *testing.T) {
+	t.Parallel()
 	tt := tiertest.New(t, newTier)
 	b := tt.Start()
 	b.Sh(`id -u; awk '/^(Cap(Inh|Prm|Eff|Amb))/ && $2 != 0' /proc/self/status; grep NoNewPrivs /proc/self/status`).Prints("1000\nNoNewPrivs:\t1\n")
@@ -68,6 +83,7 @@ func TestJailUserIsNeverTheHostsRoot(t *testing.T) {
 }
 
 func TestJailRootHasAPrivateLayer(t *testing.T) {
+	t.Parallel()
 	tt := tiertest.New(t, newTier)
 	tt.Limits.Memory = 64 << 20
 	b := tt.Start()
@@ -95,6 +111,7 @@ func TestJailRootHasAPrivateLayer(t *testing.T) {
 // Each call is harmless, and is made with no sandbox too, where it must not fail
 // in the same way. No socket is connected.
 func TestJailFiltersSystemCalls(t *testing.T) {
+	t.Parallel()
 	testenv.Need(t, "python3")
 	const probe = `
 import ctypes, errno, os, platform, sys
@@ -129,6 +146,7 @@ print("ok" if result >= 0 else errno.errorcode[ctypes.get_errno()])`
 }
 
 func TestJailMasksProcAndSys(t *testing.T) {
+	t.Parallel()
 	b := tiertest.New(t, newTier).Start()
 	for _, name := range []string{"/proc/cmdline", "/proc/interrupts", "/proc/diskstats"} {
 		if testenv.Read(t, name) == "" {
@@ -143,6 +161,7 @@ func TestJailMasksProcAndSys(t *testing.T) {
 
 // A command that became berm-guest could change the host's file through /proc.
 func TestJailGuestCannotBeRunAgain(t *testing.T) {
+	t.Parallel()
 	b := tiertest.New(t, newTier).Start()
 	b.Sh(`printf '#!/proc/self/exe\necho ran' >script; chmod +x script; ./script`).Prints("ran\n")
 	for _, program := range []string{"/proc/self/exe", "./script"} {
@@ -151,6 +170,7 @@ func TestJailGuestCannotBeRunAgain(t *testing.T) {
 }
 
 func TestJailOuterCapHoldsWithoutTheWatchdog(t *testing.T) {
+	t.Parallel()
 	tt := tiertest.New(t, newTier)
 	if !tt.HasCgroup() {
 		t.Skip("there is no cgroup, and so no outer cap")

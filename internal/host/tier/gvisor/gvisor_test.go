@@ -22,31 +22,39 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 func newTier(home string) tier.Tier { return gvisor.New(home) }
 
-func TestTier(t *testing.T) { tiertest.Run(t, newTier) }
+func TestTier_ci(t *testing.T) { tiertest.Run(t, newTier) }
 
-func TestNetwork(t *testing.T) { tiertest.RunNetwork(t, newTier) }
+func TestNetwork_ci(t *testing.T) { tiertest.RunNetwork(t, newTier) }
 
-func TestBase(t *testing.T) { tiertest.RunOnBase(t, newTier) }
+func TestBase_slow(t *testing.T) { tiertest.RunOnBase(t, newTier) }
 
-func TestModules(t *testing.T) { tiertest.RunModules(t, newTier) }
+func TestModules_slow(t *testing.T) {
+	testenv.Parallel(t)
+	if testenv.Alone(t) {
+		tiertest.RunModules(t, newTier)
+	}
+}
 
-func TestUnprivileged(t *testing.T) {
+func TestUnprivileged_ci(t *testing.T) {
+	t.Parallel()
 	pattern := "^(TestTier|TestSentry)"
 	if testing.Short() { // what one uid changes
-		pattern = "^TestSentry|^TestTier$/^(files|disk|isolation|images)$|^TestTier$/limits/(process|seventy|one_process)|^TestTier$/life/clone"
+		pattern = "^TestSentry|^TestTier_ci$/^(files|disk|isolation|images)$|^TestTier_ci$/limits/(process|seventy|one_process)|^TestTier_ci$/life/clone"
 	}
 	testenv.RerunUnprivileged(t, pattern)
 }
 
-func TestWithSubordinateIDs(t *testing.T) {
-	imagetest.RerunWithRange(t, "^TestSentry|^TestTier$/images|^TestTier$/isolation/mounts")
+func TestWithSubordinateIDs_ci(t *testing.T) {
+	t.Parallel()
+	imagetest.RerunWithRange(t, "^TestSentry|^TestTier_ci$/images|^TestTier_ci$/isolation/mounts")
 }
 
 func asRoot(script string) sandbox.Command {
 	return sandbox.Command{Args: []string{"sh", "-c", script}, User: "root"}
 }
 
-func TestSentryIsTheKernel(t *testing.T) {
+func TestSentryIsTheKernel_ci(t *testing.T) {
+	t.Parallel()
 	b := tiertest.New(t, newTier).Start()
 	b.Sh(`dmesg | grep -c 'Starting gVisor'`).Prints("1\n")
 	if o := b.Sh(`uname -r`); o.Stdout == testenv.Read(t, "/proc/sys/kernel/osrelease") {
@@ -56,7 +64,8 @@ func TestSentryIsTheKernel(t *testing.T) {
 		Prints("fd full null ptmx pts random shm stderr stdin stdout tty urandom zero\n/ /dev/pts /proc /proc/cpuinfo\n")
 }
 
-func TestSentryRootIsHeldToTheLimits(t *testing.T) {
+func TestSentryRootIsHeldToTheLimits_ci(t *testing.T) {
+	t.Parallel()
 	tt := tiertest.New(t, newTier)
 	tt.Limits.Disk, tt.Limits.Pids = 8<<20, 20
 	b := tt.Start()
@@ -75,7 +84,8 @@ func TestSentryRootIsHeldToTheLimits(t *testing.T) {
 }
 
 // gVisor, unlike Linux, doesn't protect process 1 from root.
-func TestSentryGuestKilledByRootIsLost(t *testing.T) {
+func TestSentryGuestKilledByRootIsLost_ci(t *testing.T) {
+	t.Parallel()
 	b := tiertest.New(t, newTier).Start()
 	b.Sh(`kill -9 1`).Fails("not permitted")
 	p, err := b.Start(t.Context(), asRoot(`kill -9 1; sleep 1`))
@@ -89,7 +99,7 @@ func TestSentryGuestKilledByRootIsLost(t *testing.T) {
 }
 
 // runsc's processes have namespaces, a root and, if berm is root, ids of their own.
-func TestSentryIsInAJail(t *testing.T) {
+func TestSentryIsInAJail_ci(t *testing.T) {
 	tiertest.New(t, newTier).Start()
 	out, err := exec.CommandContext(t.Context(), "pgrep", "-P", strconv.Itoa(os.Getpid()), "-x", "runsc").Output()
 	testenv.Check(t, err)
@@ -111,7 +121,7 @@ func TestSentryIsInAJail(t *testing.T) {
 	}
 }
 
-func TestTheNewestRunscIsPreferredAndAnOldOneRefused(t *testing.T) {
+func TestTheNewestRunscIsPreferredAndAnOldOneRefused_ci(t *testing.T) {
 	testenv.Need(t, "cc")
 	// The test's own folder stands for berm's.
 	self, err := os.Executable()

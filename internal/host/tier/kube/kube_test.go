@@ -10,6 +10,7 @@ import (
 )
 
 func TestPoliciesMustDenyAllAndAllowNothing(t *testing.T) {
+	t.Parallel()
 	const deny = `{"spec": {"policyTypes": ["Ingress", "Egress"]}}`
 	allow := func(role, way string) string {
 		return `{"metadata": {"name": "more"}, "spec": {"podSelector": {"matchLabels": {"berm/role": "` + role + `"}}, "` + way + `": [{}]}}`
@@ -36,6 +37,7 @@ func TestPoliciesMustDenyAllAndAllowNothing(t *testing.T) {
 }
 
 func TestAPodThatWontStartGivesItsReason(t *testing.T) {
+	t.Parallel()
 	container := func(state string) string {
 		return `{"containerStatuses": [{"name": "sandbox", "image": "i:1", "state": ` + state + `}]}`
 	}

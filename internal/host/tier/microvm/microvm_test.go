@@ -45,43 +45,32 @@ func emulated(t *testing.T) tiertest.NewTier {
 	}
 }
 
-// An emulated VM keeps one core busy, so these run side by side, each in a process of its own.
+// An emulated VM keeps one core busy, so the next three run side by side, each in a process of its own.
+
+func TestNetwork_slow(t *testing.T) { tiertest.RunNetwork(t, emulated(t)) }
+
+func TestTier_slow(t *testing.T) { apart(t, tiertest.Run) }
+
+func TestModules_slow(t *testing.T) { apart(t, tiertest.RunModules) }
+
 func apart(t *testing.T, run func(*testing.T, tiertest.NewTier)) {
 	newTier := emulated(t)
-	if !testenv.Rerun() {
-		t.Parallel()
+	testenv.Parallel(t)
+	if testenv.Alone(t) {
+		run(t, newTier)
 	}
-	run(t, newTier)
 }
 
-func TestNetwork(t *testing.T) { apart(t, tiertest.RunNetwork) }
-
-func TestTier(t *testing.T) {
-	apart(t, func(t *testing.T, newTier tiertest.NewTier) {
-		if testenv.Alone(t) {
-			tiertest.Run(t, newTier)
-		}
-	})
-}
-
-func TestModules(t *testing.T) {
-	apart(t, func(t *testing.T, newTier tiertest.NewTier) {
-		if testenv.Alone(t) {
-			tiertest.RunModules(t, newTier)
-		}
-	})
-}
-
-func TestUnprivileged(t *testing.T) {
-	emulated(t)
+func TestUnprivileged_ci(t *testing.T) {
+	testenv.Need(t, "qemu-system-x86_64")
 	t.Parallel()
 	dir := t.TempDir()
 	testenv.Check(t, exec.CommandContext(t.Context(), "sh", "-ec", `cp -r "$0" "$1/vm"; chmod -R a+rX "$2"`,
 		imagetest.Kernel(t), dir, filepath.Dir(dir)).Run())
-	testenv.RerunUnprivileged(t, "^TestOnAnImageOfItsOwn$", imagetest.KernelVariable+"="+dir+"/vm")
+	testenv.RerunUnprivileged(t, "^TestOnAnImageOfItsOwn_ci$", imagetest.KernelVariable+"="+dir+"/vm")
 }
 
-func TestOnAnImageOfItsOwn(t *testing.T) {
+func TestOnAnImageOfItsOwn_ci(t *testing.T) {
 	testenv.Need(t, "qemu-system-x86_64")
 	kernel := imagetest.Kernel(t)
 	tiertest.RunImageCase(t, func(home string) tier.Tier {

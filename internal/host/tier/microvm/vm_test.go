@@ -43,7 +43,7 @@ request = ctypes.create_string_buffer(struct.pack("IIQQ", 1, 2, ctypes.addressof
 print(ctypes.CDLL(None).syscall(321, 5, request, 128) > 0)`}}
 
 // The cases share their VMs, and run while the hung one is waited for.
-func TestVMs(t *testing.T) {
+func TestVMs_ci(t *testing.T) {
 	newTier := emulated(t)
 	t.Parallel()
 	hung := tiertest.New(t, newTier).Start()
@@ -131,7 +131,7 @@ func checkJail(t *testing.T, proc, home string) {
 	}
 }
 
-func TestOffers(t *testing.T) {
+func TestOffers_ci(t *testing.T) {
 	testenv.Need(t, "qemu-system-x86_64")
 	home := t.TempDir()
 	vms := microvm.New(home)

@@ -20,7 +20,8 @@ func newTier(home string) tier.Tier { return wasm.New(home) }
 
 func TestModules(t *testing.T) { tiertest.RunModules(t, newTier) }
 
-func TestUnprivileged(t *testing.T) {
+func TestUnprivileged_ci(t *testing.T) {
+	t.Parallel()
 	tiertest.Tool(t)
 	testenv.RerunUnprivileged(t, "^Test(Modules|Sealed)")
 }
@@ -32,6 +33,7 @@ func start(t *testing.T, name, file string) *tiertest.Box {
 }
 
 func TestSealedAgainstNativeCode(t *testing.T) {
+	t.Parallel()
 	b := start(t, "tool.wasm", tiertest.Tool(t))
 	// A link does lead out of the folders that WASI is given, so only the jail stands behind it.
 	b.Tool("link ../.. root ls root").Prints(".berm-module .berm-wasm dev etc home sys tmp usr\n")
@@ -68,6 +70,7 @@ func function(export string) string {
 }
 
 func TestWhatWASILacksIsExplained(t *testing.T) {
+	t.Parallel()
 	good := build(function("_start"))
 	for _, c := range []struct{ module, why string }{
 		{good, ""},
@@ -92,7 +95,8 @@ func TestWhatWASILacksIsExplained(t *testing.T) {
 	}
 }
 
-func TestCompiledCodeIsKeptAndCanBeDoneWithout(t *testing.T) {
+func TestCompiledCodeIsKeptAndCanBeDoneWithout_ci(t *testing.T) {
+	t.Parallel()
 	tt := tiertest.New(t, newTier)
 	file := t.TempDir() + "/p.wasm"
 	testenv.Write(t, file, testenv.Read(t, tiertest.Tool(t)))
@@ -121,10 +125,11 @@ func TestCompiledCodeIsKeptAndCanBeDoneWithout(t *testing.T) {
 	}
 }
 
-func TestRuby(t *testing.T) {
+func TestRuby_slow(t *testing.T) {
+	t.Parallel()
 	file := os.Getenv("BERM_TEST_RUBY")
 	if file == "" {
-		t.Skip("BERM_TEST_RUBY doesn't name ruby+stdlib.wasm, from npm's @ruby/3.4-wasm-wasi; make test fetches it")
+		t.Skip("BERM_TEST_RUBY doesn't name ruby+stdlib.wasm, from npm's @ruby/3.4-wasm-wasi; make test-all fetches it")
 	}
 	tt := tiertest.New(t, newTier)
 	tt.Module, tt.Limits.Memory = &sandbox.Module{Name: "ruby.wasm", File: file}, 400<<20
