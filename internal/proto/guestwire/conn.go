@@ -57,18 +57,12 @@ func newConn(stream io.ReadWriteCloser, maxMessage int) *Conn {
 	}
 }
 
-// Dial greets a guest that has just booted, and takes over the stream. To give
+// Dial greets a guest that has just booted or been restored, and takes over the stream. To give
 // up on a silent guest, close the stream.
-func Dial(stream io.ReadWriteCloser) (*Conn, error) { return dial(stream, 0) }
-
-// Redial is like [Dial], for a guest that was talking to another host and may
-// be in the middle of a frame in either direction.
-func Redial(stream io.ReadWriteCloser) (*Conn, error) { return dial(stream, maxFrame) }
-
-func dial(stream io.ReadWriteCloser, padding int) (*Conn, error) {
+func Dial(stream io.ReadWriteCloser) (*Conn, error) {
 	c := newConn(stream, maxToHost)
 	nonce := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, rand.Uint64()), rand.Uint64())
-	hello := appendFrame(make([]byte, padding), frame{kind: kindHello, payload: append(nonce, Version)})
+	hello := appendFrame(nil, frame{kind: kindHello, payload: append(nonce, Version)})
 	// The guest may be stuck writing an old frame, so read while writing. A
 	// failed write shows as a failed read.
 	go stream.Write(hello) //nolint:errcheck // see above
@@ -121,8 +115,6 @@ func Serve(stream io.ReadWriteCloser, handle func(Op, *Channel)) error {
 	for {
 		f, err := readFrame(c.reader)
 		switch {
-		case errors.Is(err, errCutFrame):
-			continue
 		case err != nil:
 		case f.kind == kindHello && len(f.payload) >= nonceSize:
 			c.dropChannels(ErrLost)

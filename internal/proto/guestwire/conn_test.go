@@ -82,26 +82,6 @@ func TestAStuckChannelHoldsUpNoOther(t *testing.T) {
 	}
 }
 
-func TestRedialRecoversFromACutAtAnyByte(t *testing.T) {
-	t.Parallel()
-	// The payload looks like a greeting, which must not be taken for one.
-	decoy := appendFrame(nil, frame{kind: kindHello, payload: make([]byte, nonceSize+1)})
-	whole := appendFrame(nil, frame{KindData, 1, decoy})
-	large := appendFrame(nil, frame{KindData, 1, make([]byte, MaxPayload)})
-	cuts := [][]byte{large[:headerSize-1], large[:headerSize], large[:len(large)-1]}
-	for n := range len(whole) + 1 {
-		cuts = append(cuts, whole[:n])
-	}
-	for _, cut := range cuts {
-		stream := echoing(t)
-		_, err := stream.Write(cut)
-		check(t, err)
-		c, err := Redial(stream)
-		check(t, err)
-		roundTrip(t, c)
-	}
-}
-
 // scripted returns a host's end whose guest greets it, waits for a request, and
 // then sends the given bytes.
 func scripted(t *testing.T, version byte, script []byte) (*Conn, error) {

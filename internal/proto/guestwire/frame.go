@@ -24,7 +24,7 @@ const MaxPayload = 256 << 10
 // A Kind says what a frame holds.
 type Kind byte
 
-// Kinds that the connection handles itself. Zero is padding.
+// Kinds that the connection handles itself.
 const (
 	kindHello   Kind = 1 // a nonce and a version; drops every channel
 	kindOpen    Kind = 2 // one byte: the Op
@@ -45,18 +45,10 @@ const (
 )
 
 // A frame is a kind, a channel, a length, the payload and this trailer.
-//
-// The trailer is what lets the protocol resynchronise. When a snapshot is
-// restored, the guest may be halfway through a frame of the old stream. The new
-// host sends a frame's worth of zeros; they finish that frame with a wrong
-// trailer, so the guest drops it, and skips the rest as padding.
 const (
 	trailer    = 0xb7
 	headerSize = 9
-	maxFrame   = headerSize + MaxPayload + 1
 )
-
-var errCutFrame = errors.New("a frame was cut short")
 
 type frame struct {
 	kind    Kind
@@ -88,19 +80,12 @@ func appendFrame(b []byte, f frame) []byte {
 
 func readFrame(r *bufio.Reader) (frame, error) {
 	var f frame
-	for f.kind == 0 {
-		b, err := r.ReadByte()
-		if err != nil {
-			return f, err
-		}
-		f.kind = Kind(b)
-	}
-	var header [headerSize - 1]byte
+	var header [headerSize]byte
 	if _, err := io.ReadFull(r, header[:]); err != nil {
 		return f, err
 	}
-	f.channel = binary.BigEndian.Uint32(header[:])
-	n := binary.BigEndian.Uint32(header[4:])
+	f.kind, f.channel = Kind(header[0]), binary.BigEndian.Uint32(header[1:])
+	n := binary.BigEndian.Uint32(header[5:])
 	if n > MaxPayload {
 		return f, fmt.Errorf("a frame of %d bytes is over the limit of %d", n, MaxPayload)
 	}
@@ -110,7 +95,7 @@ func readFrame(r *bufio.Reader) (frame, error) {
 	}
 	b, err := r.ReadByte()
 	if err == nil && b != trailer {
-		err = errCutFrame
+		err = errors.New("a frame was cut short")
 	}
 	return f, err
 }

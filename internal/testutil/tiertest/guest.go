@@ -81,11 +81,8 @@ print([x for tid in os.listdir("/proc/1/task") for x in reach(int(tid))])`).Prin
 			}
 			if got.Write(data); got.Len() > (swaps+1)*1_000_000 {
 				swaps++
-				// As on a restore: no EOF, output on its way, and half a frame delivered.
-				stream := relay.connect()
-				_, err = relay.guest.Write([]byte{byte(guestwire.KindData), 0, 0, 0, 1, 0, 0, 1, 0, 'x'})
-				t.check(err)
-				conn, err = guestwire.Redial(stream)
+				// A new host takes over, with no EOF and with output on its way.
+				conn, err = guestwire.Dial(relay.connect())
 				t.check(err)
 				ch, err = conn.Open(guestwire.OpAttach, &guestwire.Attach{ID: 7, Stdout: int64(got.Len())})
 				t.check(err)
