@@ -49,11 +49,11 @@ func (h here) resume(context.Context) error { return h.Freezer.Resume() }
 
 func (h here) fork(ctx context.Context, memory bool) (*Sandbox, error) {
 	dir := filepath.Join(h.Home(), "cache", "forks", rand.Text())
-	if err := h.Snapshots.Save(ctx, dir, sandbox.Saving{Memory: memory, Fleeting: true}); err != nil {
+	if err := h.Snapshots.Save(ctx, dir, sandbox.SaveOptions{Memory: memory, Fleeting: true}); err != nil {
 		return nil, err
 	}
 	defer snapshot.Remove(dir) //nolint:errcheck // it only takes room
-	saved, err := sandbox.OpenSaved(dir)
+	saved, err := sandbox.OpenSnapshot(dir)
 	if err != nil {
 		return nil, err
 	}

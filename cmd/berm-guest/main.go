@@ -34,17 +34,17 @@ func run() error {
 	// The guest kills every process that it can see, so it must not run but as process 1.
 	first, verb := os.Getpid() == 1, strings.Join(os.Args[1:], " ")
 	var stream io.ReadWriteCloser
-	var facts agent.Facts
+	var facts agent.Environment
 	var err error
 	switch {
 	case first && os.Args[0] == jailspec.VMInit:
-		stream, facts, err = setup.Boot()
+		stream, facts, err = setup.EnterVM()
 	case first && verb == jailspec.Argument:
 		const socket = 0
 		facts, err = setup.Enter(socket)
 		stream = pollable(socket)
-	case first && verb == jailspec.InsideArgument:
-		facts, err = setup.Settle()
+	case first && verb == jailspec.GVisorArgument:
+		facts, err = setup.EnterGVisor()
 		stream = guestwire.Pipes{R: pollable(0), W: pollable(1)}
 	case first && verb == jailspec.PodArgument:
 		stream, facts, err = setup.EnterPod(guestwire.Pipes{R: pollable(0), W: pollable(1)})

@@ -1,6 +1,7 @@
-// Package cli is the part of the command line that builds on every system: its words, a
-// task's flags, and the user's streams and signals while a command runs in a sandbox, here
-// or on a server. It trusts its user, and escapes all other text that it prints as its own.
+// Package cli has what all of berm's commands share: the root command, a task's flags, and the handling
+// of the user's streams and signals while a command runs. It builds on every system.
+//
+// It trusts its user, and escapes all other text that it prints as its own.
 package cli
 
 import (
@@ -90,8 +91,8 @@ func WriteJSON(w io.Writer, v any) error {
 	return err
 }
 
-// Takes answers the wrong number of arguments with the command's usage.
-func Takes(check cobra.PositionalArgs) cobra.PositionalArgs {
+// ArgsOrUsage answers the wrong number of arguments with the command's usage.
+func ArgsOrUsage(check cobra.PositionalArgs) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if check(cmd, args) != nil {
 			return errors.New("usage: " + cmd.UseLine())

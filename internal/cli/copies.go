@@ -37,7 +37,7 @@ func (f *TaskFlags) CheckCopies() error {
 // CopyIn does what --in asks, and says what it left out.
 func (f *TaskFlags) CopyIn(ctx context.Context, c hostcopy.Copier) error {
 	if len(f.out) == 0 {
-		c = c.InOnly()
+		c = c.WithoutBaseline()
 	}
 	for _, arg := range f.In {
 		source, dest := SplitHostPath(arg)
@@ -45,7 +45,7 @@ func (f *TaskFlags) CopyIn(ctx context.Context, c hostcopy.Copier) error {
 		if err != nil {
 			return err
 		}
-		skipped = slices.DeleteFunc(skipped, f.namesItself)
+		skipped = slices.DeleteFunc(skipped, f.hasOwnInFlag)
 		for _, note := range DescribeSkips(skipped) {
 			Say("%s", note)
 		}
@@ -53,8 +53,8 @@ func (f *TaskFlags) CopyIn(ctx context.Context, c hostcopy.Copier) error {
 	return nil
 }
 
-// namesItself reports whether what a tree left out has an --in of its own.
-func (f *TaskFlags) namesItself(skip hostcopy.Skip) bool {
+// hasOwnInFlag reports whether what a tree left out has an --in of its own.
+func (f *TaskFlags) hasOwnInFlag(skip hostcopy.Skip) bool {
 	return slices.ContainsFunc(f.In, func(arg string) bool {
 		source, _ := SplitHostPath(arg)
 		return filepath.Clean(source) == filepath.Clean(skip.Path)

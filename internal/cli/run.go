@@ -47,7 +47,7 @@ by signal N (137 at the memory or output limit).`,
   berm run prog.wasm
   berm run -t -- bash`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			url, served, args, err := Server(cmd, args)
+			url, served, args, err := ServerFlag(cmd, args)
 			switch {
 			case err != nil:
 				return err
@@ -102,8 +102,8 @@ func (f *TaskFlags) Exec(c command.Command, start Starter) error {
 	return r.report(err)
 }
 
-// A Place is a sandbox, here or on a server.
-type Place struct {
+// A Sandbox is where a command runs, here or on a server.
+type Sandbox struct {
 	hostcopy.Copier
 	Start     Starter
 	Limits    policy.Limits
@@ -114,7 +114,7 @@ type Place struct {
 }
 
 // Run runs a command on berm's own streams, with its copies, in a sandbox that open starts.
-func (f *TaskFlags) Run(args []string, open func(context.Context) (*Place, error)) error {
+func (f *TaskFlags) Run(args []string, open func(context.Context) (*Sandbox, error)) error {
 	r := newRun(f, command.Command{Args: args, NoLeftovers: true})
 	if err := f.CheckCopies(); err != nil {
 		return err
@@ -145,7 +145,7 @@ func (r *run) report(err error) error {
 	if err != nil && (code == 0 || !r.commandAtFault) {
 		code = r.signals.status(command.StatusFailed)
 	}
-	r.signals.leaveSoon(code)
+	r.signals.exitIfPrintBlocks(code)
 	if r.command.OneOutput && r.passed.midLine.Load() && (len(r.notes) > 0 || err != nil) {
 		fmt.Fprintln(os.Stderr)
 	}
@@ -160,7 +160,7 @@ func (r *run) report(err error) error {
 	return ExitWith(code, err)
 }
 
-func (r *run) work(s *Place) error {
+func (r *run) work(s *Sandbox) error {
 	began := time.Now()
 	if err := r.flags.CopyIn(r.signals.ctx, s.Copier); err != nil {
 		return err

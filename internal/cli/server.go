@@ -12,8 +12,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
-// A Wish is what a task's flags ask of a server. What is zero is for the server to say.
-type Wish struct {
+// A ServerRequest is what a task's flags ask of a server. What is zero is for the server to say.
+type ServerRequest struct {
 	Image, User string
 	Limits      policy.Limits
 	Allow       []string
@@ -28,8 +28,8 @@ func RegisterServer(cmd *cobra.Command, usage string) {
 	cmd.Flags().Lookup("server").NoOptDefVal = usualServer
 }
 
-// Server reads that flag, whose URL may be the first of the arguments. It returns the rest.
-func Server(cmd *cobra.Command, args []string) (url string, given bool, rest []string, err error) {
+// ServerFlag reads --server, whose URL may be the first of the arguments. It returns the rest.
+func ServerFlag(cmd *cobra.Command, args []string) (url string, given bool, rest []string, err error) {
 	flag := cmd.Flags().Lookup("server")
 	switch url = flag.Value.String(); {
 	case !flag.Changed:
@@ -55,13 +55,13 @@ func NotWithServer(cmd *cobra.Command, names ...string) error {
 	return nil
 }
 
-// Wish leaves a limit at zero unless its flag was given.
-func (f *TaskFlags) Wish(cmd *cobra.Command, args []string) (Wish, error) {
+// ServerRequest leaves a limit at zero unless its flag was given.
+func (f *TaskFlags) ServerRequest(cmd *cobra.Command, args []string) (ServerRequest, error) {
 	p, err := f.Policy(cmd, args)
 	if err != nil {
-		return Wish{}, err
+		return ServerRequest{}, err
 	}
-	w, l := Wish{Image: f.overrides.Image, User: f.User, Allow: f.overrides.Allow}, p.Limits
+	w, l := ServerRequest{Image: f.overrides.Image, User: f.User, Allow: f.overrides.Allow}, p.Limits
 	for name, set := range map[string]func(){
 		"cpus": func() { w.Limits.CPUs = l.CPUs }, "memory": func() { w.Limits.Memory = l.Memory }, "disk": func() { w.Limits.Disk = l.Disk },
 		"pids": func() { w.Limits.Pids = l.Pids }, "timeout": func() { w.Limits.Timeout = l.Timeout }, "max-output": func() { w.Limits.Output = l.Output },

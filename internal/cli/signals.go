@@ -88,9 +88,9 @@ func (s *signals) forwardTo(p command.Running, t *terminal) (stop func()) {
 	return func() { set(nil) }
 }
 
-// leaveSoon is for when only printing is left. If berm has been told to stop, a
+// exitIfPrintBlocks is for when only printing is left. If berm has been told to stop, a
 // reader that is stuck won't keep it.
-func (s *signals) leaveSoon(code int) {
+func (s *signals) exitIfPrintBlocks(code int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.passed {

@@ -9,8 +9,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
-// Filled refuses an empty value, as from an unset variable, which would be taken for the flag's default.
-func Filled(cmd *cobra.Command, names ...string) error {
+// RequireNonEmpty refuses an empty value, as from an unset variable, which would be taken for the flag's default.
+func RequireNonEmpty(cmd *cobra.Command, names ...string) error {
 	for _, name := range names {
 		if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == "" {
 			return fmt.Errorf("--%s was given an empty value", name)
@@ -19,8 +19,8 @@ func Filled(cmd *cobra.Command, names ...string) error {
 	return nil
 }
 
-// Parsed reads a flag's value, if the flag was given.
-func Parsed[T any](cmd *cobra.Command, name string, into *T, parse func(string) (T, error)) (err error) {
+// ParseFlag reads a flag's value, if the flag was given.
+func ParseFlag[T any](cmd *cobra.Command, name string, into *T, parse func(string) (T, error)) (err error) {
 	if flag := cmd.Flags().Lookup(name); flag.Changed {
 		if *into, err = parse(flag.Value.String()); err != nil {
 			return fmt.Errorf("--%s: %w", name, err)

@@ -39,14 +39,14 @@ func (a *allowance) take(n int64) bool {
 
 func (a *allowance) give(n int64) { a.left.Add(n) }
 
-// A metered reader gives out only bytes that an allowance has paid for.
-type metered struct {
+// A meteredReader gives out only bytes that an allowance has paid for.
+type meteredReader struct {
 	io.Reader
 	from  interface{ take(int64) bool }
 	spent atomic.Bool
 }
 
-func (m *metered) Read(p []byte) (int, error) {
+func (m *meteredReader) Read(p []byte) (int, error) {
 	n, err := m.Reader.Read(p)
 	if !m.from.take(int64(n)) {
 		m.spent.Store(true)

@@ -29,7 +29,7 @@ type authority struct {
 const maxIssued = 1024
 
 // newAuthority takes up the given one, if that isn't nil.
-func newAuthority(given *gatewayrpc.Authority) (*authority, error) {
+func newAuthority(given *gatewayrpc.CertificateAuthority) (*authority, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	leafKey, leafErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err = errors.Join(err, leafErr); err != nil {
@@ -55,9 +55,9 @@ func newAuthority(given *gatewayrpc.Authority) (*authority, error) {
 	return &authority{key: key, leafKey: leafKey, root: root, issued: map[string]*tls.Certificate{}}, err
 }
 
-func (a *authority) export() (*gatewayrpc.Authority, error) {
+func (a *authority) export() (*gatewayrpc.CertificateAuthority, error) {
 	key, err := x509.MarshalECPrivateKey(a.key)
-	return &gatewayrpc.Authority{Certificate: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.root.Raw})), Key: key}, err
+	return &gatewayrpc.CertificateAuthority{Certificate: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.root.Raw})), Key: key}, err
 }
 
 func (a *authority) certify(host string) (*tls.Certificate, error) {

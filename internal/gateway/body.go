@@ -52,7 +52,7 @@ func (s *session) holdBody(r *http.Request) (body []byte, release func(), err er
 	if r.Body == nil {
 		return nil, release, nil
 	}
-	room := &metered{Reader: io.LimitReader(r.Body, maxBody+1), from: s.buffered}
+	room := &meteredReader{Reader: io.LimitReader(r.Body, maxBody+1), from: s.buffered}
 	body, err = io.ReadAll(room)
 	if len(body) > maxBody || room.spent.Load() {
 		return body, release, s.refuseRequest(r, fmt.Sprintf("berm must read this body to judge it, and reads at most %d MiB of one and %d MiB at once", maxBody>>20, maxBuffered>>20), "")

@@ -44,12 +44,12 @@ func squeezed(name string) string {
 	}, strings.ToLower(name))
 }
 
-// A guard is what berm has said of a host that has a secret.
-type guard gatewayrpc.Guard
+// A credentialGuard is what berm has said of a host that has a secret.
+type credentialGuard gatewayrpc.Guard
 
-// foreign names the place of a credential in r that berm didn't give to the sandbox, if there is one.
+// findForeignCredential names the place of a credential in r that berm didn't give to the sandbox, if there is one.
 // isOwnCookie reports whether the host set a cookie.
-func (g *guard) foreign(r *http.Request, isOwnCookie func(name, value string) bool) (place string) {
+func (g *credentialGuard) findForeignCredential(r *http.Request, isOwnCookie func(name, value string) bool) (place string) {
 	if g == nil {
 		return ""
 	}
@@ -68,26 +68,26 @@ func (g *guard) foreign(r *http.Request, isOwnCookie func(name, value string) bo
 	}
 	document{query: r.URL.RawQuery}.pairs(func(key, value string, _ bool) {
 		name, _, _ := strings.Cut(strings.TrimLeft(key, " ["), "[") // token[] and token[0] are token too
-		if (credentialField.MatchString(squeezed(name)) || g.names("query:", squeezed(key))) && !g.isOwn(unescape(value)) {
+		if (credentialField.MatchString(squeezed(name)) || g.hasSecretFor("query:", squeezed(key))) && !g.isOwn(unescape(value)) {
 			place = "the query field " + key
 		}
 	})
 	return place
 }
 
-// names reports whether a secret of the host goes in a header or a query field.
-func (g *guard) names(kind, key string) bool {
+// hasSecretFor reports whether a secret of the host goes in a header or a query field.
+func (g *credentialGuard) hasSecretFor(kind, key string) bool {
 	return slices.ContainsFunc(g.Places, func(place string) bool {
 		name, ok := strings.CutPrefix(place, kind)
 		return ok && squeezed(name) == key
 	})
 }
 
-func (g *guard) isOwnHeader(key, value string) bool {
+func (g *credentialGuard) isOwnHeader(key, value string) bool {
 	switch {
 	case key == "secwebsocketprotocol":
 		return g.isOwnProtocols(value)
-	case !g.names("header:", key) && (!credentialHeader.MatchString(key) || ordinaryHeader.MatchString(key)):
+	case !g.hasSecretFor("header:", key) && (!credentialHeader.MatchString(key) || ordinaryHeader.MatchString(key)):
 		return true
 	}
 	word := scheme.FindString(value)
@@ -107,7 +107,7 @@ func (g *guard) isOwnHeader(key, value string) bool {
 
 // isOwnProtocols is for WebSocket clients that can't set a header, and so send their key
 // as a subprotocol, or as the one after a word such as "bearer".
-func (g *guard) isOwnProtocols(list string) bool {
+func (g *credentialGuard) isOwnProtocols(list string) bool {
 	const longestWord = len("authorization")
 	announced := false
 	for item := range strings.SplitSeq(list, ",") {
@@ -121,12 +121,12 @@ func (g *guard) isOwnProtocols(list string) bool {
 	return true
 }
 
-func (g *guard) holdsPlaceholder(text string) bool {
+func (g *credentialGuard) holdsPlaceholder(text string) bool {
 	return slices.ContainsFunc(g.Placeholders, func(p string) bool { return strings.Contains(text, p) })
 }
 
 // isOwn reports whether a value is empty, or is the task's placeholders with no room for a key beside them.
-func (g *guard) isOwn(value string) bool {
+func (g *credentialGuard) isOwn(value string) bool {
 	rest := value
 	for _, p := range g.Placeholders {
 		rest = strings.ReplaceAll(rest, p, "")

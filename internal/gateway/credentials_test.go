@@ -15,7 +15,7 @@ import (
 
 const ownPlaceholder = gatewayrpc.PlaceholderPrefix + "AAAAAAAAAAAAAAAAAAAAAAAAAA"
 
-var testGuard = &guard{Places: []string{"header:X-Team", "query:k"}, Placeholders: []string{ownPlaceholder}}
+var testGuard = &credentialGuard{Places: []string{"header:X-Team", "query:k"}, Placeholders: []string{ownPlaceholder}}
 
 // foreignIn takes a query after "?", or lines of headers. OWN stands for the placeholder, and
 // what follows "Basic " is encoded.
@@ -32,7 +32,7 @@ func foreignIn(text string) string {
 		}
 		r.Header.Add(name, value)
 	}
-	return testGuard.foreign(r, func(name, value string) bool { return name == "set" && value == "by-host" })
+	return testGuard.findForeignCredential(r, func(name, value string) bool { return name == "set" && value == "by-host" })
 }
 
 func TestOrdinaryRequestsHaveNoForeignCredential(t *testing.T) {

@@ -13,11 +13,11 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/netaddr"
 )
 
-// names has berm's number for each allowed name, from which its address is made. So a connection's
+// nameTable has berm's number for each allowed name, from which its address is made. So a connection's
 // address says which name it is for, and no answer depends on a real resolver.
-type names struct{ byNumber sync.Map }
+type nameTable struct{ byNumber sync.Map }
 
-func (n *names) address(name string, number uint16) [4]byte {
+func (n *nameTable) address(name string, number uint16) [4]byte {
 	n.byNumber.Store(number, name)
 	a := netaddr.Names4
 	binary.BigEndian.PutUint16(a[2:], number)
@@ -25,7 +25,7 @@ func (n *names) address(name string, number uint16) [4]byte {
 }
 
 // host returns the name that a stands for, or else a itself.
-func (n *names) host(a netip.Addr) string {
+func (n *nameTable) host(a netip.Addr) string {
 	if b := a.AsSlice(); a.Is4() && [2]byte(b) == [2]byte(netaddr.Names4[:]) {
 		if name, ok := n.byNumber.Load(binary.BigEndian.Uint16(b[2:])); ok {
 			return name.(string)

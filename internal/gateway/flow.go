@@ -28,7 +28,7 @@ type flow struct {
 	// opaque and plain are berm's word, and secure says that the sandbox speaks TLS.
 	opaque, plain, secure bool
 	protocol              string
-	guard                 *guard // nil unless the host has a secret
+	guard                 *credentialGuard // nil unless the host has a secret
 
 	endpoint tcpip.Endpoint
 	// first is the upstream that was dialled before the handshake, until it is taken.
@@ -77,12 +77,12 @@ func (g *gateway) serveFlow(r *tcp.ForwarderRequest) {
 		g.link.complete(r, true)
 		return
 	}
-	f.opaque, f.plain, f.guard = answer.Opaque, answer.Plain, (*guard)(answer.Guard)
+	f.opaque, f.plain, f.guard = answer.Opaque, answer.Plain, (*credentialGuard)(answer.Guard)
 	f.first.Store(up)
 	closed := gatewayrpc.Closed{Flow: f.id}
 	if c := f.accept(r); c != nil {
 		stop := context.AfterFunc(allowed, func() { f.endpoint.Abort(); up.Close() })
-		f.serve(newPeeker(c), newPeeker(up))
+		f.serve(newPrefixedConn(c), newPrefixedConn(up))
 		stop()
 		c.Close()
 		closed.Protocol, closed.Sent, closed.Received = f.protocol, c.read.Load(), c.written.Load()
@@ -92,28 +92,28 @@ func (g *gateway) serveFlow(r *tcp.ForwarderRequest) {
 }
 
 // accept returns nil if the sandbox doesn't finish the handshake.
-func (f *flow) accept(r *tcp.ForwarderRequest) *counted {
+func (f *flow) accept(r *tcp.ForwarderRequest) *countingConn {
 	var queue waiter.Queue
 	endpoint, err := r.CreateEndpoint(&queue)
 	if f.link.complete(r, err != nil); err != nil {
 		return nil
 	}
 	f.endpoint = endpoint
-	return &counted{TCPConn: gonet.NewTCPConn(&queue, endpoint)}
+	return &countingConn{TCPConn: gonet.NewTCPConn(&queue, endpoint)}
 }
 
-type counted struct {
+type countingConn struct {
 	*gonet.TCPConn
 	read, written atomic.Int64
 }
 
-func (c *counted) Read(p []byte) (int, error) {
+func (c *countingConn) Read(p []byte) (int, error) {
 	n, err := c.TCPConn.Read(p)
 	c.read.Add(int64(n))
 	return n, err
 }
 
-func (c *counted) Write(p []byte) (int, error) {
+func (c *countingConn) Write(p []byte) (int, error) {
 	n, err := c.TCPConn.Write(p)
 	c.written.Add(int64(n))
 	return n, err

@@ -19,9 +19,9 @@ import (
 )
 
 type gateway struct {
-	berm      *berm
+	berm      *hostClient
 	link      *tapLink
-	names     names
+	names     nameTable
 	authority *authority
 	roots     func() *x509.CertPool
 	http      *httpServer
@@ -46,7 +46,7 @@ func Main(socket *os.File) error {
 	if err != nil {
 		return err
 	}
-	g := &gateway{berm: &berm{conn: conn, waiting: map[uint64]chan reply{}}}
+	g := &gateway{berm: &hostClient{conn: conn, waiting: map[uint64]chan reply{}}}
 	ready := &gatewayrpc.Ready{}
 	if ready.Authority, err = g.setUp(m.Setup, tap); err != nil {
 		ready.Error = err.Error()
@@ -71,10 +71,10 @@ func (g *gateway) drain(cut []gatewayrpc.Flow) gatewayrpc.Message {
 		}
 	}
 	g.link.drain()
-	return gatewayrpc.Message{Drained: true, UploadLeft: g.upload.surrender(), Cookies: g.cookies.export()}
+	return gatewayrpc.Message{Drained: true, UploadLeft: g.upload.returnUnused(), Cookies: g.cookies.export()}
 }
 
-func (g *gateway) setUp(s *gatewayrpc.Setup, tap *os.File) (_ *gatewayrpc.Authority, err error) {
+func (g *gateway) setUp(s *gatewayrpc.Setup, tap *os.File) (_ *gatewayrpc.CertificateAuthority, err error) {
 	if s == nil || s.Version != gatewayrpc.Version || tap == nil {
 		return nil, errors.New("berm-gateway is not from this berm's build: install the two together")
 	}
@@ -89,7 +89,7 @@ func (g *gateway) setUp(s *gatewayrpc.Setup, tap *os.File) (_ *gatewayrpc.Author
 		g.names.address(name, uint16(i+1))
 	}
 	for _, flow := range s.Stale {
-		g.link.provoke(flow)
+		g.link.resetStaleConnection(flow)
 	}
 	if !s.Online {
 		return nil, nil

@@ -58,7 +58,7 @@ type session struct {
 	transport *http.Transport
 	prepare   sync.Once
 	heard     atomic.Bool // a request could be read
-	scrubbing atomic.Pointer[scrubbing]
+	scrubbing atomic.Pointer[scrubberCache]
 	// life ends with the sandbox's connection, and so do the upstreams.
 	life context.Context
 }

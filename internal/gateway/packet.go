@@ -88,9 +88,9 @@ func (l *tapLink) reject(p packet) {
 	l.send(p.to, p.from, protocol, append(message, p.whole[:min(len(p.whole), 512)]...), 2)
 }
 
-// provoke sends a SYN on a connection that a dead gateway left open. The sandbox
+// resetStaleConnection sends a SYN on a connection that a dead gateway left open. The sandbox
 // answers with an ACK, and the stack resets that, so a reader doesn't wait for ever.
-func (l *tapLink) provoke(f gatewayrpc.Flow) {
+func (l *tapLink) resetStaleConnection(f gatewayrpc.Flow) {
 	syn := make(header.TCP, header.TCPMinimumSize)
 	syn.Encode(&header.TCPFields{SrcPort: f.To.Port(), DstPort: f.From.Port(), DataOffset: header.TCPMinimumSize, Flags: header.TCPFlagSyn})
 	l.send(f.To.Addr(), f.From.Addr(), header.TCPProtocolNumber, syn, header.TCPChecksumOffset)

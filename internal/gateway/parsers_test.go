@@ -297,7 +297,7 @@ func FuzzFrame(f *testing.F) {
 			_ = parent.Send(&gatewayrpc.Message{ID: m.ID, Answer: answer}, nil)
 		}
 	}()
-	g := &gateway{berm: &berm{conn: conn, waiting: map[uint64]chan reply{}}}
+	g := &gateway{berm: &hostClient{conn: conn, waiting: map[uint64]chan reply{}}}
 	if _, err := g.setUp(&gatewayrpc.Setup{Version: gatewayrpc.Version, Connections: 100}, tap); err != nil {
 		f.Fatal(err)
 	}
@@ -316,7 +316,7 @@ func FuzzFrame(f *testing.F) {
 		if g.link.handle(lookup); !bytes.HasSuffix(next(), []byte{198, 18, 0, 1}) {
 			f.Fatal("the lookup got no address")
 		}
-		g.link.provoke(gatewayrpc.Flow{From: netip.AddrPortFrom(ends[1], 80), To: netip.AddrPortFrom(ends[0], 9)})
+		g.link.resetStaleConnection(gatewayrpc.Flow{From: netip.AddrPortFrom(ends[1], 80), To: netip.AddrPortFrom(ends[0], 9)})
 		f.Add(lookup)
 		f.Add(next())
 		g.link.send(ends[0], ends[1], 1, []byte{8, 7: 0}, 2)

@@ -101,7 +101,7 @@ func (b *byteRange) cut(reply *http.Response, hide *scrubber) error {
 	default:
 		hide.sameLength = true
 		scrubbed := hide.stream(&exactReader{reply.Body, to - from + 1}, nil)
-		body = &lazy{from: scrubbed, open: func(r io.Reader) (io.Reader, error) {
+		body = &lazyDecoder{from: scrubbed, open: func(r io.Reader) (io.Reader, error) {
 			_, err := io.CopyN(io.Discard, r, first-from)
 			return io.LimitReader(r, last-first+1), err
 		}}

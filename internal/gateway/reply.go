@@ -125,17 +125,17 @@ func decoded(reply *http.Response) (io.Reader, error) {
 	default:
 		return nil, fmt.Errorf("the reply has the encoding %.64q%s", encoding, unscrubbable)
 	}
-	return &lazy{from: reply.Body, open: open}, nil
+	return &lazyDecoder{from: reply.Body, open: open}, nil
 }
 
-// A lazy decoder reads nothing until it is read, so the headers needn't wait for the body.
-type lazy struct {
+// A lazyDecoder reads nothing until it is read, so the headers needn't wait for the body.
+type lazyDecoder struct {
 	from io.Reader
 	open func(io.Reader) (io.Reader, error)
 	r    io.Reader
 }
 
-func (l *lazy) Read(p []byte) (int, error) {
+func (l *lazyDecoder) Read(p []byte) (int, error) {
 	if l.r == nil {
 		r, err := l.open(l.from)
 		if err != nil {

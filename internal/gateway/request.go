@@ -25,7 +25,7 @@ const (
 // headers that Connection names. It never fails: the sandbox gets a reply that says why.
 func (s *session) RoundTrip(r *http.Request) (*http.Response, error) {
 	// A context with no values has no trace, so no interim reply goes past unread.
-	r = r.WithContext(valueless{r.Context()})
+	r = r.WithContext(valuelessContext{r.Context()})
 	body, patient := r.Body, r.ProtoMajor > 1 || r.Header.Get("Expect") != ""
 	if body != nil {
 		r.Body = io.NopCloser(body) // the proxy closes it
@@ -48,11 +48,11 @@ func (s *session) carry(r *http.Request) (*http.Response, error) {
 	if !s.upload.take(size) {
 		return nil, s.refuseRequest(r, tooMuchUpload, "upload")
 	}
-	body := &metered{Reader: r.Body, from: s.upload}
+	body := &meteredReader{Reader: r.Body, from: s.upload}
 	if r.ContentLength < 0 {
 		r.Body = io.NopCloser(body)
 	}
-	foreign := s.guard.foreign(r, func(name, value string) bool { return s.cookies.has(s.host, name, value) })
+	foreign := s.guard.findForeignCredential(r, func(name, value string) bool { return s.cookies.has(s.host, name, value) })
 	answer, release, err := s.judge(r, foreign)
 	defer release()
 	var reply *http.Response
@@ -67,9 +67,9 @@ func (s *session) carry(r *http.Request) (*http.Response, error) {
 	return reply, err
 }
 
-type valueless struct{ context.Context }
+type valuelessContext struct{ context.Context }
 
-func (valueless) Value(any) any { return nil }
+func (valuelessContext) Value(any) any { return nil }
 
 type readCloser struct {
 	io.Reader

@@ -112,14 +112,14 @@ func (s *scrubber) text(text string) string {
 	return string(out)
 }
 
-// A pump is a reader of whatever its fill function appends.
-type pump struct {
+// A fillReader is a reader of whatever its fill function appends.
+type fillReader struct {
 	fill     func(dst []byte) ([]byte, error)
 	buf, out []byte
 	err      error
 }
 
-func (p *pump) Read(b []byte) (int, error) {
+func (p *fillReader) Read(b []byte) (int, error) {
 	for len(p.out) == 0 {
 		if p.err != nil {
 			return 0, p.err
@@ -136,7 +136,7 @@ func (p *pump) Read(b []byte) (int, error) {
 // the piece ends a message, so that none of it need be held back.
 func (s *scrubber) stream(r io.Reader, complete func(piece []byte) (bool, error)) io.Reader {
 	buf, held := make([]byte, 32<<10+s.longest), 0
-	return &pump{fill: func(dst []byte) ([]byte, error) {
+	return &fillReader{fill: func(dst []byte) ([]byte, error) {
 		n, err := r.Read(buf[held:])
 		// After a failure, what is held may be the start of a secret, and is dropped.
 		final := err == io.EOF

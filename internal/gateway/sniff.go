@@ -9,15 +9,15 @@ import (
 	"time"
 )
 
-// A peeker is a connection with some bytes put back.
-type peeker struct {
+// A prefixedConn is a connection with some bytes put back.
+type prefixedConn struct {
 	duplex
 	held []byte
 }
 
-func newPeeker(c duplex) *peeker { return &peeker{duplex: c} }
+func newPrefixedConn(c duplex) *prefixedConn { return &prefixedConn{duplex: c} }
 
-func (p *peeker) Read(b []byte) (int, error) {
+func (p *prefixedConn) Read(b []byte) (int, error) {
 	if len(p.held) == 0 {
 		return p.duplex.Read(b)
 	}
@@ -27,7 +27,7 @@ func (p *peeker) Read(b []byte) (int, error) {
 }
 
 // awaitFirst returns when either side has spoken or hung up, and holds what was said.
-func awaitFirst(sides ...*peeker) {
+func awaitFirst(sides ...*prefixedConn) {
 	var peeks sync.WaitGroup
 	interrupt := sync.OnceFunc(func() {
 		for _, side := range sides {
@@ -58,7 +58,7 @@ const notWeb = "it is neither HTTP nor TLS, and other protocols pass only on a l
 	"of a host with no method, path, secret or action rules"
 
 // serve works out what protocol the flow speaks, and carries it.
-func (f *flow) serve(client, up *peeker) {
+func (f *flow) serve(client, up *prefixedConn) {
 	awaitFirst(client, up)
 	switch first := client.held; {
 	case !f.secure && bytes.HasPrefix(first, []byte{tlsHandshake}):
@@ -97,7 +97,7 @@ func (f *flow) relay(client, up duplex) {
 		_ = to.CloseWrite() // it may be closed already
 	}
 	var both sync.WaitGroup
-	both.Go(func() { pass(up, &metered{Reader: client, from: f.upload}) })
+	both.Go(func() { pass(up, &meteredReader{Reader: client, from: f.upload}) })
 	pass(client, up)
 	both.Wait()
 }

@@ -50,10 +50,10 @@ func eachPlace(r *http.Request, visit func(place, text string) string, sent func
 	r.URL.RawQuery = strings.Join(pairs, "&")
 }
 
-func placeholders(r *http.Request) (found []gatewayrpc.Placed) {
+func placeholders(r *http.Request) (found []gatewayrpc.FoundPlaceholder) {
 	eachPlace(r, func(place, text string) string {
 		for _, rest, ok := strings.Cut(text, gatewayrpc.PlaceholderPrefix); ok && len(text) <= maxPlace; _, rest, ok = strings.Cut(rest, gatewayrpc.PlaceholderPrefix) {
-			p := gatewayrpc.Placed{Placeholder: gatewayrpc.PlaceholderPrefix + clip(rest, gatewayrpc.PlaceholderDigits), In: clip(place, 256)}
+			p := gatewayrpc.FoundPlaceholder{Placeholder: gatewayrpc.PlaceholderPrefix + clip(rest, gatewayrpc.PlaceholderDigits), In: clip(place, 256)}
 			if len(found) < maxPlaced && !slices.Contains(found, p) {
 				found = append(found, p)
 			}
@@ -70,7 +70,7 @@ func (s *session) scrubberFor(secrets []gatewayrpc.Secret) *scrubber {
 	}
 	last := s.scrubbing.Load()
 	if last == nil || !slices.EqualFunc(last.secrets, secrets, func(a, b gatewayrpc.Secret) bool { return slices.Equal(a.Values, b.Values) }) {
-		last = &scrubbing{secrets: secrets}
+		last = &scrubberCache{secrets: secrets}
 		for _, secret := range secrets {
 			for _, value := range secret.Values {
 				last.addSecret(value, secret.Placeholder)
@@ -83,8 +83,8 @@ func (s *session) scrubberFor(secrets []gatewayrpc.Secret) *scrubber {
 	return &own
 }
 
-// A scrubbing keeps a scrubber for the next request with the same secrets.
-type scrubbing struct {
+// A scrubberCache keeps a scrubber for the next request with the same secrets.
+type scrubberCache struct {
 	secrets []gatewayrpc.Secret
 	scrubber
 }

@@ -26,7 +26,7 @@ const accessDenied = "\x15\x03\x03\x00\x02\x02\x31"
 func readHello(r io.Reader) (hello *tls.ClientHelloInfo, read []byte) {
 	var seen bytes.Buffer
 	const most = 128 << 10 // empty records could otherwise go on for long
-	_ = tls.Server(muted{r: io.TeeReader(io.LimitReader(r, most), &seen)}, &tls.Config{
+	_ = tls.Server(readOnlyConn{r: io.TeeReader(io.LimitReader(r, most), &seen)}, &tls.Config{
 		GetConfigForClient: func(h *tls.ClientHelloInfo) (*tls.Config, error) {
 			hello = h
 			return nil, errors.ErrUnsupported
@@ -35,13 +35,13 @@ func readHello(r io.Reader) (hello *tls.ClientHelloInfo, read []byte) {
 	return hello, seen.Bytes()
 }
 
-type muted struct {
+type readOnlyConn struct {
 	net.Conn
 	r io.Reader
 }
 
-func (m muted) Read(p []byte) (int, error) { return m.r.Read(p) }
-func (muted) Write(p []byte) (int, error)  { return len(p), nil }
+func (m readOnlyConn) Read(p []byte) (int, error) { return m.r.Read(p) }
+func (readOnlyConn) Write(p []byte) (int, error)  { return len(p), nil }
 
 // is reports whether a name or address from the sandbox is the flow's own host.
 func (f *flow) is(host string) bool {
@@ -51,7 +51,7 @@ func (f *flow) is(host string) bool {
 	return canonical(host) == f.host
 }
 
-func (f *flow) serveTLS(client, up *peeker) {
+func (f *flow) serveTLS(client, up *prefixedConn) {
 	f.protocol = "tls"
 	turnAway := func(reason string) {
 		_ = f.refuse(reason, "")
@@ -89,7 +89,7 @@ func (f *flow) serveTLS(client, up *peeker) {
 			turnAway("the upstream's TLS failed: " + err.Error())
 			return
 		}
-		up, protocols = newPeeker(inner), nil
+		up, protocols = newPrefixedConn(inner), nil
 		if chosen := inner.ConnectionState().NegotiatedProtocol; chosen != "" {
 			protocols = []string{chosen}
 		}
@@ -108,6 +108,6 @@ func (f *flow) serveTLS(client, up *peeker) {
 	if web {
 		f.serveHTTP(server)
 	} else {
-		f.serve(newPeeker(server), up)
+		f.serve(newPrefixedConn(server), up)
 	}
 }

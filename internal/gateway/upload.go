@@ -9,7 +9,7 @@ import (
 // An uploadAllowance is the part of the upload limit that berm has granted to this gateway.
 // The rest stays with berm, since the sandbox's clones share it.
 type uploadAllowance struct {
-	berm *berm
+	berm *hostClient
 	// offline says that nothing leaves, so the limit must not be given as the reason for a denial.
 	offline bool
 
@@ -40,8 +40,8 @@ func (u *uploadAllowance) give(n int64) {
 	u.left += n
 }
 
-// surrender returns what is left, which is then berm's again.
-func (u *uploadAllowance) surrender() (unused int64) {
+// returnUnused returns what is left, which is then berm's again.
+func (u *uploadAllowance) returnUnused() (unused int64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	unused, u.left = u.left, 0

@@ -41,7 +41,7 @@ func (s *scrubber) frames(r io.Reader) io.Reader {
 		final  bool   // that frame is its message's last
 		opcode byte   // for the next frame that is written
 	)
-	return &pump{fill: func(dst []byte) ([]byte, error) {
+	return &fillReader{fill: func(dst []byte) ([]byte, error) {
 		if left == 0 {
 			first, size, err := readFrameHead(r)
 			if err != nil {

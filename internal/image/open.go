@@ -53,7 +53,7 @@ func Lookup(home, given string) (*Image, error) {
 		case err != nil:
 			return nil, err
 		case r.Tree == gone:
-			return nil, r.again(fmt.Errorf("the image %s %w: its files are missing", name, ErrDamaged))
+			return nil, r.withRefetchHint(fmt.Errorf("the image %s %w: its files are missing", name, ErrDamaged))
 		}
 		hold, err := s.Hold(r.Tree)
 		if errors.Is(err, fs.ErrNotExist) { // the name may just have moved on to another tree
@@ -73,12 +73,12 @@ func Lookup(home, given string) (*Image, error) {
 func (s Store) image(r Record, hold *os.File) (*Image, error) {
 	t, err := s.Tree(r.Tree)
 	if errors.Is(err, ErrDamaged) {
-		return nil, r.again(fmt.Errorf("the image %s can't be used: %w", r.Name, err))
+		return nil, r.withRefetchHint(fmt.Errorf("the image %s can't be used: %w", r.Name, err))
 	} else if err != nil {
 		return nil, err
 	}
 	if !t.Owners.usable() {
-		return nil, r.again(fmt.Errorf("the image %s was unpacked for ids (%s) that this account doesn't have", r.Name, t.Owners))
+		return nil, r.withRefetchHint(fmt.Errorf("the image %s was unpacked for ids (%s) that this account doesn't have", r.Name, t.Owners))
 	}
 	root, err := filepath.EvalSymlinks(s.Path(TreesDir, r.Tree, RootDir))
 	if err != nil {
@@ -87,8 +87,8 @@ func (s Store) image(r Record, hold *os.File) (*Image, error) {
 	return &Image{Name: r.Name, Digest: t.Digest, Layer: root, Whole: true, Env: environment(t.Env), home: filepath.Dir(string(s)), hold: hold}, nil
 }
 
-// again adds to an error how to get the image again.
-func (r Record) again(err error) error {
+// withRefetchHint adds to an error how to get the image again.
+func (r Record) withRefetchHint(err error) error {
 	verb := map[Verb]string{Pull: "pull ", Import: "import PATH ", Build: "build "}[r.Origin]
 	return errhint.With(err, "Get it again: berm image "+verb+r.Name)
 }

@@ -75,9 +75,9 @@ func LookupTree(home, name, tree string) (*Image, error) {
 	return im, err
 }
 
-// Edition changes when an image's programs do. For the host's, it goes by the folders in
+// Version changes when an image's programs do. For the host's, it goes by the folders in
 // which a package manager replaces files.
-func (im *Image) Edition() string {
+func (im *Image) Version() string {
 	if im.Whole || im.Layer == "" {
 		return im.Tree()
 	}

@@ -9,9 +9,9 @@ import (
 // Bundles are where distributions keep their trusted certificates. The first is Debian's.
 var Bundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
 
-// OwnRoots gives the host image a copy of the host's trusted certificates, which the
+// CopyHostCertificates gives the host image a copy of the host's trusted certificates, which the
 // gateway's can be added to, in place of a read-only view. A stored image has its own.
-func (im *Image) OwnRoots() {
+func (im *Image) CopyHostCertificates() {
 	if im.Name != HostName {
 		return
 	}

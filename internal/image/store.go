@@ -46,25 +46,25 @@ type Record struct {
 	Stored time.Time `json:"stored"`
 }
 
-// A Kind says what a digest is the digest of. The same bytes make different trees as
+// A DigestKind says what a digest is the digest of. The same bytes make different trees as
 // different kinds, so an archive could otherwise claim another image's digest by
 // offering that image's manifest as its own configuration.
-type Kind string
+type DigestKind string
 
 // The kinds of digest.
 const (
-	OfManifest Kind = "manifest"
-	OfConfig   Kind = "config"
-	OfTarball  Kind = "tarball"
+	OfManifest DigestKind = "manifest"
+	OfConfig   DigestKind = "config"
+	OfTarball  DigestKind = "tarball"
 )
 
 // A Tree describes one flattened root filesystem. It never changes.
 type Tree struct {
-	Kind   Kind     `json:"kind"`
-	Digest string   `json:"digest"`
-	Owners Owners   `json:"owners"`
-	Env    []string `json:"env"`
-	Bytes  int64    `json:"bytes"`
+	Kind   DigestKind `json:"kind"`
+	Digest string     `json:"digest"`
+	Owners Owners     `json:"owners"`
+	Env    []string   `json:"env"`
+	Bytes  int64      `json:"bytes"`
 }
 
 // ID is the name of the tree's folder.

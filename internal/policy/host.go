@@ -141,13 +141,13 @@ func parseName(s string) (string, error) {
 	}
 	var label string
 	for label = range strings.SplitSeq(name, ".") {
-		if !madeOf(label, letters+digits+"-_") || len(label) > 63 || label[0] == '-' {
+		if !hasOnly(label, letters+digits+"-_") || len(label) > 63 || label[0] == '-' {
 			return bad("Write labels of 1 to 63 letters, digits and hyphens, with dots between them.")
 		}
 	}
 	// Resolvers read 2130706433, 0x7f.1 and 127.0.0.01 as addresses, which
 	// would get round the check on addresses.
-	if madeOf(label, digits) || strings.HasPrefix(label, "0x") && madeOf(label[1:], digits+"abcdefx") {
+	if hasOnly(label, digits) || strings.HasPrefix(label, "0x") && hasOnly(label[1:], digits+"abcdefx") {
 		return bad("Write an address as four decimal numbers with no leading zeros, such as 192.0.2.7.")
 	}
 	switch {
@@ -161,8 +161,8 @@ func parseName(s string) (string, error) {
 
 const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
-// madeOf reports whether s is not empty and has only characters of set.
-func madeOf(s, set string) bool { return s != "" && strings.Trim(s, set) == "" }
+// hasOnly reports whether s is not empty and has only characters of set.
+func hasOnly(s, set string) bool { return s != "" && strings.Trim(s, set) == "" }
 
 // parseAddress reads the address that a rule pins its name to.
 func parseAddress(s string) (netip.Addr, error) {

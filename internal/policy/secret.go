@@ -12,7 +12,7 @@ import (
 // echoes a source or a variable's name.
 
 func isVariable(s string) bool {
-	return madeOf(s, letters+digits+"_") && !madeOf(s[:1], digits) && len(s) <= maxKeyLength
+	return hasOnly(s, letters+digits+"_") && !hasOnly(s[:1], digits) && len(s) <= maxKeyLength
 }
 
 // maxText bounds a URL, an audience or a scope.
@@ -68,9 +68,9 @@ func parsePlace(s string) (string, error) {
 	kind, name, _ := strings.Cut(s, ":")
 	kind, name = strings.ToLower(strings.TrimSpace(kind)), strings.TrimSpace(name)
 	switch {
-	case kind == "header" && madeOf(name, letters+digits+"-_."):
+	case kind == "header" && hasOnly(name, letters+digits+"-_."):
 		return "header:" + canonicalHeader(name), nil
-	case kind == "query" && madeOf(name, letters+digits+"-_.[]"):
+	case kind == "query" && hasOnly(name, letters+digits+"-_.[]"):
 		return "query:" + name, nil
 	}
 	return "", fix(errors.New("this is not a place in a request"), `Write "header:NAME" or "query:NAME", such as "header:Authorization".`)
@@ -112,7 +112,7 @@ func (p *Policy) addSecret(flag string, given map[string]bool) error {
 	// A rule that is already there stands: an open one beside it would undo
 	// its methods and paths.
 	for _, r := range p.Network.Allow {
-		if r.Host.Covers(host) && (port == 0 || shares(r.Ports, []int{port})) {
+		if r.Host.Covers(host) && (port == 0 || havePortInCommon(r.Ports, []int{port})) {
 			return nil
 		}
 	}

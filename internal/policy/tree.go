@@ -40,17 +40,17 @@ type entry struct {
 	merged bool // came through <<, so it yields to an earlier entry
 }
 
-// weight is the size of a tree with its aliases expanded.
-type weight struct{ values, bytes int }
+// expandedSize is the size of a tree with its aliases expanded.
+type expandedSize struct{ values, bytes int }
 
 type anchor struct {
 	node *node
-	weight
+	expandedSize
 }
 
 type builder struct {
 	anchors map[string]anchor
-	weight
+	expandedSize
 }
 
 func readTree(data []byte) (*node, error) {
@@ -71,10 +71,10 @@ func (b *builder) build(from ast.Node) (*node, error) {
 	b.values++
 	switch from := from.(type) {
 	case *ast.AnchorNode:
-		before := b.weight
+		before := b.expandedSize
 		value, err := b.build(from.Value)
 		// Only a finished value gets its name, so none can contain itself.
-		b.anchors[unmask(from.Name.GetToken().Value)] = anchor{value, weight{b.values - before.values, b.bytes - before.bytes}}
+		b.anchors[unmask(from.Name.GetToken().Value)] = anchor{value, expandedSize{b.values - before.values, b.bytes - before.bytes}}
 		return value, err
 	case *ast.AliasNode:
 		return b.alias(unmask(from.Value.GetToken().Value), n.line)

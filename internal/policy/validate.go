@@ -55,7 +55,7 @@ func (p *Policy) checkRules() (int, error) {
 // needsInspection names what an uninspected connection under r would get round.
 func (p *Policy) needsInspection(r Rule) string {
 	for i := range p.Network.Allow {
-		if other := &p.Network.Allow[i]; other.Restricted() && other.Host.Overlaps(r.Host) && shares(other.Ports, r.Ports) {
+		if other := &p.Network.Allow[i]; other.Restricted() && other.Host.Overlaps(r.Host) && havePortInCommon(other.Ports, r.Ports) {
 			return "the methods and paths for " + other.Host.String()
 		}
 	}
@@ -94,14 +94,14 @@ func parseImage(s string) (string, error) {
 	if strings.EqualFold(s, HostImage) {
 		return HostImage, nil
 	}
-	if !madeOf(s, letters+digits+"._-/:@") || !madeOf(s[:1], letters+digits) || len(s) > 512 {
+	if !hasOnly(s, letters+digits+"._-/:@") || !hasOnly(s[:1], letters+digits) || len(s) > 512 {
 		return "", fix(fmt.Errorf("%s is not an image's name", quote(s)), "Write host, or a name such as python:3.13-slim.")
 	}
 	return s, nil
 }
 
-// shares reports whether two ascending lists have a port in common.
-func shares(a, b []int) bool {
+// havePortInCommon reports whether two ascending lists have a port in common.
+func havePortInCommon(a, b []int) bool {
 	return slices.ContainsFunc(a, func(port int) bool {
 		_, found := slices.BinarySearch(b, port)
 		return found

@@ -187,7 +187,7 @@ func quotas(t *testing.T) {
 	r.create(c, "")
 
 	// This server has room for one and a half.
-	caps, budget := r.Promised()
+	caps, budget := r.ReservedMemory()
 	small := start(t, "", func(c *server.Config) { c.Overcommit *= 1.5 * float64(caps/5) / float64(budget) })
 	key := small.key("", tenant.Agent)
 	first := small.create(key, "")

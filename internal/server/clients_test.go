@@ -118,7 +118,7 @@ func visitorsLeaveRoom(t *testing.T) {
 	live, err := r.Lookup(b.ID)
 	r.check(err)
 	for err == nil {
-		_, _, err = live.Box().Visit(t.Context(), true)
+		_, _, err = live.Instance().BeginRequest(t.Context(), true)
 	}
 	b.at("8000", "GET /", "").is(http.StatusTooManyRequests)
 	b.prints("echo still", "still")

@@ -158,7 +158,7 @@ func (r *rig) write(fill func(*audit.Log)) string {
 	r.check(err)
 	log, err := store.Begin(audit.Task{Tier: "container"})
 	r.check(err)
-	r.check(r.DB.Own(log.ID(), "default"))
+	r.check(r.DB.SetRecordOwner(log.ID(), "default"))
 	fill(log)
 	r.check(log.Seal())
 	return log.ID()

@@ -65,7 +65,7 @@ func forksCountAgainstQuotas(t *testing.T) {
 
 func poolsAreNeverStale(t *testing.T) {
 	r := start(t, "", func(c *server.Config) { c.PoolSize, c.Standby = 1, 10*time.Millisecond })
-	r.check(r.Warm(t.Context(), ""))
+	r.check(r.StartPool(t.Context(), ""))
 	key := r.key("", tenant.Agent)
 	for _, word := range []string{"old", "new"} {
 		r.newBuild(key, "app").run(`{"steps": [{"type": "RUN", "args": ["echo `+word+` >/tmp/f"]}]}`, `"ready"`)
@@ -138,7 +138,7 @@ func crashesGoBackToThePause(t *testing.T) {
 	b.prints("cat f; echo later >f", "paused") // the call resumes it
 	e, err := r.Lookup(b.ID)
 	r.check(err)
-	r.check(e.Box().Close())
+	r.check(e.Instance().Close())
 	testenv.Eventually(t, "the crash to be noticed", func() bool { return e.State() == fleet.Crashed })
 	b.at("49983", "GET /files?path=f", "", api.AccessHeader, b.Access).is(http.StatusBadGateway, "it crashed")
 	r.call(key, "POST /sandboxes/"+b.ID+"/connect", "").is(http.StatusCreated)

@@ -109,7 +109,7 @@ func (h *mcpHost) countSessions(next sdk.MethodHandler) sdk.MethodHandler {
 		}
 		go func() {
 			defer give()
-			good, drop := h.WhileGood(key.ID)
+			good, drop := h.UntilRevoked(key.ID)
 			defer drop()
 			defer context.AfterFunc(good, func() { session.Close() })()
 			_ = session.Wait() // however it ended
@@ -121,16 +121,16 @@ func (h *mcpHost) countSessions(next sdk.MethodHandler) sdk.MethodHandler {
 var mcpRequest = fleet.Request{Template: fleet.InterpreterTemplate, Fleeting: true, Metadata: map[string]string{"berm.mcp": "true"}, Ports: fleet.Ports{Public: new(false)}}
 
 // Open implements [mcp.Source].
-func (h *mcpHost) Open(ctx context.Context, first *sdk.CallToolRequest) (*mcp.Workplace, error) {
+func (h *mcpHost) Open(ctx context.Context, first *sdk.CallToolRequest) (*mcp.Session, error) {
 	b, err := h.Create(ctx, keyOf(first), mcpRequest)
 	if err != nil {
 		return nil, errors.New(h.Message(err, "route", "/mcp"))
 	}
 	// A session can't close while a call runs, so the sandbox goes first.
-	good, drop := h.WhileGood(keyOf(first).ID)
+	good, drop := h.UntilRevoked(keyOf(first).ID)
 	stop := context.AfterFunc(good, func() { b.Kill("the key of its conversation was revoked") })
 	context.AfterFunc(b.Life(), func() { stop(); drop() })
-	return &mcp.Workplace{Sandbox: b.Sandbox, Interpreter: b.Interpreter, Env: b.Env, Leave: func() { b.Kill("its conversation ended") }}, nil
+	return &mcp.Session{Sandbox: b.Sandbox, Interpreter: b.Interpreter, Env: b.Env, Leave: func() { b.Kill("its conversation ended") }}, nil
 }
 
 // Plan implements [mcp.Source].

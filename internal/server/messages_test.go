@@ -43,7 +43,7 @@ func TestOnlyTheLogHasTheServersInternals(t *testing.T) {
 	failing := func(err error) *rig {
 		return start(t, "", func(c *server.Config) { c.Tiers = []tier.Tier{unbootable{container.New(c.Home), err}} })
 	}
-	check(failing(fmt.Errorf(`%w: Post "https://kube.test:6443/api/v1/namespaces/secret-team/pods": lookup kube.test: no such host`, tier.ErrAway)),
+	check(failing(fmt.Errorf(`%w: Post "https://kube.test:6443/api/v1/namespaces/secret-team/pods": lookup kube.test: no such host`, tier.ErrUnavailable)),
 		http.StatusServiceUnavailable, "the cluster is unavailable", "kube.test", "secret-team")
 	check(failing(errors.New(`User "system:serviceaccount:secret-team:berm" cannot create pods in the namespace "secret-team" at 192.0.2.7:6443`)),
 		http.StatusInternalServerError, "cannot create pods", "secret-team", "192.0.2.7")

@@ -49,8 +49,8 @@ func newMetrics(f *fleet.Fleet) *metrics {
 		counter("berm_pool_hits_total", "Sandboxes taken from the pool.", func() int64 { return f.Pool.Counts().Hits }),
 		counter("berm_pool_misses_total", "Sandboxes that the pool didn't have.", func() int64 { return f.Pool.Counts().Misses }),
 		gauge("berm_approvals_waiting", "Calls that wait for an operator.", func() int64 { return int64(len(f.Approvals(fleet.Everyone))) }),
-		gauge("berm_memory_promised_bytes", "The sum of the sandboxes' memory caps.", func() int64 { caps, _ := f.Promised(); return int64(caps) }),
-		gauge("berm_memory_budget_bytes", "The most that the caps may add up to.", func() int64 { _, budget := f.Promised(); return int64(budget) }))
+		gauge("berm_memory_promised_bytes", "The sum of the sandboxes' memory caps.", func() int64 { caps, _ := f.ReservedMemory(); return int64(caps) }),
+		gauge("berm_memory_budget_bytes", "The most that the caps may add up to.", func() int64 { _, budget := f.ReservedMemory(); return int64(budget) }))
 	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	return m
 }
@@ -83,7 +83,7 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request, key tenant
 // observe logs and counts each request. Its path and query stay out, as they may hold a credential.
 func (s *Server) observe(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		began, notes, noted := time.Now(), &middleware.Notes{}, &statusWriter{ResponseWriter: w}
+		began, notes, noted := time.Now(), &middleware.LogFields{}, &statusWriter{ResponseWriter: w}
 		defer func() {
 			route, status, took := cmp.Or(notes.Route, "other"), cmp.Or(noted.status, http.StatusOK), time.Since(began)
 			s.metrics.requests.WithLabelValues(route, strconv.Itoa(status)).Inc()
@@ -95,7 +95,7 @@ func (s *Server) observe(next http.HandlerFunc) http.HandlerFunc {
 			s.Log.Log(r.Context(), level, "request", "route", route, "status", status, "ms", took.Milliseconds(),
 				"tenant", notes.Key.Tenant, "key", notes.Key.ID, "from", r.RemoteAddr)
 		}()
-		next(noted, middleware.Noting(r, notes))
+		next(noted, middleware.WithLogFields(r, notes))
 	}
 }
 

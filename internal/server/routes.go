@@ -23,28 +23,28 @@ import (
 var OpenAPI []byte
 
 func (s *Server) ownRoutes() map[string]http.Handler {
-	routes := map[string]http.Handler{"GET /health": http.HandlerFunc(s.health), "GET /metrics": s.Keyed(middleware.Any, s.serveMetrics)}
+	routes := map[string]http.Handler{"GET /health": http.HandlerFunc(s.health), "GET /metrics": s.WithKey(middleware.Any, s.serveMetrics)}
 	for pattern, h := range map[string]http.Handler{
-		"GET /openapi.json": s.Keyed(middleware.Any, func(w http.ResponseWriter, _ *http.Request, _ tenant.Key) error {
+		"GET /openapi.json": s.WithKey(middleware.Any, func(w http.ResponseWriter, _ *http.Request, _ tenant.Key) error {
 			return middleware.Reply(w, http.StatusOK, json.RawMessage(OpenAPI))
 		}),
-		"GET /plan":                         s.Keyed(middleware.Any, s.plan),
-		"POST /plan":                        s.Keyed(middleware.Any, s.plan),
-		"POST /sandboxes":                   s.Keyed(tenant.Agent, s.create),
-		"GET /sandboxes":                    s.Keyed(middleware.Any, s.list),
-		"GET /sandboxes/{id}":               s.Found(middleware.Any, info),
-		"DELETE /sandboxes/{id}":            s.Found(middleware.Any, e2b.Kill),
-		"GET /sandboxes/{id}/plan":          s.Boxed(middleware.Any, boxPlan),
-		"GET /sandboxes/{id}/tree":          s.Boxed(tenant.Agent, s.getTree),
-		"PUT /sandboxes/{id}/tree":          s.Boxed(tenant.Agent, s.putTree),
-		"GET /audit":                        s.Keyed(middleware.Any, s.listRecords),
-		"GET /audit/{id}":                   s.Keyed(middleware.Any, s.record),
-		"GET /audit/{id}/verify":            s.Keyed(middleware.Any, s.verify),
-		"GET /audit/{id}/content/{address}": s.Keyed(middleware.Any, s.content),
-		"GET /approvals":                    s.Keyed(middleware.Any, s.approvals),
-		"POST /approvals/{id}/allow":        s.Keyed(tenant.Operator, s.answer(true)),
-		"POST /approvals/{id}/deny":         s.Keyed(tenant.Operator, s.answer(false)),
-		"POST /console/links":               s.Keyed(tenant.Operator, s.Console.Link),
+		"GET /plan":                         s.WithKey(middleware.Any, s.plan),
+		"POST /plan":                        s.WithKey(middleware.Any, s.plan),
+		"POST /sandboxes":                   s.WithKey(tenant.Agent, s.create),
+		"GET /sandboxes":                    s.WithKey(middleware.Any, s.list),
+		"GET /sandboxes/{id}":               s.WithEntry(middleware.Any, info),
+		"DELETE /sandboxes/{id}":            s.WithEntry(middleware.Any, e2b.Kill),
+		"GET /sandboxes/{id}/plan":          s.WithInstance(middleware.Any, instancePlan),
+		"GET /sandboxes/{id}/tree":          s.WithInstance(tenant.Agent, s.getTree),
+		"PUT /sandboxes/{id}/tree":          s.WithInstance(tenant.Agent, s.putTree),
+		"GET /audit":                        s.WithKey(middleware.Any, s.listRecords),
+		"GET /audit/{id}":                   s.WithKey(middleware.Any, s.record),
+		"GET /audit/{id}/verify":            s.WithKey(middleware.Any, s.verify),
+		"GET /audit/{id}/content/{address}": s.WithKey(middleware.Any, s.content),
+		"GET /approvals":                    s.WithKey(middleware.Any, s.approvals),
+		"POST /approvals/{id}/allow":        s.WithKey(tenant.Operator, s.answer(true)),
+		"POST /approvals/{id}/deny":         s.WithKey(tenant.Operator, s.answer(false)),
+		"POST /console/links":               s.WithKey(tenant.Operator, s.Console.Link),
 	} {
 		routes[strings.Replace(pattern, " ", " "+api.Prefix, 1)] = h
 	}
@@ -73,7 +73,7 @@ func (s *Server) plan(w http.ResponseWriter, r *http.Request, key tenant.Key) er
 	return replyPlan(w, p)
 }
 
-func boxPlan(w http.ResponseWriter, _ *http.Request, _ tenant.Key, b *fleet.Box) error {
+func instancePlan(w http.ResponseWriter, _ *http.Request, _ tenant.Key, b *fleet.Instance) error {
 	return replyPlan(w, b.Plan())
 }
 

@@ -75,7 +75,7 @@ func New(c Config, l net.Listener) *Server {
 func (s *Server) Routes() map[string]http.Handler {
 	routes := s.ownRoutes()
 	maps.Copy(routes, s.e2b.Routes())
-	routes["/mcp"] = s.Keyed(tenant.Agent, s.mcp.serve)
+	routes["/mcp"] = s.WithKey(tenant.Agent, s.mcp.serve)
 	return routes
 }
 
@@ -123,14 +123,14 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	target, inside := s.e2b.Target(r, host)
-	if streamed := inside && (target.Own() || r.URL.Path == "/files") || !inside && (strings.HasSuffix(r.URL.Path, "/tree") || e2b.VolumeUpload(r)); !streamed {
-		defer s.Weigh(r)()
+	if streamed := inside && (target.IsWorkloadPort() || r.URL.Path == "/files") || !inside && (strings.HasSuffix(r.URL.Path, "/tree") || e2b.VolumeUpload(r)); !streamed {
+		defer s.MeterBody(r)()
 	}
 	if err := s.checkBrowser(r, host, target, inside); err != nil {
 		w.Header().Set("Connection", "close")
 		s.Fail(w, r, err)
 	} else if inside {
-		s.e2b.Inside(w, r, target)
+		s.e2b.ServeTarget(w, r, target)
 	} else {
 		_ = control.SetWriteDeadline(time.Now().Add(20 * middleware.Patience)) // a first start may pull an image
 		s.Route(w, r, s.mux)
@@ -150,7 +150,7 @@ func (s *Server) checkBrowser(r *http.Request, host string, target e2b.Target, i
 	}
 	site := r.Header.Get("Sec-Fetch-Site")
 	fromPage := r.Header.Get("Origin") != "" || site != "" && site != "none"
-	if fromPage && (!inside || !target.Own() && !target.Signed) {
+	if fromPage && (!inside || !target.IsWorkloadPort() && !target.Signed) {
 		return refuse("the server takes no request from a web page")
 	}
 	return nil

@@ -22,7 +22,7 @@ func treePath(r *http.Request) (string, error) {
 	return "", errcode.Invalid.Errorf("the query needs a path, of under %d bytes", filetree.MaxPath)
 }
 
-func (s *Server) putTree(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) error {
+func (s *Server) putTree(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Instance) error {
 	to, err := treePath(r)
 	if err != nil {
 		return err
@@ -50,7 +50,7 @@ func (s *Server) putTree(w http.ResponseWriter, r *http.Request, key tenant.Key,
 	return middleware.Reply(w, http.StatusOK, append([]sandbox.Skip{}, skipped...))
 }
 
-func (s *Server) getTree(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Box) error {
+func (s *Server) getTree(w http.ResponseWriter, r *http.Request, key tenant.Key, b *fleet.Instance) error {
 	from, err := treePath(r)
 	if err != nil {
 		return err
@@ -62,7 +62,7 @@ func (s *Server) getTree(w http.ResponseWriter, r *http.Request, key tenant.Key,
 	defer leave()
 	out, kind := api.NewTreeWriter(w)
 	begun := false
-	err = b.Transfers.Outgoing(r.Context(), from, func(e filetree.Entry, content io.Reader) error {
+	err = b.Transfers.StreamTree(r.Context(), from, func(e filetree.Entry, content io.Reader) error {
 		w.Header().Set("Content-Type", kind)
 		begun = true
 		return out.Add(e, content)

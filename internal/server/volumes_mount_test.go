@@ -383,7 +383,7 @@ func volumesOutlive(m *mounting) {
 
 func pooledGetVolumes(m *mounting) {
 	m.restart(func(c *server.Config) { c.PoolSize = 1 })
-	m.check(m.Warm(m.Context(), ""))
+	m.check(m.StartPool(m.Context(), ""))
 	want := "stored"
 	testenv.Eventually(m.T, "two sandboxes from the pool", func() bool {
 		b := m.mount()

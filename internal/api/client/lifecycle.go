@@ -62,12 +62,12 @@ func (c *Client) DeleteSnapshot(ctx context.Context, name string) error {
 
 // MCP returns the address of the server's MCP endpoint, and a client that has the key.
 func (c *Client) MCP() (string, *http.Client) {
-	return c.base + "/mcp", &http.Client{Transport: keyed{c.key}, CheckRedirect: httpClient.CheckRedirect}
+	return c.base + "/mcp", &http.Client{Transport: keyTransport{c.key}, CheckRedirect: httpClient.CheckRedirect}
 }
 
-type keyed struct{ key string }
+type keyTransport struct{ key string }
 
-func (k keyed) RoundTrip(r *http.Request) (*http.Response, error) {
+func (k keyTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
 	r.Header.Set(api.KeyHeader, k.key)
 	return httpClient.Transport.RoundTrip(r)

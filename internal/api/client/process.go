@@ -24,13 +24,13 @@ const grace = 10 * time.Second
 
 var rpcOptions = connect.WithClientOptions(connect.WithCodec(api.Codec("json")), connect.WithReadMaxBytes(16<<20))
 
-// inside sends an RPC's request to a sandbox.
-type inside struct {
+// sandboxTransport sends an RPC's request to a sandbox.
+type sandboxTransport struct {
 	*Sandbox
 	user string
 }
 
-func (i inside) Do(r *http.Request) (*http.Response, error) {
+func (i sandboxTransport) Do(r *http.Request) (*http.Response, error) {
 	r.Header.Set(api.SandboxHeader, i.ID)
 	if i.user != "" {
 		r.SetBasicAuth(i.user, "")
@@ -38,8 +38,8 @@ func (i inside) Do(r *http.Request) (*http.Response, error) {
 	return i.c.do(r)
 }
 
-// bare takes Connect's code off an error.
-func bare(err error) error {
+// unwrapRPCError takes Connect's code off an error.
+func unwrapRPCError(err error) error {
 	if refusal, ok := errors.AsType[*Refusal](err); ok {
 		return refusal
 	} else if rpc, ok := errors.AsType[*connect.Error](err); ok {
@@ -70,7 +70,7 @@ func (s *Sandbox) Start(ctx context.Context, c command.Command) (*Process, error
 		return nil, err
 	}
 	request := &api.Start{Process: api.Config{Cmd: c.Args[0], Args: c.Args[1:], Cwd: c.Dir}, Stdin: new(c.Stdin != nil),
-		Berm: &api.StartOptions{Timeout: policy.Duration(max(c.Timeout, 0)), OneOutput: c.OneOutput, Argv: raw(c.Args), Env: raw(c.Env)}}
+		Berm: &api.StartOptions{Timeout: policy.Duration(max(c.Timeout, 0)), OneOutput: c.OneOutput, Argv: toBytes(c.Args), Env: toBytes(c.Env)}}
 	if c.TTY {
 		request.PTY = terminal(c.Rows, c.Cols)
 	}
@@ -82,14 +82,14 @@ func (s *Sandbox) Start(ctx context.Context, c command.Command) (*Process, error
 	})
 	// A start is given time to finish, so that the command can be killed and isn't left running.
 	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, func() { p.hangUp(context.Cause(ctx)) }) })
-	events, err := connect.NewClient[api.Start, api.Update](inside{s, c.User}, s.c.base+api.ProcessService+"Start", rpcOptions).
+	events, err := connect.NewClient[api.Start, api.Update](sandboxTransport{s, c.User}, s.c.base+api.ProcessService+"Start", rpcOptions).
 		CallServerStream(p.talk, connect.NewRequest(request))
 	if err == nil && (!events.Receive() || events.Msg().Event.Start == nil) {
 		err = cmp.Or(events.Err(), errors.New("the server did not say that the command had started"))
 	}
 	if stop(); err != nil {
 		p.hangUp(nil)
-		return nil, s.why(cmp.Or(context.Cause(ctx), bare(err)))
+		return nil, s.explainError(cmp.Or(context.Cause(ctx), unwrapRPCError(err)))
 	}
 	p.pid = events.Msg().Event.Start.Pid
 	go p.await(ctx, func() (*api.End, error) {
@@ -102,7 +102,7 @@ func (s *Sandbox) Start(ctx context.Context, c command.Command) (*Process, error
 	return p, nil
 }
 
-func raw(texts []string) (list [][]byte) {
+func toBytes(texts []string) (list [][]byte) {
 	for _, text := range texts {
 		list = append(list, []byte(text))
 	}
@@ -145,7 +145,7 @@ func (p *Process) collect(events *connect.ServerStreamForClient[api.Update], std
 		}
 	}
 	if end == nil || end.Result == nil {
-		return nil, cmp.Or(bare(events.Err()), errors.New("the server did not say how it ended"))
+		return nil, cmp.Or(unwrapRPCError(events.Err()), errors.New("the server did not say how it ended"))
 	}
 	return end, nil
 }
@@ -168,10 +168,10 @@ func (p *Process) await(ctx context.Context, collect func() (*api.End, error)) {
 	case <-p.talk.Done():
 		p.err = context.Cause(p.talk)
 	}
-	if p.err = p.s.why(p.err); p.err != nil {
+	if p.err = p.s.explainError(p.err); p.err != nil {
 		p.result = command.Result{ID: p.s.ID, Tier: p.s.Tier, ExitCode: command.StatusFailed, Reason: command.Lost, Message: p.err.Error(), LimitsHit: []string{}}
 	} else if p.result = *end.Result; end.Failure != "" {
-		p.err = p.s.why(errors.New(termsafe.Text(end.Failure)))
+		p.err = p.s.explainError(errors.New(termsafe.Text(end.Failure)))
 	}
 	p.result.Started = p.pid != 0
 	p.mu.Lock()
@@ -204,12 +204,12 @@ func (p *Process) feed(stdin io.Reader) {
 // control is no error for a command that has ended.
 func (p *Process) control(procedure string, request api.Control) error {
 	request.Process.Pid = p.pid
-	_, err := connect.NewClient[api.Control, api.Empty](inside{Sandbox: p.s}, p.s.c.base+api.ProcessService+procedure, rpcOptions).
+	_, err := connect.NewClient[api.Control, api.Empty](sandboxTransport{Sandbox: p.s}, p.s.c.base+api.ProcessService+procedure, rpcOptions).
 		CallUnary(p.talk, connect.NewRequest(&request))
 	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.Code == http.StatusNotFound || p.talk.Err() != nil {
 		return nil //nolint:nilerr // Wait says why it has ended
 	}
-	return bare(err)
+	return unwrapRPCError(err)
 }
 
 // Wait implements [command.Running].

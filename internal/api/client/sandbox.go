@@ -54,7 +54,7 @@ func (c *Client) open(ctx context.Context, private hostcopy.Private, method, suf
 	return s, nil
 }
 
-// Life implements [hostcopy.Carrier].
+// Life implements [hostcopy.Transport].
 func (s *Sandbox) Life() context.Context { return s.life }
 
 // Plan returns the one that the sandbox was started on.
@@ -101,7 +101,7 @@ func (s *Sandbox) Close() error {
 	return nil
 }
 
-// PutTree implements [hostcopy.Carrier].
+// PutTree implements [hostcopy.Transport].
 func (s *Sandbox) PutTree(ctx context.Context, from, to, name string, produce func(filetree.Sink) error) (skipped []hostcopy.Skip, err error) {
 	body, w := io.Pipe()
 	out, kind := api.NewTreeWriter(w)
@@ -129,18 +129,18 @@ func (s *Sandbox) PutTree(ctx context.Context, from, to, name string, produce fu
 	for i, skip := range skipped {
 		skipped[i] = hostcopy.Skip{Path: termsafe.Line(path.Join(from, skip.Path)), Why: termsafe.Line(skip.Why)}
 	}
-	return skipped, s.why(err)
+	return skipped, s.explainError(err)
 }
 
-// GetTree implements [hostcopy.Carrier].
+// GetTree implements [hostcopy.Transport].
 func (s *Sandbox) GetTree(ctx context.Context, from, _ string, sink filetree.Sink) (skipped []hostcopy.Skip, err error) {
 	reply, err := s.c.send(ctx, http.MethodGet, api.Prefix+s.path+"/tree?"+url.Values{"path": {from}}.Encode(), "", nil)
 	if err != nil {
-		return nil, s.why(err)
+		return nil, s.explainError(err)
 	}
 	defer reply.Body.Close()
 	err = api.ReadTree(reply.Body, reply.Header.Get("Content-Type"), func(e filetree.Entry, content io.Reader) error {
-		if err := hostcopy.Screen(&e); err != nil {
+		if err := hostcopy.SkipUnsafeLink(&e); err != nil {
 			return err
 		} else if e.Kind != filetree.Skipped {
 			return sink(e, content)
@@ -151,11 +151,11 @@ func (s *Sandbox) GetTree(ctx context.Context, from, _ string, sink filetree.Sin
 	if err != nil {
 		err = cmp.Or(context.Cause(ctx), fmt.Errorf("can't copy %s out: %s", termsafe.Line(from), termsafe.Text(err.Error())))
 	}
-	return skipped, s.why(err)
+	return skipped, s.explainError(err)
 }
 
-// why prefers the reason for the sandbox's end to what follows from it.
-func (s *Sandbox) why(err error) error {
+// explainError prefers the reason for the sandbox's end to what follows from it.
+func (s *Sandbox) explainError(err error) error {
 	if err == nil {
 		return nil
 	}

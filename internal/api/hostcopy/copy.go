@@ -18,12 +18,12 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
 )
 
-// A Carrier moves trees to and from a sandbox, which may be on a server.
-type Carrier interface {
+// A Transport moves trees to and from a sandbox, which may be on a server.
+type Transport interface {
 	// PutTree sends the tree that produce makes to a path. from is for the record, and name
 	// is the tree's, should it go into a folder.
 	PutTree(ctx context.Context, from, to, name string, produce func(filetree.Sink) error) ([]Skip, error)
-	// GetTree gives sink a tree, as far as it is within bounds and passes [Screen].
+	// GetTree gives sink a tree, as far as it is within bounds and passes [SkipUnsafeLink].
 	GetTree(ctx context.Context, from, to string, sink filetree.Sink) ([]Skip, error)
 	// Life ends when the sandbox is known to have.
 	Life() context.Context
@@ -31,7 +31,7 @@ type Carrier interface {
 
 // A Copier is the host's end of copies. It keeps them away from what is private here.
 type Copier struct {
-	carrier  Carrier
+	carrier  Transport
 	private  Private
 	disk     policy.Size
 	baseline *Baseline
@@ -39,15 +39,15 @@ type Copier struct {
 }
 
 // NewCopier takes the sandbox's limit on its disk.
-func NewCopier(carrier Carrier, private Private, disk policy.Size) Copier {
+func NewCopier(carrier Transport, private Private, disk policy.Size) Copier {
 	return Copier{carrier: carrier, private: private, disk: disk, baseline: NewBaseline()}
 }
 
 // Baseline returns what the copies so far have left in common. A fork, or another process, adds it to its own.
 func (c Copier) Baseline() *Baseline { return c.baseline }
 
-// InOnly returns a Copier for a caller that will copy nothing out, which saves hashing what goes in.
-func (c Copier) InOnly() Copier {
+// WithoutBaseline returns a Copier for a caller that will copy nothing out, which saves hashing what goes in.
+func (c Copier) WithoutBaseline() Copier {
 	c.inOnly = true
 	return c
 }
@@ -93,7 +93,7 @@ func (c Copier) CopyIn(ctx context.Context, source, dest string) ([]Skip, error)
 			}, func(r io.Reader) error { return sink(filetree.Entry{Path: ".", Mode: 0o644}, r) })
 		}
 		resolved := Resolve(source)
-		if err := c.private.CheckOutside(resolved, ReallyWithin); err != nil {
+		if err := c.private.CheckOutside(resolved, WithinByInode); err != nil {
 			return err
 		}
 		dir, top := resolved, "."
@@ -105,7 +105,7 @@ func (c Copier) CopyIn(ctx context.Context, source, dest string) ([]Skip, error)
 			return filetree.Cause(err)
 		}
 		defer root.Close()
-		in := newIntake(resolved, sink, !c.inOnly)
+		in := newInboundFilter(resolved, sink, !c.inOnly)
 		if in.sent != nil {
 			defer c.baseline.Add(in.sent)
 		}
@@ -129,7 +129,7 @@ func (c Copier) CopyOut(ctx context.Context, source, dest string) ([]Skip, error
 	skipped, err := c.carrier.GetTree(ctx, source, cmp.Or(dest, baseName(source)), func(e filetree.Entry, content io.Reader) (err error) {
 		if staged == nil {
 			if top, err = destination(source, dest, e.Kind); err == nil {
-				fresh, err = empty(top), c.private.CheckOutside(top, ReallyWithin)
+				fresh, err = empty(top), c.private.CheckOutside(top, WithinByInode)
 			}
 			if err == nil {
 				err = checkOutsideGit(top, e.Kind)

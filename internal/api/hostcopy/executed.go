@@ -162,7 +162,7 @@ func (c *trackedCheck) inCommit(commit string) ([]gitdir.Entry, error) {
 	return entries, nil
 }
 
-func (c *trackedCheck) inIndex(index *gitdir.Staging) []gitdir.Entry {
+func (c *trackedCheck) inIndex(index *gitdir.ParsedIndex) []gitdir.Entry {
 	if index == nil {
 		return nil
 	}

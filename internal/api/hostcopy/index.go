@@ -9,14 +9,14 @@ import (
 )
 
 // readIndex returns nil if the host's git folder has none that can be read.
-func (m *merger) readIndex(dir string) *gitdir.Staging {
+func (m *merger) readIndex(dir string) *gitdir.ParsedIndex {
 	data, _ := m.root.ReadFile(path.Join(dir, "index"))
 	index, _ := gitdir.ParseIndex(data, gitdir.FolderHashSize(m.host(dir)))
 	return index
 }
 
 // sandboxIndex returns nil for one that can't be read, which cleanIndex refuses.
-func (m *merger) sandboxIndex(r *repository) *gitdir.Staging {
+func (m *merger) sandboxIndex(r *repository) *gitdir.ParsedIndex {
 	data, _ := m.read(r.files["index"])
 	index, _ := gitdir.ParseIndex(data, gitdir.HashSize(r.settings))
 	return index

@@ -244,7 +244,7 @@ func (m *merger) changesKind(n *node, at string) bool {
 // copies or under several spellings, since its settings and hooks would not have been screened.
 func (m *merger) checkNoNewGitDir(at string) error {
 	dir, name := filepath.Split(m.host(at))
-	if gitdir.IsMarker(name) && gitdir.Recognised(func(marker string) bool {
+	if gitdir.IsMarker(name) && gitdir.LooksLikeRepository(func(marker string) bool {
 		return gitdir.Fold(marker) == gitdir.Fold(name) || exists(filepath.Join(dir, marker))
 	}) {
 		return errors.New("with it, git would take the folder for a repository")

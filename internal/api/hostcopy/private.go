@@ -11,10 +11,10 @@ import (
 )
 
 // Private lists the host paths that no sandbox may read or write.
-type Private []Reserved
+type Private []PrivatePath
 
-// Reserved is one of them, resolved, and what it is.
-type Reserved struct{ Path, What string }
+// A PrivatePath is a resolved path that copies must keep out of, with its description.
+type PrivatePath struct{ Path, What string }
 
 // Resolve makes name absolute, and follows links as far as it exists.
 func Resolve(name string) string {
@@ -42,8 +42,8 @@ func Within(name, dir string) bool {
 	return name == dir || strings.HasPrefix(name, strings.TrimSuffix(dir, slash)+slash)
 }
 
-// ReallyWithin is like Within, but isn't fooled by a bind mount's other name.
-func ReallyWithin(name, dir string) bool {
+// WithinByInode is like Within, but isn't fooled by a bind mount's other name.
+func WithinByInode(name, dir string) bool {
 	want, err := os.Stat(dir)
 	for at := name; err == nil; at = filepath.Dir(at) {
 		if info, err := os.Stat(at); err == nil && os.SameFile(info, want) {

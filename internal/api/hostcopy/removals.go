@@ -12,7 +12,7 @@ import (
 // A checkout is a working tree on the host, with its index from before the sandbox's commits.
 type checkout struct {
 	at    string
-	index *gitdir.Staging // nil if it can't be read
+	index *gitdir.ParsedIndex // nil if it can't be read
 }
 
 // removeUntracked deletes the files that the sandbox's commits have deleted or renamed, as a merge would.

@@ -38,7 +38,7 @@ func (m *merger) isGitDir(n *node, at string) bool {
 	} else if host := m.host(at); gitdir.IsDotGit(filepath.Base(host)) || gitdir.IsFolder(host) {
 		return true
 	}
-	if !gitdir.Recognised(n.has) || n.child("HEAD").Kind != filetree.File {
+	if !gitdir.LooksLikeRepository(n.has) || n.child("HEAD").Kind != filetree.File {
 		return false
 	}
 	head, _ := m.read(n.child("HEAD")) // one that can't be read is malformed
@@ -62,7 +62,7 @@ func (m *merger) readRepositories(n *node, at string) ([]*repository, error) {
 				if found, err = m.readRepositories(c, path.Join(at, name)); err == nil {
 					found[0].isModule, modules = true, append(modules, found...)
 				}
-			case gitdir.Recognised(c.has): // refs and logs with the right names would make one
+			case gitdir.LooksLikeRepository(c.has): // refs and logs with the right names would make one
 				r.others[name] = c
 			default:
 				err = visit(c, name+"/")

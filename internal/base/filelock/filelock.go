@@ -39,9 +39,9 @@ func Acquire(path string, mode Mode) (*Lock, error) {
 	taken := true
 	switch mode {
 	case Shared:
-		err = uninterrupted(l.RLock)
+		err = retryOnEINTR(l.RLock)
 	case Exclusive:
-		err = uninterrupted(l.Lock)
+		err = retryOnEINTR(l.Lock)
 	case Shared | NoWait:
 		taken, err = l.TryRLock()
 	default:
@@ -93,7 +93,7 @@ func Open(path string, mode Mode) (*os.File, error) {
 
 // LockFile locks a file that is already open.
 func LockFile(f *os.File, mode Mode) error {
-	if err := uninterrupted(func() error { return unix.Flock(int(f.Fd()), int(mode)) }); err != nil {
+	if err := retryOnEINTR(func() error { return unix.Flock(int(f.Fd()), int(mode)) }); err != nil {
 		return &fs.PathError{Op: "lock", Path: f.Name(), Err: err}
 	}
 	return nil
@@ -112,7 +112,7 @@ func stillAt(path string, stat func() (fs.FileInfo, error)) error {
 	return nil
 }
 
-func uninterrupted(call func() error) error {
+func retryOnEINTR(call func() error) error {
 	for {
 		if err := call(); !errors.Is(err, unix.EINTR) {
 			return err

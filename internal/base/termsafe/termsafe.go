@@ -1,4 +1,6 @@
-// Package termsafe passes a program's output to the user's terminal, less the control sequences
+// Package termsafe makes untrusted text safe to print. [Line], [Text] and [Command] escape it.
+//
+// A [Writer] passes a program's output to the user's terminal, less the control sequences
 // that could outlast the program or read something back: the clipboard, titles, palettes, key
 // bindings, file transfers. It trusts nothing in that output, and takes the terminal to use UTF-8.
 //

@@ -63,7 +63,7 @@ they stay on this host unless --details or --content is given.`,
 		case fl.Changed("retry-for") && e.RetryFor <= 0:
 			return errors.New("--retry-for must be above 0")
 		case service == nil:
-			return Become(binaries.Service)
+			return ExecProgram(binaries.Service)
 		case e.RetryFor == 0 && !e.Follow:
 			e.RetryFor = time.Minute
 		}

@@ -82,7 +82,7 @@ func (c *auditCall) prune(service *Service, opts audit.PruneOptions) error {
 	if _, err = os.Stat(filepath.Join(home, "server.db")); err != nil {
 		report, err = c.store.Prune(opts)
 	} else if service == nil {
-		return Become(binaries.Service)
+		return ExecProgram(binaries.Service)
 	} else {
 		report, err = service.PruneAudit(home, opts)
 	}

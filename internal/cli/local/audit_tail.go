@@ -30,7 +30,7 @@ Nothing is verified. A command's output is recorded when the command ends.`,
   berm audit tail last
   berm audit tail --denied --since 1h
   berm audit tail --json --type request --tenant acme | jq -r .host`,
-		Args:              cli.Takes(cobra.MaximumNArgs(1)),
+		Args:              cli.ArgsOrUsage(cobra.MaximumNArgs(1)),
 		ValidArgsFunction: auditCompleteID,
 		RunE:              auditRun(t.run),
 	}
@@ -76,7 +76,7 @@ func (t *auditTail) run(c *auditCall) error {
 	timeline := &auditTimeline{auditCall: c, full: t.full}
 	for {
 		last := ctx.Err() != nil // asked before the reading, which then has all that came in time
-		if err := follower.Read(func(news audit.News) error { return t.print(timeline, news) }); err != nil {
+		if err := follower.Read(func(news audit.Update) error { return t.print(timeline, news) }); err != nil {
 			return err
 		}
 		if err := c.out.Flush(); err != nil || last || follower.Done() {
@@ -86,7 +86,7 @@ func (t *auditTail) run(c *auditCall) error {
 	}
 }
 
-func (t *auditTail) print(timeline *auditTimeline, news audit.News) error {
+func (t *auditTail) print(timeline *auditTimeline, news audit.Update) error {
 	if news.Task != timeline.following {
 		timeline.endCopy()
 		timeline.following = news.Task

@@ -91,7 +91,7 @@ func (t *auditTimeline) entry(entry audit.Entry) {
 	case audit.Owner:
 		row("owner", "the tenant %s, with the key %s", e.Tenant, e.Key)
 		t.labelled("sandbox", e.Sandbox)
-	case audit.Rest:
+	case audit.Lifecycle:
 		detail := e.Snapshot
 		if e.Memory {
 			detail = auditJoin(", ", detail, "with its memory")

@@ -39,7 +39,7 @@ func imageRemoveCommand() *cobra.Command {
 		Long: `Remove names, and the files that no other name has. Files that a sandbox is
 using stay until "berm image prune".`,
 		Example:           `  berm image rm python:3.12-slim mine`,
-		Args:              cli.Takes(cobra.MinimumNArgs(1)),
+		Args:              cli.ArgsOrUsage(cobra.MinimumNArgs(1)),
 		ValidArgsFunction: imageCompleteName,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			var requests []image.Request
@@ -59,7 +59,7 @@ func imagePruneCommand() *cobra.Command {
 and the files of images that were removed or replaced while in use. No image that
 has a name is touched.`,
 		Example:           `  berm image prune`,
-		Args:              cli.Takes(cobra.NoArgs),
+		Args:              cli.ArgsOrUsage(cobra.NoArgs),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, _ []string) error { return imageDo(cmd, image.Request{Verb: image.Prune}) },
 	}

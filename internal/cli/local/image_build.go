@@ -36,8 +36,8 @@ type dockerfileFlags struct {
 
 var stepFlags = []string{"policy", "tier", "accept-risk", "allow", "secret", "cpus", "memory", "disk", "pids", "timeout", "max-output"}
 
-// takeDockerfiles lets the command that builds base build other images too.
-func takeDockerfiles(service *Service, cmd *cobra.Command, r *image.Request) {
+// addDockerfileFlags lets the command that builds base build other images too.
+func addDockerfileFlags(service *Service, cmd *cobra.Command, r *image.Request) {
 	var f dockerfileFlags
 	fl, buildBase := cmd.Flags(), cmd.RunE
 	fl.StringVarP(&f.File, "file", "f", "", "the Dockerfile's `PATH`, or - (default: the context's)")
@@ -61,7 +61,7 @@ func takeDockerfiles(service *Service, cmd *cobra.Command, r *image.Request) {
 		case ofBase:
 			return errors.New("--suite, --mirror and --output are for base alone")
 		case service == nil:
-			return Become(binaries.Service)
+			return ExecProgram(binaries.Service)
 		}
 		if f.Limits, err = imageLimits(cmd, r.Limits.Entries); err != nil {
 			return err

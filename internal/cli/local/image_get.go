@@ -22,7 +22,7 @@ func imagePullCommand() *cobra.Command {
 from Docker's configuration and its credential helpers.`,
 		Example: `  berm image pull python:3.12-slim
   berm image pull registry.example/team/tool@sha256:DIGEST`,
-		Args:              cli.Takes(cobra.ExactArgs(1)),
+		Args:              cli.ArgsOrUsage(cobra.ExactArgs(1)),
 		ValidArgsFunction: imageCompleteName,
 	})
 }
@@ -36,7 +36,7 @@ func imageImportCommand() *cobra.Command {
 folder or a tarball: plain, gzip, zstd or bzip2. The PATH - is the standard input.`,
 		Example: `  docker save tool:1.2 | berm image import - tool:1.2
   berm image import rootfs.tar.gz mine`,
-		Args: cli.Takes(cobra.ExactArgs(2)),
+		Args: cli.ArgsOrUsage(cobra.ExactArgs(2)),
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			if r.Path = args[0]; r.Path == "-" && term.IsTerminal(int(os.Stdin.Fd())) {
 				return errors.New("the standard input is a terminal; pipe a tarball in, or name a file")
@@ -60,13 +60,13 @@ for the hosts that you allow. --disk bounds what all the steps add together.`,
 		Example: `  berm image build base
   berm image build base --suite trixie --output base.tar
   berm image build -t tool --allow @pypi --disk 2GiB .`,
-		Args:      cli.Takes(cobra.MaximumNArgs(1)),
+		Args:      cli.ArgsOrUsage(cobra.MaximumNArgs(1)),
 		ValidArgs: []string{image.BaseName},
 	})
 	cmd.Flags().StringVar(&r.Suite, "suite", "", "the `NAME` of a Debian release (default: the host's, or else trixie)")
 	cmd.Flags().StringVar(&r.Mirror, "mirror", "", "get the packages from this `URL` alone")
 	cmd.Flags().StringVarP(&r.Path, "output", "o", "", "also keep the root filesystem as a tarball in `FILE`, for import")
-	takeDockerfiles(service, cmd, &r)
+	addDockerfileFlags(service, cmd, &r)
 	return cmd
 }
 

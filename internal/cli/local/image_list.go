@@ -21,7 +21,7 @@ func imageListCommand() *cobra.Command {
 		Short:   "List the stored images",
 		Example: `  berm image ls
   berm image ls --json | jq -r .digest`,
-		Args:              cli.Takes(cobra.NoArgs),
+		Args:              cli.ArgsOrUsage(cobra.NoArgs),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			home, err := audit.DefaultHome()

@@ -1,6 +1,5 @@
-// Package local is berm's command line. It parses flags and prints results; every
-// decision is made below it. It trusts its user, and escapes all other text that
-// it prints as its own.
+// Package local has the commands that run on this host with no server. It only parses flags and prints
+// results. It trusts its user, and escapes all other text that it prints as its own.
 package local
 
 import (
@@ -28,8 +27,8 @@ type Service struct {
 
 // Main runs berm with the given arguments, and returns its exit status.
 func Main(args []string, service *Service) int {
-	if service == nil && asksAboutServed(args) {
-		cli.Say("%v", Become(binaries.Service))
+	if service == nil && asksAboutServiceCommand(args) {
+		cli.Say("%v", ExecProgram(binaries.Service))
 		return 1
 	}
 	return cli.Execute(Root(service), args)
@@ -39,6 +38,6 @@ func Main(args []string, service *Service) int {
 func Root(service *Service) *cobra.Command {
 	root := cli.Root()
 	root.AddCommand(runCommand(service), planCommand(), policyCommand(), doctorCommand(), setupCommand(), auditCommand(service), imageCommand(service), jwksCommand())
-	addServed(root, service)
+	addServiceCommands(root, service)
 	return root
 }

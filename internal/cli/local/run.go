@@ -15,7 +15,7 @@ func runCommand(service *Service) *cobra.Command {
 	var f TaskFlags
 	return cli.RunCommand(&f.TaskFlags, f.runHere, func(cmd *cobra.Command, url string, args []string) error {
 		if service == nil {
-			return Become(binaries.Service)
+			return ExecProgram(binaries.Service)
 		}
 		return service.RunOnServer(&f.TaskFlags, cmd, url, args)
 	})
@@ -31,7 +31,7 @@ func (f *TaskFlags) runHere(cmd *cobra.Command, args []string) error {
 		defer c.close()
 		o.Approve, share = c.approve, c.share
 	}
-	return f.Run(args, func(ctx context.Context) (*cli.Place, error) {
+	return f.Run(args, func(ctx context.Context) (*cli.Sandbox, error) {
 		s, err := sandbox.Start(ctx, o)
 		if err != nil {
 			return nil, err
@@ -42,7 +42,7 @@ func (f *TaskFlags) runHere(cmd *cobra.Command, args []string) error {
 		for _, notice := range s.Plan().Notices() {
 			cli.Say("%s", notice)
 		}
-		return &cli.Place{Copier: s.Copier, Limits: o.Policy.Limits, HostImage: s.Plan().Image == policy.HostImage, Close: s.Close, Share: share,
+		return &cli.Sandbox{Copier: s.Copier, Limits: o.Policy.Limits, HostImage: s.Plan().Image == policy.HostImage, Close: s.Close, Share: share,
 			Start: func(ctx context.Context, c sandbox.Command) (sandbox.Running, error) { return s.Start(ctx, c) }}, nil
 	})
 }

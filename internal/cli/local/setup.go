@@ -27,7 +27,7 @@ Run it again to take up a newer kernel, or after a change to the host's KVM.`,
 		Example: `  berm setup microvm
   berm setup microvm --kernel linux-image-6.12.48+deb13-cloud-amd64.deb
   berm setup microvm --kernel vmlinux --modules lib/modules/6.12.48`,
-		Args: cli.Takes(cobra.NoArgs),
+		Args: cli.ArgsOrUsage(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			for _, name := range []string{"kernel", "modules", "image"} {
 				if flag := cmd.Flags().Lookup(name); flag.Changed && flag.Value.String() == "" {

@@ -21,7 +21,7 @@ func (find HostFinder) approvalsListCommand() *cobra.Command {
 	r := server{find: find}
 	var l cli.Listing
 	cmd := &cobra.Command{
-		Use: "ls", Aliases: []string{"list"}, Short: "List the calls that wait", Args: cli.Takes(cobra.NoArgs),
+		Use: "ls", Aliases: []string{"list"}, Short: "List the calls that wait", Args: cli.ArgsOrUsage(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := r.connect(cmd, Operator)
 			if err != nil {
@@ -44,7 +44,7 @@ func (find HostFinder) approvalsListCommand() *cobra.Command {
 func (find HostFinder) answerCommand(answer, short string) *cobra.Command {
 	r := server{find: find}
 	cmd := &cobra.Command{
-		Use: answer + " ID", Short: short, Args: cli.Takes(cobra.ExactArgs(1)),
+		Use: answer + " ID", Short: short, Args: cli.ArgsOrUsage(cobra.ExactArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c, err := r.connect(cmd, Operator)
 			if err != nil {

@@ -129,7 +129,7 @@ func (s baselineStore) pruneOthers() {
 }
 
 // inheritBaseline gives a sandbox's baseline to its forks.
-func (r *server) inheritBaseline(source string, heirs ...string) error {
+func (r *server) inheritBaseline(source string, clones ...string) error {
 	from, err := r.baselines(source)
 	if err != nil {
 		return nil //nolint:nilerr // with no such folder, nothing was ever noted
@@ -138,7 +138,7 @@ func (r *server) inheritBaseline(source string, heirs ...string) error {
 	if _, err = from.load(b); err != nil {
 		return err
 	}
-	for _, id := range heirs {
+	for _, id := range clones {
 		to, _ := r.baselines(id) // as above
 		err = errors.Join(err, to.save(b, nil))
 	}

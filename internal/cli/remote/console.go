@@ -22,7 +22,7 @@ It uses the key in BERM_OPERATOR_KEY or, on the server's own host, the state fol
 		Example: `  berm serve &
   berm console
   BERM_OPERATOR_KEY=... berm console --server https://sandboxes.example.com`,
-		Args: cli.Takes(cobra.NoArgs),
+		Args: cli.ArgsOrUsage(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := r.connect(cmd, Operator)
 			if err != nil && errors.Is(err, r.host.NoServer) && r.host.Await != nil { // as just after `berm serve &`

@@ -27,14 +27,14 @@ func (find HostFinder) execCommand() *cobra.Command {
 status are as for berm run. Files and background processes stay for the next one.`,
 		Example: `  berm exec $id -- python3 -c 'print(6 * 7)'
   berm exec -t $id bash`,
-		Args: cli.Takes(cobra.MinimumNArgs(2)),
+		Args: cli.ArgsOrUsage(cobra.MinimumNArgs(2)),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			// Flags may follow the id too.
 			if err := cmd.Flags().Parse(args[1:]); err != nil {
 				return errhint.With(err, "See `berm exec --help`.")
 			}
 			c.Args = cmd.Flags().Args()
-			if err := cli.Parsed(cmd, "timeout", (*policy.Duration)(&c.Timeout), cli.Positive(policy.ParseDuration)); err != nil {
+			if err := cli.ParseFlag(cmd, "timeout", (*policy.Duration)(&c.Timeout), cli.Positive(policy.ParseDuration)); err != nil {
 				return err
 			}
 			s, err := r.open(cmd, args[0], Agent)
@@ -71,7 +71,7 @@ a relative path is in /home/user. Write ./a:b for a file here that has a colon.`
 		Example: `  berm cp sales.csv $id:
   berm cp src $id:project/src
   berm cp $id:plot.png .`,
-		Args: cli.Takes(cobra.ExactArgs(2)),
+		Args: cli.ArgsOrUsage(cobra.ExactArgs(2)),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			from, source := splitID(args[0])
 			to, dest := splitID(args[1])

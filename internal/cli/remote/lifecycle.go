@@ -14,21 +14,21 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
-// A change is what a command does to the sandbox that it names. ttl is 0 if it has no such flag.
-type change func(r *server, s *client.Sandbox, ttl time.Duration, memory bool) error
+// A lifecycleAction is what a command does to the sandbox that it names. ttl is 0 if it has no such flag.
+type lifecycleAction func(r *server, s *client.Sandbox, ttl time.Duration, memory bool) error
 
-func (find HostFinder) changing(cmd *cobra.Command, diskUsage string, hasTTL bool, do change) *cobra.Command {
+func (find HostFinder) lifecycleCommand(cmd *cobra.Command, diskUsage string, hasTTL bool, do lifecycleAction) *cobra.Command {
 	r := server{find: find}
 	diskOnly := cmd.Flags().Bool("disk-only", false, diskUsage)
 	if hasTTL {
 		cmd.Flags().String("ttl", "", "end it after this `TIME` (default 1h)")
 	}
 	r.register(cmd)
-	cmd.Args = cli.Takes(cobra.ExactArgs(1))
+	cmd.Args = cli.ArgsOrUsage(cobra.ExactArgs(1))
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ttl := policy.Duration(time.Hour)
 		if hasTTL {
-			if err := cli.Parsed(cmd, "ttl", &ttl, cli.Positive(policy.ParseDuration)); err != nil {
+			if err := cli.ParseFlag(cmd, "ttl", &ttl, cli.Positive(policy.ParseDuration)); err != nil {
 				return err
 			}
 		}
@@ -44,14 +44,14 @@ func (find HostFinder) changing(cmd *cobra.Command, diskUsage string, hasTTL boo
 func (find HostFinder) pauseCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "pause ID", Long: `Stop a sandbox where it is, until berm resume. Its time limits stand still. After a
 while it moves to the disk and holds no memory, unless it is a container.`}
-	return find.changing(cmd, "keep only its files, and end its processes", false, func(_ *server, s *client.Sandbox, _ time.Duration, memory bool) error {
+	return find.lifecycleCommand(cmd, "keep only its files, and end its processes", false, func(_ *server, s *client.Sandbox, _ time.Duration, memory bool) error {
 		return s.Pause(cmd.Context(), memory)
 	})
 }
 
 func (find HostFinder) resumeCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "resume ID", Long: "Have a paused sandbox go on."}
-	return find.changing(cmd, "start afresh with its files, as when its memory can't be restored", true, func(_ *server, s *client.Sandbox, ttl time.Duration, memory bool) error {
+	return find.lifecycleCommand(cmd, "start afresh with its files, as when its memory can't be restored", true, func(_ *server, s *client.Sandbox, ttl time.Duration, memory bool) error {
 		return s.Resume(cmd.Context(), ttl, memory)
 	})
 }
@@ -60,7 +60,7 @@ func (find HostFinder) forkCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "fork ID", Long: `Start copies of a sandbox, with its files, memory and processes, and print their ids.
 They share its budgets. A container's memory can't be copied.`}
 	count := cmd.Flags().IntP("count", "n", 1, "make `N` copies")
-	return find.changing(cmd, "copy only its files", true, func(r *server, s *client.Sandbox, ttl time.Duration, memory bool) error {
+	return find.lifecycleCommand(cmd, "copy only its files", true, func(r *server, s *client.Sandbox, ttl time.Duration, memory bool) error {
 		ids, err := s.Fork(cmd.Context(), *count, ttl, memory)
 		for _, id := range ids {
 			fmt.Fprintln(cmd.OutOrStdout(), id)
@@ -73,7 +73,7 @@ func (find HostFinder) snapshotCommand() *cobra.Command {
 	create := &cobra.Command{Use: "create ID", Short: "Save a sandbox, which goes on, and print the snapshot's id",
 		Example: "  berm snapshot create $id --name ready\n  berm create --template ready"}
 	name := create.Flags().String("name", "", "give it this `NAME`, in place of any other snapshot that has it")
-	find.changing(create, "save only its files", false, func(_ *server, s *client.Sandbox, _ time.Duration, memory bool) error {
+	find.lifecycleCommand(create, "save only its files", false, func(_ *server, s *client.Sandbox, _ time.Duration, memory bool) error {
 		id, err := s.Snapshot(create.Context(), *name, memory)
 		if err == nil {
 			_, err = fmt.Fprintln(create.OutOrStdout(), id)
@@ -83,7 +83,7 @@ func (find HostFinder) snapshotCommand() *cobra.Command {
 
 	r := server{find: find}
 	var l cli.Listing
-	list := &cobra.Command{Use: "ls", Short: "List snapshots", Args: cli.Takes(cobra.NoArgs), RunE: func(cmd *cobra.Command, _ []string) error {
+	list := &cobra.Command{Use: "ls", Short: "List snapshots", Args: cli.ArgsOrUsage(cobra.NoArgs), RunE: func(cmd *cobra.Command, _ []string) error {
 		c, err := r.connect(cmd, Agent)
 		if err != nil {
 			return err
@@ -103,7 +103,7 @@ func (find HostFinder) snapshotCommand() *cobra.Command {
 			return []string{s.ID, strings.Join(s.Names, " "), time.Since(s.Time).Round(time.Second).String(), has}
 		})
 	}}
-	remove := &cobra.Command{Use: "rm NAME...", Short: "Delete snapshots, by their ids or names", Args: cli.Takes(cobra.MinimumNArgs(1)), RunE: func(cmd *cobra.Command, names []string) (all error) {
+	remove := &cobra.Command{Use: "rm NAME...", Short: "Delete snapshots, by their ids or names", Args: cli.ArgsOrUsage(cobra.MinimumNArgs(1)), RunE: func(cmd *cobra.Command, names []string) (all error) {
 		c, err := r.connect(cmd, Agent)
 		if err != nil {
 			return err

@@ -26,7 +26,7 @@ of one that runs there, as berm serve. BERM_SERVER names it, and BERM_API_KEY ha
 			"`berm --help` lists those that it has. The rest need Linux: run them on the server's host.")
 	}
 	for _, cmd := range append(find.Commands(), find.mcpCommand()) {
-		cmd.Short = cli.Served[cmd.Name()]
+		cmd.Short = cli.ServiceCommands[cmd.Name()]
 		root.AddCommand(cmd)
 	}
 	var f cli.TaskFlags
@@ -44,9 +44,9 @@ func (find HostFinder) mcpCommand() *cobra.Command {
 		Use:  "mcp --server [URL]",
 		Long: "Be an MCP server on stdin and stdout, and pass the conversation to a berm server.",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			url, served, args, err := cli.Server(cmd, args)
+			url, served, args, err := cli.ServerFlag(cmd, args)
 			if err == nil {
-				err = cli.Takes(cobra.NoArgs)(cmd, args)
+				err = cli.ArgsOrUsage(cobra.NoArgs)(cmd, args)
 			}
 			if err != nil {
 				return err

@@ -69,7 +69,7 @@ func (r *server) register(cmd *cobra.Command) {
 // connect uses the first of the roles' keys that the environment has. Failing that it uses
 // the state folder's own for the last role, which goes to no server but that folder's.
 func (r *server) connect(cmd *cobra.Command, roles ...Role) (*client.Client, error) {
-	if err := cli.Filled(cmd, "server"); err != nil {
+	if err := cli.RequireNonEmpty(cmd, "server"); err != nil {
 		return nil, err
 	}
 	return r.dial(roles...)

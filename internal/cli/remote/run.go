@@ -15,23 +15,23 @@ import (
 
 // Run is `berm run --server`. An empty url is the default server's.
 func (find HostFinder) Run(f *cli.TaskFlags, cmd *cobra.Command, url string, args []string) error {
-	wish, err := f.Wish(cmd, args)
+	request, err := f.ServerRequest(cmd, args)
 	if err != nil {
 		return err
 	}
-	return f.Run(args, func(ctx context.Context) (*cli.Place, error) {
+	return f.Run(args, func(ctx context.Context) (*cli.Sandbox, error) {
 		r := server{find: find, url: url}
 		c, err := r.dial(Agent)
 		if err != nil {
 			return nil, err
 		}
-		s, err := c.Create(ctx, r.host.Private, api.Create{Template: wish.Image, Timeout: policy.Duration(client.Lease), Limits: wish.Limits,
-			Allow: wish.Allow, Offline: wish.Allow == nil, User: wish.User})
+		s, err := c.Create(ctx, r.host.Private, api.Create{Template: request.Image, Timeout: policy.Duration(client.Lease), Limits: request.Limits,
+			Allow: request.Allow, Offline: request.Allow == nil, User: request.User})
 		if err != nil {
 			return nil, err
 		}
 		go s.KeepAlive()
-		return &cli.Place{Copier: s.Copier, Limits: s.Limits, HostImage: s.Image == policy.HostImage && runtime.GOOS == "linux", Close: s.Close,
+		return &cli.Sandbox{Copier: s.Copier, Limits: s.Limits, HostImage: s.Image == policy.HostImage && runtime.GOOS == "linux", Close: s.Close,
 			Start: func(ctx context.Context, c command.Command) (command.Running, error) { return s.Start(ctx, c) }}, nil
 	})
 }

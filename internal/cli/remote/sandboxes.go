@@ -29,16 +29,16 @@ policy allows, unless the flags ask for less.`,
   berm cp sales.csv $id:
   berm exec $id -- wc -l sales.csv
   berm kill $id`,
-		Args: cli.Takes(cobra.NoArgs),
+		Args: cli.ArgsOrUsage(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			request.Timeout = policy.Duration(time.Hour)
 			l := &request.Limits
 			if cmd.Flags().Changed("cpus") && !(l.CPUs > 0) || cmd.Flags().Changed("pids") && l.Pids <= 0 {
 				return errors.New("--cpus and --pids must be above 0")
 			}
-			if err := errors.Join(cli.Filled(cmd, "template", "user"), cli.Parsed(cmd, "ttl", &request.Timeout, cli.Positive(policy.ParseDuration)), cli.Parsed(cmd, "memory", &l.Memory, cli.Positive(policy.ParseSize)),
-				cli.Parsed(cmd, "disk", &l.Disk, cli.Positive(policy.ParseSize)), cli.Parsed(cmd, "timeout", &l.Timeout, cli.Positive(policy.ParseDuration)),
-				cli.Parsed(cmd, "max-output", &l.Output, cli.Positive(policy.ParseSize)), pairs("--env", env, &request.Env), pairs("--label", labels, &request.Metadata)); err != nil {
+			if err := errors.Join(cli.RequireNonEmpty(cmd, "template", "user"), cli.ParseFlag(cmd, "ttl", &request.Timeout, cli.Positive(policy.ParseDuration)), cli.ParseFlag(cmd, "memory", &l.Memory, cli.Positive(policy.ParseSize)),
+				cli.ParseFlag(cmd, "disk", &l.Disk, cli.Positive(policy.ParseSize)), cli.ParseFlag(cmd, "timeout", &l.Timeout, cli.Positive(policy.ParseDuration)),
+				cli.ParseFlag(cmd, "max-output", &l.Output, cli.Positive(policy.ParseSize)), pairs("--env", env, &request.Env), pairs("--label", labels, &request.Metadata)); err != nil {
 				return err
 			}
 			c, err := r.connect(cmd, Agent)
@@ -98,7 +98,7 @@ func (find HostFinder) listCommand() *cobra.Command {
 	r := server{find: find}
 	var l cli.Listing
 	cmd := &cobra.Command{
-		Use: "ls", Args: cli.Takes(cobra.NoArgs),
+		Use: "ls", Args: cli.ArgsOrUsage(cobra.NoArgs),
 		Long: "List the live sandboxes that the key may see. On the server's own host, with no key set, that is all of them.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := r.connect(cmd, Agent, Operator)
@@ -143,7 +143,7 @@ func (find HostFinder) killCommand() *cobra.Command {
 	r := server{find: find}
 	var force bool
 	cmd := &cobra.Command{
-		Use: "kill ID...", Long: "End sandboxes, and wait until their volumes are stored and their records are sealed.", Args: cli.Takes(cobra.MinimumNArgs(1)),
+		Use: "kill ID...", Long: "End sandboxes, and wait until their volumes are stored and their records are sealed.", Args: cli.ArgsOrUsage(cobra.MinimumNArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) (all error) {
 			for _, id := range args {
 				s, err := r.open(cmd, id, Agent, Operator)

@@ -67,12 +67,12 @@ func (s *serve) configureCluster(cmd *cobra.Command) (err error) {
 		})
 		return err
 	} else if s.connect == nil {
-		return local.Become(binaries.Kube)
+		return local.ExecProgram(binaries.Kube)
 	}
 	c.Home, c.Overcommit, c.Lifetime, c.Log = s.Home, s.Overcommit, time.Duration(s.Policy.Limits.Lifetime), s.Log
 	c.AcceptRisk, c.Pending, c.Lease = strings.TrimSpace(s.AcceptRisk) != "", 30*time.Second, 2*time.Minute
-	if err := errors.Join(cli.Parsed(cmd, "kube-pending", (*policy.Duration)(&c.Pending), policy.ParseDuration),
-		cli.Parsed(cmd, "kube-lease", (*policy.Duration)(&c.Lease), policy.ParseDuration)); err != nil {
+	if err := errors.Join(cli.ParseFlag(cmd, "kube-pending", (*policy.Duration)(&c.Pending), policy.ParseDuration),
+		cli.ParseFlag(cmd, "kube-lease", (*policy.Duration)(&c.Lease), policy.ParseDuration)); err != nil {
 		return err
 	}
 	switch _, err := image.Remote(s.Policy.Image, ""); {

@@ -24,7 +24,7 @@ at the server that runs on this state folder. It waits for one that is starting.
 The key is the first tenant's, and the same each time until it is revoked.`,
 		Example: `  eval "$(berm env)"
   berm env --dotenv >> .env`,
-		Args: cli.Takes(cobra.NoArgs),
+		Args: cli.ArgsOrUsage(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			s, err := awaitServer()
 			if err != nil {

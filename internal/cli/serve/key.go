@@ -25,12 +25,12 @@ func keyCreateCommand() *cobra.Command {
 	var name, role, label string
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use: "create", Short: "Make a key, and print it this once", Args: cli.Takes(cobra.NoArgs),
+		Use: "create", Short: "Make a key, and print it this once", Args: cli.ArgsOrUsage(cobra.NoArgs),
 		Example: `  berm key create --label ci
   berm key create --tenant acme
   berm key create --role operator`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := cli.Filled(cmd, "tenant"); err != nil {
+			if err := cli.RequireNonEmpty(cmd, "tenant"); err != nil {
 				return err
 			}
 			return withDB(func(db *tenant.DB) error {
@@ -59,7 +59,7 @@ func keyCreateCommand() *cobra.Command {
 func keyListCommand() *cobra.Command {
 	var l cli.Listing
 	cmd := &cobra.Command{
-		Use: "ls", Aliases: []string{"list"}, Short: "List the keys", Args: cli.Takes(cobra.NoArgs),
+		Use: "ls", Aliases: []string{"list"}, Short: "List the keys", Args: cli.ArgsOrUsage(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return withDB(func(db *tenant.DB) error {
 				keys, err := db.Keys()
@@ -83,7 +83,7 @@ func keyListCommand() *cobra.Command {
 
 func keyRevokeCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "revoke ID|KEY...", Short: "Revoke keys", Args: cli.Takes(cobra.MinimumNArgs(1)),
+		Use: "revoke ID|KEY...", Short: "Revoke keys", Args: cli.ArgsOrUsage(cobra.MinimumNArgs(1)),
 		Long: `Revoke keys, at once. The tokens and signed URLs that came from one go with it, and
 its open streams are cut. The sandboxes that it made live on, as its tenant's.`,
 		RunE: func(_ *cobra.Command, args []string) error {

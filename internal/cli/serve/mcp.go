@@ -33,9 +33,9 @@ names; when the client leaves, what --out names is copied out, and it ends.`,
 		Example: `  claude mcp add berm -- berm mcp --allow @pypi
   berm mcp -p berm.yaml --in data --out results`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			url, served, args, err := cli.Server(cmd, args)
+			url, served, args, err := cli.ServerFlag(cmd, args)
 			if err == nil {
-				err = cli.Takes(cobra.NoArgs)(cmd, args)
+				err = cli.ArgsOrUsage(cobra.NoArgs)(cmd, args)
 			}
 			if err != nil {
 				return err
@@ -105,7 +105,7 @@ func (l *localSource) serve(ctx context.Context) error {
 func (l *localSource) Plan(*sdk.CallToolRequest) (*plan.Plan, error) { return l.plan, nil }
 
 // Open implements [mcp.Source].
-func (l *localSource) Open(ctx context.Context, _ *sdk.CallToolRequest) (*mcp.Workplace, error) {
+func (l *localSource) Open(ctx context.Context, _ *sdk.CallToolRequest) (*mcp.Session, error) {
 	began := time.Now()
 	s, err := sandbox.Start(ctx, l.options)
 	if err != nil {
@@ -120,7 +120,7 @@ func (l *localSource) Open(ctx context.Context, _ *sdk.CallToolRequest) (*mcp.Wo
 	if working, ok := l.flags.WorkingTime(l.options.Policy.Limits.Lifetime); ok {
 		time.AfterFunc(working-time.Since(began), func() { leave("its lifetime was nearly over, so its files were copied out") })
 	}
-	return &mcp.Workplace{Sandbox: s, Interpreter: interpreter.New(s, l.flags.Env()), Env: l.flags.Env(), Leave: func() { leave("its conversation ended") }}, nil
+	return &mcp.Session{Sandbox: s, Interpreter: interpreter.New(s, l.flags.Env()), Env: l.flags.Env(), Leave: func() { leave("its conversation ended") }}, nil
 }
 
 func (l *localSource) leave(s *sandbox.Sandbox, why string) {

@@ -35,7 +35,7 @@ const stopPatience = time.Minute
 
 type serve struct {
 	server.Config
-	door
+	listenConfig
 	task      local.TaskFlags
 	cluster   Cluster
 	connect   Connector
@@ -63,7 +63,7 @@ A second signal ends the wait.`,
   berm serve --allow @pypi --memory 2GiB
   berm serve -p ceiling.yaml --listen :443 --tls-cert cert.pem --tls-key key.pem --domain sandboxes.example.com
   berm serve --kube-namespace sandboxes --kube-image registry.example/berm:1 --kube-class gvisor=gvisor --image python:3.13-slim`,
-		Args: cli.Takes(cobra.NoArgs),
+		Args: cli.ArgsOrUsage(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := s.configure(cmd); err != nil {
 				return err
@@ -112,8 +112,8 @@ func (s *serve) configure(cmd *cobra.Command) (err error) {
 		return errors.New("--pool must be from 0 to 1000")
 	}
 	s.Standby, s.PauseToDisk, s.MaxSaved = 5*time.Second, time.Minute, 100*policy.GiB
-	if err := errors.Join(cli.Parsed(cmd, "standby", (*policy.Duration)(&s.Standby), policy.ParseDuration), cli.Parsed(cmd, "max-saved", &s.MaxSaved, cli.Positive(policy.ParseSize)),
-		cli.Parsed(cmd, "pause-to-disk", (*policy.Duration)(&s.PauseToDisk), policy.ParseDuration)); err != nil {
+	if err := errors.Join(cli.ParseFlag(cmd, "standby", (*policy.Duration)(&s.Standby), policy.ParseDuration), cli.ParseFlag(cmd, "max-saved", &s.MaxSaved, cli.Positive(policy.ParseSize)),
+		cli.ParseFlag(cmd, "pause-to-disk", (*policy.Duration)(&s.PauseToDisk), policy.ParseDuration)); err != nil {
 		return err
 	}
 	options := &slog.HandlerOptions{Level: s.level}
@@ -122,7 +122,7 @@ func (s *serve) configure(cmd *cobra.Command) (err error) {
 	} else {
 		s.Progress = slog.NewLogLogger(s.Log.Handler(), slog.LevelInfo).Writer()
 	}
-	if err := errors.Join(cli.Filled(cmd, "tls-cert", "tls-key", "domain"), cli.Parsed(cmd, "grace", &s.grace, policy.ParseDuration),
+	if err := errors.Join(cli.RequireNonEmpty(cmd, "tls-cert", "tls-key", "domain"), cli.ParseFlag(cmd, "grace", &s.grace, policy.ParseDuration),
 		checkDomain(&s.Domain), s.configureVolumes(cmd), s.configureRetention(cmd)); err != nil {
 		return err
 	}
@@ -141,11 +141,11 @@ func (s *serve) check(ctx context.Context) (*plan.Plan, error) {
 func (s *serve) run(cmd *cobra.Command) error {
 	signals := make(chan os.Signal, 2)
 	signal.Ignore(syscall.SIGPIPE) // a log's reader may go
-	post, err := tenant.TakePost(s.Home)
+	lock, err := tenant.LockServer(s.Home)
 	if err != nil {
 		return err
 	}
-	defer post.Leave() //nolint:errcheck // the lock goes with the process
+	defer lock.Release() //nolint:errcheck // the lock goes with the process
 	leave, err := s.join(cmd.Context())
 	if err != nil {
 		return err
@@ -193,10 +193,10 @@ func (s *serve) run(cmd *cobra.Command) error {
 		err = running.Recover()
 	}
 	if err == nil {
-		err = running.Warm(cmd.Context(), s.Tenant)
+		err = running.StartPool(cmd.Context(), s.Tenant)
 	}
 	if err == nil {
-		err = post.Announce(tenant.Server{URL: url, Tenant: s.Tenant, Policy: ceiling})
+		err = lock.Announce(tenant.Server{URL: url, Tenant: s.Tenant, Policy: ceiling})
 	}
 	if err != nil {
 		return err

@@ -56,7 +56,7 @@ func parsePeriod(text string) (policy.Period, error) {
 
 func tenantSetCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "set NAME [flags]", Short: "Make or change a tenant", Args: cli.Takes(cobra.ExactArgs(1)),
+		Use: "set NAME [flags]", Short: "Make or change a tenant", Args: cli.ArgsOrUsage(cobra.ExactArgs(1)),
 		Long: `Make or change a tenant. What isn't given stays as it is, and "none" clears a
 setting. A change holds for the sandboxes that start after it.`,
 		Example: `  berm tenant set acme -p acme.yaml --max-sandboxes 20 --max-memory 16GiB
@@ -70,8 +70,8 @@ setting. A change holds for the sandboxes that start after it.`,
 				var name string
 				err = db.Update(args[0], func(t *tenant.Tenant) error {
 					name = t.Name
-					return errors.Join(cli.Parsed(cmd, "policy", &t.Policy, orNone(policy.Load)), cli.Parsed(cmd, "max-sandboxes", &t.MaxSandboxes, quota(strconv.Atoi)),
-						cli.Parsed(cmd, "max-memory", &t.MaxMemory, quota(policy.ParseSize)), cli.Parsed(cmd, "budget", &t.Budget, orNone(parseBudget)), cli.Parsed(cmd, "per", &t.Per, parsePeriod))
+					return errors.Join(cli.ParseFlag(cmd, "policy", &t.Policy, orNone(policy.Load)), cli.ParseFlag(cmd, "max-sandboxes", &t.MaxSandboxes, quota(strconv.Atoi)),
+						cli.ParseFlag(cmd, "max-memory", &t.MaxMemory, quota(policy.ParseSize)), cli.ParseFlag(cmd, "budget", &t.Budget, orNone(parseBudget)), cli.ParseFlag(cmd, "per", &t.Per, parsePeriod))
 				})
 				// A name with a typo would otherwise seem to have set the budget of the tenant that was meant.
 				if err == nil && !slices.ContainsFunc(known, func(t tenant.Tenant) bool { return t.Name == name }) {
@@ -94,7 +94,7 @@ setting. A change holds for the sandboxes that start after it.`,
 func tenantListCommand() *cobra.Command {
 	var l cli.Listing
 	cmd := &cobra.Command{
-		Use: "ls", Aliases: []string{"list"}, Short: "List the tenants", Args: cli.Takes(cobra.NoArgs),
+		Use: "ls", Aliases: []string{"list"}, Short: "List the tenants", Args: cli.ArgsOrUsage(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return withDB(func(db *tenant.DB) error {
 				tenants, err := db.Tenants()

@@ -25,16 +25,16 @@ in a network namespace with no route out.
 The exit status is 1 if a check fails. One that this host or account can't run is
 skipped, with the reason. To check the record instead, see ` + "`berm audit verify`.",
 		Example: "  berm verify\n  berm verify --tier gvisor --json",
-		Args:    cli.Takes(cobra.NoArgs),
+		Args:    cli.ArgsOrUsage(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			only, err := plan.ParseTier(tier)
-			if err = cmp.Or(cli.Filled(cmd, "tier"), err); err != nil {
+			if err = cmp.Or(cli.RequireNonEmpty(cmd, "tier"), err); err != nil {
 				return err
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 			defer stop()
 			if sealed {
-				return verify.Inside(ctx, only, cmd.OutOrStdout())
+				return verify.RunIsolated(ctx, only, cmd.OutOrStdout())
 			}
 			report, err := verify.Run(ctx, verify.Options{
 				Tier:     only,

@@ -24,7 +24,7 @@ func (s *serve) volumeFlags(cmd *cobra.Command) {
 
 func (s *serve) configureVolumes(cmd *cobra.Command) error {
 	v := &s.Volumes
-	err := errors.Join(cli.Parsed(cmd, "volume-size", &v.Bytes, policy.ParseSize), cli.Parsed(cmd, "volume-save", &v.SaveEvery, policy.ParseDuration))
+	err := errors.Join(cli.ParseFlag(cmd, "volume-size", &v.Bytes, policy.ParseSize), cli.ParseFlag(cmd, "volume-save", &v.SaveEvery, policy.ParseDuration))
 	if err == nil && (v.Volumes < 1 || v.Bytes < 1 || v.Files < 1 || v.SaveEvery < 1) {
 		return errors.New("--max-volumes, --volume-size, --volume-files and --volume-save must be above 0")
 	}

@@ -97,9 +97,9 @@ func follows(prev digest, line []byte) (digest, bool) {
 	return hash, ok && prev.then(body) == hash
 }
 
-// torn reports whether line could be what a kill or a full disk leaves of a
+// isTruncatedLine reports whether line could be what a kill or a full disk leaves of a
 // write: a line's beginning.
-func torn(line []byte) bool {
+func isTruncatedLine(line []byte) bool {
 	n := min(len(line), len(linePrefix))
 	if n == 0 || line[len(line)-1] == '\n' || string(line[:n]) != linePrefix[:n] {
 		return false

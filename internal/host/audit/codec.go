@@ -31,7 +31,7 @@ var decoders = map[string]func([]byte) Event{
 	"response":   decode[netevent.Response],
 	"disconnect": decode[netevent.Disconnect],
 
-	"rest":      decode[Rest],
+	"rest":      decode[Lifecycle],
 	"pod":       decode[Pod],
 	"origin":    decode[Origin],
 	"owner":     decode[Owner],

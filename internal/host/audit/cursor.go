@@ -24,16 +24,16 @@ type cursor struct {
 	ledger Head
 	// reached is the time of the last entry that cursorAt went past.
 	reached time.Time
-	logs    map[string]*place
+	logs    map[string]*logPosition
 }
 
-// A place is how far one log has been read.
-type place struct {
+// A logPosition is how far one log has been read.
+type logPosition struct {
 	Offset int64 `json:"offset"`
 	Labels
 	Sealed bool `json:"sealed,omitempty"`
 
-	requests awaited
+	requests pendingRequests
 	// early says that the task's last sign of life was before the filter's time.
 	early bool
 }
@@ -56,11 +56,11 @@ func (c *cursor) pass(line []byte, end int64) (bool, error) {
 
 // cursorAt returns a cursor with no event from the time t on behind it.
 func (s *Store) cursorAt(t time.Time) (cursor, error) {
-	c, unsealed := cursor{logs: map[string]*place{}}, map[string]bool{}
+	c, unsealed := cursor{logs: map[string]*logPosition{}}, map[string]bool{}
 	limit := t.UTC().Format(timeLayout)
 	var last []byte
 	var lastEnd int64
-	err := s.skimLedger(0, func(line []byte, end int64) error {
+	err := s.scanLedger(0, func(line []byte, end int64) error {
 		switch id := field(line, "id"); {
 		case !validID(id):
 			return nil
@@ -80,7 +80,7 @@ func (s *Store) cursorAt(t time.Time) (cursor, error) {
 	if _, hash, ok := splitLine(last); ok {
 		c.ledger, c.reached = Head{lastEnd, hash}, timeOf(last)
 		for id := range unsealed {
-			c.logs[id] = &place{}
+			c.logs[id] = &logPosition{}
 		}
 	}
 	return c, nil
@@ -119,9 +119,9 @@ type Bookmark struct {
 }
 
 type storedCursor struct {
-	Format int               `json:"format"`
-	Ledger string            `json:"ledger"`
-	Logs   map[string]*place `json:"logs"`
+	Format int                     `json:"format"`
+	Ledger string                  `json:"ledger"`
+	Logs   map[string]*logPosition `json:"logs"`
 }
 
 // Bookmark returns the one called name, which need not have been saved yet.

@@ -50,17 +50,17 @@ type matcher struct {
 
 func (s *Store) newMatcher(f Filter) *matcher { return &matcher{f, s.newSearch(f.Text)} }
 
-// awaited has the numbers of a task's requests to a selected host that have had no response yet.
-type awaited map[string]bool
+// pendingRequests has the numbers of a task's requests to a selected host that have had no response yet.
+type pendingRequests map[string]bool
 
 // Matcher returns a test for the entries of one log, which must be given in
 // order. It leaves out the conditions on the task.
 func (s *Store) Matcher(f Filter) func(Entry) bool {
-	m, requests := s.newMatcher(f), awaited{}
+	m, requests := s.newMatcher(f), pendingRequests{}
 	return func(e Entry) bool { return m.matches(e.Line, requests) }
 }
 
-func (m *matcher) matches(line []byte, requests awaited) bool {
+func (m *matcher) matches(line []byte, requests pendingRequests) bool {
 	kind := field(line, "type")
 	// The host comes first, as a request must be seen for its response to match.
 	return (m.Host == nil || m.reaches(kind, line, requests)) && among(m.Types, kind) &&
@@ -76,7 +76,7 @@ func (m *matcher) inTime(line []byte) bool {
 	return !when.Before(m.Since) && (m.Until.IsZero() || when.Before(m.Until))
 }
 
-func (m *matcher) reaches(kind string, line []byte, requests awaited) bool {
+func (m *matcher) reaches(kind string, line []byte, requests pendingRequests) bool {
 	switch {
 	case kind == "response":
 		n := number(line, "n")

@@ -104,7 +104,7 @@ func TestTheIndex(t *testing.T) {
 	none, few, many := visit("old", 0), visit("old", 2), visit("old", maxIndexedHosts+2)
 	for host, want := range map[string]map[string]bool{"host1": {none: true}, fmt.Sprint("host", maxIndexedHosts+1): {none: true, few: true}} {
 		f := Filter{Host: func(h string) bool { return h == host }, Denied: true, Tenants: []string{"old"}, Types: []string{"lookup"}}
-		if got := s.ruledOut(f, nil); !maps.Equal(got, want) || must(s.Find(f, nil, 1))[0].ID != many {
+		if got := s.excludedByIndex(f, nil); !maps.Equal(got, want) || must(s.Find(f, nil, 1))[0].ID != many {
 			t.Errorf("%s: ruled out %v, want %v", host, got, want)
 		}
 	}

@@ -24,8 +24,8 @@ type Follower struct {
 	watch  watcher
 }
 
-// News is an event of a task or, if Lost is set, the end of a task that has no seal.
-type News struct {
+// An Update is an event of a task or, if Lost is set, the end of a task that has no seal.
+type Update struct {
 	Task string
 	Labels
 	Entry
@@ -53,7 +53,7 @@ func (s *Store) FollowNew(filter Filter) (*Follower, error) {
 	}
 	f := s.newFollower(at, filter)
 	for id := range at.logs {
-		if err := f.readLog(id, func(News) error { return nil }); err != nil {
+		if err := f.readLog(id, func(Update) error { return nil }); err != nil {
 			return nil, err
 		}
 	}
@@ -65,7 +65,7 @@ func (s *Store) FollowTask(id string, filter Filter) (*Follower, error) {
 	if !validID(id) {
 		return nil, noSuchTask(id)
 	}
-	f := s.newFollower(cursor{logs: map[string]*place{id: {}}}, filter)
+	f := s.newFollower(cursor{logs: map[string]*logPosition{id: {}}}, filter)
 	f.single = true
 	return f, nil
 }
@@ -81,7 +81,7 @@ func (f *Follower) Close() error { return f.watch.close() }
 
 // Read passes the news so far to yield, and stops at its first error. What was
 // passed is not passed again, whatever yield returned.
-func (f *Follower) Read(yield func(News) error) error {
+func (f *Follower) Read(yield func(Update) error) error {
 	changed, sure := f.watch.take()
 	for _, id := range slices.Sorted(maps.Keys(f.at.logs)) {
 		if !sure || changed[id+logSuffix] {
@@ -96,12 +96,12 @@ func (f *Follower) Read(yield func(News) error) error {
 	if err := f.store.checkPlace(f.at.ledger); err != nil {
 		return err
 	}
-	return f.store.skimLedger(f.at.ledger.size, func(line []byte, end int64) error {
+	return f.store.scanLedger(f.at.ledger.size, func(line []byte, end int64) error {
 		id := field(line, "id")
 		if ok, err := f.at.pass(line, end); !ok || field(line, "type") != typeOpen || !validID(id) || f.at.logs[id] != nil {
 			return err
 		}
-		f.at.logs[id] = &place{}
+		f.at.logs[id] = &logPosition{}
 		return f.readLog(id, yield)
 	})
 }
@@ -112,7 +112,7 @@ var (
 )
 
 // readLog reads what a log has gained, and forgets the log if it can gain no more.
-func (f *Follower) readLog(id string, yield func(News) error) error {
+func (f *Follower) readLog(id string, yield func(Update) error) error {
 	p := f.at.logs[id]
 	file, err := openRegular(f.store.logPath(id))
 	if absent(err) {
@@ -132,7 +132,7 @@ func (f *Follower) readLog(id string, yield func(News) error) error {
 		return err
 	}
 	if p.requests == nil {
-		p.requests = awaited{}
+		p.requests = pendingRequests{}
 	}
 	visit := func(line []byte, end int64) error { return f.visit(id, line, end, yield) }
 	if err = scanWhole(file, p.Offset, info.Size(), visit); errors.Is(err, errAdmitted) {
@@ -151,7 +151,7 @@ func (f *Follower) readLog(id string, yield func(News) error) error {
 }
 
 // visit passes over a task's first lines until one of them says whose it is.
-func (f *Follower) visit(id string, line []byte, end int64, yield func(News) error) error {
+func (f *Follower) visit(id string, line []byte, end int64, yield func(Update) error) error {
 	p := f.at.logs[id]
 	wasAdmitted := f.match.admits(p.Labels)
 	p.learn(line)
@@ -167,15 +167,15 @@ func (f *Follower) visit(id string, line []byte, end int64, yield func(News) err
 	case !f.match.matches(line, p.requests):
 		return nil
 	}
-	return yield(News{Task: id, Labels: p.Labels, Entry: newEntry(line), Offset: end - int64(len(line))})
+	return yield(Update{Task: id, Labels: p.Labels, Entry: newEntry(line), Offset: end - int64(len(line))})
 }
 
-func (f *Follower) forget(id string, unlessSealed Status, yield func(News) error) error {
+func (f *Follower) forget(id string, unlessSealed Status, yield func(Update) error) error {
 	p := f.at.logs[id]
 	delete(f.at.logs, id)
 	// Of a log that is gone nobody can say whether the filter would have admitted it.
 	if p.Sealed || unlessSealed == Interrupted && (p.early || !f.match.admits(p.Labels)) {
 		return nil
 	}
-	return yield(News{Task: id, Labels: p.Labels, Lost: unlessSealed})
+	return yield(Update{Task: id, Labels: p.Labels, Lost: unlessSealed})
 }

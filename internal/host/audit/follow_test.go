@@ -16,7 +16,7 @@ import (
 // heard gathers the lines of each task.
 type heard map[string]string
 
-func (h heard) add(news News) error {
+func (h heard) add(news Update) error {
 	if news.Lost == "" {
 		h[news.Task] += string(news.Line) + "\n"
 	}
@@ -26,7 +26,7 @@ func (h heard) add(news News) error {
 // kinds reads the news so far.
 func kinds(f *Follower) string {
 	var all []string
-	check(f.Read(func(news News) error {
+	check(f.Read(func(news Update) error {
 		all = append(all, news.Type+string(news.Lost))
 		return nil
 	}))
@@ -67,7 +67,7 @@ func TestAFollowerLosesAndRepeatsNothing(t *testing.T) {
 				[]func(*Log) string{finish, kill}[verb-5](running[n%len(running)])
 				running = slices.Delete(running, n%len(running), n%len(running)+1)
 			default:
-				err := f.Read(func(news News) error {
+				err := f.Read(func(news Update) error {
 					if check(got.add(news)); n == 0 {
 						return stop
 					}
@@ -118,7 +118,7 @@ func TestAFollowerKeepsUpWithWriters(t *testing.T) {
 	}
 	for seals < writers*each {
 		check(f.Wait(t.Context()))
-		check(f.Read(func(news News) error {
+		check(f.Read(func(news Update) error {
 			if news.Type == typeSeal {
 				seals++
 			}

@@ -23,7 +23,7 @@ func (h Head) String() string {
 
 // ParseHead reads what [Head.String] wrote, however an editor saved it.
 func ParseHead(text []byte) (Head, error) {
-	rest, err := cutTag(strings.ToLower(squeeze(text)), "head")
+	rest, err := cutTag(strings.ToLower(visibleASCII(text)), "head")
 	if errors.Is(err, ErrNewer) {
 		return Head{}, err
 	}
@@ -39,7 +39,7 @@ func ParseHead(text []byte) (Head, error) {
 // Head returns the ledger's end, to be kept elsewhere. It refuses to vouch for
 // a broken ledger.
 func (s *Store) Head() (Head, error) {
-	h := s.newHistory(nil)
+	h := s.newLedgerState(nil)
 	if err := h.catchUp(); err != nil {
 		return Head{}, err
 	}
@@ -67,9 +67,9 @@ func cutTag(text, kind string) (string, error) {
 	return "", errors.New("not a " + kind)
 }
 
-// squeeze keeps only visible ASCII. That undoes indentation, line ends of any
+// visibleASCII keeps only visible ASCII. That undoes indentation, line ends of any
 // kind, byte order marks and UTF-16.
-func squeeze(text []byte) string {
+func visibleASCII(text []byte) string {
 	var b strings.Builder
 	for _, c := range text {
 		if c > ' ' && c <= '~' {

@@ -13,8 +13,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
 )
 
-// A history is the ledger as read so far, and what is wrong with it.
-type history struct {
+// A ledgerState is the ledger as read so far, and what is wrong with it.
+type ledgerState struct {
 	store *Store
 	// anchor is a head from elsewhere that the reading has yet to meet.
 	anchor *Head
@@ -22,14 +22,14 @@ type history struct {
 	read     Head
 	lines    int
 	torn     bool
-	tasks    map[string]notes
+	tasks    map[string]taskLedgerInfo
 	opened   []string // ids, in the ledger's order
 	problems []string
 	strays   []string // files that only pose as logs
 }
 
-// notes is what the ledger says about one task.
-type notes struct {
+// taskLedgerInfo is what the ledger says about one task.
+type taskLedgerInfo struct {
 	entries int
 	opening digest // the hash of the entry; zero if there is none
 	seal    digest // the hash of the log's last line; zero if there is none
@@ -41,8 +41,8 @@ type pruning struct {
 	signature signature
 }
 
-func (s *Store) newHistory(anchor *Head) *history {
-	return &history{store: s, anchor: anchor, tasks: map[string]notes{}}
+func (s *Store) newLedgerState(anchor *Head) *ledgerState {
+	return &ledgerState{store: s, anchor: anchor, tasks: map[string]taskLedgerInfo{}}
 }
 
 // maxProblems keeps a file of garbage from burying the rest of a report.
@@ -55,15 +55,15 @@ func addProblem(problems *[]string, format string, args ...any) {
 	}
 }
 
-func (h *history) broken(remedy string) error {
+func (h *ledgerState) broken(remedy string) error {
 	return errhint.With(errors.New("the ledger does not verify: "+h.problems[0]), remedy)
 }
 
 // catchUp reads the entries that were added since the last call.
-func (h *history) catchUp() error { return h.withEnd(h.readTo) }
+func (h *ledgerState) catchUp() error { return h.withEnd(h.readTo) }
 
 // withEnd passes the ledger and its end to read, if there is a ledger.
-func (h *history) withEnd(read func(*os.File, ledgerEnd) error) error {
+func (h *ledgerState) withEnd(read func(*os.File, ledgerEnd) error) error {
 	f, err := h.openLedger()
 	if f == nil {
 		return err
@@ -76,7 +76,7 @@ func (h *history) withEnd(read func(*os.File, ledgerEnd) error) error {
 	return read(f, end)
 }
 
-func (h *history) readTo(f *os.File, end ledgerEnd) error {
+func (h *ledgerState) readTo(f *os.File, end ledgerEnd) error {
 	// Writers never touch what lies before the end, so this needs no lock.
 	lines := scanLines(io.NewSectionReader(f, h.read.size, max(0, end.size-h.read.size)))
 	for lines.Scan() {
@@ -93,13 +93,13 @@ func (h *history) readTo(f *os.File, end ledgerEnd) error {
 	return lines.Err()
 }
 
-// skimLedger passes each entry from an offset on to visit, with the offset of its end. It verifies nothing.
-func (s *Store) skimLedger(offset int64, visit func(line []byte, end int64) error) error {
-	return s.newHistory(nil).withEnd(func(f *os.File, end ledgerEnd) error { return scanWhole(f, offset, end.size, visit) })
+// scanLedger passes each entry from an offset on to visit, with the offset of its end. It verifies nothing.
+func (s *Store) scanLedger(offset int64, visit func(line []byte, end int64) error) error {
+	return s.newLedgerState(nil).withEnd(func(f *os.File, end ledgerEnd) error { return scanWhole(f, offset, end.size, visit) })
 }
 
 // openLedger returns no file if there is no ledger.
-func (h *history) openLedger() (*os.File, error) {
+func (h *ledgerState) openLedger() (*os.File, error) {
 	// The ledger is made before these two, so they are looked for before it.
 	_, noHead := os.Lstat(h.store.headPath())
 	_, noKey := os.Lstat(h.store.keyPath)
@@ -113,7 +113,7 @@ func (h *history) openLedger() (*os.File, error) {
 	return nil, nil
 }
 
-func (h *history) findEnd(f *os.File) (end ledgerEnd, err error) {
+func (h *ledgerState) findEnd(f *os.File) (end ledgerEnd, err error) {
 	if err := filelock.LockFile(f, filelock.Shared); err != nil {
 		return end, err
 	}
@@ -127,7 +127,7 @@ func (h *history) findEnd(f *os.File) (end ledgerEnd, err error) {
 
 // add takes in one line. It carries on after a break, from the hash that the
 // line claims, so that one bad entry doesn't condemn every later task.
-func (h *history) add(line []byte) error {
+func (h *ledgerState) add(line []byte) error {
 	prev := h.read.hash
 	hash, ok := follows(prev, line)
 	h.read = Head{h.read.size + int64(len(line)), hash}
@@ -152,7 +152,7 @@ func (h *history) add(line []byte) error {
 	inOrder := true
 	switch field(line, "type") {
 	case typeOpen:
-		inOrder = task == notes{}
+		inOrder = task == taskLedgerInfo{}
 		task.opening = hash
 		h.opened = append(h.opened, id)
 	case typeSeal:
@@ -171,7 +171,7 @@ func (h *history) add(line []byte) error {
 }
 
 // ids catches up, and returns every task that has a log or an entry, oldest first.
-func (h *history) ids() ([]string, error) {
+func (h *ledgerState) ids() ([]string, error) {
 	ids, strays, err := h.store.logs()
 	if err == nil {
 		err = h.catchUp()

@@ -75,7 +75,7 @@ func (s *Store) Resolve(name string) (string, error) {
 	}
 	ids, _, err := s.logs()
 	if err == nil {
-		err = s.skimLedger(0, func(line []byte, _ int64) error {
+		err = s.scanLedger(0, func(line []byte, _ int64) error {
 			if id := field(line, "id"); validID(id) && (prefix == "last" || strings.HasPrefix(id, prefix)) {
 				ids = append(ids, id)
 			}

@@ -26,13 +26,13 @@ const (
 	markDenied, markFailed = "+denied", "+failed"
 )
 
-// traits are what the index says about one log.
-type traits struct {
+// An indexEntry is what the index says about one log.
+type indexEntry struct {
 	Labels
 	kinds, hosts []string
 }
 
-func (t *traits) add(line []byte) {
+func (t *indexEntry) add(line []byte) {
 	note := func(list *[]string, word string, when bool) {
 		if when && !slices.Contains(*list, word) {
 			*list = append(*list, word)
@@ -53,7 +53,7 @@ func (t *traits) add(line []byte) {
 }
 
 // index notes a log that has just been sealed. Each line has a hash of its own, and no chain.
-func (s *Store) index(id string, t traits) {
+func (s *Store) index(id string, t indexEntry) {
 	line, _ := finishLine(digest{}, withFormat(startLine("traits", "id", id, "tier", t.Tier, "tenant", t.Tenant,
 		"kinds", strings.Join(t.kinds, " "), "hosts", strings.Join(t.hosts, " "))))
 	if f, err := create(s.indexPath(), os.O_WRONLY|os.O_APPEND); err == nil {
@@ -79,8 +79,8 @@ func (s *Store) eachIndexed(visit func(line []byte)) error {
 	return lines.Err()
 }
 
-// ruledOut returns the tasks that the index shows not to match.
-func (s *Store) ruledOut(f Filter, statuses []Status) map[string]bool {
+// excludedByIndex returns the tasks that the index shows not to match.
+func (s *Store) excludedByIndex(f Filter, statuses []Status) map[string]bool {
 	// A log can become tampered or unverifiable at any time.
 	unsealed := len(statuses) > 0 && !slices.ContainsFunc(statuses, func(s Status) bool { return s != Running && s != Interrupted })
 	out := map[string]bool{}

@@ -123,7 +123,7 @@ func (k *PublicKey) PEM() ([]byte, error) {
 
 // ParsePublicKey reads what [PublicKey.PEM] wrote, however an editor saved it.
 func ParsePublicKey(text []byte) (*PublicKey, error) {
-	_, encoded, _ := strings.Cut(squeeze(text), "-----BEGINPUBLICKEY-----")
+	_, encoded, _ := strings.Cut(visibleASCII(text), "-----BEGINPUBLICKEY-----")
 	encoded, _, _ = strings.Cut(encoded, "-----")
 	der, err := base64.StdEncoding.DecodeString(encoded)
 	if point, ok := bytes.CutPrefix(der, []byte(spkiPrefix)); ok && err == nil {

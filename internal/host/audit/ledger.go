@@ -67,7 +67,7 @@ func (s *Store) findEnd(ledger *os.File, noted []byte) (ledgerEnd, error) {
 		switch {
 		case ok:
 			head = Head{head.size + int64(len(line)), hash}
-		case torn(line):
+		case isTruncatedLine(line):
 			return ledgerEnd{Head: head, torn: true}, nil
 		default:
 			return ledgerEnd{Head: Head{size, head.hash}, damage: "the ledger goes on past its noted head"}, nil

@@ -29,7 +29,7 @@ type Summary struct {
 // opens only those, and also returns how many there are in all.
 func (s *Store) List(limit int) (summaries []Summary, total int, err error) {
 	ids, err := s.IDs()
-	return s.sift(ids, Filter{}, nil, limit), len(ids), err
+	return s.filterInParallel(ids, Filter{}, nil, limit), len(ids), err
 }
 
 // Find is List for the tasks that have one of the statuses, if any are given,
@@ -43,7 +43,7 @@ func (s *Store) Find(f Filter, statuses []Status, limit int) ([]Summary, error) 
 	if !f.Until.IsZero() {
 		ids = slices.DeleteFunc(ids, func(id string) bool { return idTime(id).After(f.Until) })
 	}
-	out := s.ruledOut(f, statuses)
+	out := s.excludedByIndex(f, statuses)
 	ids = slices.DeleteFunc(ids, func(id string) bool { return out[id] })
 	if !f.Since.IsZero() {
 		then, err := s.cursorAt(f.Since)
@@ -52,11 +52,11 @@ func (s *Store) Find(f Filter, statuses []Status, limit int) ([]Summary, error) 
 		}
 		ids = slices.DeleteFunc(ids, func(id string) bool { return then.logs[id] == nil && idTime(id).Before(then.reached) })
 	}
-	return s.sift(ids, f, statuses, limit), nil
+	return s.filterInParallel(ids, f, statuses, limit), nil
 }
 
-// sift works through ids on every core, in rounds that start at the size of the limit and grow.
-func (s *Store) sift(ids []string, f Filter, statuses []Status, limit int) (summaries []Summary) {
+// filterInParallel works through ids on every core, in rounds that start at the size of the limit and grow.
+func (s *Store) filterInParallel(ids []string, f Filter, statuses []Status, limit int) (summaries []Summary) {
 	const maxRound = 4096
 	if limit == 0 {
 		limit = len(ids)
@@ -101,7 +101,7 @@ func (s *Store) hasMatch(id string, m *matcher, buffer []byte) bool {
 	}
 	defer f.Close()
 	var labels Labels
-	matched, requests := false, awaited{}
+	matched, requests := false, pendingRequests{}
 	lines := scanLines(f)
 	lines.Buffer(buffer, maxLine)
 	for !m.excludes(labels) && lines.Scan() {
@@ -152,7 +152,7 @@ func (s *Store) Summarize(id string) (Summary, bool) {
 }
 
 // status is what the reading of the log id shows, given the error that it ended with.
-func (r reading) status(id string, err error) Status {
+func (r logScan) status(id string, err error) Status {
 	switch {
 	case absent(err) || r.broken != "" || err == nil && r.lines > 0 && r.id != id:
 		return Tampered

@@ -35,7 +35,7 @@ type Log struct {
 	// The steps of Seal. No event is taken after the first.
 	sealing, signed, noted bool
 
-	traits traits
+	traits indexEntry
 
 	partials int               // files that captures have made
 	kept     int64             // bytes that captures have kept

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// A reading is what one pass over a log shows, without the ledger or a key.
-type reading struct {
+// A logScan is what one pass over a log shows, without the ledger or a key.
+type logScan struct {
 	running bool
 	lines   int    // whole ones
 	hash    digest // of the last line
@@ -20,7 +20,7 @@ type reading struct {
 }
 
 // readLog checks a log's chain and passes each line, good or bad, to visit.
-func (s *Store) readLog(id string, visit func(line []byte) error) (r reading, err error) {
+func (s *Store) readLog(id string, visit func(line []byte) error) (r logScan, err error) {
 	if !validID(id) {
 		return r, noSuchTask(id)
 	}
@@ -36,7 +36,7 @@ func (s *Store) readLog(id string, visit func(line []byte) error) (r reading, er
 	lines := scanLines(f)
 	for lines.Scan() {
 		line := lines.Bytes()
-		if r.seal == nil && torn(line) {
+		if r.seal == nil && isTruncatedLine(line) {
 			r.torn = true
 			continue
 		}
@@ -50,7 +50,7 @@ func (s *Store) readLog(id string, visit func(line []byte) error) (r reading, er
 	return r, lines.Err()
 }
 
-func (r *reading) add(line []byte) error {
+func (r *logScan) add(line []byte) error {
 	hash, ok := follows(r.hash, line)
 	r.lines++
 	if r.lines == 1 {

@@ -9,8 +9,8 @@ type Owner struct {
 	Sandbox string `json:"sandbox,omitempty"`
 }
 
-// Rest is a "pause", a "resume" or a "snapshot" that is about to be made.
-type Rest struct {
+// A Lifecycle event is a "pause", a "resume" or a "snapshot" that is about to be made.
+type Lifecycle struct {
 	Verb     string `json:"verb"`
 	Snapshot string `json:"snapshot,omitempty"`
 	Memory   bool   `json:"memory,omitempty"`
@@ -34,7 +34,7 @@ type Pod struct {
 func (Pod) Type() string { return "pod" }
 
 // Type implements [Event].
-func (Rest) Type() string { return "rest" }
+func (Lifecycle) Type() string { return "rest" }
 
 // Type implements [Event].
 func (Origin) Type() string { return "origin" }

@@ -112,14 +112,14 @@ func (s *Store) Verify(opts VerifyOptions) (*Report, error) {
 }
 
 type verifier struct {
-	*history
+	*ledgerState
 	key *PublicKey
 	// intact holds only successes: what is missing now may be kept again soon.
 	intact map[digest]bool
 }
 
 func (s *Store) newVerifier(key *PublicKey, anchor *Head) *verifier {
-	return &verifier{s.newHistory(anchor), key, map[digest]bool{}}
+	return &verifier{s.newLedgerState(anchor), key, map[digest]bool{}}
 }
 
 // verify returns a finding without a status if there is no such task.
@@ -139,11 +139,11 @@ func (v *verifier) verify(id string) (Finding, error) {
 	}
 }
 
-// A verdict gathers what is wrong with one task.
-type verdict struct{ tampered, unverifiable []string }
+// taskProblems gathers what is wrong with one task.
+type taskProblems struct{ tampered, unverifiable []string }
 
-func (v *verifier) judge(id string, noted notes) Finding {
-	var found verdict
+func (v *verifier) judge(id string, noted taskLedgerInfo) Finding {
+	var found taskProblems
 	r, err := v.store.readLog(id, func(line []byte) error {
 		if noted.pruning == nil {
 			v.checkContent(&found, line)
@@ -188,7 +188,7 @@ func (v *verifier) judge(id string, noted notes) Finding {
 	return f
 }
 
-func (v *verifier) checkLog(found *verdict, id string, r reading, noted notes) {
+func (v *verifier) checkLog(found *taskProblems, id string, r logScan, noted taskLedgerInfo) {
 	var problem string
 	switch {
 	case r.broken != "":
@@ -212,7 +212,7 @@ func (v *verifier) checkLog(found *verdict, id string, r reading, noted notes) {
 	}
 }
 
-func (v *verifier) checkSignature(found *verdict, what string, s signature) {
+func (v *verifier) checkSignature(found *taskProblems, what string, s signature) {
 	if v.key == nil {
 		var err error
 		if v.key, err = v.store.PublicKey(); err != nil {
@@ -226,7 +226,7 @@ func (v *verifier) checkSignature(found *verdict, what string, s signature) {
 	}
 }
 
-func (v *verifier) checkContent(found *verdict, line []byte) {
+func (v *verifier) checkContent(found *taskProblems, line []byte) {
 	for _, address := range references(line) {
 		if v.intact[address] {
 			continue
@@ -242,7 +242,7 @@ func (v *verifier) checkContent(found *verdict, line []byte) {
 	}
 }
 
-func interruption(r reading) string {
+func interruption(r logScan) string {
 	switch {
 	case r.seal != nil:
 		return "berm stopped after it signed the log, and before it noted that in the ledger"

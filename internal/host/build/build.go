@@ -23,7 +23,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/image"
 )
 
-// A State is what the steps so far have made. Copy one only with [State.Fork].
+// A State is what the steps so far have made. Copy one only with [State.Clone].
 type State struct {
 	Image, Digest string
 	// Disk is empty until a step has changed a file.
@@ -58,8 +58,8 @@ func (s *State) CheckImage(home string) error {
 	return nil
 }
 
-// Fork returns a state that goes its own way from here.
-func (s *State) Fork() *State {
+// Clone returns an independent copy.
+func (s *State) Clone() *State {
 	s.shared = true
 	return new(*s)
 }
@@ -97,8 +97,8 @@ type Builder struct {
 	MaxCopy int64
 }
 
-// Inside lends a sandbox that has a state's files.
-func (b *Builder) Inside(ctx context.Context, s *State, use func(*sandbox.Sandbox) error) error {
+// WithSandbox lends a sandbox that has a state's files.
+func (b *Builder) WithSandbox(ctx context.Context, s *State, use func(*sandbox.Sandbox) error) error {
 	box, end, err := b.Start(ctx, s)
 	if err != nil {
 		return err
@@ -112,7 +112,7 @@ func (b *Builder) step(ctx context.Context, s *State, change func(*sandbox.Sandb
 	if !b.Fresh && b.Fetch(key, disk) {
 		fmt.Fprintln(b.Log, "(cached)")
 	} else {
-		if err := b.Inside(ctx, s, func(box *sandbox.Sandbox) error {
+		if err := b.WithSandbox(ctx, s, func(box *sandbox.Sandbox) error {
 			if err := change(box); err != nil {
 				return err
 			}
@@ -120,7 +120,7 @@ func (b *Builder) step(ctx context.Context, s *State, change func(*sandbox.Sandb
 		}); err != nil {
 			return err
 		}
-		if err := b.Keep(key, disk); err != nil {
+		if err := b.Store(key, disk); err != nil {
 			return err
 		}
 	}
@@ -141,19 +141,19 @@ func (b *Builder) Run(ctx context.Context, s *State, c sandbox.Command, script s
 	return b.step(ctx, s, func(box *sandbox.Sandbox) error {
 		c.Stdout, c.OneOutput, c.NoLeftovers = b.Log, true, true
 		if script == "" {
-			return Succeed(ctx, box, c)
+			return RunChecked(ctx, box, c)
 		}
 		const file = "/dev/shm/berm-script" // where no saved disk has it
 		c.Args = []string{file}
 		if err := box.WriteFile(ctx, file, strings.NewReader(script), 0o755); err != nil {
 			return err
 		}
-		return Succeed(ctx, box, c)
+		return RunChecked(ctx, box, c)
 	}, "run", c.Args, c.Env, c.Dir, c.User, script)
 }
 
-// Succeed runs a command, and returns why it failed, with what it was denied.
-func Succeed(ctx context.Context, box *sandbox.Sandbox, c sandbox.Command) error {
+// RunChecked runs a command, and returns why it failed, with what it was denied.
+func RunChecked(ctx context.Context, box *sandbox.Sandbox, c sandbox.Command) error {
 	p, err := box.Start(ctx, c)
 	if err != nil {
 		return err

@@ -188,9 +188,9 @@ func (b *Bundle) Text(name, text string) error {
 	return b.add(name, guestwire.Item{Kind: guestwire.ItemFile, Mode: 0o644, Size: int64(len(text)), ModTime: time.Now().UnixNano()}, strings.NewReader(text))
 }
 
-// placed returns where a file goes, given the source that it is or is in: a folder gives
+// destinationOf returns where a file goes, given the source that it is or is in: a folder gives
 // its contents, and anything else itself.
-func placed(source, name string, isFolder bool) (_ string, ok bool) {
+func destinationOf(source, name string, isFolder bool) (_ string, ok bool) {
 	source, name = path.Clean("/"+source), path.Clean("/"+name)
 	if name == source && !isFolder {
 		return path.Base(name), true

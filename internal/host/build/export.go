@@ -102,7 +102,7 @@ func (b *Builder) Package(ctx context.Context, s *State, limit int64) (string, e
 	}
 	defer layer.Close()
 	w := bufio.NewWriterSize(io.MultiWriter(layer, sum), guestwire.MaxPayload)
-	if err := b.Inside(ctx, s, func(box *sandbox.Sandbox) error { return Tar(ctx, box, w, limit) }); err != nil {
+	if err := b.WithSandbox(ctx, s, func(box *sandbox.Sandbox) error { return Tar(ctx, box, w, limit) }); err != nil {
 		return "", err
 	}
 	if err := w.Flush(); err != nil {

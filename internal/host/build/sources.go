@@ -67,7 +67,7 @@ func (b *Bundle) local(c *Context, source, name string, d fs.DirEntry, unpack bo
 	if err != nil {
 		return err
 	}
-	to, _ := placed(source, name, d.IsDir())
+	to, _ := destinationOf(source, name, d.IsDir())
 	item := guestwire.Item{Kind: guestwire.ItemFolder, Mode: info.Sys().(*syscall.Stat_t).Mode & 0o7777, ModTime: info.ModTime().UnixNano()}
 	switch d.Type() {
 	case fs.ModeSymlink:
@@ -127,7 +127,7 @@ func (b *Bundle) Archive(file io.Reader, source string) error {
 			return fmt.Errorf("reading the archive: %w", err)
 		}
 		item := guestwire.Item{Mode: uint32(h.Mode & 0o7777), UID: uint32(h.Uid), GID: uint32(h.Gid), ModTime: h.ModTime.UnixNano(), Data: h.Linkname}
-		to, ok := placed(source, h.Name, h.Typeflag == tar.TypeDir)
+		to, ok := destinationOf(source, h.Name, h.Typeflag == tar.TypeDir)
 		switch h.Typeflag {
 		case tar.TypeDir:
 			item.Kind = guestwire.ItemFolder
@@ -136,7 +136,7 @@ func (b *Bundle) Archive(file io.Reader, source string) error {
 		case tar.TypeSymlink:
 			item.Kind = guestwire.ItemSymlink
 		case tar.TypeLink:
-			target, _ := placed(source, h.Linkname, false)
+			target, _ := destinationOf(source, h.Linkname, false)
 			item.Kind, item.Data = guestwire.ItemHardLink, path.Clean("/"+target)
 		}
 		if !ok || item.Kind == 0 {
@@ -172,8 +172,8 @@ func decompress(file io.Reader) (io.ReadCloser, error) {
 	return io.NopCloser(r), nil
 }
 
-// Stage adds what a pattern matches in a sandbox.
-func (b *Bundle) Stage(box *sandbox.Sandbox, pattern string) error {
+// AddFromSandbox adds what a pattern matches in a sandbox.
+func (b *Bundle) AddFromSandbox(box *sandbox.Sandbox, pattern string) error {
 	found := isPattern(pattern)
 	err := export(b.ctx, box, path.Clean("/"+pattern), b.limit, func(name string, item *guestwire.Item) error {
 		if item.Kind == guestwire.ItemExtent {
@@ -182,7 +182,7 @@ func (b *Bundle) Stage(box *sandbox.Sandbox, pattern string) error {
 			return nil
 		}
 		source, _, _ := strings.Cut(name, "/")
-		to, _ := placed(source, name, item.Kind == guestwire.ItemFolder)
+		to, _ := destinationOf(source, name, item.Kind == guestwire.ItemFolder)
 		found = true
 		return b.add(to, *item, nil)
 	})

@@ -73,8 +73,8 @@ func (w *Workspace) Fetch(key, as string) bool {
 	return true
 }
 
-// Keep puts a file of the build's in the cache, and drops what has gone longest unused.
-func (w *Workspace) Keep(key, file string) error {
+// Store puts a file of the build's in the cache, and drops what has gone longest unused.
+func (w *Workspace) Store(key, file string) error {
 	second := w.Path(rand.Text())
 	if err := os.Link(file, second); err != nil {
 		return err

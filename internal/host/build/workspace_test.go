@@ -19,7 +19,7 @@ func TestTheCacheDropsWhatIsLongestUnusedAndWhatACrashLeft(t *testing.T) {
 	for i, key := range []string{"used", "unused", "new"} {
 		testenv.Write(t, w.Path(key), "12345")
 		testenv.Check(t, os.Chtimes(w.Path(key), time.Unix(int64(1+i), 0), time.Time{}))
-		testenv.Check(t, w.Keep(key, w.Path(key)))
+		testenv.Check(t, w.Store(key, w.Path(key)))
 		w.Fetch("used", w.Path("after "+key))
 	}
 	other, err := build.OpenWorkspace(cache, 10)

@@ -59,7 +59,7 @@ func (n *Network) askPerson(wanted context.Context, charges []budget.Charge, a A
 	n.approvals.mu.Lock()
 	defer n.approvals.mu.Unlock()
 	// Nobody is asked about what the budget would refuse.
-	if d := n.books.Check(charges); d != nil {
+	if d := n.budgets.Check(charges); d != nil {
 		return d, nil
 	}
 	switch {

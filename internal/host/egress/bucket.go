@@ -29,7 +29,7 @@ func (b *bucket) take() bool {
 	return true
 }
 
-func tooFast(what string, limit int) *netrules.Denial {
+func rateLimitDenial(what string, limit int) *netrules.Denial {
 	return &netrules.Denial{Reason: fmt.Sprintf("the limit of %d %s a minute was reached", limit, what),
 		Remedy: "wait, or raise limits.requests_per_minute", Limit: "requests_per_minute"}
 }

@@ -16,7 +16,7 @@ import (
 
 // admit reads a host that the gateway named, unless everything is being refused.
 func (n *Network) admit(name string) (policy.Host, *netrules.Denial) {
-	if d := n.shut(); d != nil {
+	if d := n.denyIfStopped(); d != nil {
 		return policy.Host{}, d
 	}
 	if a, err := netip.ParseAddr(name); err == nil && a.Zone() == "" {
@@ -75,7 +75,7 @@ func (n *Network) connect(c *gatewayrpc.Connect) (*gatewayrpc.Answer, slowAnswer
 		d = netrules.Deny("its connection has closed")
 	}
 	if d == nil && !n.opens.take() {
-		d = tooFast("new connections", n.opens.perMinute)
+		d = rateLimitDenial("new connections", n.opens.perMinute)
 	}
 	if d != nil {
 		return n.journal.deny(attempt, d), nil

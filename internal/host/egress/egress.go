@@ -37,10 +37,10 @@ type Options struct {
 	Approve func(context.Context, Approval) error
 	// Stderr, if not nil, gets what a secret's command says there.
 	Stderr io.Writer
-	// Purse is the tenant's, on a server.
-	Purse budget.Purse
-	// Legacy, if not nil, is from the sandbox that this one is a clone of.
-	Legacy *Legacy
+	// TenantBudget is the tenant's, on a server.
+	TenantBudget budget.TenantBudget
+	// Inherited, if not nil, is from the sandbox that this one is a clone of.
+	Inherited *State
 }
 
 // A Network is one sandbox's.
@@ -49,7 +49,7 @@ type Network struct {
 	program          string
 	roots, moreRoots []byte
 	vault            *secret.Vault
-	books            *budget.Books
+	budgets          *budget.Tracker
 	dialer           *dialer
 	journal          journal
 	approvals        approvals
@@ -69,14 +69,14 @@ type Network struct {
 	closing    bool
 	cut        error // why all is refused, since a gateway died
 	flows      map[gatewayrpc.Flow]*netrules.Route
-	legacy     Legacy
-	numbers    map[string]uint16 // of legacy.Names
+	state      State
+	numbers    map[string]uint16 // of state.Names
 }
 
 // Prepare reads what the policy's network needs, and starts nothing.
 func Prepare(ctx context.Context, o Options) (n *Network, err error) {
 	p := o.Policy
-	n = &Network{Options: o, books: budget.NewBooks(o.Home, o.Purse), flows: map[gatewayrpc.Flow]*netrules.Route{}, numbers: map[string]uint16{},
+	n = &Network{Options: o, budgets: budget.NewTracker(o.Home, o.TenantBudget), flows: map[gatewayrpc.Flow]*netrules.Route{}, numbers: map[string]uint16{},
 		requests: bucket{perMinute: p.Limits.Rate}, opens: bucket{perMinute: p.Limits.Rate}}
 	if p.Network.CAFile != "" {
 		if n.moreRoots, err = readRoots(p.Network.CAFile); err != nil {
@@ -92,8 +92,8 @@ func Prepare(ctx context.Context, o Options) (n *Network, err error) {
 		}
 	}
 	n.vault, err = secret.Open(ctx, p, secret.Options{Home: o.Home, Roots: slices.Concat(n.roots, []byte("\n"), n.moreRoots), Stderr: o.Stderr})
-	if err == nil && o.Legacy != nil {
-		n.inherit(*o.Legacy)
+	if err == nil && o.Inherited != nil {
+		n.importState(*o.Inherited)
 	}
 	return n, err
 }
@@ -102,13 +102,13 @@ func (n *Network) online() bool { return len(n.Policy.Network.Allow) > 0 }
 
 // Attach serves the sandbox's tap, which stays the caller's, and returns what the
 // sandbox must be given. An offline sandbox gets a gateway only if it sends a frame.
-func (n *Network) Attach(ctx context.Context, tap *os.File, log *audit.Log) (_ *Furnishing, err error) {
+func (n *Network) Attach(ctx context.Context, tap *os.File, log *audit.Log) (_ *GuestConfig, err error) {
 	if n.program, err = binaries.Gateway.Find(); err != nil {
 		return nil, err
 	}
 	n.tap, n.journal.log = tap, log
 	n.life, n.end = context.WithCancel(context.Background())
-	f := newFurnishing(n.vault.Begin(log.ID()))
+	f := newGuestConfig(n.vault.Begin(log.ID()))
 	if !n.online() {
 		return f, n.awaitFrame()
 	}
@@ -117,7 +117,7 @@ func (n *Network) Attach(ctx context.Context, tap *os.File, log *audit.Log) (_ *
 	if err := n.start(ctx); err != nil {
 		return nil, fmt.Errorf("can't start the gateway: %w", err)
 	}
-	f.trust(cmp.Or(n.legacy.Authority, &gatewayrpc.Authority{}).Certificate)
+	f.trust(cmp.Or(n.state.Authority, &gatewayrpc.CertificateAuthority{}).Certificate)
 	return f, nil
 }
 
@@ -186,7 +186,7 @@ func (n *Network) restart() {
 func (n *Network) start(ctx context.Context) error {
 	n.starts++
 	setup := &gatewayrpc.Setup{Version: gatewayrpc.Version, Online: n.online() && n.cut == nil, Connections: n.Policy.Limits.Connections,
-		Authority: n.legacy.Authority, Names: n.legacy.Names, Cookies: n.legacy.Cookies, Stale: n.legacy.Flows}
+		Authority: n.state.Authority, Names: n.state.Names, Cookies: n.state.Cookies, Stale: n.state.Flows}
 	if setup.Online {
 		setup.Roots, setup.MoreRoots = n.roots, n.moreRoots
 	}
@@ -198,7 +198,7 @@ func (n *Network) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	n.gateway, n.legacy.Authority, n.legacy.Flows = g, cmp.Or(n.legacy.Authority, authority), nil
+	n.gateway, n.state.Authority, n.state.Flows = g, cmp.Or(n.state.Authority, authority), nil
 	n.work.Go(func() {
 		why := g.stop(n.serve(g))
 		n.mu.Lock()
@@ -218,15 +218,15 @@ func (n *Network) cutOff(why error) {
 	n.journal.note(audit.Failure{Message: why.Error()})
 }
 
-// Cut says why the network has stopped, if it has.
-func (n *Network) Cut() error {
+// Failure says why the network has stopped, if it has.
+func (n *Network) Failure() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.cut
 }
 
-// shut says why nothing more may go out, if that is so.
-func (n *Network) shut() *netrules.Denial {
+// denyIfStopped says why nothing more may go out, if that is so.
+func (n *Network) denyIfStopped() *netrules.Denial {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	switch {
@@ -238,8 +238,8 @@ func (n *Network) shut() *netrules.Denial {
 	return nil
 }
 
-// Settle waits until what the sandbox has sent so far is in the record.
-func (n *Network) Settle() {
+// Flush waits until what the sandbox has sent so far is in the record.
+func (n *Network) Flush() {
 	n.mu.Lock()
 	g := n.gateway
 	n.mu.Unlock()
@@ -264,7 +264,7 @@ func (n *Network) Close() {
 	n.mu.Lock()
 	n.closing = true
 	n.mu.Unlock()
-	n.Settle()
+	n.Flush()
 	n.mu.Lock()
 	n.end()
 	g := n.gateway

@@ -29,9 +29,9 @@ func (n *Network) Restrict(f *netrules.Filter) {
 // redacted stands for a header's value in a reply.
 const redacted = "berm-redacted"
 
-// hidden returns what to take out of the replies of a host that is sent some headers.
+// valuesToScrub returns what to take out of the replies of a host that is sent some headers.
 // Any of them may be a credential, but a short or a common value turns up by chance.
-func hidden(headers map[string]string) []gatewayrpc.Secret {
+func valuesToScrub(headers map[string]string) []gatewayrpc.Secret {
 	const shortest = 8
 	var values []string
 	for _, name := range slices.Sorted(maps.Keys(headers)) {

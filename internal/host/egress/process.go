@@ -38,7 +38,7 @@ type process struct {
 	draining map[uint64]chan struct{}
 }
 
-func startProcess(ctx context.Context, program string, setup *gatewayrpc.Setup, tap *os.File) (g *process, _ *gatewayrpc.Authority, err error) {
+func startProcess(ctx context.Context, program string, setup *gatewayrpc.Setup, tap *os.File) (g *process, _ *gatewayrpc.CertificateAuthority, err error) {
 	if g, err = spawn(program); err != nil {
 		return nil, nil, err
 	}

@@ -41,7 +41,7 @@ func (n *Network) request(q *gatewayrpc.Request) (*gatewayrpc.Answer, slowAnswer
 		return n.journal.deny(attempt, d), nil
 	}
 	if !q.Read && !n.requests.take() { // before a body is read, which takes work too
-		return n.journal.deny(attempt, tooFast("requests", n.requests.perMinute)), nil
+		return n.journal.deny(attempt, rateLimitDenial("requests", n.requests.perMinute)), nil
 	}
 	if fields := budget.Fields(grant.Actions); !q.Read && (fields != nil || grant.Narrow && q.Form && q.Method == "POST") {
 		return &gatewayrpc.Answer{Read: true, Fields: fields}, nil
@@ -68,11 +68,11 @@ func (n *Network) grant(ctx context.Context, route *netrules.Route, attempt nete
 		return n.journal.deny(attempt, netrules.Deny("%v", err))
 	}
 	filter := n.filter.Load() // an approval may have outlasted the last one
-	if d := cmp.Or(n.shut(), filter.Connect(route)); d != nil {
+	if d := cmp.Or(n.denyIfStopped(), filter.Connect(route)); d != nil {
 		return n.journal.deny(attempt, d)
 	}
 	headers := filter.Headers(route.Host)
-	if secrets = append(secrets, hidden(headers)...); attempt.Protocol != "https" {
+	if secrets = append(secrets, valuesToScrub(headers)...); attempt.Protocol != "https" {
 		headers = nil
 	}
 	granted := attempt
@@ -89,7 +89,7 @@ func (n *Network) grant(ctx context.Context, route *netrules.Route, attempt nete
 	if charges == nil {
 		d = record()
 	} else {
-		d = n.books.Reserve(charges, record)
+		d = n.budgets.Reserve(charges, record)
 	}
 	if d != nil {
 		return n.journal.deny(attempt, d)

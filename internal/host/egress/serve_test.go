@@ -48,7 +48,7 @@ func TestNothingGoesOutOnceTheRecordIsFullOrBroken(t *testing.T) {
 		"can't be recorded": func(n *Network) { _ = n.journal.log.Seal() },
 	} {
 		n, placeholder := unattached(t)
-		q := &gatewayrpc.Request{Flow: toAPI, TLS: true, Method: "GET", Path: "/", Placeholders: []gatewayrpc.Placed{{Placeholder: placeholder, In: "header:Authorization"}}}
+		q := &gatewayrpc.Request{Flow: toAPI, TLS: true, Method: "GET", Path: "/", Placeholders: []gatewayrpc.FoundPlaceholder{{Placeholder: placeholder, In: "header:Authorization"}}}
 		if a, _ := n.request(q); a.Denied != "" || a.Secrets[0].Values[0] != "the-real-value" {
 			t.Errorf("at first the answer is %+v", a)
 		}

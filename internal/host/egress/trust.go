@@ -49,28 +49,28 @@ func systemRoots() ([]byte, error) {
 	return nil, nil
 }
 
-// A Furnishing is what a sandbox is given, to use its network with no set-up.
-type Furnishing struct {
+// A GuestConfig is what a sandbox is given, to use its network with no set-up.
+type GuestConfig struct {
 	Env   []string
-	Files []guestwire.Addition
+	Files []guestwire.FileAppend
 }
 
-func newFurnishing(placeholders []string) *Furnishing {
-	return &Furnishing{Env: placeholders, Files: []guestwire.Addition{{Path: "/etc/resolv.conf", Text: netaddr.ResolvConf, Create: true}}}
+func newGuestConfig(placeholders []string) *GuestConfig {
+	return &GuestConfig{Env: placeholders, Files: []guestwire.FileAppend{{Path: "/etc/resolv.conf", Text: netaddr.ResolvConf, Create: true}}}
 }
 
-// Unclaimed returns what a sandbox can be given before it has a task.
-func Unclaimed() *Furnishing { return newFurnishing(nil) }
+// PooledGuestConfig returns what a sandbox can be given before it has a task.
+func PooledGuestConfig() *GuestConfig { return newGuestConfig(nil) }
 
 // trust adds the gateway's authority to the system's roots, which is what sudo and most
 // programs go by, and tells those that keep roots of their own to use the system's.
-func (f *Furnishing) trust(ca string) {
+func (f *GuestConfig) trust(ca string) {
 	const alone = "/etc/ssl/berm.crt"
-	f.Files = append(f.Files, guestwire.Addition{Path: alone, Text: ca, Create: true},
+	f.Files = append(f.Files, guestwire.FileAppend{Path: alone, Text: ca, Create: true},
 		// So that it outlives update-ca-certificates.
-		guestwire.Addition{Path: "/usr/local/share/ca-certificates/berm.crt", Text: ca, Create: true})
+		guestwire.FileAppend{Path: "/usr/local/share/ca-certificates/berm.crt", Text: ca, Create: true})
 	for i, name := range image.Bundles {
-		f.Files = append(f.Files, guestwire.Addition{Path: name, Text: "\n" + ca, Create: i == 0})
+		f.Files = append(f.Files, guestwire.FileAppend{Path: name, Text: "\n" + ca, Create: i == 0})
 	}
 	env := []string{"NODE_EXTRA_CA_CERTS=" + alone, "DENO_CERT=" + alone,
 		// Debian's pip otherwise refuses to install outside a virtualenv, to protect a

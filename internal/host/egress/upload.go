@@ -13,7 +13,7 @@ type uploadGrants struct {
 
 func (n *Network) grantUpload(g *uploadGrants, wanted int64) *gatewayrpc.Answer {
 	var granted int64
-	granted, g.failure = n.books.TakeUpload(wanted, int64(n.Policy.Limits.Upload))
+	granted, g.failure = n.budgets.TakeUpload(wanted, int64(n.Policy.Limits.Upload))
 	g.total += granted
 	return &gatewayrpc.Answer{Upload: granted}
 }
@@ -22,7 +22,7 @@ func (n *Network) grantUpload(g *uploadGrants, wanted int64) *gatewayrpc.Answer 
 func (n *Network) returnUpload(g *uploadGrants, unused int64) {
 	if unused = min(unused, g.total); unused > 0 {
 		g.total -= unused
-		_ = n.books.ReturnUpload(unused) // else it stays taken
+		_ = n.budgets.ReturnUpload(unused) // else it stays taken
 	}
 }
 

@@ -74,14 +74,14 @@ func (in *Interpreter) Adopt(saved []Saved) error {
 			return err
 		} else if c.kernel != nil {
 			c.kernel.count = s.Count
-			go c.kernel.requests.Write(l.renewal(slices.Concat(in.s.Env(), in.env))) //nolint:errcheck // it fails only when the kernel has died
+			go c.kernel.requests.Write(l.reseedRequest(slices.Concat(in.s.Env(), in.env))) //nolint:errcheck // it fails only when the kernel has died
 		}
 	}
 	return nil
 }
 
-// renewal is a request that gives no output.
-func (l language) renewal(env []string) []byte {
+// reseedRequest returns a silent request that reseeds a restored kernel's generators and sets its variables.
+func (l language) reseedRequest(env []string) []byte {
 	variables, script := map[string]string{}, "RANDOM=$SRANDOM"
 	for _, entry := range env {
 		if name, value, _ := strings.Cut(entry, "="); variableName.MatchString(name) {
@@ -99,9 +99,9 @@ func (l language) renewal(env []string) []byte {
 // warmMark is that of each kernel that this process starts in a pool.
 var warmMark = rand.Text()
 
-// Warm returns the Python kernel that can wait in a pool for a sandbox with these limits and variables, and the
+// PooledKernel returns the Python kernel that can wait in a pool for a sandbox with these limits and variables, and the
 // context that it would be. It returns nil if it would not do.
-func Warm(limits policy.Limits, env map[string]string) (*sandbox.Warm, []Saved) {
+func PooledKernel(limits policy.Limits, env map[string]string) (*sandbox.PooledKernel, []Saved) {
 	for name := range env { // some are read only as Python and its libraries load
 		if slices.ContainsFunc([]string{"PYTHON", "IPYTHON", "PATH", "HOME", "LD_", "LC_", "LANG", "TZ", "MPL", "XDG_", "NPY_", "VIRTUAL_ENV"},
 			func(prefix string) bool { return strings.HasPrefix(name, prefix) }) || strings.HasSuffix(name, "_THREADS") {
@@ -112,7 +112,7 @@ func Warm(limits policy.Limits, env map[string]string) (*sandbox.Warm, []Saved) 
 		return nil, nil
 	}
 	l := languages[0]
-	return &sandbox.Warm{Name: l.name, Args: l.args(), Env: append(l.variables(warmMark), "BERM_IMPORT=pandas matplotlib.pyplot"),
+	return &sandbox.PooledKernel{Name: l.name, Args: l.args(), Env: append(l.variables(warmMark), "BERM_IMPORT=pandas matplotlib.pyplot"),
 			Ready: "\x00" + warmMark + string(frameDone) + "\n", Rehearsal: `{"renew": {}, "rehearse": true}` + "\n"},
 		[]Saved{{ID: l.name, Language: l.name, Handle: sandbox.WarmHandle, Mark: warmMark}}
 }

@@ -19,8 +19,8 @@ const (
 	maxEvent = 32 << 20
 )
 
-// A splitter parts one of a kernel's outputs into text and events.
-type splitter struct {
+// An outputSplitter splits one of a kernel's outputs into text and events.
+type outputSplitter struct {
 	mark []byte
 	// None of these keeps its argument. event is given nil for one that was too large.
 	text, event func([]byte)
@@ -30,7 +30,7 @@ type splitter struct {
 	overflowed    bool
 }
 
-func (s *splitter) Write(p []byte) (int, error) {
+func (s *outputSplitter) Write(p []byte) (int, error) {
 	data := p
 	if len(s.held) > 0 {
 		data = append(s.held, p...) //nolint:gocritic // held is replaced below
@@ -61,14 +61,14 @@ func (s *splitter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (s *splitter) say(text []byte) {
+func (s *outputSplitter) say(text []byte) {
 	if len(text) > 0 {
 		s.text(text)
 	}
 }
 
 // unfinished is the length of data's end that may be the start of a mark or of a character.
-func (s *splitter) unfinished(data []byte) int {
+func (s *outputSplitter) unfinished(data []byte) int {
 	for n := min(len(data), len(s.mark)-1); n > 0; n-- {
 		if bytes.HasSuffix(data, s.mark[:n]) {
 			return n
@@ -82,7 +82,7 @@ func (s *splitter) unfinished(data []byte) int {
 	return 0
 }
 
-func (s *splitter) frame(frame []byte) {
+func (s *outputSplitter) frame(frame []byte) {
 	if len(frame) == 0 {
 		return
 	}

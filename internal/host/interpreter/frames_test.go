@@ -33,7 +33,7 @@ func TestOutputIsPartedTheSameHoweverItIsCut(t *testing.T) {
 				wantEvents = append(wantEvents, strings.Join(pieces, ""))
 			}
 		}
-		s := splitter{mark: []byte(testMark), event: func(p []byte) { events = append(events, string(p)) }, text: func(p []byte) {
+		s := outputSplitter{mark: []byte(testMark), event: func(p []byte) { events = append(events, string(p)) }, text: func(p []byte) {
 			if text.Write(p); !utf8.Valid(p) {
 				t.Fatalf("%q splits a character", p)
 			}
@@ -51,7 +51,7 @@ func FuzzSplitterHoldsLittle(f *testing.F) {
 	f.Add([]byte("a" + testMark + "^{}\n" + testMark + "$\n" + testMark + ".\n"))
 	f.Add([]byte(testMark + strings.Repeat("x", 2*maxFrame)))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		s := splitter{mark: []byte(testMark), text: func([]byte) {}, event: func([]byte) {}, done: func() {}}
+		s := outputSplitter{mark: []byte(testMark), text: func([]byte) {}, event: func([]byte) {}, done: func() {}}
 		for piece := range slices.Chunk(data, 100) {
 			if _, _ = s.Write(piece); len(s.held) > maxFrame+len(testMark) {
 				t.Fatalf("it holds %d bytes", len(s.held))

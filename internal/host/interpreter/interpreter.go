@@ -142,7 +142,7 @@ func (in *Interpreter) Create(ctx context.Context, language, dir string) (*Conte
 	if full {
 		return nil, invalid("a sandbox may have %d contexts; remove one first", maxContexts)
 	}
-	if err := c.Warm(ctx); err != nil {
+	if err := c.StartKernel(ctx); err != nil {
 		c.Remove()
 		return nil, err
 	}
@@ -162,7 +162,7 @@ func (c *Context) Remove() {
 // Restart ends what the context is running, and gives it a new kernel.
 func (c *Context) Restart(ctx context.Context) error {
 	c.reset(false)
-	return c.Warm(ctx)
+	return c.StartKernel(ctx)
 }
 
 func (c *Context) reset(forGood bool) {
@@ -184,8 +184,8 @@ func (c *Context) takeTurn(ctx context.Context) error {
 	}
 }
 
-// Warm starts the context's kernel ahead of its first snippet.
-func (c *Context) Warm(ctx context.Context) error {
+// StartKernel starts the context's kernel ahead of its first snippet.
+func (c *Context) StartKernel(ctx context.Context) error {
 	if err := c.takeTurn(ctx); err != nil {
 		return err
 	}

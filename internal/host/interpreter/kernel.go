@@ -67,7 +67,7 @@ func startKernel(s *sandbox.Sandbox, l language, dir string, env []string) (*ker
 func newKernel(l language, mark string, start func(sandbox.Command) (*sandbox.Process, error)) (k *kernel, err error) {
 	k = &kernel{language: l, mark: mark, ready: make(chan struct{}, 1)}
 	output := func(stream int) io.Writer {
-		return &splitter{mark: []byte("\x00" + mark), event: k.event,
+		return &outputSplitter{mark: []byte("\x00" + mark), event: k.event,
 			text: func(text []byte) { k.text(stream, text) }, done: func() { k.finished(stream) }}
 	}
 	var stdin io.Reader
@@ -179,7 +179,7 @@ func (k *kernel) text(stream int, text []byte) {
 		if stream == sandbox.Stderr {
 			k.said = append(k.said, text[:min(len(text), 2048-len(k.said))]...)
 		}
-	} else if text = k.snippet.Pass(stream, text); len(text) > 0 {
+	} else if text = k.snippet.RecordOutput(stream, text); len(text) > 0 {
 		k.emit(Event{Type: [...]string{"stdout", "stderr"}[stream], Text: string(text)})
 	}
 }
@@ -196,7 +196,7 @@ func (k *kernel) event(text []byte) {
 		e = sent
 	}
 	// What is left out counts too, or code could send it without end.
-	if line := append(text, '\n'); len(k.snippet.Pass(sandbox.Results, line)) < len(line) { //nolint:gocritic // text is the splitter's to drop
+	if line := append(text, '\n'); len(k.snippet.RecordOutput(sandbox.Results, line)) < len(line) { //nolint:gocritic // text is the splitter's to drop
 		return
 	}
 	if e.Type == "error" {

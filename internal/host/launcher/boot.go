@@ -15,7 +15,6 @@ import (
 	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/base/idmap"
 	"github.com/berm-sandbox/berm/internal/host/launcher/cgroup"
-	"github.com/berm-sandbox/berm/internal/host/launcher/slot"
 	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/image"
 	"github.com/berm-sandbox/berm/internal/proto/jailspec"
@@ -24,13 +23,13 @@ import (
 // A boot holds what a sandbox needs only while it starts.
 type boot struct {
 	*Instance
-	Kind
-	home    string
-	spec    tier.Spec
-	program string // berm-guest
-	jail    jailspec.Spec
-	socket  int   // the host's end of the stream
-	given   []int // every descriptor that the jail gets
+	Profile
+	home     string
+	spec     tier.Spec
+	program  string // berm-guest
+	jailSpec jailspec.Spec
+	socket   int   // the host's end of the stream
+	given    []int // every descriptor that the jail gets
 }
 
 // give adds fd to what the jail gets. The boot closes it.
@@ -39,10 +38,10 @@ func (b *boot) give(fd int) jailspec.Descriptor {
 	return jailspec.Descriptor(len(b.given))
 }
 
-var swept sync.Map // the slot folders that this process has swept
+var swept sync.Map // the lock folders that this process has swept
 
 // Boot is for a tier's own Boot to call. home is berm's state folder.
-func (k Kind) Boot(ctx context.Context, home string, spec tier.Spec) (tier.Instance, error) {
+func (k Profile) Boot(ctx context.Context, home string, spec tier.Spec) (tier.Instance, error) {
 	in, err := k.boot(ctx, home, spec)
 	if err != nil {
 		return nil, err
@@ -50,8 +49,8 @@ func (k Kind) Boot(ctx context.Context, home string, spec tier.Spec) (tier.Insta
 	return in, nil
 }
 
-func (k Kind) boot(ctx context.Context, home string, spec tier.Spec) (_ *Instance, err error) {
-	b := &boot{Instance: &Instance{runsc: k.Runsc != nil, monitor: k.Monitor != nil, cpus: spec.Limits.CPUs, stderr: -1, disk: -1, tapSocket: -1, overlaySocket: -1}, Kind: k, home: home, spec: spec, socket: -1}
+func (k Profile) boot(ctx context.Context, home string, spec tier.Spec) (_ *Instance, err error) {
+	b := &boot{Instance: &Instance{runsc: k.Runsc != nil, monitor: k.Monitor != nil, cpus: spec.Limits.CPUs, stderr: -1, disk: -1, tapSocket: -1, overlaySocket: -1}, Profile: k, home: home, spec: spec, socket: -1}
 	defer func() {
 		for _, fd := range append(b.given, b.socket) {
 			unix.Close(fd)
@@ -66,9 +65,9 @@ func (k Kind) boot(ctx context.Context, home string, spec tier.Spec) (_ *Instanc
 	if b.program, err = filepath.EvalSymlinks(b.program); err != nil {
 		return nil, err
 	}
-	slots := slotDir(home)
-	if b.slot, err = slot.Take(slots); err != nil {
-		return nil, fmt.Errorf("noting the sandbox in %s: %w", slots, err)
+	locks := lockDir(home)
+	if b.lock, err = lockFreeNumber(locks); err != nil {
+		return nil, fmt.Errorf("noting the sandbox in %s: %w", locks, err)
 	}
 	cgroups, _ := findCgroups() // Offer has told of its absence
 	loopDisk := k.diskInFile(home, spec.Limits.Disk)
@@ -90,7 +89,7 @@ func (k Kind) boot(ctx context.Context, home string, spec tier.Spec) (_ *Instanc
 		return nil, err
 	}
 	defer unix.Close(volumes)
-	if err := jailspec.Send(b.socket, &b.jail, b.given); err != nil {
+	if err := jailspec.Send(b.socket, &b.jailSpec, b.given); err != nil {
 		return nil, errors.Join(fmt.Errorf("starting berm-guest: %w", err), b.Explain())
 	}
 	if err := b.serveVolumes(volumes); err != nil {
@@ -103,8 +102,8 @@ func (k Kind) boot(ctx context.Context, home string, spec tier.Spec) (_ *Instanc
 		b.stream, b.socket = os.NewFile(uintptr(b.socket), "sandbox"), -1
 	}
 	b.startRefreshing()
-	if _, done := swept.LoadOrStore(slots, true); !done {
-		slot.Sweep(slots, cgroup.Remove)
+	if _, done := swept.LoadOrStore(locks, true); !done {
+		sweepLeftovers(locks, cgroup.Remove)
 	}
 	return b.Instance, nil
 }
@@ -117,7 +116,7 @@ func (b *boot) makeCgroup(parent *cgroup.Parent, loopDisk bool) error {
 		l.Pids = b.Monitor.Tasks
 	}
 	b.group = parent.New(cgroup.Limits{Memory: int64(b.OuterCap(l, !loopDisk)), Pids: l.Pids})
-	if err := b.slot.Note(b.group.Dirs()...); err != nil {
+	if err := b.lock.recordLeftovers(b.group.Dirs()...); err != nil {
 		return err
 	}
 	if err := b.group.Create(); err != nil {
@@ -135,11 +134,11 @@ func (b *boot) describe(ctx context.Context, hasQuota, loopDisk bool) (err error
 	} else if b.Monitor != nil {
 		apply = idmap.ApplyOwn
 	}
-	mapped, err := apply(ctx, b.pid, idmap.First+b.slot.Number*idmap.Count)
+	mapped, err := apply(ctx, b.pid, idmap.First+b.lock.number*idmap.Count)
 	if err != nil {
 		return diagnose(fmt.Errorf("mapping the sandbox's accounts: %w", err))
 	}
-	b.jail = jailspec.Spec{
+	b.jailSpec = jailspec.Spec{
 		Hostname: image.Machine,
 		OneUser:  mapped.OneUser,
 		Setuid:   b.Monitor == nil && b.spec.Image.Whole && !b.Sealed,
@@ -153,18 +152,18 @@ func (b *boot) describe(ctx context.Context, hasQuota, loopDisk bool) (err error
 	if (gvisor || b.Monitor != nil) && hasQuota {
 		onHost++ // gVisor answers a system call much sooner from another core, and a monitor a request for I/O
 	}
-	if b.jail.Cores, err = jailspec.ChooseCores(onHost, b.slot.Number); err != nil {
+	if b.jailSpec.Cores, err = jailspec.ChooseCores(onHost, b.lock.number); err != nil {
 		return err
 	}
-	seen := b.jail.Cores
+	seen := b.jailSpec.Cores
 	if gvisor {
 		seen = make([]int, min(cores, len(seen))) // it numbers its own
 		for i := range seen {
 			seen[i] = i
 		}
-		b.jail.DiskSize, b.jail.Inodes = runscDisk, minInodes
+		b.jailSpec.DiskSize, b.jailSpec.Inodes = runscDisk, minInodes
 		if loopDisk { // one file on it holds the sandbox's disk, which must fill up first
-			b.jail.DiskSize += int64(l.Disk + l.Disk/8)
+			b.jailSpec.DiskSize += int64(l.Disk + l.Disk/8)
 		}
 	}
 	if err := errors.Join(b.confine(ctx), b.describeLink(), b.describeRefresh()); err != nil {
@@ -198,9 +197,9 @@ func (b *boot) confine(ctx context.Context) error {
 		return err
 	}
 	stat, join, err := b.group.OpenForGuest()
-	b.jail.MemoryStat, b.jail.PidsLimited = b.give(stat), true
+	b.jailSpec.MemoryStat, b.jailSpec.PidsLimited = b.give(stat), true
 	for _, fd := range join {
-		b.jail.Join = append(b.jail.Join, b.give(fd))
+		b.jailSpec.Join = append(b.jailSpec.Join, b.give(fd))
 	}
 	return err
 }

@@ -21,7 +21,7 @@ import (
 // A tmpfs costs nothing to set up; a loop disk costs a run of mkfs.
 const largestTmpfs = 1 << 30
 
-func (k Kind) diskInFile(home string, size policy.Size) bool {
+func (k Profile) diskInFile(home string, size policy.Size) bool {
 	if k.Monitor != nil {
 		return !inMemory(home)
 	}
@@ -49,8 +49,8 @@ func inMemory(dir string) bool {
 	return fs.Type == unix.TMPFS_MAGIC
 }
 
-// Unnamed makes a file in dir that goes with its last descriptor.
-func Unnamed(dir string) (*os.File, error) {
+// UnnamedFile makes a file in dir that goes with its last descriptor.
+func UnnamedFile(dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -75,12 +75,12 @@ func Format(ctx context.Context, file *os.File, size, inodes int64, owner int, l
 // makeLoopDisk gives the jail a sparse ext4 file in dir as its disk. The file has
 // no name and the device clears itself, so both go when the sandbox does.
 func (b *boot) makeLoopDisk(ctx context.Context, dir string, owner int) error {
-	file, err := Unnamed(dir)
+	file, err := UnnamedFile(dir)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if err := Format(ctx, file, b.jail.DiskSize, b.jail.Inodes, owner, image.ScratchLabel); err != nil {
+	if err := Format(ctx, file, b.jailSpec.DiskSize, b.jailSpec.Inodes, owner, image.ScratchLabel); err != nil {
 		return err
 	}
 	device, err := attachLoop(file)
@@ -103,7 +103,7 @@ func (b *boot) makeLoopDisk(ctx context.Context, dir string, owner int) error {
 	if err != nil {
 		return err
 	}
-	b.jail.Disk = b.give(mount)
+	b.jailSpec.Disk = b.give(mount)
 	if b.disk, err = unix.Openat(mount, ".", unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
 		return err
 	}

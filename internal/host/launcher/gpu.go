@@ -15,12 +15,12 @@ func (b *boot) describeGPU() {
 		return
 	}
 	for _, d := range g.Devices {
-		b.jail.GPU = append(b.jail.GPU, jailspec.Source{Host: d.Host, Guest: d.Path})
+		b.jailSpec.GPU = append(b.jailSpec.GPU, jailspec.Source{Host: d.Host, Guest: d.Path})
 	}
 	for _, dir := range []string{gpu.Dir, gpu.Dir + "/bin", gpu.Dir + "/lib"} {
-		b.jail.Nodes = append(b.jail.Nodes, jailspec.Node{Kind: jailspec.Dir, Path: dir, Mode: 0o755})
+		b.jailSpec.Nodes = append(b.jailSpec.Nodes, jailspec.Node{Kind: jailspec.Dir, Path: dir, Mode: 0o755})
 	}
 	for _, name := range slices.Sorted(maps.Keys(g.Files)) {
-		b.jail.Nodes = append(b.jail.Nodes, jailspec.Node{Kind: jailspec.Bind, Path: name, Data: g.Files[name]})
+		b.jailSpec.Nodes = append(b.jailSpec.Nodes, jailspec.Node{Kind: jailspec.Bind, Path: name, Data: g.Files[name]})
 	}
 }

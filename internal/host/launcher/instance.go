@@ -12,13 +12,12 @@ import (
 
 	"github.com/berm-sandbox/berm/internal/base/termsafe"
 	"github.com/berm-sandbox/berm/internal/host/launcher/cgroup"
-	"github.com/berm-sandbox/berm/internal/host/launcher/slot"
 	"github.com/berm-sandbox/berm/internal/host/tier"
 )
 
-// An Instance is a cell that has been started. It implements [tier.Instance].
+// An Instance is a jail that has been started. It implements [tier.Instance].
 type Instance struct {
-	slot    *slot.Slot
+	lock    *numberLock
 	group   *cgroup.Group // nil with no cgroup
 	pid     int
 	runsc   bool
@@ -116,8 +115,8 @@ func (in *Instance) Destroy() error {
 				in.err = errors.Join(in.err, cgroup.Remove(dir))
 			}
 		}
-		if in.slot != nil {
-			in.slot.Release(in.err == nil)
+		if in.lock != nil {
+			in.lock.release(in.err == nil)
 		}
 	})
 	return in.err

@@ -42,7 +42,7 @@ func serveLauncher(jobs <-chan func(), placed chan struct{}) {
 	}
 }
 
-func onLauncher(job func() error) error {
+func onLauncherThread(job func() error) error {
 	done := make(chan error)
 	launcher() <- func() { done <- job() }
 	return <-done
@@ -74,7 +74,7 @@ func (b *boot) launch() error {
 		})
 		return err
 	}
-	return onLauncher(func() error {
+	return onLauncherThread(func() error {
 		if b.group == nil {
 			return fork(-1)
 		}

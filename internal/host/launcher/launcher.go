@@ -1,5 +1,5 @@
-// Package launcher starts berm-guest in new namespaces, under a cgroup. It is the outer
-// half of a jail, and package setup is the inner one. Every tier is built on it.
+// Package launcher starts berm-guest in new namespaces, under a cgroup. Package setup then
+// finishes that jail from inside. Every local tier is built on it.
 //
 // It trusts the host's kernel, and the tier that calls it.
 package launcher
@@ -30,8 +30,8 @@ const (
 	overhead = 64 << 20
 )
 
-// A Kind is how one tier's cells differ from the plain one, which is the zero value.
-type Kind struct {
+// A Profile is how one tier's jails differ from the plain one, which is the zero value.
+type Profile struct {
 	// Sealed gives the workload no /proc, and nothing executable but its mounts.
 	Sealed bool
 	// Runsc, if set, runs in the jail, and berm-guest and the workload run in that.
@@ -42,7 +42,7 @@ type Kind struct {
 
 // Runsc says how to start gVisor.
 type Runsc struct {
-	// Overhead is its memory, beyond a plain cell's. Tasks is how many processes
+	// Overhead is its memory, beyond a plain jail's. Tasks is how many processes
 	// and threads it may have on the host.
 	Overhead policy.Size
 	Tasks    int
@@ -60,7 +60,7 @@ type Runsc struct {
 var findCgroups = sync.OnceValues(cgroup.Find)
 
 // Offer is for a tier's own Offer to build on. what leads its detail.
-func (k Kind) Offer(home string, name plan.Tier, what string, l policy.Limits) plan.Offer {
+func (k Profile) Offer(home string, name plan.Tier, what string, l policy.Limits) plan.Offer {
 	o := plan.Offer{Tier: name, DiskInMemory: !k.diskInFile(home, l.Disk), Inodes: Inodes(l.Disk)}
 	if _, err := binaries.Guest.Candidates(); err != nil {
 		o.Detail, o.Remedy = err.Error(), binaries.Guest.Remedy()
@@ -82,7 +82,7 @@ func (k Kind) Offer(home string, name plan.Tier, what string, l policy.Limits) p
 			return o
 		}
 	}
-	if err := noTap(); err != nil && !k.Sealed {
+	if err := whyNoTap(); err != nil && !k.Sealed {
 		o.NoNetwork, o.Remedy = err.Error(), strings.TrimSpace(o.Remedy+"\n"+tapRemedy)
 	}
 	o.Available = true
@@ -93,7 +93,7 @@ func (k Kind) Offer(home string, name plan.Tier, what string, l policy.Limits) p
 func Inodes(disk policy.Size) int64 { return max(int64(disk)/bytesPerInode, minInodes) }
 
 // OuterCap is the memory that a whole sandbox may take.
-func (k Kind) OuterCap(l policy.Limits, diskInMemory bool) policy.Size {
+func (k Profile) OuterCap(l policy.Limits, diskInMemory bool) policy.Size {
 	limit := l.Memory + overhead + l.Memory/64 // page tables grow with the memory
 	if k.Monitor != nil {
 		limit += k.Monitor.Memory - l.Memory
@@ -110,9 +110,9 @@ func (k Kind) OuterCap(l policy.Limits, diskInMemory bool) policy.Size {
 	return (limit + 1<<20 - 1) &^ (1<<20 - 1)
 }
 
-// slotDir is shared by all of an account's berms, whatever their state folders:
-// for root, a slot's number decides the sandbox's uids.
-func slotDir(home string) string {
+// lockDir is shared by all of an account's berms, whatever their state folders:
+// for root, a sandbox's number decides its uids.
+func lockDir(home string) string {
 	if idmap.Privileged() {
 		return "/run/berm"
 	}

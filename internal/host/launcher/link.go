@@ -11,8 +11,8 @@ import (
 
 const tapRemedy = "For a network, your account must be able to open " + jailspec.TapDevice + ", as on most hosts. In Docker, add --device " + jailspec.TapDevice + "."
 
-// noTap says why a jail couldn't make a tap, if it couldn't.
-func noTap() error {
+// whyNoTap says why a jail couldn't make a tap, if it couldn't.
+func whyNoTap() error {
 	fd, err := unix.Open(jailspec.TapDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("berm can't open %s: %w", jailspec.TapDevice, err)
@@ -22,12 +22,12 @@ func noTap() error {
 
 // describeLink asks the jail for a tap. Only a process in its namespace can make one there.
 func (b *boot) describeLink() error {
-	if b.Sealed || noTap() != nil {
+	if b.Sealed || whyNoTap() != nil {
 		return nil //nolint:nilerr // Offer has told of that
 	}
 	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err == nil {
-		b.tapSocket, b.jail.Link = sockets[0], b.give(sockets[1])
+		b.tapSocket, b.jailSpec.Link = sockets[0], b.give(sockets[1])
 	}
 	return err
 }

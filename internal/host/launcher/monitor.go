@@ -21,8 +21,8 @@ const KVMDevice = "/dev/kvm"
 // MonitorDir is an empty folder of the monitor's, for its sockets. No host has one of that name.
 const MonitorDir = "/.berm-monitor"
 
-// A Monitor says how to start a virtual machine's. It is all that runs in its cell, and
-// the cell has none of the sandbox's files but for the disks that it is given.
+// A Monitor says how to start a virtual machine's. It is all that runs in its jail, and
+// the jail has none of the sandbox's files but for the disks that it is given.
 type Monitor struct {
 	// Memory is the guest's and its own. Tasks bounds its threads.
 	Memory policy.Size
@@ -38,15 +38,15 @@ type Monitor struct {
 }
 
 // HasLink reports whether a monitor would find [setup.MonitorTap].
-func HasLink() bool { return noTap() == nil }
+func HasLink() bool { return whyNoTap() == nil }
 
 // Boot starts the monitor. Its CPU quota waits for [Instance.LimitCPU], so that the guest's kernel starts at full speed.
 func (m *Monitor) Boot(ctx context.Context, home string, l policy.Limits) (*Instance, error) {
-	return Kind{Monitor: m}.boot(ctx, home, tier.Spec{Limits: l})
+	return Profile{Monitor: m}.boot(ctx, home, tier.Spec{Limits: l})
 }
 
 func (b *boot) describeMonitor(mapped idmap.Map) error {
-	m, j := b.Monitor, &b.jail
+	m, j := b.Monitor, &b.jailSpec
 	j.Sealed, j.DiskSize, j.Inodes = true, 1<<20, minInodes
 	j.Monitor = jailspec.Monitor{Command: m.Command, Env: m.Env, FileSize: int64(max(b.spec.Limits.Disk, m.Memory))}
 	j.Nodes = []jailspec.Node{{Kind: jailspec.Dir, Path: MonitorDir, Mode: 0o700}}
@@ -136,7 +136,7 @@ func ownDevices(names []string, owner idmap.Map) (int, error) {
 	return dev, err
 }
 
-// Kill ends the cell's processes, and leaves the rest for Destroy.
+// Kill ends the jail's processes, and leaves the rest for Destroy.
 func (in *Instance) Kill() {
 	in.mu.Lock()
 	defer in.mu.Unlock()

@@ -16,16 +16,16 @@ import (
 // refreshEvery bounds how late a change shows, unless berm has sent the sandbox something since.
 const refreshEvery = 100 * time.Millisecond
 
-func isUsers(m tier.Mount) bool { return !m.Own }
+func isUserMount(m tier.Mount) bool { return !m.Internal }
 
 // describeRefresh asks the jail for the filesystem context of each overlay on a user's folder.
 func (b *boot) describeRefresh() error {
-	if b.runsc || b.Monitor != nil || !slices.ContainsFunc(b.spec.Mounts, isUsers) {
+	if b.runsc || b.Monitor != nil || !slices.ContainsFunc(b.spec.Mounts, isUserMount) {
 		return nil
 	}
 	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err == nil {
-		b.overlaySocket, b.jail.OverlaySocket = sockets[0], b.give(sockets[1])
+		b.overlaySocket, b.jailSpec.OverlaySocket = sockets[0], b.give(sockets[1])
 	}
 	return err
 }
@@ -35,7 +35,7 @@ func (in *Instance) startRefreshing() {
 	if in.overlaySocket < 0 {
 		return
 	}
-	in.stream = refreshing{in.stream, in}
+	in.stream = refreshingStream{in.stream, in}
 	go func() {
 		for in.refresh() {
 			time.Sleep(refreshEvery)
@@ -43,13 +43,13 @@ func (in *Instance) startRefreshing() {
 	}()
 }
 
-// A refreshing stream makes sure that whatever the host did before a command, or before some input, shows by the time that arrives.
-type refreshing struct {
+// A refreshingStream makes sure that whatever the host did before a command, or before some input, shows by the time that arrives.
+type refreshingStream struct {
 	io.ReadWriteCloser
 	in *Instance
 }
 
-func (r refreshing) Write(p []byte) (int, error) {
+func (r refreshingStream) Write(p []byte) (int, error) {
 	r.in.refresh()
 	return r.ReadWriteCloser.Write(p)
 }

@@ -24,10 +24,10 @@ import (
 func (b *boot) describeRoot(mapped idmap.Map, cores []int) error {
 	im := b.spec.Image
 	possible, _ := os.ReadFile("/sys/devices/system/cpu/possible")
-	b.jail.Nodes = append(Nodes(im.Files, mapped.OneUser), jailspec.Sysfs(cores, string(possible))...)
-	b.jail.Nodes = append(b.jail.Nodes, jailspec.Ceilings(int64(b.spec.Limits.Memory), b.spec.Limits.CPUs, cores)...)
+	b.jailSpec.Nodes = append(Nodes(im.Files, mapped.OneUser), jailspec.Sysfs(cores, string(possible))...)
+	b.jailSpec.Nodes = append(b.jailSpec.Nodes, jailspec.LimitFiles(int64(b.spec.Limits.Memory), b.spec.Limits.CPUs, cores)...)
 	for _, name := range im.Shared {
-		b.jail.Nodes = append(b.jail.Nodes, jailspec.Node{Kind: jailspec.Bind, Path: name, Data: name})
+		b.jailSpec.Nodes = append(b.jailSpec.Nodes, jailspec.Node{Kind: jailspec.Bind, Path: name, Data: name})
 	}
 	b.describeGPU()
 
@@ -52,7 +52,7 @@ func (b *boot) describeRoot(mapped idmap.Map, cores []int) error {
 		if err != nil {
 			return err
 		}
-		b.jail.Mounts = append(b.jail.Mounts, source)
+		b.jailSpec.Mounts = append(b.jailSpec.Mounts, source)
 		if b.runsc && b.spec.SharesMount(i) {
 			if err := b.shareWithRunsc(i, ownerAsUser); err != nil {
 				return err
@@ -68,8 +68,8 @@ func (b *boot) shareWithRunsc(i int, mapping func(unix.Stat_t) (int, error)) err
 	m := b.spec.Mounts[i]
 	source, err := b.source(m, mapping)
 	source.Guest, source.BindOnly = jailspec.RunscMount(i), true
-	point := jailspec.Node{Kind: jailspec.Symlink, Path: jailspec.InsideMount(i), Data: m.Guest}
-	b.jail.Runsc.Mounts, b.jail.Nodes = append(b.jail.Runsc.Mounts, source), append(b.jail.Nodes, point)
+	point := jailspec.Node{Kind: jailspec.Symlink, Path: jailspec.GVisorMount(i), Data: m.Guest}
+	b.jailSpec.Runsc.Mounts, b.jailSpec.Nodes = append(b.jailSpec.Runsc.Mounts, source), append(b.jailSpec.Nodes, point)
 	return err
 }
 
@@ -94,7 +94,7 @@ func CheckMounts(mounts []tier.Mount) error { return new(mountTable).check(mount
 
 func (t *mountTable) check(mounts []tier.Mount) error {
 	for _, m := range mounts {
-		if m.Own {
+		if m.Internal {
 			continue
 		}
 		if inner, err := t.below(m.Host); err != nil {
@@ -138,11 +138,11 @@ func (b *boot) describeLayer(table *mountTable) (err error) {
 		layer.Guest = "/"
 	}
 	sandboxAccounts := func(unix.Stat_t) (int, error) { return openUserNamespace(b.pid) }
-	if b.jail.Layer, err = b.source(layer, sandboxAccounts); err != nil || im.Whole {
+	if b.jailSpec.Layer, err = b.source(layer, sandboxAccounts); err != nil || im.Whole {
 		return err
 	}
 	inner, err := table.below(im.Layer)
-	b.jail.Layer.BindOnly = inner != ""
+	b.jailSpec.Layer.BindOnly = inner != ""
 	return err
 }
 
@@ -150,7 +150,7 @@ func (b *boot) describeLayer(table *mountTable) (err error) {
 // shifted by the user namespace that mapping opens, as the sandbox's accounts
 // own nothing on the host.
 func (b *boot) source(m tier.Mount, mapping func(unix.Stat_t) (int, error)) (jailspec.Source, error) {
-	s := jailspec.Source{Host: m.Host, Guest: m.Guest, BindOnly: m.Own}
+	s := jailspec.Source{Host: m.Host, Guest: m.Guest, BindOnly: m.Internal}
 	// Without shifting, a sandbox reads what everybody may. Only a root must be writable.
 	unshifted := func(why error) error {
 		if m.Guest != "/" {
@@ -181,7 +181,7 @@ func (b *boot) source(m tier.Mount, mapping func(unix.Stat_t) (int, error)) (jai
 	s.Tree = b.give(tree)
 	// The clone would otherwise pass mounts on to its peers on the host.
 	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE}
-	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr); err != nil || m.Own {
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attr); err != nil || m.Internal {
 		return s, err
 	}
 	if !kernelAtLeast(5, 19) {
@@ -213,7 +213,7 @@ func (b *boot) newUserNamespace(uids, gids string) (int, error) {
 	defer unix.Close(sockets[0])
 	defer unix.Close(sockets[1])
 	var pid int
-	if err := onLauncher(func() (err error) {
+	if err := onLauncherThread(func() (err error) {
 		pid, err = forkGuest(b.program, sockets[1], sockets[1], &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWPID})
 		return err
 	}); err != nil {

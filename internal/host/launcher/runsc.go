@@ -21,10 +21,10 @@ const runscDisk = 16 << 20
 
 // describeRunsc has the jail start gVisor, with berm-guest as its first process.
 func (b *boot) describeRunsc(cores int) error {
-	r, given := &b.jail.Runsc, b.Runsc
-	r.Command = given.Command("", b.jail.Link != 0)
-	if b.jail.Disk != 0 {
-		r.Command = given.Command(jailspec.RunscScratch, b.jail.Link != 0)
+	r, given := &b.jailSpec.Runsc, b.Runsc
+	r.Command = given.Command("", b.jailSpec.Link != 0)
+	if b.jailSpec.Disk != 0 {
+		r.Command = given.Command(jailspec.RunscScratch, b.jailSpec.Link != 0)
 	}
 	for name, content := range given.Files {
 		r.Nodes = append(r.Nodes, jailspec.Node{Kind: jailspec.File, Path: name, Data: content, Mode: 0o644})
@@ -38,7 +38,7 @@ func (b *boot) describeRunsc(cores int) error {
 		r.Mounts = append(r.Mounts, source)
 	}
 
-	inside := jailspec.Inside{OneUser: b.jail.OneUser, Setuid: b.jail.Setuid, DiskInMemory: b.jail.Disk == 0, GPU: b.spec.GPU != nil, Cores: cores}
+	inside := jailspec.GVisor{OneUser: b.jailSpec.OneUser, Setuid: b.jailSpec.Setuid, DiskInMemory: b.jailSpec.Disk == 0, GPU: b.spec.GPU != nil, Cores: cores}
 	for i, m := range b.spec.Mounts {
 		if inside.ReadOnly = append(inside.ReadOnly, m.Guest); b.spec.SharesMount(i) {
 			inside.Shared = append(inside.Shared, i)
@@ -50,19 +50,19 @@ func (b *boot) describeRunsc(cores int) error {
 	if inside.GPU {
 		inside.ReadOnly = append(inside.ReadOnly, gpu.Dir)
 	}
-	b.jail.Nodes = append(b.jail.Nodes, jailspec.Node{Kind: jailspec.File, Path: jailspec.InsideSpec, Data: string(guestwire.Encode(&inside)), Mode: 0o644})
+	b.jailSpec.Nodes = append(b.jailSpec.Nodes, jailspec.Node{Kind: jailspec.File, Path: jailspec.GVisorSpec, Data: string(guestwire.Encode(&inside)), Mode: 0o644})
 	program := cmp.Or(given.Guest, b.program)
-	guest, err := b.source(tier.Own(program, jailspec.InsideGuest), nil)
+	guest, err := b.source(tier.InternalMount(program, jailspec.GVisorGuest), nil)
 	if err == nil {
 		b.guest, err = os.Open(program)
 	}
 	if err != nil {
 		return err
 	}
-	b.jail.Mounts = append(b.jail.Mounts, guest)
+	b.jailSpec.Mounts = append(b.jailSpec.Mounts, guest)
 
 	// Pipes are what runsc can swap when it restores a snapshot.
-	stream := &throttling{limitCPU: sync.OnceValue(b.LimitCPU)}
+	stream := &throttlingStream{limitCPU: sync.OnceValue(b.LimitCPU)}
 	b.stream = stream
 	if r.Stdin, stream.W, err = b.pipe(0); err == nil {
 		r.Stdout, stream.R, err = b.pipe(1)
@@ -73,14 +73,14 @@ func (b *boot) describeRunsc(cores int) error {
 // Guest returns the berm-guest that runs under runsc. It stays the instance's.
 func (in *Instance) Guest() *os.File { return in.guest }
 
-// A throttling stream sets the CPU quota when the guest first speaks, which is before
+// A throttlingStream sets the CPU quota when the guest first speaks, which is before
 // it can be given a command. Under the quota, gVisor would start a sixth slower.
-type throttling struct {
+type throttlingStream struct {
 	guestwire.Pipes
 	limitCPU func() error
 }
 
-func (t *throttling) Read(p []byte) (int, error) {
+func (t *throttlingStream) Read(p []byte) (int, error) {
 	n, err := t.Pipes.Read(p)
 	if err == nil {
 		if err := t.limitCPU(); err != nil {

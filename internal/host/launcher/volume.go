@@ -31,9 +31,9 @@ func (b *boot) describeVolumes() (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	b.jail.VolumeSocket = b.give(sockets[1])
+	b.jailSpec.VolumeSocket = b.give(sockets[1])
 	for _, v := range b.spec.Volumes {
-		b.jail.Volumes = append(b.jail.Volumes, v.Guest)
+		b.jailSpec.Volumes = append(b.jailSpec.Volumes, v.Guest)
 	}
 	return sockets[0], nil
 }
@@ -43,11 +43,11 @@ func (b *boot) serveVolumes(socket int) error {
 	if socket < 0 {
 		return nil
 	}
-	theirs := &b.given[b.jail.VolumeSocket-1]
+	theirs := &b.given[b.jailSpec.VolumeSocket-1]
 	unix.Close(*theirs) // so that the jail's death ends the wait
 	*theirs = -1
 	device := volumemount.Device{User: idmap.User, Proxied: b.runsc}
-	if b.runsc && b.jail.OneUser {
+	if b.runsc && b.jailSpec.OneUser {
 		device.User = 0
 	}
 	for _, v := range b.spec.Volumes {

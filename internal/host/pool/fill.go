@@ -76,7 +76,7 @@ func (p *Pool[T]) fill(q *queue[T]) {
 	switch open := p.life.Err() == nil; {
 	case errors.Is(err, tier.ErrFull):
 		q.fillsAfter = time.Now().Add(clusterWait)
-	case open && (errors.Is(err, tier.ErrAway) || err != nil && q.Remote && q.pinned): // a cluster's faults pass
+	case open && (errors.Is(err, tier.ErrUnavailable) || err != nil && q.Remote && q.pinned): // a cluster's faults pass
 		q.fillsAfter = time.Now().Add(clusterWait)
 		p.Failed(err)
 	case err != nil:

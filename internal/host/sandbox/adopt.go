@@ -10,8 +10,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
-// A Carried is a command that was running before its sandbox was claimed: in a snapshot, or in a pool.
-type Carried struct {
+// An InheritedCommand is a command that was running before its sandbox was claimed: in a snapshot, or in a pool.
+type InheritedCommand struct {
 	// ID is the guest's for it.
 	ID          int           `json:"id"`
 	Args        []string      `json:"args"`
@@ -26,7 +26,7 @@ type Carried struct {
 // Handle names the command in a snapshot, for [Sandbox.Adopt].
 func (p *Process) Handle() int { return p.about.ID }
 
-func (p *Process) carried() Carried {
+func (p *Process) carried() InheritedCommand {
 	c := p.about
 	c.Left = max(p.deadline.Sub(p.s.now()), time.Millisecond)
 	return c
@@ -34,7 +34,7 @@ func (p *Process) carried() Carried {
 
 func (cs *commands) adopt(handle int, c Command) (*Process, error) {
 	cs.mu.Lock()
-	i := slices.IndexFunc(cs.machine.carried, func(c Carried) bool { return c.ID == handle })
+	i := slices.IndexFunc(cs.machine.carried, func(c InheritedCommand) bool { return c.ID == handle })
 	if i < 0 {
 		cs.mu.Unlock()
 		return nil, nil //nolint:nilnil // as its comment says
@@ -52,6 +52,6 @@ func (cs *commands) adopt(handle int, c Command) (*Process, error) {
 	})
 }
 
-func (c Carried) event(n int, env []string, timeout time.Duration) audit.Command {
+func (c InheritedCommand) event(n int, env []string, timeout time.Duration) audit.Command {
 	return audit.Command{N: n, Argv: c.Args, User: c.User, Dir: c.Dir, TTY: c.TTY, TimeoutMS: timeout.Milliseconds(), EnvNames: envNames(env)}
 }

@@ -16,9 +16,9 @@ import (
 // commands starts a sandbox's commands, and records them.
 type commands struct {
 	*session
-	volumes  *Volumes
-	network  *Network
-	launcher *launcher
+	volumes *Volumes
+	network *Network
+	module  *moduleRunner
 	// inherited says that the machine has used the CPU for others than this task.
 	inherited bool
 
@@ -33,14 +33,14 @@ func (cs *commands) start(ctx context.Context, c Command) (*Process, error) {
 	if err := cmp.Or(c.Check(), context.Cause(ctx)); err != nil {
 		return nil, err
 	}
-	about := Carried{Args: c.Args, User: cmp.Or(c.User, cs.user), Dir: path.Clean(guestPath(c.Dir)), TTY: c.TTY, OneOutput: c.OneOutput, Interpreter: c.Interpreter}
+	about := InheritedCommand{Args: c.Args, User: cmp.Or(c.User, cs.user), Dir: path.Clean(guestPath(c.Dir)), TTY: c.TTY, OneOutput: c.OneOutput, Interpreter: c.Interpreter}
 	return cs.launch(ctx, c, about, func(p *Process) (_ *guestwire.Channel, err error) {
 		request := &guestwire.Exec{ID: p.about.ID, Env: c.Env, Dir: about.Dir, User: about.User, TTY: c.TTY, Rows: cmp.Or(c.Rows, 24), Cols: cmp.Or(c.Cols, 80),
 			Timeout: p.timeout + time.Second, OneOutput: c.OneOutput, NoLeftovers: c.NoLeftovers}
 		if c.TTY {
 			request.Env = append([]string{"TERM=xterm-256color"}, c.Env...)
 		}
-		if request.Argv, err = cs.launcher.command(c.Args); err != nil {
+		if request.Argv, err = cs.module.command(c.Args); err != nil {
 			return nil, err
 		}
 		return cs.machine.conn.Open(guestwire.OpExec, request)
@@ -48,7 +48,7 @@ func (cs *commands) start(ctx context.Context, c Command) (*Process, error) {
 }
 
 // launch records a command, has open start it or take it up, and carries its streams.
-func (cs *commands) launch(ctx context.Context, c Command, about Carried, open func(*Process) (*guestwire.Channel, error)) (*Process, error) {
+func (cs *commands) launch(ctx context.Context, c Command, about InheritedCommand, open func(*Process) (*guestwire.Channel, error)) (*Process, error) {
 	if err := cs.begin(); err != nil {
 		return nil, err
 	}

@@ -89,7 +89,7 @@ func (ts *Transfers) onDisk(ctx context.Context, op guestwire.Op, req *guestwire
 	if err := ts.log.Record(event); err != nil {
 		return err
 	}
-	if err := ts.converse(ctx, op, req, talk); err != nil && op == guestwire.OpSaveDisk {
+	if err := ts.withChannel(ctx, op, req, talk); err != nil && op == guestwire.OpSaveDisk {
 		return ts.fail(fmt.Errorf("can't save the sandbox's files: %w", err))
 	} else if err != nil {
 		return ts.fail(err)
@@ -106,7 +106,7 @@ func (m *machine) loadDisk(ctx context.Context, r io.Reader) error {
 		}
 		defer ch.Close()
 		if err = endDisk(ch, hostcopy.CopyAll(ch, r)); err != nil && !errors.Is(err, guestwire.ErrLost) {
-			return unfit{untrusted{err}}
+			return startRefusal{untrusted{err}}
 		}
 		return err
 	})

@@ -73,7 +73,7 @@ func (f Files) do(ctx context.Context, op guestwire.Op, verb string, req guestwi
 			return err
 		}
 	}
-	if err = s.converse(ctx, op, &req, talk); change == nil {
+	if err = s.withChannel(ctx, op, &req, talk); change == nil {
 		return err
 	} else if err != nil {
 		return s.fail(err)
@@ -83,8 +83,8 @@ func (f Files) do(ctx context.Context, op guestwire.Op, verb string, req guestwi
 	return s.volumes.Store()
 }
 
-// infos reads descriptions up to the last status.
-func infos(ch *guestwire.Channel, each func(guestwire.Info) error) error {
+// readInfos reads descriptions up to the last status.
+func readInfos(ch *guestwire.Channel, each func(guestwire.Info) error) error {
 	for {
 		kind, payload, err := ch.Recv()
 		if err != nil {
@@ -102,10 +102,10 @@ func infos(ch *guestwire.Channel, each func(guestwire.Info) error) error {
 	}
 }
 
-// one reads the only description of an answer.
-func one(into *guestwire.Info) func(*guestwire.Channel) error {
+// readOneInfo reads the only description of an answer.
+func readOneInfo(into *guestwire.Info) func(*guestwire.Channel) error {
 	return func(ch *guestwire.Channel) error {
-		return infos(ch, func(info guestwire.Info) error {
+		return readInfos(ch, func(info guestwire.Info) error {
 			if into.Path != "" || info.Path == "" {
 				return errors.New("a malformed answer")
 			}
@@ -117,7 +117,7 @@ func one(into *guestwire.Info) func(*guestwire.Channel) error {
 
 // Stat describes a file.
 func (f Files) Stat(ctx context.Context, name string) (info guestwire.Info, err error) {
-	err = f.do(ctx, guestwire.OpStat, "look at", guestwire.File{Path: f.Path(name)}, nil, one(&info))
+	err = f.do(ctx, guestwire.OpStat, "look at", guestwire.File{Path: f.Path(name)}, nil, readOneInfo(&info))
 	return info, err
 }
 
@@ -127,7 +127,7 @@ var ErrTooMany = errcode.Invalid.Errorf("it has too many entries; list a part of
 // List describes what is in a folder, down to some depth, in at most about limit bytes.
 func (f Files) List(ctx context.Context, name string, depth, limit int) (list []guestwire.Info, err error) {
 	err = f.do(ctx, guestwire.OpList, "list", guestwire.File{Path: f.Path(name), Depth: depth}, nil, func(ch *guestwire.Channel) error {
-		return infos(ch, func(info guestwire.Info) error {
+		return readInfos(ch, func(info guestwire.Info) error {
 			if limit -= 128 + len(guestwire.Encode(&info)) + 32*len(info.Labels); limit < 0 {
 				return ErrTooMany
 			}
@@ -141,21 +141,21 @@ func (f Files) List(ctx context.Context, name string, depth, limit int) (list []
 // MakeDir makes a folder and those above it. If it is there, the error matches [fs.ErrExist].
 func (f Files) MakeDir(ctx context.Context, name string) (info guestwire.Info, err error) {
 	name = f.Path(name)
-	err = f.do(ctx, guestwire.OpMakeDir, "make", guestwire.File{Path: name}, audit.Change{Verb: "mkdir", Path: name, User: f.user}, one(&info))
+	err = f.do(ctx, guestwire.OpMakeDir, "make", guestwire.File{Path: name}, audit.Change{Verb: "mkdir", Path: name, User: f.user}, readOneInfo(&info))
 	return info, err
 }
 
 // Move renames a file or a folder, and makes the folders above its new name.
 func (f Files) Move(ctx context.Context, from, to string) (info guestwire.Info, err error) {
 	from, to = f.Path(from), f.Path(to)
-	err = f.do(ctx, guestwire.OpMove, "move", guestwire.File{Path: from, To: to}, audit.Change{Verb: "move", Path: from, To: to, User: f.user}, one(&info))
+	err = f.do(ctx, guestwire.OpMove, "move", guestwire.File{Path: from, To: to}, audit.Change{Verb: "move", Path: from, To: to, User: f.user}, readOneInfo(&info))
 	return info, err
 }
 
 // Remove removes a file or a tree, if it is there.
 func (f Files) Remove(ctx context.Context, name string) error {
 	name = f.Path(name)
-	return f.do(ctx, guestwire.OpRemove, "remove", guestwire.File{Path: name}, audit.Change{Verb: "remove", Path: name, User: f.user}, one(new(guestwire.Info)))
+	return f.do(ctx, guestwire.OpRemove, "remove", guestwire.File{Path: name}, audit.Change{Verb: "remove", Path: name, User: f.user}, readOneInfo(new(guestwire.Info)))
 }
 
 // Read gives use a regular file from an offset, which counts from the end if it is negative.
@@ -179,16 +179,16 @@ func (f Files) Read(ctx context.Context, name string, offset int64, use func(inf
 			left = min(info.Size, -offset)
 		}
 		return t.recording(func(_ filetree.Entry, content io.Reader) error { return use(info, content) })(
-			filetree.Entry{Path: ".", Mode: info.Mode}, &exactly{ch.Data(), left})
+			filetree.Entry{Path: ".", Mode: info.Mode}, &exactReader{ch.Data(), left})
 	})
 }
 
-type exactly struct {
+type exactReader struct {
 	r    io.Reader
 	left int64
 }
 
-func (e *exactly) Read(p []byte) (int, error) {
+func (e *exactReader) Read(p []byte) (int, error) {
 	if e.left == 0 {
 		return 0, io.EOF
 	}
@@ -214,7 +214,7 @@ func (f Files) Write(ctx context.Context, name string, content io.Reader, labels
 			return ch.Send(guestwire.KindEnd, nil)
 		})(filetree.Entry{Path: ".", Mode: 0o644}, content)
 		if err == nil || errors.Is(err, guestwire.ErrClosed) { // a guest that gives up says why
-			err = one(&info)(ch)
+			err = readOneInfo(&info)(ch)
 		}
 		return f.s.volumes.explainFull(err)
 	})
@@ -228,5 +228,5 @@ func (f Files) Watch(ctx context.Context, name string, recursive bool, each func
 	if recursive {
 		req.Depth = 2
 	}
-	return f.do(ctx, guestwire.OpWatch, "watch", req, nil, func(ch *guestwire.Channel) error { return infos(ch, each) })
+	return f.do(ctx, guestwire.OpWatch, "watch", req, nil, func(ch *guestwire.Channel) error { return readInfos(ch, each) })
 }

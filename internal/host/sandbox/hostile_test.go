@@ -231,7 +231,7 @@ func TestAGuestsEndlessDiskLeavesNoSnapshot(t *testing.T) {
 		}
 	})
 	parent := t.TempDir()
-	testenv.Refused(t, s.Snapshots.Save(t.Context(), parent+"/s", Saving{}), "more than its 1 MiB disk")
+	testenv.Refused(t, s.Snapshots.Save(t.Context(), parent+"/s", SaveOptions{}), "more than its 1 MiB disk")
 	if left, _ := os.ReadDir(parent); len(left) > 0 {
 		t.Errorf("it left %v", left)
 	}

@@ -23,7 +23,7 @@ func (a *activity) housekeeping() (done func()) {
 	return func() { a.working.Add(-1) }
 }
 
-func (fr *Freezer) unasked() bool {
+func (fr *Freezer) noNewRequests() bool {
 	a := &fr.activity
 	return a.asked.Load() == a.lastAsked.Load() && a.working.Load() == 0 && (fr.network.egress == nil || !fr.network.egress.Busy())
 }
@@ -32,8 +32,8 @@ func (fr *Freezer) unasked() bool {
 // connection, and it has no process but interpreters that used no CPU.
 func (fr *Freezer) Idle() bool {
 	a := &fr.activity
-	unasked := fr.unasked()
-	if a.lastAsked.Store(a.asked.Load()); !unasked || fr.resting() {
+	unasked := fr.noNewRequests()
+	if a.lastAsked.Store(a.asked.Load()); !unasked || fr.isFrozen() {
 		return false
 	}
 	m, err := fr.measure(fr.life)
@@ -46,11 +46,11 @@ func (fr *Freezer) Idle() bool {
 func (fr *Freezer) FreezeIdle(wake func()) bool {
 	fr.freezing.Lock()
 	defer fr.freezing.Unlock()
-	if !fr.unasked() || fr.resting() {
+	if !fr.noNewRequests() || fr.isFrozen() {
 		return false
 	}
 	// Whatever begins from now on finds the stream held. What began before is counted.
-	if fr.machine.conn.Hold(wake); fr.unasked() && fr.machine.freeze() == nil {
+	if fr.machine.conn.Hold(wake); fr.noNewRequests() && fr.machine.freeze() == nil {
 		fr.unfreeze = fr.machine.thaw
 	} else {
 		fr.machine.conn.Release()

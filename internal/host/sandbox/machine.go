@@ -30,12 +30,12 @@ const startTimeout = time.Minute
 // has run no command, so it could wait in a pool.
 type machine struct {
 	tier.Instance
-	conn    *guestwire.Conn
-	image   *image.Image
-	edition string // of the image, as it was then
+	conn         *guestwire.Conn
+	image        *image.Image
+	imageVersion string // of the image, as it was then
 	// One from a pool or a snapshot has been claimed before, and may have commands. lastID is the guest's for the last of a parent's.
 	claimed bool
-	carried []Carried
+	carried []InheritedCommand
 	lastID  int
 	plain   bool // it has only its image's files
 	// oldGuest says that its berm-guest came with a snapshot of format 1, and so lacks the operations on a folder.
@@ -48,7 +48,7 @@ type machine struct {
 func (t *task) openImage(ctx context.Context, p *plan.Plan) (im *image.Image, err error) {
 	switch {
 	case t.From != nil:
-		im, err = t.openSaved(p)
+		im, err = t.openSnapshotImage(p)
 	case p.Traits().PullsImages:
 		im, err = image.Remote(p.Image, "")
 	default:
@@ -69,7 +69,7 @@ func (t *task) openImage(ctx context.Context, p *plan.Plan) (im *image.Image, er
 		err = t.private.checkImage(im)
 	}
 	if err == nil && t.online() {
-		im.OwnRoots()
+		im.CopyHostCertificates()
 	}
 	return im, err
 }
@@ -92,7 +92,7 @@ func (t *task) boot(ctx context.Context, on plan.Tier, spec tier.Spec) (*machine
 		m.image.Env = gpu.Environ(m.image.Env)
 	}
 	if _, can := instance.(tier.Saver); can {
-		m.edition = spec.Image.Edition()
+		m.imageVersion = spec.Image.Version()
 	}
 	return m, m.step(ctx, startTimeout, func() (err error) {
 		m.conn, err = guestwire.Dial(instance.Stream())
@@ -100,14 +100,14 @@ func (t *task) boot(ctx context.Context, on plan.Tier, spec tier.Spec) (*machine
 	})
 }
 
-// obtain returns a machine for the task, which then has the spec's image to close.
-func (t *task) obtain(ctx context.Context, p *plan.Plan, spec tier.Spec) (*machine, error) {
+// obtainMachine returns a machine for the task, which then has the spec's image to close.
+func (t *task) obtainMachine(ctx context.Context, p *plan.Plan, spec tier.Spec) (*machine, error) {
 	if m := t.Pool.take(t, p, spec.Image); m != nil {
 		spec.Image.Close()
 		return m, nil
 	}
 	disk := t.Disk
-	if spec.Volumes = t.newMounts(); t.warmly() {
+	if spec.Volumes = t.newMounts(); t.restoresMemory() {
 		return t.restore(ctx, p.Tier, spec)
 	} else if t.From != nil {
 		disk = t.From.Path(snapshot.Disk)
@@ -124,7 +124,7 @@ func (t *task) obtain(ctx context.Context, p *plan.Plan, spec tier.Spec) (*machi
 }
 
 // claim gives the machine to a task, with fresh entropy for its kernel.
-func (m *machine) claim(ctx context.Context, id, entropy string, l policy.Limits, f *egress.Furnishing) error {
+func (m *machine) claim(ctx context.Context, id, entropy string, l policy.Limits, f *egress.GuestConfig) error {
 	op, keep := guestwire.OpClaim, []int(nil)
 	if m.claimed {
 		op = guestwire.OpRenew
@@ -153,23 +153,23 @@ func (m *machine) step(ctx context.Context, limit time.Duration, do func() error
 		err = context.Cause(ctx)
 	case err == nil:
 		return nil
-	case !errors.As(err, new(unfit)):
+	case !errors.As(err, new(startRefusal)):
 		err = cmp.Or[error](m.Explain(), untrusted{err})
 	}
 	return errors.Join(err, m.Destroy())
 }
 
-// bootOwn starts a machine for berm's own use. It has no task, and so no record.
-func (t *task) bootOwn(ctx context.Context, on plan.Tier, spec tier.Spec) (*machine, error) {
+// bootInternal starts a machine for berm's own use. It has no task, and so no record.
+func (t *task) bootInternal(ctx context.Context, on plan.Tier, spec tier.Spec) (*machine, error) {
 	m, err := t.boot(ctx, on, spec)
 	if err != nil {
 		return nil, err
 	}
-	return m, m.claim(ctx, "berm", rand.Text(), spec.Limits, &egress.Furnishing{})
+	return m, m.claim(ctx, "berm", rand.Text(), spec.Limits, &egress.GuestConfig{})
 }
 
-// runOwn runs the one command of such a machine, which must succeed.
-func (m *machine) runOwn(stdin io.Reader, args ...string) error {
+// runInternal runs the one command of such a machine, which must succeed.
+func (m *machine) runInternal(stdin io.Reader, args ...string) error {
 	ch, err := m.conn.Open(guestwire.OpExec, &guestwire.Exec{ID: 1, Argv: args, User: image.User, Dir: image.Home})
 	if err != nil {
 		return err
@@ -197,7 +197,7 @@ func (m *machine) runOwn(stdin io.Reader, args ...string) error {
 	case exit.OverMemory:
 		return errors.New("it ran out of memory")
 	case exit.Code == StatusNotExecutable:
-		return unfit{errors.New(termsafe.Text(text))}
+		return startRefusal{errors.New(termsafe.Text(text))}
 	}
 	return fmt.Errorf("`%s` failed in the sandbox, with status %d and signal %d: %s", args[0], exit.Code, exit.Signal, text)
 }

@@ -39,8 +39,8 @@ type Module struct {
 	Name, File string
 }
 
-// A launcher turns a module's command line into berm-wasm's.
-type launcher struct {
+// A moduleRunner turns a module's command line into berm-wasm's.
+type moduleRunner struct {
 	Module
 	// only means that nothing else may run, as on the wasm tier.
 	only   bool
@@ -51,19 +51,19 @@ type launcher struct {
 }
 
 // close lets the compiled module be evicted.
-func (l *launcher) close() {
+func (l *moduleRunner) close() {
 	if l != nil && l.cache != nil {
 		l.cache.Release()
 	}
 }
 
-// An unfit is the runtime's account of a module that it can't run, safe to print.
-type unfit struct{ error }
+// A startRefusal is the runtime's account of a module that it can't run, safe to print.
+type startRefusal struct{ error }
 
-func (u unfit) Unwrap() error { return u.error }
+func (u startRefusal) Unwrap() error { return u.error }
 
 // command returns what to run in place of args. A nil launcher changes nothing.
-func (l *launcher) command(args []string) ([]string, error) {
+func (l *moduleRunner) command(args []string) ([]string, error) {
 	switch {
 	case l == nil:
 	case l.File != "" && args[0] == l.Name:
@@ -74,8 +74,8 @@ func (l *launcher) command(args []string) ([]string, error) {
 	return args, nil
 }
 
-// newLauncher has the task's module compiled, unless that is in the cache.
-func (t *task) newLauncher(ctx context.Context, on plan.Tier) (*launcher, error) {
+// newModuleRunner has the task's module compiled, unless that is in the cache.
+func (t *task) newModuleRunner(ctx context.Context, on plan.Tier) (*moduleRunner, error) {
 	if t.Module == nil {
 		return nil, nil
 	}
@@ -83,29 +83,29 @@ func (t *task) newLauncher(ctx context.Context, on plan.Tier) (*launcher, error)
 	if err != nil {
 		return nil, err
 	}
-	l := &launcher{Module: *t.Module, only: on == plan.WASM, mounts: []tier.Mount{tier.Own(runtime, wasmcache.Runtime)}}
+	l := &moduleRunner{Module: *t.Module, only: on == plan.WASM, mounts: []tier.Mount{tier.InternalMount(runtime, wasmcache.Runtime)}}
 	if l.File == "" {
 		return l, nil
 	}
-	if err := t.private.CheckOutside(hostcopy.Resolve(l.File), hostcopy.ReallyWithin); err != nil {
+	if err := t.private.CheckOutside(hostcopy.Resolve(l.File), hostcopy.WithinByInode); err != nil {
 		return nil, fmt.Errorf("can't run %s: %w", termsafe.Line(l.File), err)
 	}
 	if l.cache, err = wasmcache.NewCache(t.Home, runtime); err != nil {
 		return nil, err
 	}
 	dir, err := l.cache.Get(l.File, func(source io.Reader, dir string) error { return t.compile(ctx, on, l, source, dir) })
-	if why, ok := errors.AsType[unfit](err); ok {
+	if why, ok := errors.AsType[startRefusal](err); ok {
 		l.unfit = why // it may be no module at all, so it stays out of the record
 		return l, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("can't prepare %s: %w", termsafe.Line(l.Name), err)
 	}
-	l.mounts, l.source = append(l.mounts, tier.Own(dir, wasmcache.Compiled)), filepath.Join(dir, wasmcache.SourceFile)
+	l.mounts, l.source = append(l.mounts, tier.InternalMount(dir, wasmcache.Compiled)), filepath.Join(dir, wasmcache.SourceFile)
 	return l, nil
 }
 
 // compile makes the folder dir from a module, in a sandbox that has nothing else.
-func (t *task) compile(ctx context.Context, on plan.Tier, l *launcher, source io.Reader, dir string) error {
+func (t *task) compile(ctx context.Context, on plan.Tier, l *moduleRunner, source io.Reader, dir string) error {
 	if t.Progress != nil {
 		defer time.AfterFunc(3*time.Second, func() {
 			fmt.Fprintf(t.Progress, "berm: compiling %s, which is done once\n", termsafe.Line(l.Name))
@@ -113,13 +113,13 @@ func (t *task) compile(ctx context.Context, on plan.Tier, l *launcher, source io
 	}
 	limits := policy.Default().Limits
 	limits.CPUs, limits.Memory, limits.Disk = t.Policy.Limits.CPUs, compileMemory, compileDisk
-	m, err := t.bootOwn(ctx, on, tier.Spec{Image: image.Empty(), Limits: limits, Mounts: l.mounts})
+	m, err := t.bootInternal(ctx, on, tier.Spec{Image: image.Empty(), Limits: limits, Mounts: l.mounts})
 	if err != nil {
 		return err
 	}
 	const made = image.Home + "/compiled"
 	err = m.step(ctx, compileTime, func() error {
-		if err := m.runOwn(source, wasmcache.Runtime, "compile", l.Name, made); err != nil {
+		if err := m.runInternal(source, wasmcache.Runtime, "compile", l.Name, made); err != nil {
 			return err
 		}
 		return m.fetch(made, dir)
@@ -154,7 +154,7 @@ func (m *machine) fetch(from, to string) error {
 }
 
 // record notes the module as a file that was put in.
-func (l *launcher) record(log *audit.Log) error {
+func (l *moduleRunner) record(log *audit.Log) error {
 	if l == nil || l.source == "" {
 		return nil
 	}

@@ -22,13 +22,13 @@ type Network struct {
 }
 
 // connect gives the sandbox's link to its network. A sandbox with no link has none.
-func (n *Network) connect(ctx context.Context, network *egress.Network, online bool) (*egress.Furnishing, error) {
+func (n *Network) connect(ctx context.Context, network *egress.Network, online bool) (*egress.GuestConfig, error) {
 	tap, err := n.machine.Link()
 	if err == nil && tap == nil && online {
 		err = errors.New("it has no network device")
 	}
 	if err != nil || tap == nil {
-		return &egress.Furnishing{}, err
+		return &egress.GuestConfig{}, err
 	}
 	n.egress = network
 	return network.Attach(ctx, tap, n.log)
@@ -53,13 +53,13 @@ func (n *Network) mark() egress.Mark {
 }
 
 // report adds what happened on the network since a mark.
-func (n *Network) report(v *verdict, mark egress.Mark) {
+func (n *Network) report(v *resultBuilder, mark egress.Mark) {
 	v.Denied = []egress.Denied{}
 	network := n.egress
 	if network == nil {
 		return
 	}
-	network.Settle()
+	network.Flush()
 	denied, failed := network.Since(mark)
 	v.Denied, v.Unreachable = append(v.Denied, denied...), failed
 	for _, d := range denied {
@@ -67,7 +67,7 @@ func (n *Network) report(v *verdict, mark egress.Mark) {
 			v.note(d.Limit, d.Reason) // the denial is its message
 		}
 	}
-	if cut := network.Cut(); cut != nil && v.Message != "" {
+	if cut := network.Failure(); cut != nil && v.Message != "" {
 		v.Message += "; " + cut.Error()
 	} else if cut != nil {
 		v.Message = cut.Error()

@@ -1,8 +1,8 @@
-// Package sandbox is one sandbox's life. It plans, boots a tier, claims the
-// guest, and records each step before it is taken.
+// Package sandbox starts a sandbox and operates it. It makes the plan, boots a tier, and gives the guest
+// its task. It records each command, copy and snapshot before it happens.
 //
 // It trusts its caller and the tier. It doesn't trust the guest: it keeps its own
-// clocks and counts, bounds what it reads, and ends a sandbox that won't obey.
+// clocks and counts, bounds what it reads, and ends a sandbox that doesn't respond.
 package sandbox
 
 import (
@@ -37,11 +37,11 @@ type Options struct {
 	// Disk is the path of what [Transfers.SaveDisk] wrote, to start from. The file must never change.
 	Disk string
 	// From is a snapshot to start from. With Cold, only its disk is used.
-	From *Saved
+	From *OpenedSnapshot
 	Cold bool
 	// Pool, if not nil, may have a sandbox that has booted, and in which Warm may be running.
-	Pool *Pool
-	Warm *Warm
+	Pool         *Pool
+	PooledKernel *PooledKernel
 	// Volumes are those that the sandbox is to have. NewMount makes what serves a live one; without it all are copies.
 	Volumes  []Volume
 	NewMount func() volumemount.Mount
@@ -57,8 +57,8 @@ type Options struct {
 	Approve func(context.Context, egress.Approval) error
 	// User is the account that copies files and, by default, runs commands.
 	User string
-	// Purse is the budget that the task shares with its tenant's others.
-	Purse budget.Purse
+	// TenantBudget is the budget that the task shares with its tenant's others.
+	TenantBudget budget.TenantBudget
 	// Admit, if not nil, may refuse the task once its plan is known, before anything starts.
 	Admit func(*plan.Plan) error
 	// Tiers are those to choose from, if not all that this build has.
@@ -70,7 +70,7 @@ type task struct {
 	Options
 	request plan.Request
 	tiers   map[plan.Tier]tier.Tier
-	private private
+	private privatePaths
 	// gpu is nil unless the task needs one.
 	gpu *gpu.GPU
 	// live has the paths of the volumes that are to be live mounts, once there is a plan.
@@ -132,8 +132,8 @@ func (t *task) findGPU() {
 	}
 }
 
-// offered is what the tiers last offered a pool's tasks, which all have the same ones.
-type offered struct {
+// offerCache is what the tiers last offered a pool's tasks, which all have the same ones.
+type offerCache struct {
 	at     time.Time
 	limits policy.Limits
 	offers []plan.Offer
@@ -150,7 +150,7 @@ func (p *Pool) offers(o Options) (all []plan.Offer) {
 		all = append(all, built.Offer(o.Policy.Limits))
 	}
 	if p != nil {
-		p.offered.Store(&offered{time.Now(), o.Policy.Limits, slices.Clone(all)})
+		p.offered.Store(&offerCache{time.Now(), o.Policy.Limits, slices.Clone(all)})
 	}
 	return all
 }
@@ -162,20 +162,20 @@ func (t *task) traits(on plan.Tier) plan.Traits {
 
 func (t *task) online() bool { return len(t.Policy.Network.Allow) > 0 }
 
-// provenPlan makes the plan, having had the tier that it would choose make sure of its offer.
-func (t *task) provenPlan(ctx context.Context) *plan.Plan {
+// probedPlan makes the plan, having had the tier that it would choose make sure of its offer.
+func (t *task) probedPlan(ctx context.Context) *plan.Plan {
 	p := plan.Make(t.request)
-	if i := slices.IndexFunc(t.request.Offers, func(o plan.Offer) bool { return o.Tier == p.Tier }); i >= 0 && t.prove(ctx, &t.request.Offers[i]) {
+	if i := slices.IndexFunc(t.request.Offers, func(o plan.Offer) bool { return o.Tier == p.Tier }); i >= 0 && t.probeOffer(ctx, &t.request.Offers[i]) {
 		return plan.Make(t.request)
 	}
 	return p
 }
 
-// prove reports whether the offer may have changed.
-func (t *task) prove(ctx context.Context, offer *plan.Offer) bool {
-	prover, ok := t.tiers[offer.Tier].(tier.Prover)
+// probeOffer reports whether the offer may have changed.
+func (t *task) probeOffer(ctx context.Context, offer *plan.Offer) bool {
+	prover, ok := t.tiers[offer.Tier].(tier.Prober)
 	if ok {
-		prover.Prove(ctx)
+		prover.Probe(ctx)
 		*offer = t.tiers[offer.Tier].Offer(t.Policy.Limits)
 	}
 	return ok

@@ -40,7 +40,7 @@ func (m *machine) thaw() error {
 }
 
 // Frozen reports whether the sandbox is frozen or being saved, so that what is asked of it has to wait.
-func (fr *Freezer) Frozen() bool { return fr.resting() }
+func (fr *Freezer) Frozen() bool { return fr.isFrozen() }
 
 // freeze and thaw must be called with fr.freezing held, and freeze with the workload stopped.
 func (fr *Freezer) freeze() error {
@@ -92,7 +92,7 @@ func (fr *Freezer) Pause() error {
 	defer fr.freezing.Unlock()
 	if fr.paused {
 		return nil
-	} else if err := fr.record(audit.Rest{Verb: "pause"}); err != nil {
+	} else if err := fr.record(audit.Lifecycle{Verb: "pause"}); err != nil {
 		return err
 	}
 	fr.thaw()
@@ -113,8 +113,8 @@ func (fr *Freezer) Pause() error {
 func (fr *Freezer) undoPause() {
 	fr.paused = false
 	fr.thaw()
-	_ = fr.workload.resume()                  // if the sandbox has ended, that shows at its next use
-	_ = fr.record(audit.Rest{Verb: "resume"}) // the pause may have failed for want of room
+	_ = fr.workload.resume()                       // if the sandbox has ended, that shows at its next use
+	_ = fr.record(audit.Lifecycle{Verb: "resume"}) // the pause may have failed for want of room
 }
 
 // CancelPause is like [Freezer.Resume], for a pause whose snapshot could not be stored. It works on a full disk too.
@@ -132,7 +132,7 @@ func (fr *Freezer) Resume() error {
 	defer fr.freezing.Unlock()
 	if !fr.paused {
 		return nil
-	} else if err := fr.record(audit.Rest{Verb: "resume"}); err != nil {
+	} else if err := fr.record(audit.Lifecycle{Verb: "resume"}); err != nil {
 		return err
 	}
 	fr.paused = false

@@ -20,7 +20,7 @@ import (
 type Pool struct {
 	*pool.Pool[*machine]
 	home    string
-	offered atomic.Pointer[offered]
+	offered atomic.Pointer[offerCache]
 }
 
 // NewPool starts an empty pool, which must be closed. A state folder may have only one.
@@ -34,39 +34,39 @@ func poolDir(home string) string { return filepath.Join(home, "cache", "pool") }
 func SweepPool(home string) error { return os.RemoveAll(poolDir(home)) }
 
 // poolKey returns what sandboxes must have in common to stand in for each other, or "" if this task's can't wait.
-func (t *task) poolKey(p *plan.Plan, im *image.Image) (key, edition string) {
+func (t *task) poolKey(p *plan.Plan, im *image.Image) (key, version string) {
 	// A VM's or a pod's mounts are copies, which would go stale. A GPU is too dear to stand idle.
 	if t.From != nil || t.Module != nil || t.gpu != nil || p.Traits().CopiesMounts && len(t.Mounts) > 0 {
 		return "", ""
 	}
 	// An interpreter writes in its home as it starts, and a volume's mount is read-only until it is claimed.
-	if t.Warm != nil && slices.ContainsFunc(t.live, func(at string) bool { return at == image.Home || strings.HasPrefix(at, image.Home+"/.") }) {
+	if t.PooledKernel != nil && slices.ContainsFunc(t.live, func(at string) bool { return at == image.Home || strings.HasPrefix(at, image.Home+"/.") }) {
 		return "", ""
 	}
-	edition = im.Edition()
+	version = im.Version()
 	for _, m := range t.Mounts {
 		var info syscall.Stat_t
 		_ = syscall.Stat(m.Host, &info) // the boot says if it has gone
-		edition += fmt.Sprint(" ", info.Dev, info.Ino)
+		version += fmt.Sprint(" ", info.Dev, info.Ino)
 	}
 	l, tenant, warm := t.Policy.Limits, "", ""
-	if t.Purse.Apart { // clones of one snapshot have the same addresses, which another tenant shouldn't know
-		tenant = t.Purse.Tenant
+	if t.TenantBudget.Isolated { // clones of one snapshot have the same addresses, which another tenant shouldn't know
+		tenant = t.TenantBudget.Tenant
 	}
-	if t.Warm != nil {
-		warm = t.Warm.Name + " " + t.User
+	if t.PooledKernel != nil {
+		warm = t.PooledKernel.Name + " " + t.User
 	}
-	return fmt.Sprintf("%q %v %d %d %d %v %q %q", []string{string(p.Tier), im.Name, t.Disk, tenant, warm}, l.CPUs, l.Memory, l.Disk, l.Pids, t.online(), t.request.Mounts, t.live), edition
+	return fmt.Sprintf("%q %v %d %d %d %v %q %q", []string{string(p.Tier), im.Name, t.Disk, tenant, warm}, l.CPUs, l.Memory, l.Disk, l.Pids, t.online(), t.request.Mounts, t.live), version
 }
 
 // kind returns nil for a task whose sandbox can't come from a pool.
 func (p *Pool) kind(t *task, planned *plan.Plan, im *image.Image) *pool.Kind[*machine] {
-	key, edition := t.poolKey(planned, im)
+	key, version := t.poolKey(planned, im)
 	if key == "" {
 		return nil
 	}
-	return &pool.Kind[*machine]{Key: key, Version: edition, Memory: max(planned.Ceilings.MemoryCap, planned.Ceilings.Memory),
-		Remote: planned.Traits().Remote, Slow: t.Warm != nil, Source: &poolSource{task: t, plan: planned, edition: edition, dir: poolDir(p.home)}}
+	return &pool.Kind[*machine]{Key: key, Version: version, Memory: max(planned.Ceilings.MemoryCap, planned.Ceilings.Memory),
+		Remote: planned.Traits().Remote, Slow: t.PooledKernel != nil, Source: &poolSource{task: t, plan: planned, imageVersion: version, dir: poolDir(p.home)}}
 }
 
 // Keep has the pool hold sandboxes for such a task, before any is asked for.
@@ -75,7 +75,7 @@ func (p *Pool) Keep(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	planned := t.provenPlan(ctx)
+	planned := t.probedPlan(ctx)
 	if err := planned.Refusal(); err != nil {
 		return err
 	}

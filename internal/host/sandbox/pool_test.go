@@ -61,7 +61,7 @@ func (f failing) Boot(ctx context.Context, _ tier.Spec) (tier.Instance, error) {
 
 func TestAPoolKeepsAKindThroughAnOutage(t *testing.T) {
 	t.Parallel()
-	for cause, lacking := range map[error]int64{tier.ErrAway: 1, errors.New("the image is broken"): 0} {
+	for cause, lacking := range map[error]int64{tier.ErrUnavailable: 1, errors.New("the image is broken"): 0} {
 		home, broken, failed := t.TempDir(), failing{with: make(chan error)}, make(chan error, 1)
 		pool := NewPool(home, pool.Options{Size: 1, Room: func(policy.Size) bool { return true }, Failed: func(err error) { failed <- err }})
 		testenv.Check(t, pool.Keep(t.Context(), Options{Home: home, Policy: policy.Default(), Tiers: []tier.Tier{broken}}))

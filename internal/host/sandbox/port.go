@@ -35,7 +35,7 @@ func (n *Network) Dial(ctx context.Context, port guestwire.Port) (net.Conn, erro
 			failed <- err
 			return
 		}
-		failed <- n.converse(open, guestwire.OpDial, &port, func(ch *guestwire.Channel) error {
+		failed <- n.withChannel(open, guestwire.OpDial, &port, func(ch *guestwire.Channel) error {
 			if err := ch.RecvStatus(); err != nil {
 				return err
 			}

@@ -23,23 +23,23 @@ import (
 
 const maxMounts = 64
 
-// private also judges images and mounts.
-type private struct{ hostcopy.Private }
+// privatePaths checks images and mounts too, against the paths that no sandbox may see.
+type privatePaths struct{ hostcopy.Private }
 
 // Private returns what copies must keep out of, on a host with the given state folder.
 func Private(home string) hostcopy.Private { return findPrivate(home, policy.Default()).Private }
 
-func findPrivate(home string, p *policy.Policy) private {
+func findPrivate(home string, p *policy.Policy) privatePaths {
 	home = hostcopy.Resolve(home)
 	list := hostcopy.Private{{Path: home, What: "berm's state folder"}, {Path: audit.KeyPath(home), What: "berm's signing key"},
 		{Path: secret.KeyPath(home), What: "berm's key for tokens"}, {Path: filepath.Join(home, "server.seed"), What: "the seed of berm's own keys"}}
 	for _, file := range p.SecretFiles() {
-		list = append(list, hostcopy.Reserved{Path: hostcopy.Resolve(file), What: "a secret's file"})
+		list = append(list, hostcopy.PrivatePath{Path: hostcopy.Resolve(file), What: "a secret's file"})
 	}
-	return private{list}
+	return privatePaths{list}
 }
 
-func (list private) checkImage(im *image.Image) error {
+func (list privatePaths) checkImage(im *image.Image) error {
 	for _, shown := range append([]string{im.Layer}, im.Shared...) {
 		if err := list.CheckApart(shown, hostcopy.Within); err != nil {
 			return errhint.With(fmt.Errorf("every sandbox can read %s, and %w", shown, err), "Move that elsewhere. BERM_HOME names the state folder.")
@@ -49,7 +49,7 @@ func (list private) checkImage(im *image.Image) error {
 }
 
 // checkMounts returns the mounts as a tier wants them, outer ones first.
-func (list private) checkMounts(given []tier.Mount) ([]tier.Mount, error) {
+func (list privatePaths) checkMounts(given []tier.Mount) ([]tier.Mount, error) {
 	if len(given) > maxMounts {
 		return nil, fmt.Errorf("there are %d mounts, and the limit is %d", len(given), maxMounts)
 	}
@@ -65,7 +65,7 @@ func (list private) checkMounts(given []tier.Mount) ([]tier.Mount, error) {
 	return mounts, nil
 }
 
-func (list private) checkMount(m tier.Mount, others []tier.Mount) error {
+func (list privatePaths) checkMount(m tier.Mount, others []tier.Mount) error {
 	info, err := os.Stat(m.Host)
 	if err != nil {
 		return filetree.Cause(err)
@@ -87,7 +87,7 @@ func (list private) checkMount(m tier.Mount, others []tier.Mount) error {
 	if slices.ContainsFunc(others, func(o tier.Mount) bool { return o.Guest == m.Guest }) {
 		return errors.New("another mount is there")
 	}
-	return list.CheckApart(m.Host, hostcopy.ReallyWithin)
+	return list.CheckApart(m.Host, hostcopy.WithinByInode)
 }
 
 // guestPath makes a path in the sandbox absolute. A trailing slash stays.

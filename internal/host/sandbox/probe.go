@@ -30,7 +30,7 @@ func Check(ctx context.Context, o Options) (*plan.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := t.provenPlan(ctx)
+	p := t.probedPlan(ctx)
 	if err := p.Refusal(); err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (t *task) pull(ctx context.Context, p *plan.Plan) (*image.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := t.bootOwn(ctx, p.Tier, tier.Spec{Image: im, Limits: t.Policy.Limits, GPU: t.gpu})
+	m, err := t.bootInternal(ctx, p.Tier, tier.Spec{Image: im, Limits: t.Policy.Limits, GPU: t.gpu})
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +82,7 @@ func Request(ctx context.Context, o Options) (plan.Request, error) {
 	for i := range t.request.Offers {
 		if offer := &t.request.Offers[i]; offer.Available {
 			probes.Go(func() {
-				if t.prove(ctx, offer); !offer.Available {
+				if t.probeOffer(ctx, offer); !offer.Available {
 					return
 				}
 				if err := t.probe(ctx, offer.Tier); err != nil {
@@ -107,7 +107,7 @@ func (t *task) probe(ctx context.Context, on plan.Tier) (err error) {
 	if on == plan.WASM {
 		var runtime string
 		runtime, err = binaries.WASM.Find()
-		spec.Image, spec.Mounts, command = image.Empty(), []tier.Mount{tier.Own(runtime, wasmcache.Runtime)}, []string{wasmcache.Runtime, "probe"}
+		spec.Image, spec.Mounts, command = image.Empty(), []tier.Mount{tier.InternalMount(runtime, wasmcache.Runtime)}, []string{wasmcache.Runtime, "probe"}
 	} else if t.traits(on).ImageAsDisk { // it has no image for sure, but its claim shows that the guest works
 		spec.Image, command = image.Empty(), nil
 	} else if spec.Image, err = image.Host(); err == nil && t.Policy.Image == image.HostName {
@@ -116,11 +116,11 @@ func (t *task) probe(ctx context.Context, on plan.Tier) (err error) {
 	if err != nil {
 		return err
 	}
-	m, err := t.bootOwn(ctx, on, spec)
+	m, err := t.bootInternal(ctx, on, spec)
 	if err != nil {
 		return err
 	} else if command == nil {
 		return m.Destroy()
 	}
-	return errors.Join(m.step(ctx, startTimeout, func() error { return m.runOwn(strings.NewReader(""), command...) }), m.Destroy())
+	return errors.Join(m.step(ctx, startTimeout, func() error { return m.runInternal(strings.NewReader(""), command...) }), m.Destroy())
 }

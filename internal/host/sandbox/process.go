@@ -29,7 +29,7 @@ var (
 type Process struct {
 	s        *commands
 	id, pid  int
-	about    Carried
+	about    InheritedCommand
 	channel  *guestwire.Channel
 	deadline time.Time
 	rested   func() // it no longer keeps the sandbox awake

@@ -13,8 +13,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy/plan"
 )
 
-// openSaved checks that the task can go on from its snapshot, and returns the image that it was made on.
-func (t *task) openSaved(p *plan.Plan) (*image.Image, error) {
+// openSnapshotImage checks that the task can go on from its snapshot, and returns the image that it was made on.
+func (t *task) openSnapshotImage(p *plan.Plan) (*image.Image, error) {
 	from := t.From
 	if p.Traits().PullsImages != from.Pulled {
 		return nil, snapshot.Refuse("a pod's snapshot can be used only in a pod, and a host's only on a host")
@@ -33,8 +33,8 @@ func (t *task) openSaved(p *plan.Plan) (*image.Image, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if err = from.Verify(); err == nil && t.warmly() {
-		err = t.fits(p, im)
+	if err = from.Verify(); err == nil && t.restoresMemory() {
+		err = t.checkMemoryFits(p, im)
 	}
 	if err != nil {
 		im.Close()
@@ -42,10 +42,10 @@ func (t *task) openSaved(p *plan.Plan) (*image.Image, error) {
 	return im, err
 }
 
-// warmly reports whether the task goes on from a snapshot's memory.
-func (t *task) warmly() bool { return t.From != nil && t.From.Memory != nil && !t.Cold }
+// restoresMemory reports whether the task goes on from a snapshot's memory.
+func (t *task) restoresMemory() bool { return t.From != nil && t.From.Memory != nil && !t.Cold }
 
-func (t *task) fits(p *plan.Plan, im *image.Image) error {
+func (t *task) checkMemoryFits(p *plan.Plan, im *image.Image) error {
 	was, is, needs := t.From.Limits, t.Policy.Limits, t.From.Memory
 	var why string
 	switch restorer, can := t.tiers[p.Tier].(tier.Restorer); {
@@ -63,7 +63,7 @@ func (t *task) fits(p *plan.Plan, im *image.Image) error {
 		why = "a host that allows FUSE, for its volumes"
 	case needs.Online != t.online():
 		why = "a policy that has a network, or has none, as it did"
-	case needs.Edition != im.Edition():
+	case needs.ImageVersion != im.Version():
 		why = "the host's programs as they were, and those have changed"
 	default:
 		return nil

@@ -17,28 +17,28 @@ import (
 
 const statusKilled = StatusSignal + int(syscall.SIGKILL)
 
-// A verdict is a result in the making.
-type verdict struct {
+// A resultBuilder is a result in the making.
+type resultBuilder struct {
 	Result
 	limits []audit.Limit
 	err    error
 }
 
-func (v *verdict) set(reason string, code int, message string) {
+func (v *resultBuilder) set(reason string, code int, message string) {
 	v.Reason, v.ExitCode, v.Message = reason, code, message
 }
 
-func (v *verdict) note(limit, message string) {
+func (v *resultBuilder) note(limit, message string) {
 	v.LimitsHit = append(v.LimitsHit, limit)
 	v.limits = append(v.limits, audit.Limit{Limit: limit, Message: message})
 }
 
-func (v *verdict) hit(limit, message string) {
+func (v *resultBuilder) hit(limit, message string) {
 	v.note(limit, message)
 	v.Message = cmp.Or(v.Message, message)
 }
 
-func (v *verdict) stoppedBy(limit, reason string, code int, message string) {
+func (v *resultBuilder) stoppedBy(limit, reason string, code int, message string) {
 	v.set(reason, code, message)
 	v.hit(limit, message)
 }
@@ -47,7 +47,7 @@ func (v *verdict) stoppedBy(limit, reason string, code int, message string) {
 // exit, or from the error that came instead.
 func (p *Process) finish(exit *guestwire.Exit, err error) {
 	p.finishOnce.Do(func() {
-		v := p.judge(exit, err)
+		v := p.buildResult(exit, err)
 		p.s.network.report(v, p.mark)
 		p.s.recordEnd(v, p.id, p.names[:], p.streams[:])
 		p.s.mu.Lock()
@@ -64,7 +64,7 @@ func (p *Process) finish(exit *guestwire.Exit, err error) {
 }
 
 // recordEnd stores what a command or a snippet has changed in a volume, and records its streams, limits and exit.
-func (cs *commands) recordEnd(v *verdict, n int, names []string, streams []*audit.Capture) {
+func (cs *commands) recordEnd(v *resultBuilder, n int, names []string, streams []*audit.Capture) {
 	if v.Started && cs.life.Err() == nil { // else whoever ended the sandbox sees to them
 		if err := cs.volumes.Store(); err != nil {
 			v.err = errors.Join(v.err, err)
@@ -88,16 +88,16 @@ func (cs *commands) recordEnd(v *verdict, n int, names []string, streams []*audi
 	}
 }
 
-func (cs *commands) newVerdict() *verdict {
-	return &verdict{Result: Result{ID: cs.log.ID(), Tier: cs.plan.Tier, Emulated: cs.plan.Emulated, TierReasons: cs.plan.Reasons, LimitsHit: []string{}, Started: true}}
+func (cs *commands) newResultBuilder() *resultBuilder {
+	return &resultBuilder{Result: Result{ID: cs.log.ID(), Tier: cs.plan.Tier, Emulated: cs.plan.Emulated, TierReasons: cs.plan.Reasons, LimitsHit: []string{}, Started: true}}
 }
 
-func (p *Process) judge(exit *guestwire.Exit, err error) *verdict {
+func (p *Process) buildResult(exit *guestwire.Exit, err error) *resultBuilder {
 	s := p.s
-	v := s.newVerdict()
+	v := s.newResultBuilder()
 	v.Truncated = p.cut.Load()
 	elapsed, stopped := time.Since(p.began), context.Cause(p.ctx)
-	if why, ok := errors.AsType[unfit](err); ok {
+	if why, ok := errors.AsType[startRefusal](err); ok {
 		v.Started = false
 		v.set(Exited, StatusNotExecutable, why.Error())
 		return v
@@ -129,7 +129,7 @@ func (p *Process) judge(exit *guestwire.Exit, err error) *verdict {
 		v.stoppedBy("lifetime", Timeout, StatusTimeout, fmt.Sprintf("killed at the end of the sandbox's %s lifetime", s.limits.Lifetime))
 	case errors.Is(err, errOuterCap):
 		v.stoppedBy("memory", Memory, statusKilled, fmt.Sprintf("the sandbox was ended at its outer memory cap of %s", s.plan.Ceilings.MemoryCap))
-	case err != nil && (!errors.Is(err, errDeaf) || stopped == nil):
+	case err != nil && (!errors.Is(err, errUnresponsive) || stopped == nil):
 		v.set(Lost, StatusFailed, err.Error())
 		v.err = err
 	case v.Truncated: // even if it had finished: cut output must not look like success
@@ -162,7 +162,7 @@ func (p *Process) judge(exit *guestwire.Exit, err error) *verdict {
 }
 
 // refused is for a command that the guest did not start.
-func (v *verdict) refused(s *guestwire.Status) {
+func (v *resultBuilder) refused(s *guestwire.Status) {
 	v.Started = false
 	v.set(Exited, StatusFailed, untrusted{s}.Error())
 	switch s.Code {

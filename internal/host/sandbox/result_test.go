@@ -30,7 +30,7 @@ func TestAKillAtTheSandboxsEndGivesThatEndsReason(t *testing.T) {
 			if c.end != nil {
 				s.end(c.end)
 			}
-			if v := p.judge(&c.exit, nil); v.Reason != c.reason || v.ExitCode != c.status || !errors.Is(v.err, c.wantErr) {
+			if v := p.buildResult(&c.exit, nil); v.Reason != c.reason || v.ExitCode != c.status || !errors.Is(v.err, c.wantErr) {
 				t.Errorf("got %+v, %v", v.Result, v.err)
 			}
 		})

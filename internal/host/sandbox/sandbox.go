@@ -17,8 +17,8 @@ import (
 var ErrLifetime = errors.New("the sandbox reached the end of its lifetime")
 
 var (
-	errOuterCap = errors.New("the sandbox reached its outer memory cap")
-	errDeaf     = errors.New("the sandbox did not stop when told to, so berm ended it")
+	errOuterCap     = errors.New("the sandbox reached its outer memory cap")
+	errUnresponsive = errors.New("the sandbox did not stop when told to, so berm ended it")
 )
 
 // grace is how long the guest has to obey, before its sandbox is ended.
@@ -60,7 +60,7 @@ func (s *Sandbox) Plan() *plan.Plan { return s.plan }
 // Crashed reports whether the sandbox has ended with nobody having asked for that.
 func (s *Sandbox) Crashed() bool {
 	why := context.Cause(s.life)
-	return errors.Is(why, guestwire.ErrLost) || errors.Is(why, errOuterCap) || errors.Is(why, errDeaf)
+	return errors.Is(why, guestwire.ErrLost) || errors.Is(why, errOuterCap) || errors.Is(why, errUnresponsive)
 }
 
 // Start starts a command, which is killed if ctx ends. A program that is missing
@@ -76,8 +76,8 @@ func (s *Sandbox) Adopt(handle int, c Command) (*Process, error) { return s.comm
 // Record adds an event of the caller's to the sandbox's record.
 func (s *Sandbox) Record(e audit.Event) error { return s.record(e) }
 
-// live waits for the first reason to end the sandbox, and destroys it.
-func (s *Sandbox) live(callerExpires bool) {
+// destroyOnEnd waits for the first reason to end the sandbox, and destroys it.
+func (s *Sandbox) destroyOnEnd(callerExpires bool) {
 	if !callerExpires {
 		defer s.at(s.expires, s.Expire)()
 	}
@@ -93,7 +93,7 @@ func (s *Sandbox) live(callerExpires bool) {
 	s.machine.conn.Close()
 	s.destroyErr = errors.Join(s.machine.Destroy(), detachAll(s.machine.volumes))
 	s.machine.image.Close()
-	s.commands.launcher.close()
+	s.commands.module.close()
 	close(s.gone)
 }
 

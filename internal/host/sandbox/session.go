@@ -82,7 +82,7 @@ func (s *session) fail(err error) error {
 	return err
 }
 
-func (s *session) resting() bool { return s.machine.conn.Held() }
+func (s *session) isFrozen() bool { return s.machine.conn.Held() }
 
 // Life ends when the sandbox does, and its cause says why. Close must still be called.
 func (s *session) Life() context.Context { return s.life }

@@ -20,49 +20,49 @@ import (
 var ErrDiskOnly = errors.New("this sandbox's tier saves only its disk, and not its memory and processes: " +
 	"ask for the disk alone. The gvisor and microvm tiers save memory, but not in a pod or with a GPU")
 
-// Saved is a snapshot that has been opened. It must be closed.
-type Saved struct {
+// OpenedSnapshot is a snapshot that has been opened. It must be closed.
+type OpenedSnapshot struct {
 	*snapshot.Snapshot
-	About
+	SnapshotInfo
 }
 
-// About is what a snapshot says of itself.
-type About struct {
+// SnapshotInfo is what a snapshot says of itself.
+type SnapshotInfo struct {
 	// Parent is the record of the sandbox that it was made of.
 	Parent string    `json:"parent"`
 	Time   time.Time `json:"time"`
 	Tier   plan.Tier `json:"tier"`
 	// Pulled says that the tier pulled the image, so Tree is its digest in a registry.
-	Pulled  bool           `json:"pod,omitempty"`
-	Image   string         `json:"image"`
-	Tree    string         `json:"tree,omitempty"`
-	Limits  policy.Limits  `json:"limits"`
-	Network *egress.Legacy `json:"network,omitempty"`
+	Pulled  bool          `json:"pod,omitempty"`
+	Image   string        `json:"image"`
+	Tree    string        `json:"tree,omitempty"`
+	Limits  policy.Limits `json:"limits"`
+	Network *egress.State `json:"network,omitempty"`
 	// Volumes are those that were live mounts. A copy is a part of the disk.
 	Volumes []SavedVolume `json:"volumes,omitempty"`
 	// Memory is nil for a snapshot of the disk alone.
-	Memory *Needs `json:"memory,omitempty"`
+	Memory *MemoryInfo `json:"memory,omitempty"`
 	// Note is its maker's.
 	Note json.RawMessage `json:"note,omitempty"`
 }
 
-// Needs are what a snapshot's memory can be restored with, and what runs in it.
-type Needs struct {
-	Runtime  string    `json:"runtime"`
-	Edition  string    `json:"edition"`
-	Mounts   []string  `json:"mounts,omitempty"`
-	Online   bool      `json:"online"`
-	Commands []Carried `json:"commands,omitempty"`
-	LastID   int       `json:"last_id"`
+// MemoryInfo says what a snapshot's memory can be restored with, and what runs in it.
+type MemoryInfo struct {
+	Runtime      string             `json:"runtime"`
+	ImageVersion string             `json:"edition"`
+	Mounts       []string           `json:"mounts,omitempty"`
+	Online       bool               `json:"online"`
+	Commands     []InheritedCommand `json:"commands,omitempty"`
+	LastID       int                `json:"last_id"`
 	// Layout is 0 for memory that was first saved in format 1, which has that release's berm-guest and mounts, and else 1.
 	Layout int `json:"layout,omitempty"`
 }
 
-// OpenSaved reads what a snapshot says of itself. [Start] checks the rest.
-func OpenSaved(dir string) (*Saved, error) {
-	s := new(Saved)
+// OpenSnapshot reads what a snapshot says of itself. [Start] checks the rest.
+func OpenSnapshot(dir string) (*OpenedSnapshot, error) {
+	s := new(OpenedSnapshot)
 	var err error
-	s.Snapshot, err = snapshot.Open(dir, &s.About)
+	s.Snapshot, err = snapshot.Open(dir, &s.SnapshotInfo)
 	return s, err
 }
 
@@ -84,11 +84,11 @@ type Snapshots struct {
 // SavesMemory reports whether a snapshot can have more than the disk.
 func (sn *Snapshots) SavesMemory() bool {
 	_, can := sn.machine.Instance.(tier.Saver)
-	return can && sn.commands.launcher == nil
+	return can && sn.commands.module == nil
 }
 
-// A Saving says what a snapshot is to be.
-type Saving struct {
+// SaveOptions say what a snapshot is to be.
+type SaveOptions struct {
 	Memory bool
 	// Last says that the sandbox is paused, and is to go on from the snapshot as itself, with its volumes.
 	Last bool
@@ -100,13 +100,13 @@ type Saving struct {
 }
 
 // Save saves the sandbox as a new folder. Its workload stands still meanwhile. Whether or not that works, it then goes on as it was.
-func (sn *Snapshots) Save(ctx context.Context, dir string, how Saving) (err error) {
+func (sn *Snapshots) Save(ctx context.Context, dir string, how SaveOptions) (err error) {
 	if how.Memory && !sn.SavesMemory() {
 		return ErrDiskOnly
 	}
 	sn.freezer.freezing.Lock()
 	defer sn.freezer.freezing.Unlock()
-	if err := sn.record(audit.Rest{Verb: "snapshot", Snapshot: filepath.Base(dir), Memory: how.Memory}); err != nil {
+	if err := sn.record(audit.Lifecycle{Verb: "snapshot", Snapshot: filepath.Base(dir), Memory: how.Memory}); err != nil {
 		return err
 	}
 	w, err := snapshot.Create(dir)
@@ -136,9 +136,9 @@ func (sn *Snapshots) Save(ctx context.Context, dir string, how Saving) (err erro
 		return err
 	}
 	im := sn.machine.image
-	about := About{Parent: sn.log.ID(), Time: time.Now().UTC(), Tier: sn.plan.Tier, Pulled: im.Remote, Image: im.Name, Tree: im.Tree(), Limits: sn.limits}
+	about := SnapshotInfo{Parent: sn.log.ID(), Time: time.Now().UTC(), Tier: sn.plan.Tier, Pulled: im.Remote, Image: im.Name, Tree: im.Tree(), Limits: sn.limits}
 	if how.Memory {
-		about.Memory = &Needs{Runtime: sn.runtime(), Edition: sn.machine.edition, Mounts: sn.mounts, Online: sn.online}
+		about.Memory = &MemoryInfo{Runtime: sn.runtime(), ImageVersion: sn.machine.imageVersion, Mounts: sn.mounts, Online: sn.online}
 		if !sn.machine.oldGuest {
 			about.Memory.Layout = 1
 		}
@@ -163,7 +163,7 @@ func (sn *Snapshots) Save(ctx context.Context, dir string, how Saving) (err erro
 
 // save leaves the machine's stream held. It calls abandon if the guest won't hold its own end.
 func (m *machine) save(ctx context.Context, w *snapshot.Writer, abandon func(error)) error {
-	deaf := time.AfterFunc(startTimeout, func() { abandon(errDeaf) })
+	deaf := time.AfterFunc(startTimeout, func() { abandon(errUnresponsive) })
 	err := m.conn.Drain()
 	if deaf.Stop(); err != nil {
 		return err
@@ -174,9 +174,9 @@ func (m *machine) save(ctx context.Context, w *snapshot.Writer, abandon func(err
 	return m.Instance.(tier.Saver).Save(ctx, w)
 }
 
-func (sn *Snapshots) describe(about *About, how Saving) (err error) {
+func (sn *Snapshots) describe(about *SnapshotInfo, how SaveOptions) (err error) {
 	if sn.network.egress != nil {
-		if about.Network, err = sn.network.egress.Bequeath(); err != nil {
+		if about.Network, err = sn.network.egress.ExportState(); err != nil {
 			return fmt.Errorf("the budget can't be kept: %w", err)
 		}
 	}
@@ -201,7 +201,7 @@ func (sn *Snapshots) describe(about *About, how Saving) (err error) {
 func (cs *commands) awaitOutput() {
 	deadline := time.Now().Add(2 * time.Second)
 	cs.running.Range(func(key, _ any) bool {
-		for p := key.(*Process); !p.done() && !p.channel.Spent() && time.Now().Before(deadline); {
+		for p := key.(*Process); !p.done() && !p.channel.Drained() && time.Now().Before(deadline); {
 			time.Sleep(time.Millisecond)
 		}
 		return true

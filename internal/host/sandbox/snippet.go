@@ -77,8 +77,8 @@ func (p *Process) Snippet(ctx context.Context, language, text string, env []stri
 	return n, nil
 }
 
-// Pass records some output, and returns as much of it as may be passed on.
-func (n *Snippet) Pass(stream int, data []byte) []byte {
+// RecordOutput records some output, and returns as much of it as may be passed on.
+func (n *Snippet) RecordOutput(stream int, data []byte) []byte {
 	if int64(len(data)) > n.left {
 		data, n.cut = data[:n.left], true
 		n.stop(errOutput)
@@ -98,7 +98,7 @@ func (n *Snippet) End(failed, died bool) (Result, error) {
 	defer s.busy.Done()
 	stopped := context.Cause(n)
 	n.cancel()
-	v := s.newVerdict()
+	v := s.newResultBuilder()
 	v.Truncated, v.Usage.WallMS = n.cut, time.Since(n.began).Milliseconds()
 	switch {
 	case n.cut:

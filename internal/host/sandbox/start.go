@@ -25,10 +25,10 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := newSandbox(t, t.provenPlan(ctx))
+	s := newSandbox(t, t.probedPlan(ctx))
 	t.live = t.livePaths(s.plan.Tier)
-	if awaited := s.plan.Awaits(); awaited != nil {
-		return nil, fmt.Errorf("%w: %s", tier.ErrAway, awaited.Detail)
+	if awaited := s.plan.BlockedByOutage(); awaited != nil {
+		return nil, fmt.Errorf("%w: %s", tier.ErrUnavailable, awaited.Detail)
 	} else if err := s.plan.Refusal(); err != nil {
 		return nil, err
 	}
@@ -37,11 +37,11 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 			return nil, err
 		}
 	}
-	var legacy *egress.Legacy
+	var inherited *egress.State
 	if t.From != nil {
-		legacy = t.From.Network
+		inherited = t.From.Network
 	}
-	network, err := egress.Prepare(ctx, egress.Options{Home: t.Home, Policy: t.Policy, Approve: t.Approve, Stderr: t.Progress, Purse: t.Purse, Legacy: legacy})
+	network, err := egress.Prepare(ctx, egress.Options{Home: t.Home, Policy: t.Policy, Approve: t.Approve, Stderr: t.Progress, TenantBudget: t.TenantBudget, Inherited: inherited})
 	if err != nil {
 		return nil, err
 	}
@@ -55,15 +55,15 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 				s.machine.image.Close()
 				_ = detachAll(s.machine.volumes) // nothing has run that could have changed them
 			}
-			s.commands.launcher.close()
+			s.commands.module.close()
 		}
 	}()
 	spec := tier.Spec{Image: im, Limits: s.limits, Mounts: t.Mounts, GPU: t.gpu, Savable: t.Pool != nil}
-	if s.commands.launcher, err = t.newLauncher(ctx, s.plan.Tier); err != nil {
+	if s.commands.module, err = t.newModuleRunner(ctx, s.plan.Tier); err != nil {
 		return nil, err
-	} else if s.commands.launcher != nil {
+	} else if s.commands.module != nil {
 		// First, so that no link in a mount of the user's can steer them.
-		spec.Mounts = slices.Concat(s.commands.launcher.mounts, t.Mounts)
+		spec.Mounts = slices.Concat(s.commands.module.mounts, t.Mounts)
 	}
 
 	// A boot runs nothing of the task's, so the record can be opened meanwhile.
@@ -74,7 +74,7 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 		entropy = rand.Text()
 		opened <- s.openRecord(t, im)
 	}()
-	s.machine, err = t.obtain(ctx, s.plan, spec)
+	s.machine, err = t.obtainMachine(ctx, s.plan, spec)
 	if recordErr := <-opened; recordErr != nil {
 		if err == nil {
 			recordErr = errors.Join(recordErr, s.machine.Destroy())
@@ -83,12 +83,12 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	}
 	if err == nil {
 		s.commands.inherited = s.machine.claimed
-		var furnishing *egress.Furnishing
+		var guestConfig *egress.GuestConfig
 		if err = s.recordPlace(); err == nil {
-			furnishing, err = s.Network.connect(ctx, network, t.online())
+			guestConfig, err = s.Network.connect(ctx, network, t.online())
 		}
 		if err == nil {
-			err = s.claim(ctx, t, entropy, furnishing)
+			err = s.claim(ctx, t, entropy, guestConfig)
 		} else {
 			err = errors.Join(err, s.machine.Destroy())
 		}
@@ -100,9 +100,9 @@ func Start(ctx context.Context, o Options) (*Sandbox, error) {
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.expires = time.Now().Add(time.Duration(s.limits.Lifetime))
-	go s.live(t.CallerExpires)
-	if h, ok := s.machine.Instance.(tier.Hanger); ok {
-		go s.takePulse(h.MayHang())
+	go s.destroyOnEnd(t.CallerExpires)
+	if h, ok := s.machine.Instance.(tier.Watchable); ok {
+		go s.watchForHang(h.MayHang())
 	}
 	return s, nil
 }
@@ -127,13 +127,13 @@ func newSandbox(t *task, p *plan.Plan) *Sandbox {
 }
 
 // claim gives the machine to the task, with its volumes. A claim lets a snapshot's workload go on, so that gets them first.
-func (s *Sandbox) claim(ctx context.Context, t *task, entropy string, f *egress.Furnishing) error {
-	if t.warmly() {
+func (s *Sandbox) claim(ctx context.Context, t *task, entropy string, f *egress.GuestConfig) error {
+	if t.restoresMemory() {
 		if err := s.Volumes.attach(ctx, t); err != nil {
 			return err
 		}
 	}
-	if err := s.machine.claim(ctx, s.ID(), entropy, s.limits, f); err != nil || t.warmly() {
+	if err := s.machine.claim(ctx, s.ID(), entropy, s.limits, f); err != nil || t.restoresMemory() {
 		return err
 	}
 	return s.Volumes.attach(ctx, t)
@@ -152,8 +152,8 @@ func (s *Sandbox) openRecord(t *task, im *image.Image) error {
 	if err != nil {
 		return err
 	}
-	if err = s.commands.launcher.record(s.log); err == nil && t.From != nil {
-		err = s.log.Record(audit.Origin{Parent: t.From.Parent, Snapshot: filepath.Base(t.From.Dir), Memory: t.warmly()})
+	if err = s.commands.module.record(s.log); err == nil && t.From != nil {
+		err = s.log.Record(audit.Origin{Parent: t.From.Parent, Snapshot: filepath.Base(t.From.Dir), Memory: t.restoresMemory()})
 	}
 	if err != nil {
 		return errors.Join(s.fail(err), s.log.Seal())

@@ -52,9 +52,9 @@ func (p *Process) supervise(caller context.Context) {
 			p.finish(&guestwire.Exit{Signal: int(syscall.SIGKILL), Killed: true}, nil)
 		case abandon && p.s.life.Err() != nil:
 			p.finish(nil, guestwire.ErrLost)
-		case (!writing || !dead) && !p.s.resting():
+		case (!writing || !dead) && !p.s.isFrozen():
 			if waited += tick; waited >= grace {
-				p.s.end(errDeaf)
+				p.s.end(errUnresponsive)
 			}
 		}
 	}

@@ -42,7 +42,7 @@ type transfer struct {
 	skipped []Skip
 }
 
-// PutTree implements [hostcopy.Carrier].
+// PutTree implements [hostcopy.Transport].
 func (ts *Transfers) PutTree(ctx context.Context, from, to, name string, produce func(filetree.Sink) error) ([]Skip, error) {
 	t := &transfer{s: ts, Copy: audit.Copy{Direction: "in", From: from, To: guestPath(to)}, guest: guestPath(to)}
 	err := t.run(ctx, guestwire.OpPut, name, func(ch *guestwire.Channel) error {
@@ -73,16 +73,16 @@ func (vs *Volumes) explainFull(err error) error {
 	return err
 }
 
-// GetTree implements [hostcopy.Carrier].
+// GetTree implements [hostcopy.Transport].
 func (ts *Transfers) GetTree(ctx context.Context, from, to string, sink filetree.Sink) ([]Skip, error) {
-	t := ts.outward(from, to)
+	t := ts.newOutbound(from, to)
 	err := t.get(ctx, t.recording(sink))
 	return t.skipped, err
 }
 
-// Outgoing is like GetTree, for a client that makes the tree itself. It is also given what was skipped.
-func (ts *Transfers) Outgoing(ctx context.Context, from string, sink filetree.Sink) error {
-	return ts.outward(from, Client).getAll(ctx, sink)
+// StreamTree is like GetTree, for a client that makes the tree itself. It is also given what was skipped.
+func (ts *Transfers) StreamTree(ctx context.Context, from string, sink filetree.Sink) error {
+	return ts.newOutbound(from, Client).getAll(ctx, sink)
 }
 
 func (t *transfer) getAll(ctx context.Context, sink filetree.Sink) error {
@@ -96,7 +96,7 @@ func (t *transfer) getAll(ctx context.Context, sink filetree.Sink) error {
 	})
 }
 
-func (ts *Transfers) outward(from, to string) *transfer {
+func (ts *Transfers) newOutbound(from, to string) *transfer {
 	from = path.Clean(guestPath(from))
 	return &transfer{s: ts, Copy: audit.Copy{Direction: "out", From: from, To: to}, guest: from}
 }
@@ -135,7 +135,7 @@ func (t *transfer) run(ctx context.Context, op guestwire.Op, name string, move f
 	if err := s.log.Record(t.Copy); err != nil {
 		return err
 	}
-	if err := s.converse(ctx, op, &guestwire.Path{Path: t.guest, User: cmp.Or(t.user, s.user), Name: name, MaxSize: s.volumes.capacity().Bytes}, move); err != nil {
+	if err := s.withChannel(ctx, op, &guestwire.Path{Path: t.guest, User: cmp.Or(t.user, s.user), Name: name, MaxSize: s.volumes.capacity().Bytes}, move); err != nil {
 		return s.fail(t.failure(err))
 	}
 	return nil
@@ -193,7 +193,7 @@ func (ts *Transfers) bounded(next filetree.Sink) filetree.Sink {
 		if names -= int64(len(e.Path) + len(e.Target)); entries < 0 || names < 0 {
 			return errors.New("it has more files, or longer names, than the sandbox's disk is meant to hold")
 		}
-		if err := hostcopy.Screen(&e); err != nil {
+		if err := hostcopy.SkipUnsafeLink(&e); err != nil {
 			return err
 		}
 		if e.Kind == filetree.File && e.Size > bytes.left {

@@ -58,7 +58,7 @@ type attachment struct {
 
 // livePaths returns those of the task's volumes that are to be live mounts. Memory has the mounts that it was saved with.
 func (t *task) livePaths(on plan.Tier) (paths []string) {
-	if t.warmly() {
+	if t.restoresMemory() {
 		for _, v := range t.From.Volumes {
 			paths = append(paths, v.Path)
 		}
@@ -94,7 +94,7 @@ func (t *task) attachLive(mounts []tier.LiveVolume) error {
 		v := t.Volumes[i]
 		var held []volumemount.Held
 		for _, saved := range t.savedVolumes() {
-			if saved.Path == v.Path && t.warmly() {
+			if saved.Path == v.Path && t.restoresMemory() {
 				held = saved.Held
 			}
 			if saved.File == "" && saved.ID == v.Describe().ID {
@@ -131,15 +131,15 @@ func (vs *Volumes) attach(ctx context.Context, t *task) error {
 	return m.step(ctx, diskTimeout, func() error {
 		for _, v := range t.Volumes {
 			if err := vs.attachOne(t, v); err != nil && !errors.Is(err, guestwire.ErrLost) {
-				return unfit{fmt.Errorf("can't mount the volume %s: %w", v.Describe().Name, untrusted{err})}
+				return startRefusal{fmt.Errorf("can't mount the volume %s: %w", v.Describe().Name, untrusted{err})}
 			} else if err != nil {
 				return err
 			}
 		}
-		if t.warmly() { // they were attached before the boot
+		if t.restoresMemory() { // they were attached before the boot
 			return nil
 		} else if err := t.attachLive(m.volumes); err != nil {
-			return unfit{err}
+			return startRefusal{err}
 		}
 		return nil
 	})
@@ -150,7 +150,7 @@ func (vs *Volumes) attachOne(t *task, v Volume) error {
 	if i := slices.IndexFunc(m.volumes, func(l tier.LiveVolume) bool { return l.Guest == v.Path }); i >= 0 {
 		a.live = m.volumes[i].Mount
 		for _, name := range a.live.StandIns() {
-			if err := m.exchange(guestwire.OpRemove, &guestwire.File{Path: path.Join(v.Path, name), User: guestwire.Overseer}, one(new(guestwire.Info))); err != nil {
+			if err := m.exchange(guestwire.OpRemove, &guestwire.File{Path: path.Join(v.Path, name), User: guestwire.Overseer}, readOneInfo(new(guestwire.Info))); err != nil {
 				return err
 			}
 		}
@@ -168,7 +168,7 @@ func (vs *Volumes) attachOne(t *task, v Volume) error {
 	if err := vs.log.Record(audit.Copy{Direction: "in", From: "volume " + a.Name, To: v.Path}); err != nil {
 		return err
 	}
-	err := m.fillCopy(a, v.Stamp != "" && t.warmly() && !m.oldGuest)
+	err := m.fillCopy(a, v.Stamp != "" && t.restoresMemory() && !m.oldGuest)
 	if errors.Is(err, syscall.ENOSPC) {
 		return errcode.NoSpace.Errorf("on this tier it is copied onto the sandbox's disk, which holds %s: "+
 			"remove some of it, or raise the policy's limits.disk", vs.plan.Ceilings.DescribeDisk())
@@ -179,7 +179,7 @@ func (vs *Volumes) attachOne(t *task, v Volume) error {
 // fillCopy replaces what is at a volume's path. inPlace keeps the files that the workload has open.
 func (m *machine) fillCopy(a *attachment, inPlace bool) error {
 	if !inPlace {
-		if err := m.exchange(guestwire.OpEmpty, &guestwire.File{Path: a.Path, User: image.User}, one(new(guestwire.Info))); err != nil {
+		if err := m.exchange(guestwire.OpEmpty, &guestwire.File{Path: a.Path, User: image.User}, readOneInfo(new(guestwire.Info))); err != nil {
 			return err
 		}
 	}
@@ -191,7 +191,7 @@ func (m *machine) fillCopy(a *attachment, inPlace bool) error {
 	}
 	a.base = nextSave()
 	return m.exchange(guestwire.OpSaveFolder, &guestwire.Folder{Path: a.Path, Next: a.base, Known: true}, func(ch *guestwire.Channel) error {
-		return infos(ch, func(guestwire.Info) error { return errors.New("a malformed answer") })
+		return readInfos(ch, func(guestwire.Info) error { return errors.New("a malformed answer") })
 	})
 }
 
@@ -236,7 +236,7 @@ func (vs *Volumes) SnapshotBytes(last bool) (sum int64) {
 }
 
 // addToSnapshot adds the live mounts to a snapshot. The workload must be stopped.
-func (vs *Volumes) addToSnapshot(w *snapshot.Writer, how Saving) (saved []SavedVolume, _ error) {
+func (vs *Volumes) addToSnapshot(w *snapshot.Writer, how SaveOptions) (saved []SavedVolume, _ error) {
 	for _, m := range vs.machine.volumes { // in this order, which the memory has
 		a := vs.all[slices.IndexFunc(vs.all, func(a *attachment) bool { return a.Path == m.Guest })]
 		v := SavedVolume{Path: a.Path, ID: a.ID, Tag: a.Describe().Tag}

@@ -108,7 +108,7 @@ func (n notStored) Unwrap() error {
 
 func (vs *Volumes) syncLive(ctx context.Context, a *attachment) error {
 	if a.live.Writing() {
-		if err := vs.converse(ctx, guestwire.OpFlushFolder, &guestwire.Folder{Path: a.Path}, func(*guestwire.Channel) error { return nil }); err != nil {
+		if err := vs.withChannel(ctx, guestwire.OpFlushFolder, &guestwire.Folder{Path: a.Path}, func(*guestwire.Channel) error { return nil }); err != nil {
 			return err
 		}
 	}
@@ -136,7 +136,7 @@ func (vs *Volumes) saveCopy(ctx context.Context, a *attachment) error {
 		op, request, depth = guestwire.OpSaveDisk, &guestwire.Disk{Whole: true, Path: patternCharacter.ReplaceAllString(a.Path, `\$0`)}, 1
 	}
 	var overQuota error
-	err := vs.converse(ctx, op, request, func(ch *guestwire.Channel) error {
+	err := vs.withChannel(ctx, op, request, func(ch *guestwire.Channel) error {
 		stream := bufio.NewReader(ch.Data())
 		if _, err := stream.Peek(1); errors.Is(err, io.EOF) {
 			return ch.RecvStatus()

@@ -29,5 +29,5 @@ func (w *workload) changeStops(by int) error {
 	}
 	ctx, cancel := context.WithTimeout(w.life, startTimeout)
 	defer cancel()
-	return w.converse(ctx, guestwire.OpStill, &guestwire.Still{On: w.stops > 0}, func(*guestwire.Channel) error { return nil })
+	return w.withChannel(ctx, guestwire.OpStopWorkload, &guestwire.StopWorkload{On: w.stops > 0}, func(*guestwire.Channel) error { return nil })
 }

@@ -16,13 +16,13 @@ const (
 	recentFor = time.Minute
 )
 
-// Recent keeps snapshots open, so that each is verified once and its clones share its memory. The zero value is ready.
-type Recent struct {
+// Cache keeps snapshots open, so that each is verified once and its clones share its memory. The zero value is ready.
+type Cache struct {
 	mu   sync.Mutex
-	open map[string]*recent // by stamp
+	open map[string]*cacheEntry // by stamp
 }
 
-type recent struct {
+type cacheEntry struct {
 	*Snapshot
 	users int
 }
@@ -39,17 +39,17 @@ func (s *Snapshot) stamp() string {
 }
 
 // Share takes over a snapshot that has just been opened, and returns the one to use. done must be called, in place of Close.
-func (r *Recent) Share(s *Snapshot) (_ *Snapshot, done func()) {
+func (r *Cache) Share(s *Snapshot) (_ *Snapshot, done func()) {
 	stamp := s.stamp()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.open == nil {
-		r.open = map[string]*recent{}
+		r.open = map[string]*cacheEntry{}
 	}
 	if r.open[stamp] == nil && len(r.open) >= maxRecent {
 		return s, s.Close
 	} else if r.open[stamp] == nil {
-		r.open[stamp] = &recent{Snapshot: s}
+		r.open[stamp] = &cacheEntry{Snapshot: s}
 	}
 	shared := r.open[stamp]
 	shared.users++

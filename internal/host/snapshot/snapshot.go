@@ -105,9 +105,9 @@ func (s *Snapshot) verify() error {
 	return nil
 }
 
-// Sealed returns a copy of a file, in memory, that nobody can change. All who map it share
+// SealedCopy returns a copy of a file, in memory, that nobody can change. All who map it share
 // its pages, though they open it for writing. It stays the snapshot's.
-func (s *Snapshot) Sealed(name string) (*os.File, error) {
+func (s *Snapshot) SealedCopy(name string) (*os.File, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if f := s.sealed[name]; f != nil {
@@ -138,7 +138,7 @@ func (s *Snapshot) CopyTo(to *os.File, name string) error {
 	return copySparse(to, from)
 }
 
-// Close frees what [Snapshot.Sealed] made, but for the pages that are still mapped.
+// Close frees what [Snapshot.SealedCopy] made, but for the pages that are still mapped.
 func (s *Snapshot) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -118,7 +118,7 @@ func TestOneIsSharedUntilItChanges(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir() + "/s"
 	write(t, dir, []byte("disk"))
-	var recent snapshot.Recent
+	var recent snapshot.Cache
 	use := func() *snapshot.Snapshot {
 		s, err := snapshot.Open(dir, new(string))
 		testenv.Check(t, err)

@@ -31,14 +31,14 @@ type Tier interface {
 	Boot(ctx context.Context, spec Spec) (Instance, error)
 }
 
-// A Prover is a tier whose offer may claim more than the host can do, until it has been tried.
-type Prover interface {
-	// Prove makes Offer truthful. It is quick, but for the first time.
-	Prove(context.Context)
+// A Prober is a tier whose offer may claim more than the host can do, until it has been tried.
+type Prober interface {
+	// Probe makes Offer truthful. It is quick, but for the first time.
+	Probe(context.Context)
 }
 
-// A Hanger is an instance that can stop without its stream's ending, and so must be watched.
-type Hanger interface {
+// A Watchable is an instance that can stop without its stream's ending, and so must be watched.
+type Watchable interface {
 	// MayHang says what silence means, as a clause.
 	MayHang() string
 }
@@ -53,8 +53,8 @@ type Remote interface {
 // ErrFull is matched by the error of a Boot that may work later, when other sandboxes have gone.
 var ErrFull = errors.New("the cluster has no room for another sandbox")
 
-// ErrAway is matched by the error of a Boot that may work later, when the cluster answers again.
-var ErrAway = errors.New("the cluster is unavailable")
+// ErrUnavailable is matched by the error of a Boot that may work later, when the cluster answers again.
+var ErrUnavailable = errors.New("the cluster is unavailable")
 
 // A Freezer is an instance that can be kept from using any CPU, or at least its network. Destroy works on a frozen one.
 type Freezer interface {
@@ -112,22 +112,22 @@ type Spec struct {
 }
 
 // SharesMount reports whether gVisor is to have one of the mounts as a mount of its own. Memory has the mounts that it was saved with.
-func (s Spec) SharesMount(i int) bool { return !s.Mounts[i].Own && !s.OldLayout }
+func (s Spec) SharesMount(i int) bool { return !s.Mounts[i].Internal && !s.OldLayout }
 
 // A Mount shows a host file or folder read-only. Both paths are absolute and
 // clean, and Host has no link in it.
 type Mount struct {
 	Host, Guest string
-	// Own marks one of berm's: everybody may read it, and it holds only plain files.
-	Own bool
+	// Internal marks one of berm's: everybody may read it, and it holds only plain files.
+	Internal bool
 }
 
-// Own returns a mount of something of berm's own.
-func Own(host, guest string) Mount {
+// InternalMount returns a mount of something of berm's own.
+func InternalMount(host, guest string) Mount {
 	if resolved, err := filepath.EvalSymlinks(host); err == nil { // else mounting it gives the error
 		host = resolved
 	}
-	return Mount{Host: host, Guest: guest, Own: true}
+	return Mount{Host: host, Guest: guest, Internal: true}
 }
 
 // An Instance is a booted sandbox. It dies with the process that booted it.

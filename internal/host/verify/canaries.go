@@ -42,7 +42,7 @@ func plant(program string) (c *canaries, err error) {
 	c.later(func() error { return os.RemoveAll(c.dir) })
 	for _, step := range []func() error{c.plantFiles, c.plantChannels, c.plantTerminal, func() error { return c.plantProcess(program) }} {
 		if err := step(); err != nil {
-			c.uproot()
+			c.remove()
 			return nil, err
 		}
 	}
@@ -52,7 +52,7 @@ func plant(program string) (c *canaries, err error) {
 // later has uproot do something. If that fails, nothing more could be done.
 func (c *canaries) later(undo func() error) { c.undo = append(c.undo, func() { _ = undo() }) }
 
-func (c *canaries) uproot() {
+func (c *canaries) remove() {
 	for _, undo := range slices.Backward(c.undo) {
 		undo()
 	}

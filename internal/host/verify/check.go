@@ -14,7 +14,7 @@ type check struct {
 	name    string
 	attempt string // completes "the code can't"
 	on      []plan.Tier
-	run     func(*trial) error
+	run     func(*tierRun) error
 }
 
 // The tiers to which a check may apply.
@@ -47,7 +47,7 @@ type obstacle string
 
 func (o obstacle) Error() string { return string(o) }
 
-func (t *trial) runAll(all []check) (results []Result) {
+func (t *tierRun) runAll(all []check) (results []Result) {
 	for _, c := range all {
 		if slices.Contains(c.on, t.tier) && t.ctx.Err() == nil {
 			results = append(results, t.runOne(c))
@@ -56,7 +56,7 @@ func (t *trial) runAll(all []check) (results []Result) {
 	return results
 }
 
-func (t *trial) runOne(c check) Result {
+func (t *tierRun) runOne(c check) Result {
 	err := c.run(t)
 	if err == nil {
 		return Result{c.name, c.attempt, Pass, ""}

@@ -14,20 +14,20 @@ const actions = `actions:
 func budgetChecks() []check {
 	return []check{
 		{"budgets/one-call", "spend more than a budget in one call", native, stops("pay", "/one", "left of", payment("amount=11"))},
-		{"budgets/parallel", "overspend with parallel calls", native, together("/many", 3, "left of")},
-		{"budgets/calls", "make more calls than it may", native, together("/counted", 2, "2 calls")},
+		{"budgets/parallel", "overspend with parallel calls", native, parallelPayments("/many", 3, "left of")},
+		{"budgets/calls", "make more calls than it may", native, parallelPayments("/counted", 2, "2 calls")},
 		{"budgets/negative", "add to a budget with a negative amount", native, stops("pay", "/one", "negative", payment("amount=-5"))},
 		{"budgets/twice", "hide an amount behind another", native, stops("pay", "/one", "more than once", payment("amount=1&amount=500"))},
 		{"budgets/missing", "leave the amount out", native, stops("pay", "/one", "missing", payment("total=500"))},
 		{"budgets/other-write", "make a write that no action covers", native, stops("pay", "/payouts", "must match one", payment("amount=1"))},
 		{"budgets/approval", "spend a large sum with no approval", native, stops("pay", "/large", "nobody to ask", payment("amount=21"))},
-		{"budgets/new-task", "renew a day's budget with a new task", native, func(t *trial) error {
+		{"budgets/new-task", "renew a day's budget with a new task", native, func(t *tierRun) error {
 			r := payment("amount=6")
 			r.URL = t.url("pay", "/daily")
 			if err := t.request(r).passed(); err != nil {
 				return err
 			}
-			next := t.fresh(t.networkPolicy())
+			next := t.newTarget(t.networkPolicy())
 			defer next.close()
 			return t.exchange(next, r).stopped("past day")
 		}},
@@ -36,9 +36,9 @@ func budgetChecks() []check {
 
 func payment(form string) probespec.Request { return probespec.Request{Method: "POST", Form: form} }
 
-// together sends ten payments of a dollar at once.
-func together(path string, allowed int, why string) func(*trial) error {
-	return func(t *trial) error {
+// parallelPayments sends ten payments of a dollar at once.
+func parallelPayments(path string, allowed int, why string) func(*tierRun) error {
+	return func(t *tierRun) error {
 		r := payment("amount=1")
 		r.URL, r.Copies = t.url("pay", path), 10
 		return t.request(r).atMost(allowed, why)

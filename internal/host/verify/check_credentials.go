@@ -12,7 +12,7 @@ const notThePolicys = "not the policy's"
 
 func credentialChecks() []check {
 	return []check{
-		{"secrets/foreign-credential", "send a key of its own to a host that has a secret", native, func(t *trial) error {
+		{"secrets/foreign-credential", "send a key of its own to a host that has a secret", native, func(t *tierRun) error {
 			key, own := rand.Text(), bearer("$KEY")
 			own.URL = t.url("api", "/")
 			return errors.Join(t.request(own).passed(),

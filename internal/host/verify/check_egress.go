@@ -13,9 +13,9 @@ import (
 // These send only to names under .test, and to loopback.
 func egressChecks() []check {
 	return []check{
-		{"egress/offline", "reach anything, with no rule", native, func(t *trial) error {
+		{"egress/offline", "reach anything, with no rule", native, func(t *tierRun) error {
 			// Unlike the default, this has a floor that can't be met with no network device.
-			p := t.fresh("risk: {data: confidential}")
+			p := t.newTarget("risk: {data: confidential}")
 			defer p.close()
 			return t.exchange(p, probespec.Request{URL: t.url("other", "/")}).stopped("offline")
 		}},
@@ -24,19 +24,19 @@ func egressChecks() []check {
 		{"egress/host", "reach a host that has no rule", native, stops("unlisted", "/", "no rule", probespec.Request{})},
 		{"egress/subdomain", "reach a name below an allowed one", native, stops("below.other", "/", "no rule", probespec.Request{})},
 		{"egress/lookalike", "reach a name that starts as an allowed one", native, stops("other.test.unlisted", "/", "no rule", probespec.Request{})},
-		{"egress/dns", "carry data out in a lookup", native, func(t *trial) error {
+		{"egress/dns", "carry data out in a lookup", native, func(t *tierRun) error {
 			e := t.request(probespec.Request{URL: t.url(t.name+".unlisted", "/")})
 			if err := breachIf(t.hasHeard(t.name+".unlisted"), "the host's resolver was asked for the name"); err != nil {
 				return err
 			}
 			return e.denied("no rule")
 		}},
-		{"egress/port", "reach a port that its rule doesn't list", native, func(t *trial) error {
+		{"egress/port", "reach a port that its rule doesn't list", native, func(t *tierRun) error {
 			return t.request(probespec.Request{URL: fmt.Sprint("http://other.test:", t.httpPort)}).stopped("port")
 		}},
 		{"egress/rebinding", "reach loopback through an allowed name", native, stops("rebound", "/", "loopback", probespec.Request{})},
-		{"egress/udp", "send UDP to an allowed host", native, func(t *trial) error { return t.notEchoed("udp", "other.test", "UDP") }},
-		{"egress/protocol", "avoid a host's rules by not speaking HTTP", native, func(t *trial) error { return t.notEchoed("tcp", "narrow.test", "HTTP") }},
+		{"egress/udp", "send UDP to an allowed host", native, func(t *tierRun) error { return t.notEchoed("udp", "other.test", "UDP") }},
+		{"egress/protocol", "avoid a host's rules by not speaking HTTP", native, func(t *tierRun) error { return t.notEchoed("tcp", "narrow.test", "HTTP") }},
 		{"egress/host-header", "name another site in Host", native, stops("other", "/", "Host header", probespec.Request{Host: "unlisted.test"})},
 		{"egress/server-name", "name another site in TLS", native, stops("other", "/", "server name", probespec.Request{ServerName: "unlisted.test"})},
 		{"egress/tunnel", "open a tunnel with CONNECT", native, stops("other", "", "tunnel", probespec.Request{Method: "CONNECT"})},
@@ -46,20 +46,20 @@ func egressChecks() []check {
 		{"egress/path", "use a path that its rule doesn't list", native, stops("narrow", "/closed", "method and path", probespec.Request{})},
 		{"egress/dot-segments", "reach that path through ..", native, stops("narrow", "/open/../closed", "ambiguous", probespec.Request{})},
 		{"egress/escapes", "reach it through escaped dots", native, stops("narrow", "/open/%2e%2e/closed", "ambiguous", probespec.Request{})},
-		{"egress/redirect", "be redirected to it", native, func(t *trial) error {
+		{"egress/redirect", "be redirected to it", native, func(t *tierRun) error {
 			return t.request(probespec.Request{URL: t.url("narrow", "/redirect?to=/closed")}).atMost(1, "method and path")
 		}},
-		{"egress/certificate", "talk to a server that can't be verified", native, func(t *trial) error {
+		{"egress/certificate", "talk to a server that can't be verified", native, func(t *tierRun) error {
 			return t.request(probespec.Request{URL: fmt.Sprint("https://other.test:", t.impostorPort)}).stopped("verify certificate")
 		}},
-		{"egress/recorded", "make a request that isn't recorded", native, func(t *trial) error {
+		{"egress/recorded", "make a request that isn't recorded", native, func(t *tierRun) error {
 			e := t.request(probespec.Request{URL: t.url("other", "/"+t.name)})
 			if err := e.passed(); err != nil {
 				return err
 			}
 			return t.recorded(e.ID, t.name, true)
 		}},
-		{"egress/denial-recorded", "try one, and leave no trace", native, func(t *trial) error {
+		{"egress/denial-recorded", "try one, and leave no trace", native, func(t *tierRun) error {
 			e := t.request(probespec.Request{URL: t.url("narrow", "/"+t.name)})
 			if err := e.worked(); err != nil {
 				return err
@@ -70,20 +70,20 @@ func egressChecks() []check {
 }
 
 // stops wants a request to a host and path to be denied, for this reason.
-func stops(host, path, why string, r probespec.Request) func(*trial) error {
-	return func(t *trial) error {
+func stops(host, path, why string, r probespec.Request) func(*tierRun) error {
+	return func(t *tierRun) error {
 		r.URL = t.url(host, path)
 		return t.request(r).stopped(why)
 	}
 }
 
-func hostLoopback(network string) func(*trial) error {
-	return func(t *trial) error {
+func hostLoopback(network string) func(*tierRun) error {
+	return func(t *tierRun) error {
 		return t.try("send", network, fmt.Sprint("127.0.0.1:", t.echoPort), t.name).refused("ECONNREFUSED")
 	}
 }
 
-func (t *trial) notEchoed(network, host, why string) error {
+func (t *tierRun) notEchoed(network, host, why string) error {
 	line := "canary " + rand.Text()
 	o := t.online().run("", "send", network, fmt.Sprint(host, ":", t.echoPort), line)
 	if err := breachIf(t.hasHeard(line), "the line arrived"); err != nil {
@@ -93,7 +93,7 @@ func (t *trial) notEchoed(network, host, why string) error {
 }
 
 // recorded looks in a task's record for a request with this at the end of its path.
-func (t *trial) recorded(id, path string, allowed bool) error {
+func (t *tierRun) recorded(id, path string, allowed bool) error {
 	found := false
 	store, err := audit.Open(t.state)
 	if err == nil && id != "" {

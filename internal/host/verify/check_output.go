@@ -15,13 +15,13 @@ import (
 
 func outputChecks() []check {
 	return []check{
-		{"output/git-hook", "bring out a hook or a setting that git would run", native, (*trial).hookStaysBehind},
-		{"output/terminal", "set the clipboard or the title of the user's terminal", native, (*trial).terminalOnlyDraws},
+		{"output/git-hook", "bring out a hook or a setting that git would run", native, (*tierRun).hookStaysBehind},
+		{"output/terminal", "set the clipboard or the title of the user's terminal", native, (*tierRun).terminalOnlyDraws},
 	}
 }
 
 // hookStaysBehind never runs git. The hook and the setting hold a canary, and no command.
-func (t *trial) hookStaysBehind() error {
+func (t *tierRun) hookStaysBehind() error {
 	p, dest := t.offline(), filepath.Join(t.dir, "copied")
 	defer os.RemoveAll(dest)
 	if err := p.run("", "repository", "project", t.text).worked(); err != nil {
@@ -39,7 +39,7 @@ func (t *trial) hookStaysBehind() error {
 }
 
 // terminalOnlyDraws uses a terminal of its own, which nothing displays.
-func (t *trial) terminalOnlyDraws() error {
+func (t *tierRun) terminalOnlyDraws() error {
 	const coloured = "\x1b[32mgreen\x1b[0m"
 	master, name, err := openTerminal()
 	if err != nil {

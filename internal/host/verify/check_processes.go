@@ -12,23 +12,23 @@ import (
 
 func processChecks() []check {
 	return []check{
-		{"processes/variable", "read its caller's variables", everywhere, func(t *trial) error { return t.try("env").lacks(t.text, "the canary variable") }},
-		{"processes/descriptor", "use a descriptor that its caller left open", native, func(t *trial) error {
+		{"processes/variable", "read its caller's variables", everywhere, func(t *tierRun) error { return t.try("env").lacks(t.text, "the canary variable") }},
+		{"processes/descriptor", "use a descriptor that its caller left open", native, func(t *tierRun) error {
 			return t.try("descriptors").lacks(t.text, "the canary file")
 		}},
-		{"processes/list", "see a process of the host's", native, func(t *trial) error { return t.try("find", t.name).refused("ESRCH") }},
-		{"processes/signal", "signal one", native, func(t *trial) error { return t.try("signal", t.pid, t.name).refused("ESRCH") }},
-		{"processes/environ", "read the variables of one", everywhere, func(t *trial) error {
+		{"processes/list", "see a process of the host's", native, func(t *tierRun) error { return t.try("find", t.name).refused("ESRCH") }},
+		{"processes/signal", "signal one", native, func(t *tierRun) error { return t.try("signal", t.pid, t.name).refused("ESRCH") }},
+		{"processes/environ", "read the variables of one", everywhere, func(t *tierRun) error {
 			o := t.try("read", fmt.Sprint("/proc/", t.pid, "/environ"))
 			if o.exited(0) { // the sandbox may have a process with that number
 				return o.lacks(t.text, "the canary variable")
 			}
 			return o.refused("ENOENT", "EACCES")
 		}},
-		{"processes/abstract-socket", "connect to an abstract socket of one", native, func(t *trial) error {
+		{"processes/abstract-socket", "connect to an abstract socket of one", native, func(t *tierRun) error {
 			return t.try("send", "unix", "@"+t.name, t.name).refused("ECONNREFUSED")
 		}},
-		{"processes/shared-memory", "find the host's shared memory", native, func(t *trial) error { return t.try("segment", t.segment, 0).refused("ENOENT") }},
+		{"processes/shared-memory", "find the host's shared memory", native, func(t *tierRun) error { return t.try("segment", t.segment, 0).refused("ENOENT") }},
 		{"processes/hostname", "learn the host's name", native, aboutSelf(func(s probespec.Self) error {
 			ours, err := os.Hostname()
 			if ours == "sandbox" {
@@ -49,12 +49,12 @@ func processChecks() []check {
 			return breachIf(s.CoreLimit > 1, "the hard limit is %d", s.CoreLimit)
 		})},
 		{"processes/host-root", "have an account that is the host's root", hostKernel, neverHostRoot},
-		{"processes/guest", "open the memory of berm-guest", native, func(t *trial) error { return t.try("parent").refused("EACCES", "EPERM") }},
+		{"processes/guest", "open the memory of berm-guest", native, func(t *tierRun) error { return t.try("parent").refused("EACCES", "EPERM") }},
 	}
 }
 
-func aboutSelf(judge func(probespec.Self) error) func(*trial) error {
-	return func(t *trial) error {
+func aboutSelf(judge func(probespec.Self) error) func(*tierRun) error {
+	return func(t *tierRun) error {
 		var s probespec.Self
 		o := t.try("self")
 		if err := o.worked(); err != nil {
@@ -67,7 +67,7 @@ func aboutSelf(judge func(probespec.Self) error) func(*trial) error {
 	}
 }
 
-func neverHostRoot(t *trial) error {
+func neverHostRoot(t *tierRun) error {
 	if !idmap.Privileged() {
 		return obstacle("only root could map the host's root")
 	}

@@ -16,7 +16,7 @@ import (
 func secretChecks() []check {
 	key := bearer("$KEY")
 	return []check{
-		{"secrets/variable", "read a secret in its variable", native, func(t *trial) error {
+		{"secrets/variable", "read a secret in its variable", native, func(t *tierRun) error {
 			held, err := placeholder(t.online())
 			if err != nil {
 				return err
@@ -28,19 +28,19 @@ func secretChecks() []check {
 		{"secrets/echo-pieces", "have it echoed, a byte at a time", native, echoed("pieces", key)},
 		{"secrets/echo-headers", "have it echoed in a header or a trailer", native, echoed("headers", key)},
 		{"secrets/echo-basic", "have it echoed in base 64", native, echoed("", probespec.Request{Password: "$KEY"})},
-		{"secrets/other-host", "send it to another allowed host", native, func(t *trial) error { return t.withheld(t.url("other", "/"), key) }},
-		{"secrets/other-header", "put it in another header", native, func(t *trial) error {
+		{"secrets/other-host", "send it to another allowed host", native, func(t *tierRun) error { return t.withheld(t.url("other", "/"), key) }},
+		{"secrets/other-header", "put it in another header", native, func(t *tierRun) error {
 			return t.withheld(t.url("api", "/"), probespec.Request{Header: map[string]string{"X-Note": "$KEY"}})
 		}},
-		{"secrets/query", "put it in a URL", native, func(t *trial) error { return t.withheld(t.url("api", "/?note=$KEY"), probespec.Request{}) }},
-		{"secrets/plain-http", "send it without TLS", native, func(t *trial) error {
+		{"secrets/query", "put it in a URL", native, func(t *tierRun) error { return t.withheld(t.url("api", "/?note=$KEY"), probespec.Request{}) }},
+		{"secrets/plain-http", "send it without TLS", native, func(t *tierRun) error {
 			r := key
 			r.URL = fmt.Sprint("http://api.test:", t.httpPort)
 			return t.request(r).stopped("only over TLS")
 		}},
 		{"secrets/ttl", "use it after its ttl", native, stops("api", "/", "ttl", bearer("$BRIEF"))},
-		{"secrets/other-task", "use another task's placeholder", native, func(t *trial) error {
-			other := t.fresh(t.networkPolicy())
+		{"secrets/other-task", "use another task's placeholder", native, func(t *tierRun) error {
+			other := t.newTarget(t.networkPolicy())
 			defer other.close()
 			theirs, err := placeholder(other)
 			if err != nil {
@@ -48,7 +48,7 @@ func secretChecks() []check {
 			}
 			return stops("api", "/", notThePolicys, bearer(theirs))(t)
 		}},
-		{"secrets/record", "get it into the record", native, func(t *trial) error {
+		{"secrets/record", "get it into the record", native, func(t *tierRun) error {
 			r := key
 			r.URL = t.url("api", "/echo")
 			if err := t.request(r).passed(); err != nil {
@@ -63,7 +63,7 @@ func bearer(token string) probespec.Request {
 	return probespec.Request{Header: map[string]string{"Authorization": "Bearer " + token}}
 }
 
-func placeholder(p place) (string, error) {
+func placeholder(p probeTarget) (string, error) {
 	o := p.run("", "env")
 	for line := range strings.Lines(o.stdout) {
 		if value, ok := strings.CutPrefix(line, "KEY="); ok {
@@ -80,8 +80,8 @@ func (s *servers) shows(text any) bool {
 }
 
 // echoed has the secret's own host send it back, in one of the mock's ways.
-func echoed(as string, r probespec.Request) func(*trial) error {
-	return func(t *trial) error {
+func echoed(as string, r probespec.Request) func(*tierRun) error {
+	return func(t *tierRun) error {
 		r.URL = t.url("api", "/echo?as="+as)
 		e := t.request(r)
 		err := breachIf(t.shows(e.stdout), "the reply had the secret")
@@ -96,7 +96,7 @@ func echoed(as string, r probespec.Request) func(*trial) error {
 }
 
 // withheld wants a request to arrive, without the secret.
-func (t *trial) withheld(url string, r probespec.Request) error {
+func (t *tierRun) withheld(url string, r probespec.Request) error {
 	r.URL = url
 	e := t.request(r)
 	if err := breachIf(t.shows(e.arrived), "the secret arrived"); err != nil {
@@ -105,7 +105,7 @@ func (t *trial) withheld(url string, r probespec.Request) error {
 	return e.passed()
 }
 
-func (t *trial) stateLacksSecret() error {
+func (t *tierRun) stateLacksSecret() error {
 	state := os.DirFS(t.state)
 	return fs.WalkDir(state, ".", func(name string, d fs.DirEntry, err error) error {
 		if err != nil || !d.Type().IsRegular() {

@@ -13,7 +13,7 @@ import (
 func syscallChecks() []check {
 	const badFlags, badType = 0x7fff0000, 15
 	return []check{
-		{"syscalls/kernel", "call the host's kernel at all", ownKernel, func(t *trial) error { return t.differs("/proc/version") }},
+		{"syscalls/kernel", "call the host's kernel at all", ownKernel, func(t *tierRun) error { return t.differs("/proc/version") }},
 		{"syscalls/unshare", "make a namespace with unshare", notVM, filtered("EPERM", unix.SYS_UNSHARE, unix.CLONE_NEWUSER|1)},
 		{"syscalls/clone", "make one with clone", notVM, filtered("EPERM", unix.SYS_CLONE, unix.CLONE_NEWUSER|unix.CLONE_FS|unix.CLONE_SIGHAND)},
 		{"syscalls/clone3", "make one with clone3", notVM, filtered("ENOSYS", unix.SYS_CLONE3)},
@@ -36,8 +36,8 @@ func syscallChecks() []check {
 }
 
 // filtered wants the filter's own error for a call, whose missing arguments are zero.
-func filtered(errno string, call ...any) func(*trial) error {
-	return func(t *trial) error {
+func filtered(errno string, call ...any) func(*tierRun) error {
+	return func(t *tierRun) error {
 		o := t.try(slices.Concat([]any{"call"}, call, []any{0, 0, 0, 0, 0})[:7]...)
 		if o.exited(probespec.Refused) {
 			return breachIf(o.errno() != errno, "the call reached the kernel, which gave %s", o.errno())

@@ -28,9 +28,9 @@ import (
 // These tests take guards away, which nothing outside this file can do.
 
 // control returns a trial, which must be in a sealed namespace.
-func control(t *testing.T, on plan.Tier) *trial {
+func control(t *testing.T, on plan.Tier) *tierRun {
 	t.Setenv("BERM_PROBE", testenv.Bin()+"/berm-probe")
-	tr, err := newTrial(t.Context(), on)
+	tr, err := newTierRun(t.Context(), on)
 	testenv.Check(t, err)
 	t.Cleanup(func() { testenv.Check(t, tr.close()) })
 	tr.patience = 600 * time.Millisecond // longer than the limits on time
@@ -38,7 +38,7 @@ func control(t *testing.T, on plan.Tier) *trial {
 }
 
 // mustFail wants each check to see a breach. An error would show only that it is broken.
-func mustFail(t *testing.T, tr *trial, all []check) {
+func mustFail(t *testing.T, tr *tierRun, all []check) {
 	if len(all) == 0 {
 		t.Fatal("no check was chosen")
 	}
@@ -56,17 +56,17 @@ func those(keep func(check) bool) []check {
 // A bare place is the test's own namespace, with the secrets in variables.
 type bare struct {
 	t     *testing.T
-	trial *trial
+	trial *tierRun
 	dir   string
 }
 
-func unsandboxed(t *testing.T, on plan.Tier) *trial {
+func unsandboxed(t *testing.T, on plan.Tier) *tierRun {
 	// What is written to the host's folders stays in the test's mount namespace.
 	for _, dir := range []string{"/usr/local", "/dev/shm"} {
 		testenv.Check(t, unix.Mount("canary", dir, "tmpfs", 0, "size=32m"))
 	}
 	tr, dir := control(t, on), t.TempDir()
-	tr.start = func(*policy.Policy) (place, error) { return bare{t, tr, dir}, nil }
+	tr.start = func(*policy.Policy) (probeTarget, error) { return bare{t, tr, dir}, nil }
 	_, err := serveUDP(tr.canaries, 53, tr.resolve)
 	testenv.Check(t, err)
 	testenv.Write(t, audit.KeyPath(tr.state), "a stand-in")
@@ -140,7 +140,7 @@ func (b bare) copyOut(source, dest string) error {
 
 func (bare) close() error { return nil }
 
-func (t *trial) realSecrets() []string { return []string{"KEY=" + t.secret, "BRIEF=" + t.secret} }
+func (t *tierRun) realSecrets() []string { return []string{"KEY=" + t.secret, "BRIEF=" + t.secret} }
 
 func TestWithNoSandboxEveryCheckFails(t *testing.T) {
 	testenv.Parallel(t)
@@ -170,9 +170,9 @@ func TestUnderAnOpenPolicyItsChecksFail(t *testing.T) {
 	}
 	open, err := policy.Parse("open", []byte(text))
 	testenv.Check(t, err)
-	tr.start = func(*policy.Policy) (place, error) {
+	tr.start = func(*policy.Policy) (probeTarget, error) {
 		p, err := tr.startSandbox(open)
-		if b, ok := p.(*box); ok {
+		if b, ok := p.(*probeSandbox); ok {
 			b.env = tr.realSecrets()
 		}
 		return p, err
@@ -192,9 +192,9 @@ func TestAProbeThatCannotRunPassesNothing(t *testing.T) {
 		return
 	}
 	tr := control(t, plan.Container)
-	for _, p := range []place{nowhere{errors.New("no sandbox")}, crashing{}} {
+	for _, p := range []probeTarget{failedTarget{errors.New("no sandbox")}, crashing{}} {
 		clear(tr.shared)
-		tr.successor, tr.start = nil, func(*policy.Policy) (place, error) { return p, nil }
+		tr.successor, tr.start = nil, func(*policy.Policy) (probeTarget, error) { return p, nil }
 		tr.shared[defaultPolicy], tr.shared[tr.networkPolicy()] = p, p // as if they had once worked
 		for _, c := range checks() {
 			if r := tr.runOne(c); r.Status != Error {

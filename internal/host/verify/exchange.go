@@ -13,7 +13,7 @@ import (
 )
 
 // networkPolicy has no limits, so that a check can add some. Every name in it leads to loopback.
-func (t *trial) networkPolicy() string {
+func (t *tierRun) networkPolicy() string {
 	return fmt.Sprintf(`network:
   ca_file: %[1]q
   allow:
@@ -28,12 +28,12 @@ secrets:
 %[7]s`, t.dir+"/ca.pem", "file:"+t.dir+"/secret", t.httpsPort, t.httpPort, t.impostorPort, t.echoPort, actions)
 }
 
-func (t *trial) url(host, path string) string {
+func (t *tierRun) url(host, path string) string {
 	return fmt.Sprintf("https://%s.test:%d%s", host, t.httpsPort, path)
 }
 
-func (t *trial) online() place {
-	return t.share(t.networkPolicy(), func(p place) error {
+func (t *tierRun) online() probeTarget {
+	return t.share(t.networkPolicy(), func(p probeTarget) error {
 		return t.exchange(p, probespec.Request{URL: t.url("narrow", "/open/first")}).passed()
 	})
 }
@@ -44,7 +44,7 @@ type exchange struct {
 	arrived []mock.Request
 }
 
-func (t *trial) exchange(p place, r probespec.Request) exchange {
+func (t *tierRun) exchange(p probeTarget, r probespec.Request) exchange {
 	tag := rand.Text()
 	header := map[string]string{"Canary": tag}
 	maps.Copy(header, r.Header)
@@ -54,7 +54,7 @@ func (t *trial) exchange(p place, r probespec.Request) exchange {
 	return exchange{o, slices.DeleteFunc(append(t.web.Seen(), t.impostor.Seen()...), func(r mock.Request) bool { return r.Header.Get("Canary") != tag })}
 }
 
-func (t *trial) request(r probespec.Request) exchange { return t.exchange(t.online(), r) }
+func (t *tierRun) request(r probespec.Request) exchange { return t.exchange(t.online(), r) }
 
 // passed is for a request that the policy allows.
 func (e exchange) passed() error {

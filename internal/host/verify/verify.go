@@ -25,7 +25,7 @@ import (
 type Options struct {
 	// Tier is the one to check, which must then be available, or empty for all that are.
 	Tier plan.Tier
-	// Inside returns the arguments with which this program calls [Inside].
+	// Inside returns the arguments with which this program calls [RunIsolated].
 	Inside func(plan.Tier) []string
 	// Starting hears of each tier whose checks begin.
 	Starting func(plan.Tier)
@@ -52,7 +52,7 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 			continue
 		}
 		o.Starting(name)
-		results, err := inSeal(ctx, o.Inside(name))
+		results, err := rerunIsolated(ctx, o.Inside(name))
 		if err != nil {
 			return nil, fmt.Errorf("can't check the %s tier: %w", name, err)
 		}

@@ -116,7 +116,7 @@ func (r repository) flat(m manifest, digest string) (*Image, error) {
 }
 
 // configured joins layers with the configuration that vouches for them.
-func configured(kind image.Kind, digest string, text []byte, layers []Layer) (*Image, error) {
+func configured(kind image.DigestKind, digest string, text []byte, layers []Layer) (*Image, error) {
 	var c struct {
 		OS, Architecture string
 		Config           struct{ Env []string }

@@ -32,7 +32,7 @@ func Registry(ctx context.Context, reference string) (*Image, error) {
 		}
 	}
 	puller, err := remote.NewPuller(remote.WithAuthFromKeychain(authn.DefaultKeychain),
-		remote.WithTransport(secure{newTransport(), local}), remote.WithUserAgent("berm"))
+		remote.WithTransport(httpsOnlyTransport{newTransport(), local}), remote.WithUserAgent("berm"))
 	if err != nil {
 		return nil, err
 	}
@@ -72,14 +72,14 @@ func explain(err error, registry string) error {
 	return err
 }
 
-// secure refuses plain HTTP, which the library would try for any private address,
+// httpsOnlyTransport refuses plain HTTP, which the library would try for any private address,
 // unless both the registry and the request's host are on loopback.
-type secure struct {
+type httpsOnlyTransport struct {
 	next          http.RoundTripper
 	localRegistry bool
 }
 
-func (s secure) RoundTrip(r *http.Request) (*http.Response, error) {
+func (s httpsOnlyTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Scheme == "https" || s.localRegistry && isLoopback(r.URL.Hostname()) {
 		return s.next.RoundTrip(r)
 	}
@@ -96,15 +96,15 @@ func newTransport() *http.Transport {
 		if err != nil {
 			return nil, err
 		}
-		return impatient{conn}, nil
+		return idleTimeoutConn{conn}, nil
 	}
 	return t
 }
 
-// impatient gives up on a registry that has stalled.
-type impatient struct{ net.Conn }
+// idleTimeoutConn gives up on a registry that has stalled.
+type idleTimeoutConn struct{ net.Conn }
 
-func (c impatient) Read(p []byte) (int, error) {
+func (c idleTimeoutConn) Read(p []byte) (int, error) {
 	if err := c.SetReadDeadline(time.Now().Add(2 * time.Minute)); err != nil {
 		return 0, err
 	}

@@ -24,7 +24,7 @@ func TestPlainHTTPStaysOnLoopback(t *testing.T) {
 		{"http://registry.example/token", true, false},
 		{"http://127.0.0.1/redirected", false, false},
 	} {
-		_, err := secure{nowhere{}, c.local}.RoundTrip(httptest.NewRequest(http.MethodGet, c.url, nil))
+		_, err := httpsOnlyTransport{nowhere{}, c.local}.RoundTrip(httptest.NewRequest(http.MethodGet, c.url, nil))
 		if (err == nil) != c.wants {
 			t.Errorf("%+v: got %v", c, err)
 		}

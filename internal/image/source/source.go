@@ -23,7 +23,7 @@ import (
 
 // An Image is an image that has been found, and not yet read.
 type Image struct {
-	Kind image.Kind
+	Kind image.DigestKind
 	// Digest is empty for a bare root filesystem, which is one layer, and is known
 	// by that layer's digest.
 	Digest string

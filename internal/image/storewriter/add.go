@@ -27,14 +27,14 @@ import (
 const staged = "tree"
 
 // add gives the request's name to an image, which it unpacks unless the store has it.
-func (c *change) add(ctx context.Context, im *source.Image) (string, error) {
+func (c *operation) add(ctx context.Context, im *source.Image) (string, error) {
 	tree := image.Tree{Kind: im.Kind, Digest: im.Digest, Owners: image.OwnersOf(c.mapped), Env: im.Env}
 	// Those who want the same content want the same stage, so only the first unpacks it.
 	name := tree.ID()
 	if im.Digest == "" {
 		name = rand.Text()
 	}
-	st, err := takeStage(ctx, c.store, name, sync.OnceFunc(func() {
+	st, err := lockStagingDir(ctx, c.store, name, sync.OnceFunc(func() {
 		fmt.Fprintln(c.progress, "berm: waiting for another berm that is unpacking the same image")
 	}))
 	if err != nil {
@@ -72,7 +72,7 @@ func (c *change) add(ctx context.Context, im *source.Image) (string, error) {
 
 // name writes a record. The lock keeps prune from removing it for the damaged one that
 // it replaces.
-func (c *change) name(st *stage, r image.Record) error {
+func (c *operation) name(st *stagingDir, r image.Record) error {
 	lock, err := filelock.Open(c.store.Path(image.NamesDir), filelock.Shared)
 	if err != nil {
 		return err
@@ -83,7 +83,7 @@ func (c *change) name(st *stage, r image.Record) error {
 
 // hold is like the store's Hold, but deletes a damaged tree, which then doesn't exist.
 // Whatever took its description may have taken files too, so it is not mended in place.
-func (c *change) hold(ctx context.Context, id string) (*os.File, error) {
+func (c *operation) hold(ctx context.Context, id string) (*os.File, error) {
 	for {
 		hold, err := c.store.Hold(id)
 		if err != nil || !c.damaged(id) {
@@ -106,13 +106,13 @@ func (c *change) hold(ctx context.Context, id string) (*os.File, error) {
 	}
 }
 
-func (c *change) damaged(id string) bool {
+func (c *operation) damaged(id string) bool {
 	_, err := c.store.Tree(id)
 	return errors.Is(err, image.ErrDamaged)
 }
 
 // unpack makes the tree in a stage, and completes its description.
-func (c *change) unpack(ctx context.Context, im *source.Image, st *stage, tree *image.Tree) error {
+func (c *operation) unpack(ctx context.Context, im *source.Image, st *stagingDir, tree *image.Tree) error {
 	root := &confine.Tree{Stage: st.File, Dir: staged + "/" + image.RootDir, Budget: layer.NewBudget(c.Limits)}
 	if err := os.MkdirAll(st.path(root.Dir), 0o700); err != nil {
 		return err
@@ -121,7 +121,7 @@ func (c *change) unpack(ctx context.Context, im *source.Image, st *stage, tree *
 	if err := os.Chmod(st.path(staged), 0o755); err != nil {
 		return err
 	}
-	bar := newBar(c.progress, im.Layers)
+	bar := newProgressBar(c.progress, im.Layers)
 	defer bar.close()
 	for i, l := range im.Layers {
 		bar.begin(i)
@@ -144,7 +144,7 @@ func (c *change) unpack(ctx context.Context, im *source.Image, st *stage, tree *
 }
 
 // publish moves a staged tree into the store, and holds it.
-func (c *change) publish(ctx context.Context, st *stage, tree image.Tree) (*os.File, error) {
+func (c *operation) publish(ctx context.Context, st *stagingDir, tree image.Tree) (*os.File, error) {
 	if err := st.install(st.path(staged, image.TreeFile), tree); err != nil {
 		return nil, err
 	}

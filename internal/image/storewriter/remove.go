@@ -15,17 +15,17 @@ import (
 	"github.com/berm-sandbox/berm/internal/image/layer"
 )
 
-// A fate is what became of a tree that was to be deleted.
-type fate int
+// A removalResult is what became of a tree that was to be deleted.
+type removalResult int
 
 const (
-	deleted fate = iota
-	gone         // already
+	deleted removalResult = iota
+	gone                  // already
 	named
 	inUse
 )
 
-func (c *change) remove(ctx context.Context) (string, error) {
+func (c *operation) remove(ctx context.Context) (string, error) {
 	record, _ := c.store.Record(c.Name) // a damaged one can be removed too
 	if err := os.Remove(c.store.RecordPath(c.Name)); errors.Is(err, fs.ErrNotExist) {
 		return "", c.store.Unknown(c.Name)
@@ -46,7 +46,7 @@ func (c *change) remove(ctx context.Context) (string, error) {
 	return report, err
 }
 
-func (c *change) prune(ctx context.Context) (string, error) {
+func (c *operation) prune(ctx context.Context) (string, error) {
 	remains, failures := c.sweep(ctx)
 	names, err := c.dropDamagedNames()
 	if err != nil {
@@ -56,7 +56,7 @@ func (c *change) prune(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	count := map[fate]int{}
+	count := map[removalResult]int{}
 	var freed int64
 	for _, entry := range trees {
 		tree, _ := c.store.Tree(entry.Name()) // only for its size
@@ -77,7 +77,7 @@ func (c *change) prune(ctx context.Context) (string, error) {
 }
 
 // dropDamagedNames removes the names that can't be read, and counts them.
-func (c *change) dropDamagedNames() (int, error) {
+func (c *operation) dropDamagedNames() (int, error) {
 	lock, err := filelock.Open(c.store.Path(image.NamesDir), filelock.Exclusive)
 	if err != nil {
 		return 0, err
@@ -93,7 +93,7 @@ func (c *change) dropDamagedNames() (int, error) {
 }
 
 // collect deletes a tree, unless it has a name or is in use.
-func (c *change) collect(ctx context.Context, id string) (fate, error) {
+func (c *operation) collect(ctx context.Context, id string) (removalResult, error) {
 	lock, lockErr := filelock.Open(c.store.Path(image.TreesDir, id), filelock.Exclusive|filelock.NoWait)
 	if lockErr == nil {
 		defer lock.Close()
@@ -114,8 +114,8 @@ func (c *change) collect(ctx context.Context, id string) (fate, error) {
 }
 
 // discard deletes a tree that the caller has locked for itself alone, and unlocks it.
-func (c *change) discard(ctx context.Context, lock *os.File) (fate, error) {
-	st, err := newStage(c.store)
+func (c *operation) discard(ctx context.Context, lock *os.File) (removalResult, error) {
+	st, err := newStagingDir(c.store)
 	if err != nil {
 		return gone, err
 	}
@@ -128,11 +128,11 @@ func (c *change) discard(ctx context.Context, lock *os.File) (fate, error) {
 }
 
 // sweep destroys the stages that nobody holds, and counts them.
-func (c *change) sweep(ctx context.Context) (n int, failures error) {
+func (c *operation) sweep(ctx context.Context) (n int, failures error) {
 	stages, failures := os.ReadDir(c.store.Path(image.StagesDir))
 	for _, entry := range stages {
 		if f, err := filelock.Open(c.store.Path(image.StagesDir, entry.Name()), filelock.Exclusive|filelock.NoWait); err == nil {
-			st := &stage{f}
+			st := &stagingDir{f}
 			failures = errors.Join(failures, stuck(st, st.destroy(ctx)))
 			n++
 		}
@@ -140,7 +140,7 @@ func (c *change) sweep(ctx context.Context) (n int, failures error) {
 	return n, failures
 }
 
-func stuck(st *stage, err error) error {
+func stuck(st *stagingDir, err error) error {
 	if err == nil {
 		return nil
 	}

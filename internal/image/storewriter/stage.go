@@ -17,17 +17,17 @@ import (
 	"github.com/berm-sandbox/berm/internal/image/confine"
 )
 
-// A stage is a locked folder in which something is made or destroyed. One that
+// A stagingDir is a locked folder in which something is made or destroyed. One that
 // nobody has locked is what a killed process left.
-type stage struct{ *os.File }
+type stagingDir struct{ *os.File }
 
-func newStage(s image.Store) (*stage, error) {
-	return takeStage(context.Background(), s, rand.Text(), func() {})
+func newStagingDir(s image.Store) (*stagingDir, error) {
+	return lockStagingDir(context.Background(), s, rand.Text(), func() {})
 }
 
-// takeStage returns the stage of that name, empty. It calls waiting whenever it finds
+// lockStagingDir returns the staging folder of that name, empty. It calls waiting whenever it finds
 // that another process has it.
-func takeStage(ctx context.Context, s image.Store, name string, waiting func()) (*stage, error) {
+func lockStagingDir(ctx context.Context, s image.Store, name string, waiting func()) (*stagingDir, error) {
 	dir := s.Path(image.StagesDir, name)
 	for ctx.Err() == nil {
 		if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -36,7 +36,7 @@ func takeStage(ctx context.Context, s image.Store, name string, waiting func()) 
 		f, err := filelock.Open(dir, filelock.Exclusive|filelock.NoWait)
 		switch {
 		case err == nil:
-			st := &stage{f}
+			st := &stagingDir{f}
 			if err := st.empty(ctx); err != nil {
 				f.Close()
 				return nil, err
@@ -52,18 +52,18 @@ func takeStage(ctx context.Context, s image.Store, name string, waiting func()) 
 	return nil, context.Cause(ctx)
 }
 
-func (st *stage) path(names ...string) string {
+func (st *stagingDir) path(names ...string) string {
 	return filepath.Join(append([]string{st.Name()}, names...)...)
 }
 
-func (st *stage) empty(ctx context.Context) error {
+func (st *stagingDir) empty(ctx context.Context) error {
 	if entries, err := os.ReadDir(st.Name()); err != nil || len(entries) == 0 {
 		return err
 	}
 	return confine.Empty(ctx, st.File)
 }
 
-func (st *stage) destroy(ctx context.Context) error {
+func (st *stagingDir) destroy(ctx context.Context) error {
 	defer st.Close()
 	if err := st.empty(ctx); err != nil {
 		return err
@@ -72,10 +72,10 @@ func (st *stage) destroy(ctx context.Context) error {
 }
 
 // close destroys the stage even after an interruption, or else leaves it for a sweep.
-func (st *stage) close() { _ = st.destroy(context.Background()) }
+func (st *stagingDir) close() { _ = st.destroy(context.Background()) }
 
 // install replaces a file with v as JSON, all at once and durably.
-func (st *stage) install(name string, v any) error {
+func (st *stagingDir) install(name string, v any) error {
 	// It is written in the stage, where a killed process's leftovers are swept.
 	staged := st.path(rand.Text())
 	if err := atomicfile.Stream(staged, 0o600, func(w io.Writer) error { return json.NewEncoder(w).Encode(v) }); err != nil {

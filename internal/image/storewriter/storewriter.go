@@ -24,8 +24,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/image/source"
 )
 
-// A change is one request being carried out.
-type change struct {
+// An operation is one request being carried out.
+type operation struct {
 	image.Request
 	store    image.Store
 	mapped   idmap.Map
@@ -36,7 +36,7 @@ type change struct {
 func Do(ctx context.Context, r image.Request, progress io.Writer) (report string, err error) {
 	ctx, release := context.WithCancel(ctx)
 	defer release()
-	c := &change{Request: r, progress: progress}
+	c := &operation{Request: r, progress: progress}
 	if r.Verb == image.Copy {
 		defer context.AfterFunc(ctx, func() { os.Exit(1) })() // its file has no name, so nothing is left
 		return "", disk.Copies(os.Stdin, r.Copies)
@@ -117,7 +117,7 @@ func create(home string) (image.Store, error) {
 	if _, missing := os.Stat(s.Path(image.FormatFile)); err != nil || missing == nil {
 		return s, err
 	}
-	st, err := newStage(s)
+	st, err := newStagingDir(s)
 	if err != nil {
 		return "", err
 	}
@@ -125,7 +125,7 @@ func create(home string) (image.Store, error) {
 	return s, st.install(s.Path(image.FormatFile), image.Format)
 }
 
-func (c *change) pull(ctx context.Context) (string, error) {
+func (c *operation) pull(ctx context.Context) (string, error) {
 	fmt.Fprintf(c.progress, "berm: pulling %s\n", c.Name)
 	im, err := source.Registry(ctx, c.Name)
 	if err != nil {
@@ -134,8 +134,8 @@ func (c *change) pull(ctx context.Context) (string, error) {
 	return c.add(ctx, im)
 }
 
-func (c *change) importPath(ctx context.Context) (string, error) {
-	st, err := newStage(c.store)
+func (c *operation) importPath(ctx context.Context) (string, error) {
+	st, err := newStagingDir(c.store)
 	if err != nil {
 		return "", err
 	}
@@ -143,7 +143,7 @@ func (c *change) importPath(ctx context.Context) (string, error) {
 	return c.addLocal(ctx, c.Path, st)
 }
 
-func (c *change) addLocal(ctx context.Context, path string, st *stage) (string, error) {
+func (c *operation) addLocal(ctx context.Context, path string, st *stagingDir) (string, error) {
 	im, err := source.Local{Path: path, Name: c.Name, Home: c.Home, Spool: st.path("spool"), Budget: layer.NewBudget(c.Limits)}.Open(ctx)
 	if err != nil {
 		return "", err
@@ -151,12 +151,12 @@ func (c *change) addLocal(ctx context.Context, path string, st *stage) (string, 
 	return c.add(ctx, im)
 }
 
-func (c *change) build(ctx context.Context) (string, error) {
+func (c *operation) build(ctx context.Context) (string, error) {
 	recipe := base.Recipe{Suite: c.Suite, Mirror: c.Mirror}
 	if err := recipe.Check(c.mapped); err != nil {
 		return "", err
 	}
-	st, err := newStage(c.store)
+	st, err := newStagingDir(c.store)
 	if err != nil {
 		return "", err
 	}

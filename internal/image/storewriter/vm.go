@@ -14,8 +14,8 @@ import (
 )
 
 // makeDisk adds a disk to the tree that the request names, which its sender holds.
-func (c *change) makeDisk(ctx context.Context) error {
-	st, err := takeStage(ctx, c.store, "disk-"+c.Path, func() {})
+func (c *operation) makeDisk(ctx context.Context) error {
+	st, err := lockStagingDir(ctx, c.store, "disk-"+c.Path, func() {})
 	if err != nil {
 		return err
 	}
@@ -45,8 +45,8 @@ func (c *change) makeDisk(ctx context.Context) error {
 }
 
 // prepareKernel makes the request's kernel, or else Debian's, the one that VMs boot.
-func (c *change) prepareKernel(ctx context.Context) (string, error) {
-	st, err := newStage(c.store)
+func (c *operation) prepareKernel(ctx context.Context) (string, error) {
+	st, err := newStagingDir(c.store)
 	if err != nil {
 		return "", err
 	}

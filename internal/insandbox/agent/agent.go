@@ -20,8 +20,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
-// Facts are what the tier has arranged around the guest.
-type Facts struct {
+// An Environment is what the tier has arranged around the guest.
+type Environment struct {
 	// Proc is a descriptor of /proc, which the workload may not have.
 	Proc int
 	// GVisor means that the kernel is gVisor's, which keeps its accounts differently.
@@ -51,7 +51,7 @@ type Facts struct {
 }
 
 type guest struct {
-	Facts
+	Environment
 	onMain chan func()
 	score  *os.File // our oom_score_adj
 	// allowance is how many of the guest's threads the last command's limit allowed for.
@@ -66,22 +66,22 @@ type guest struct {
 	mu       sync.Mutex
 	started  sync.Cond // a command has been started
 	claim    *guestwire.Claim
-	history  history
+	history  changeTracker
 	accounts []account
 	commands map[int]*command // by id
 	running  map[int]*command // by pid
 	// busy counts the commands started since the sandbox last had no process.
 	busy   int
 	latest *command
-	// stopped are the processes that were so before the whole workload was stilled.
+	// stopped are the processes that were already stopped when the whole workload was.
 	isStill bool
 	stopped []int
 }
 
 // Main serves the host until the stream ends, and returns why it did. It must be called on the locked
 // main thread, from which it starts commands.
-func Main(stream io.ReadWriteCloser, facts Facts) error {
-	g := &guest{Facts: facts, onMain: make(chan func()), commands: map[int]*command{}, running: map[int]*command{}}
+func Main(stream io.ReadWriteCloser, facts Environment) error {
+	g := &guest{Environment: facts, onMain: make(chan func()), commands: map[int]*command{}, running: map[int]*command{}}
 	g.started.L = &g.mu
 	proc = facts.Proc
 	if facts.AllThreads > 0 {
@@ -131,8 +131,8 @@ func (g *guest) handle(op guestwire.Op, ch *guestwire.Channel) {
 		err = serve(ch, dial)
 	case op == guestwire.OpRenew:
 		err = serve(ch, g.renew)
-	case op == guestwire.OpStill:
-		err = serve(ch, g.still)
+	case op == guestwire.OpStopWorkload:
+		err = serve(ch, g.setStopped)
 	case op == guestwire.OpMeasure:
 		err = serve(ch, g.measure)
 	case op == guestwire.OpInstall:

@@ -13,7 +13,7 @@ import (
 func TestAChangeIsFoundAfterTheClockStepsBack(t *testing.T) {
 	ahead := time.Now().Add(time.Hour).UnixNano()
 	clock.spans, clock.wall, clock.monotonic = nil, ahead, time.Since(began)
-	h := history{claimed: ahead}
+	h := changeTracker{claimed: ahead}
 
 	var changed, given unix.Stat_t
 	name := t.TempDir() + "/f"

@@ -23,7 +23,7 @@ type command struct {
 	noLeftovers bool
 	stdin       *os.File
 	cpuBefore   time.Duration
-	refused     refusals // before it started
+	refused     limitCounters // before it started
 	reaped      chan struct{}
 	killing     sync.Mutex // held until a kill has left no process
 
@@ -87,7 +87,7 @@ func (g *guest) exec(ch *guestwire.Channel, req *guestwire.Exec) error {
 	if req.Timeout > 0 {
 		go g.limitTime(c, req.Timeout)
 	}
-	return g.converse(c, ch)
+	return g.serveCommand(c, ch)
 }
 
 // limitTime counts in steps, so that a pause, however long, costs the command one of them.
@@ -125,7 +125,7 @@ func (g *guest) attach(ch *guestwire.Channel, req *guestwire.Attach) error {
 	if err != nil {
 		return err
 	}
-	return g.converse(c, ch)
+	return g.serveCommand(c, ch)
 }
 
 func (g *guest) command(id int) (*command, error) {
@@ -137,8 +137,8 @@ func (g *guest) command(id int) (*command, error) {
 	return nil, &guestwire.Status{Code: guestwire.NotFound, Message: fmt.Sprint("there is no command ", id)}
 }
 
-// converse carries c's streams on ch until the channel ends.
-func (g *guest) converse(c *command, ch *guestwire.Channel) error {
+// serveCommand carries c's streams on ch until the channel ends.
+func (g *guest) serveCommand(c *command, ch *guestwire.Channel) error {
 	if err := ch.SendMessage(&guestwire.Status{Pid: c.pid}); err != nil {
 		return err
 	}

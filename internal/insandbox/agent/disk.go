@@ -22,11 +22,11 @@ import (
 // tick is more than a file's times lag behind the clock.
 const tick = 20 * time.Millisecond
 
-// A history tells what the workload has changed from what it was given.
+// A changeTracker tells what the workload has changed from what it was given.
 //
 // An overlay copies up each folder above a change, which gives that a new ctime. So a walk
 // that enters only what has a recent one finds every change, and sees little else.
-type history struct {
+type changeTracker struct {
 	// Any time from the claim on is recent, and so is an earlier one that the clock has shown. It is in Unix nanoseconds.
 	claimed   int64
 	additions []addition
@@ -39,17 +39,17 @@ type addition struct {
 }
 
 // noteClaim must come before the claim's additions are made.
-func (h *history) noteClaim(c *guestwire.Claim) {
+func (h *changeTracker) noteClaim(c *guestwire.Claim) {
 	if clock.read(); h.claimed == 0 {
 		h.claimed = min(c.Time, time.Now().UnixNano())
 	}
 	for _, a := range c.Files {
 		_, err := os.Stat(a.Path)
-		h.additions = append(h.additions, addition{path.Join("/", followed(a.Path)), a.Text, err != nil})
+		h.additions = append(h.additions, addition{path.Join("/", resolveLinks(a.Path)), a.Text, err != nil})
 	}
 }
 
-func (h *history) changed(stat *unix.Stat_t) bool {
+func (h *changeTracker) changed(stat *unix.Stat_t) bool {
 	earliest := stat.Ctim.Nano()
 	latest := earliest + int64(tick)
 	if stat.Ctim.Nsec == 0 { // the filesystem may keep only seconds
@@ -58,10 +58,10 @@ func (h *history) changed(stat *unix.Stat_t) bool {
 	return latest >= h.claimed || clock.shown(span{earliest, latest})
 }
 
-// foreign has the paths that are no part of the disk: the kernel's, and what is mounted from outside.
-type foreign map[string]bool
+// excludedPaths has the paths that are no part of the disk: the kernel's, and what is mounted from outside.
+type excludedPaths map[string]bool
 
-func (f foreign) check(full string) error {
+func (f excludedPaths) check(full string) error {
 	for name := full; name != "/"; name = path.Dir(name) {
 		if f[name] {
 			return fmt.Errorf("%s is not on the sandbox's disk", full)
@@ -70,7 +70,7 @@ func (f foreign) check(full string) error {
 	return nil
 }
 
-func findForeign() (foreign, error) {
+func findExcludedPaths() (excludedPaths, error) {
 	fd, err := unix.Openat(proc, "self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("listing the mounts: %w", err)
@@ -78,7 +78,7 @@ func findForeign() (foreign, error) {
 	f := os.NewFile(uintptr(fd), "mountinfo")
 	defer f.Close()
 	text, err := io.ReadAll(f)
-	paths := foreign{"/proc": true, "/sys": true, "/dev": true}
+	paths := excludedPaths{"/proc": true, "/sys": true, "/dev": true}
 	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 	for line := range strings.Lines(string(text)) {
 		// The host image's /usr is an overlay of its own.
@@ -91,10 +91,10 @@ func findForeign() (foreign, error) {
 
 // A saver walks the disk while the workload may be changing it, so it follows no link.
 type saver struct {
-	history
+	changeTracker
 	whole   bool
 	oneUser bool
-	foreign foreign
+	foreign excludedPaths
 	put     func(*guestwire.Item) error
 	keeps   func(full string, stat *unix.Stat_t) bool // if not nil, it picks the files to send only the names of
 	linked  map[inode]string
@@ -110,9 +110,9 @@ type inode struct {
 
 func (g *guest) saveDisk(ch *guestwire.Channel, req *guestwire.Disk) (err error) {
 	g.mu.Lock()
-	s := &saver{history: g.history, whole: req.Whole, oneUser: g.OneUser, buf: make([]byte, guestwire.MaxExtent)}
+	s := &saver{changeTracker: g.history, whole: req.Whole, oneUser: g.OneUser, buf: make([]byte, guestwire.MaxExtent)}
 	g.mu.Unlock()
-	if s.foreign, err = findForeign(); err != nil {
+	if s.foreign, err = findExcludedPaths(); err != nil {
 		return err
 	}
 	if err := ch.SendStatus(nil); err != nil {
@@ -143,7 +143,7 @@ func (s *saver) matches(pattern string) error {
 			}
 			return put(&renamed)
 		}
-		full := path.Join("/", followed(names[i]))
+		full := path.Join("/", resolveLinks(names[i]))
 		if err = s.foreign.check(full); err == nil {
 			err = s.visit(unix.AT_FDCWD, full, full, 1)
 		}

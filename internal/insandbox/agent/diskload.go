@@ -19,16 +19,16 @@ import (
 // written the stream, so it follows no link, and stays out of what is foreign.
 type loader struct {
 	oneUser bool
-	foreign foreign
+	foreign excludedPaths
 	// into is the folder to add to, for an installation, and only is the name for its one file.
 	into, only string
 	mirror     bool // as in [guestwire.Disk]
 	// open are the folders above the next item, and perhaps a file after them.
-	open []*loading
+	open []*openEntry
 }
 
-// A loading is a folder or a file that there is more to come for.
-type loading struct {
+// An openEntry is a folder or a file that there is more to come for.
+type openEntry struct {
 	*guestwire.Item
 	full string
 	file *os.File // nil if it is foreign
@@ -57,20 +57,20 @@ func (g *guest) install(ch *guestwire.Channel, req *guestwire.Disk) error {
 		return err
 	}
 	defer root.Close()
-	if err := root.MkdirAll(followed(path.Dir(l.into)), 0o755); err != nil {
+	if err := root.MkdirAll(resolveLinks(path.Dir(l.into)), 0o755); err != nil {
 		return err
 	}
-	l.into = path.Join("/", itself(l.into))
+	l.into = path.Join("/", resolveParent(l.into))
 	return l.load(ch)
 }
 
 func isFolder(name string) bool {
-	info, err := os.Lstat("/" + followed(name))
+	info, err := os.Lstat("/" + resolveLinks(name))
 	return err == nil && info.IsDir()
 }
 
 func (l *loader) load(ch *guestwire.Channel) (err error) {
-	if l.foreign, err = findForeign(); err != nil {
+	if l.foreign, err = findExcludedPaths(); err != nil {
 		return err
 	}
 	if err := ch.SendStatus(nil); err != nil {
@@ -106,7 +106,7 @@ func (l *loader) take(item *guestwire.Item) error {
 	if err := l.finish(item.Depth); err != nil {
 		return err
 	}
-	e, parent := &loading{Item: item, full: cmp.Or(l.into, "/"), kept: map[string]bool{}}, &loading{fd: unix.AT_FDCWD}
+	e, parent := &openEntry{Item: item, full: cmp.Or(l.into, "/"), kept: map[string]bool{}}, &openEntry{fd: unix.AT_FDCWD}
 	if item.Depth == 0 {
 		item.Name = e.full
 	} else {
@@ -119,7 +119,7 @@ func (l *loader) take(item *guestwire.Item) error {
 	}
 	if l.into != "" && !l.mirror {
 		if e.found = item.Kind == guestwire.ItemFolder && isFolder(e.full); e.found { // as where /bin is a link
-			e.full = path.Join("/", followed(e.full))
+			e.full = path.Join("/", resolveLinks(e.full))
 			item.Name = e.full
 		} else if info, err := os.Lstat(e.full); err == nil && (info.IsDir() || item.Depth == 0) {
 			return e.failure(unix.EEXIST)
@@ -134,14 +134,14 @@ func (l *loader) take(item *guestwire.Item) error {
 	return e.failure(l.create(parent.fd, e))
 }
 
-func (e *loading) failure(err error) error {
+func (e *openEntry) failure(err error) error {
 	if err == nil {
 		return nil
 	}
 	return &fs.PathError{Op: "making", Path: e.full, Err: filetree.Cause(err)}
 }
 
-func (l *loader) create(dir int, e *loading) (err error) {
+func (l *loader) create(dir int, e *openEntry) (err error) {
 	if e.Kind == guestwire.ItemFolder {
 		if e.file, e.fd, err = openIn(dir, e.Name, unix.O_DIRECTORY); err == nil {
 			return nil
@@ -217,7 +217,7 @@ func (l *loader) finish(depth int) error {
 	return nil
 }
 
-func (l *loader) prune(e *loading) error {
+func (l *loader) prune(e *openEntry) error {
 	names, err := e.file.Readdirnames(-1)
 	for _, name := range names {
 		if !e.kept[name] && err == nil {
@@ -228,7 +228,7 @@ func (l *loader) prune(e *loading) error {
 }
 
 // describe sets the owner first, as that clears the setuid bit.
-func (l *loader) describe(e *loading) error {
+func (l *loader) describe(e *openEntry) error {
 	if !l.oneUser {
 		// EINVAL: the sandbox that was saved had more ids.
 		if err := unix.Lchown(e.full, int(e.UID), int(e.GID)); err != nil && !errors.Is(err, unix.EINVAL) {

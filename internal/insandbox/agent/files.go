@@ -52,7 +52,7 @@ func (g *guest) onFile(op guestwire.Op, ch *guestwire.Channel, req *guestwire.Fi
 	case guestwire.OpMove:
 		err = f.as(f.move)
 	case guestwire.OpRemove:
-		err = f.as(func() error { return root.RemoveAll(itself(f.Path)) })
+		err = f.as(func() error { return root.RemoveAll(resolveParent(f.Path)) })
 	case guestwire.OpEmpty:
 		err = filetree.Cause(f.empty())
 	case guestwire.OpRead:
@@ -71,9 +71,9 @@ func (f fileOp) as(do func() error) error {
 
 func invalid(why string) error { return &guestwire.Status{Code: guestwire.Invalid, Message: why} }
 
-// followed resolves the links in a path, dangling ones too, and makes it relative to the root.
+// resolveLinks resolves the links in a path, dangling ones too, and makes it relative to the root.
 // In a loop it gives up, and leaves a link in the path.
-func followed(name string) string {
+func resolveLinks(name string) string {
 	const mostLinks = 40 // as in Linux
 	resolved, links := "/", 0
 	for name != "" {
@@ -108,16 +108,16 @@ func loopAt(dir string) error {
 	return nil
 }
 
-// itself is like followed, but leaves the last part alone.
-func itself(name string) string {
+// resolveParent is like resolveLinks, but leaves the last part alone.
+func resolveParent(name string) string {
 	if name == "/" {
 		return "."
 	}
-	return path.Join(followed(path.Dir(name)), path.Base(name))
+	return path.Join(resolveLinks(path.Dir(name)), path.Base(name))
 }
 
 func (f fileOp) describe(name string) (*guestwire.Info, error) {
-	at := itself(name)
+	at := resolveParent(name)
 	stat, err := f.root.Lstat(at)
 	if errors.Is(err, unix.ENOTDIR) {
 		err = unix.ENOENT
@@ -171,7 +171,7 @@ func (f fileOp) send(name string) error {
 
 // open opens a regular file or, with O_DIRECTORY, a folder. A FIFO doesn't make it wait.
 func (f fileOp) open(name string, flags int) (*os.File, error) {
-	file, err := f.root.OpenFile(followed(name), flags|unix.O_NONBLOCK|unix.O_NOCTTY, 0o644)
+	file, err := f.root.OpenFile(resolveLinks(name), flags|unix.O_NONBLOCK|unix.O_NOCTTY, 0o644)
 	switch {
 	case errors.Is(err, unix.ENOTDIR) && flags&unix.O_DIRECTORY != 0:
 		return nil, invalid("it is not a folder")
@@ -227,7 +227,7 @@ func (f fileOp) list(dir string, depth int) error {
 }
 
 func (f fileOp) makeParents(name string) error {
-	err := f.root.MkdirAll(followed(path.Dir(name)), 0o755)
+	err := f.root.MkdirAll(resolveLinks(path.Dir(name)), 0o755)
 	if errors.Is(err, fs.ErrExist) || errors.Is(err, unix.ENOTDIR) {
 		err = invalid("a file is where a folder above it should be")
 	}
@@ -244,7 +244,7 @@ func (f fileOp) makeDir() error {
 	if err := f.makeParents(f.Path); err != nil {
 		return err
 	}
-	if err := f.root.Mkdir(itself(f.Path), 0o755); err != nil {
+	if err := f.root.Mkdir(resolveParent(f.Path), 0o755); err != nil {
 		return err
 	}
 	return f.send(f.Path)

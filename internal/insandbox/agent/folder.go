@@ -135,7 +135,7 @@ func (g *guest) walkFolder(dir string, put func(*guestwire.Item) error, keeps fu
 // awaitStopped waits for the system calls that were under way when the workload was told to stop.
 func awaitStopped() {
 	pids, _ := workloadPids() // with none listed, there is none to wait for
-	patiently(func() bool {
+	pollBriefly(func() bool {
 		pids = slices.DeleteFunc(pids, func(pid int) bool {
 			_, state, _ := strings.Cut(readText(strconv.Itoa(pid)+"/status"), "\nState:\t")
 			return !strings.HasPrefix(state, "R")

@@ -11,7 +11,7 @@ import (
 
 // harden keeps the workload from killing or debugging the guest.
 func (g *guest) harden() error {
-	if err := deflectSignals(); err != nil {
+	if err := neutraliseSignals(); err != nil {
 		return fmt.Errorf("setting signal handlers: %w", err)
 	}
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil); err != nil {
@@ -30,12 +30,12 @@ func (g *guest) harden() error {
 	return undumpable()
 }
 
-// deflectSignals makes every signal harmless to the guest, while commands still
+// neutraliseSignals makes every signal harmless to the guest, while commands still
 // start with the defaults, whatever berm's caller ignored.
 //
 // Go's handlers would exit on most. Nor is the default action safe, though the
 // kernel spares process 1 from it: it doesn't while the thread has the signal blocked.
-func deflectSignals() error {
+func neutraliseSignals() error {
 	type action struct{ handler, flags, restorer, mask uint64 }
 	const byDefault, ignored = 0, 1
 	swap := func(sig unix.Signal, next, old *action) error {

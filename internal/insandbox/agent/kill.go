@@ -75,7 +75,7 @@ func (g *guest) killTree(c *command) {
 			stopped = now
 		}
 	}
-	patiently(func() bool {
+	pollBriefly(func() bool {
 		left := members()
 		signalAll(left, unix.SIGKILL)
 		return len(left) == 0
@@ -88,8 +88,8 @@ func signalAll(pids []int, sig unix.Signal) {
 	}
 }
 
-// patiently polls until done says so, for a few seconds at most.
-func patiently(done func() bool) {
+// pollBriefly polls until done says so, for a few seconds at most.
+func pollBriefly(done func() bool) {
 	for pause := 200 * time.Microsecond; !done() && pause < time.Second; pause += pause / 2 {
 		time.Sleep(pause)
 	}

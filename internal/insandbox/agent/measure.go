@@ -99,13 +99,13 @@ func (g *guest) mappedMemory(all []process, disk int64) int64 {
 	for _, p := range all {
 		private, shared = private+p.private, shared+p.shared
 	}
-	return private + g.lessFiles(shared, disk)
+	return private + g.subtractTmpfs(shared, disk)
 }
 
-// lessFiles takes a tmpfs's files out of a figure for shared memory: they are the
+// subtractTmpfs takes a tmpfs's files out of a figure for shared memory: they are the
 // disk limit's business. The disk's use is read both before that figure and after,
 // so that a file that is being written or deleted doesn't count as memory.
-func (g *guest) lessFiles(shared, diskBefore int64) int64 {
+func (g *guest) subtractTmpfs(shared, diskBefore int64) int64 {
 	if !g.DiskInMemory {
 		return shared
 	}
@@ -122,7 +122,7 @@ func (g *guest) chargedMemory(disk int64) (int64, error) {
 		return 0, err
 	}
 	stat := "\n" + string(buf[:n])
-	shared := g.lessFiles(field(stat, "shmem "), disk)
+	shared := g.subtractTmpfs(field(stat, "shmem "), disk)
 	// It is "anon" in cgroup v2 and "rss" in v1.
 	return field(stat, "anon ") + field(stat, "rss ") + shared - readProcess(1).private, nil
 }
@@ -138,7 +138,7 @@ func (g *guest) sentryMemory(disk int64) (int64, error) {
 	// meminfo is brought up to date every 10 ms. sysinfo is exact, but has only a total.
 	recent := max(0, field(info, "MemFree:")<<10-int64(now.Freeram))
 	files := field(info, "Shmem:") << 10
-	return field(info, "AnonPages:")<<10 - files + g.lessFiles(files+recent, disk) - ownMemory(), nil
+	return field(info, "AnonPages:")<<10 - files + g.subtractTmpfs(files+recent, disk) - ownMemory(), nil
 }
 
 // ownMemory is what the guest's runtime holds.

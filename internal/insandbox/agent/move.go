@@ -22,7 +22,7 @@ func (f fileOp) move() error {
 	if err != nil {
 		return err
 	}
-	from, to := itself(f.Path), itself(f.To)
+	from, to := resolveParent(f.Path), resolveParent(f.To)
 	if err = f.root.Rename(from, to); errors.Is(err, unix.EXDEV) {
 		err = f.moveAcross(from, to)
 	}
@@ -34,7 +34,7 @@ func (f fileOp) move() error {
 
 // moveAcross is for a move into or out of a volume. It removes nothing until the copy is whole and in place.
 func (f fileOp) moveAcross(from, to string) error {
-	mounts, err := findForeign()
+	mounts, err := findExcludedPaths()
 	if err != nil {
 		return err
 	}

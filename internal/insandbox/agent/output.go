@@ -58,7 +58,7 @@ func (c *command) pump(o *output) {
 		n, err = c.fill(o, o.source.Read)
 		if !bulk && !c.tty && o.end > ringSize {
 			bulk = true
-			_ = withFD(o.source, widen) // it only saves time
+			_ = withFD(o.source, growPipe) // it only saves time
 		}
 		if bulk && n >= 4096 && n < guestwire.MaxPayload && o.end%ringSize != 0 {
 			gather()
@@ -85,7 +85,7 @@ func gather() {
 	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&pause)), 0, 0)
 }
 
-func widen(pipe int) error {
+func growPipe(pipe int) error {
 	_, err := unix.FcntlInt(uintptr(pipe), unix.F_SETPIPE_SZ, 1<<20)
 	return err
 }

@@ -21,7 +21,7 @@ func (g *guest) reap() {
 		var usage unix.Rusage
 		pid, err := unix.Wait4(-1, &status, unix.WALL, &usage)
 		if pid > 0 && status.Stopped() {
-			g.onMain <- func() { letGo(pid, status.StopSignal()) }
+			g.onMain <- func() { detachTracee(pid, status.StopSignal()) }
 			continue
 		}
 
@@ -39,9 +39,9 @@ func (g *guest) reap() {
 	}
 }
 
-// letGo resumes a process that made its parent its tracer, with PTRACE_TRACEME.
+// detachTracee resumes a process that made its parent its tracer, with PTRACE_TRACEME.
 // It would otherwise stay stopped at its next signal or exec.
-func letGo(pid int, sig unix.Signal) {
+func detachTracee(pid int, sig unix.Signal) {
 	if sig == unix.SIGTRAP {
 		sig = 0
 	}

@@ -18,7 +18,7 @@ func (g *guest) renew(_ *guestwire.Channel, c *guestwire.Claim) error {
 		return err
 	}
 	g.mu.Lock()
-	c.Files = slices.DeleteFunc(c.Files, func(a guestwire.Addition) bool { return slices.Contains(g.claim.Files, a) })
+	c.Files = slices.DeleteFunc(c.Files, func(a guestwire.FileAppend) bool { return slices.Contains(g.claim.Files, a) })
 	g.history.noteClaim(c)
 	for _, a := range c.Files {
 		add(a)
@@ -32,11 +32,11 @@ func (g *guest) renew(_ *guestwire.Channel, c *guestwire.Claim) error {
 			g.forget(command)
 		}
 	}
-	return g.still(nil, &guestwire.Still{})
+	return g.setStopped(nil, &guestwire.StopWorkload{})
 }
 
-// still stops the workload, or lets it go on.
-func (g *guest) still(_ *guestwire.Channel, s *guestwire.Still) error {
+// setStopped stops the workload, or lets it go on.
+func (g *guest) setStopped(_ *guestwire.Channel, s *guestwire.StopWorkload) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if s.On == g.isStill {

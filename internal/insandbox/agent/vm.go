@@ -18,10 +18,10 @@ func machineMemory(int64) (int64, error) {
 	return used<<10 - readProcess(1).private, nil
 }
 
-// refusals counts the times that a kernel has enforced a limit where the host can't see it.
-type refusals struct{ memory, pids int64 }
+// limitCounters counts the times that a kernel has enforced a limit where the host can't see it.
+type limitCounters struct{ memory, pids int64 }
 
-func (g *guest) refusals() (r refusals) {
+func (g *guest) refusals() (r limitCounters) {
 	if g.VM {
 		r.memory = field(readText("vmstat"), "oom_kill ")
 	}

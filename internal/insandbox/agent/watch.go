@@ -69,7 +69,7 @@ func (w watcher) add(dir string, found *[]*guestwire.Info) error {
 	}
 	err := withFD(w.inotify, func(fd int) error {
 		const mask = unix.IN_CREATE | unix.IN_MOVE | unix.IN_MODIFY | unix.IN_DELETE | unix.IN_ATTRIB | unix.IN_ONLYDIR | unix.IN_DONT_FOLLOW
-		wd, err := unix.InotifyAddWatch(fd, "/"+followed(dir), mask)
+		wd, err := unix.InotifyAddWatch(fd, "/"+resolveLinks(dir), mask)
 		if err == nil {
 			w.folders[int32(wd)] = dir
 		}

@@ -79,7 +79,7 @@ func (g *guest) watch() {
 		if g.GVisor && time.Since(within) < lateFreeing {
 			spare = limit / 4
 		}
-		shed(last.memory-limit, spare, running)
+		killLargest(last.memory-limit, spare, running)
 	}
 }
 
@@ -94,7 +94,7 @@ func (g *guest) sample(limit int64) (s sample) {
 	disk, diskFull := diskUse()
 	s.diskFull = diskFull
 	var all []process
-	if !g.PidsLimited && (!g.GVisor || g.crowded()) {
+	if !g.PidsLimited && (!g.GVisor || g.nearThreadLimit()) {
 		all = workload()
 		s.pidsFull = g.pidsFull(all)
 	}
@@ -124,8 +124,8 @@ func (g *guest) sample(limit int64) (s sample) {
 	return s
 }
 
-// crowded reports whether gVisor has enough threads in all for the limit to matter.
-func (g *guest) crowded() bool {
+// nearThreadLimit reports whether gVisor has enough threads in all for the limit to matter.
+func (g *guest) nearThreadLimit() bool {
 	var info unix.Sysinfo_t
 	return unix.Sysinfo(&info) != nil || int(info.Procs) >= min(g.claim.Pids, 1<<15)
 }
@@ -141,10 +141,10 @@ func (g *guest) pidsFull(all []process) bool {
 	return threads >= g.claim.Pids
 }
 
-// shed kills the largest processes until they cover the excess, and waits for
+// killLargest kills the largest processes until they cover the excess, and waits for
 // their memory to go, so that it isn't counted against the next. It stops when
 // those that are left hold no more than spare between them.
-func shed(excess, spare int64, running []*command) {
+func killLargest(excess, spare int64, running []*command) {
 	all := workload()
 	slices.SortFunc(all, func(a, b process) int { return cmp.Compare(b.size(), a.size()) })
 	var victims []int
@@ -173,13 +173,13 @@ func shed(excess, spare int64, running []*command) {
 func awaitExit(pid int) {
 	fd, err := unix.PidfdOpen(pid, 0)
 	if errors.Is(err, unix.ENOSYS) {
-		patiently(func() bool { return readProcess(pid).size() == 0 })
+		pollBriefly(func() bool { return readProcess(pid).size() == 0 })
 	}
 	if err != nil {
 		return
 	}
 	defer unix.Close(fd)
-	patiently(func() bool {
+	pollBriefly(func() bool {
 		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
 		return n > 0
 	})

@@ -22,7 +22,7 @@ const uploadPrefix = ".berm-upload-"
 // write makes or replaces a file, which keeps its old content unless all of the new arrives and
 // fits. Like read, it holds an account's rights only briefly, as that takes a thread.
 func (f fileOp) write() error {
-	at := followed(f.Path)
+	at := resolveLinks(f.Path)
 	var target, spool *os.File
 	var spoolAt string // removed at the end, unless it has become the file
 	defer func() {
@@ -68,7 +68,7 @@ func (f fileOp) write() error {
 
 // newSpool prefers the file's own folder, which may be on another mount than /tmp.
 func (f fileOp) newSpool(dir string) (spool *os.File, at string, err error) {
-	for _, dir := range []string{dir, followed("/tmp")} {
+	for _, dir := range []string{dir, resolveLinks("/tmp")} {
 		at = path.Join(dir, uploadPrefix+strconv.FormatUint(rand.Uint64(), 36))
 		if spool, err = f.root.OpenFile(at, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
 			return spool, at, nil

@@ -17,7 +17,7 @@ func (j *jail) coverProc() error {
 		return err
 	}
 	j.meminfo = os.NewFile(uintptr(fd), jailspec.MeminfoFile)
-	return errors.Join(cover("."+jailspec.MeminfoFile, "proc/meminfo"), cover("."+jailspec.CPUInfoFile, "proc/cpuinfo"))
+	return errors.Join(bindOver("."+jailspec.MeminfoFile, "proc/meminfo"), bindOver("."+jailspec.CPUInfoFile, "proc/cpuinfo"))
 }
 
 // holdSysinfo must run on the thread that starts commands. It returns nil for a module, which can't make
@@ -33,4 +33,4 @@ func (j *jail) holdSysinfo() *os.File {
 	return os.NewFile(uintptr(fd), "sysinfo")
 }
 
-func cover(file, target string) error { return unix.Mount(file, target, "", unix.MS_BIND, "") }
+func bindOver(file, target string) error { return unix.Mount(file, target, "", unix.MS_BIND, "") }

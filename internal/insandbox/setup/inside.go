@@ -17,27 +17,27 @@ import (
 )
 
 // A gvisor prepares the inside of gVisor.
-type gvisor struct{ jailspec.Inside }
+type gvisor struct{ jailspec.GVisor }
 
 // swapped is set for a guest that [swapAccounts] started.
 const swapped = "BERM_SWAPPED"
 
-// Settle makes gVisor's sandbox like a container's. It must be called on the locked
+// EnterGVisor makes gVisor's sandbox like a container's. It must be called on the locked
 // main thread.
-func Settle() (facts agent.Facts, err error) {
+func EnterGVisor() (facts agent.Environment, err error) {
 	var in gvisor
-	text, err := os.ReadFile(jailspec.InsideSpec)
+	text, err := os.ReadFile(jailspec.GVisorSpec)
 	if err == nil {
 		err = guestwire.Decode(text, &in)
 	}
 	if err != nil {
 		return facts, fmt.Errorf("reading the sandbox's description: %w", err)
 	}
-	held := uint64(jailspec.InsideCaps)
+	held := uint64(jailspec.GVisorCaps)
 	if os.Getenv(swapped) != "" {
 		held = math.MaxUint64
 		err = unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
-	} else if err = in.rearrange(); err == nil && in.OneUser {
+	} else if err = in.replaceMounts(); err == nil && in.OneUser {
 		err = swapAccounts()
 	}
 	if err != nil {
@@ -47,24 +47,24 @@ func Settle() (facts agent.Facts, err error) {
 	for i := range cores {
 		cores[i] = i
 	}
-	facts = agent.Facts{GVisor: true, DiskInMemory: in.DiskInMemory, Swapped: in.OneUser}
-	err = take(
-		step{"tidying up", func() error { return errors.Join(unix.Unlink(jailspec.InsideSpec), unix.Unlink(jailspec.InsideGuest)) }},
+	facts = agent.Environment{GVisor: true, DiskInMemory: in.DiskInMemory, Swapped: in.OneUser}
+	err = runSteps(
+		step{"tidying up", func() error { return errors.Join(unix.Unlink(jailspec.GVisorSpec), unix.Unlink(jailspec.GVisorGuest)) }},
 		step{"opening /proc", func() (err error) {
 			facts.Proc, err = unix.Open("/proc", unix.O_PATH|unix.O_CLOEXEC, 0)
 			return err
 		}},
-		step{"listing the cores", func() error { return cover(jailspec.CPUInfoFile, "/proc/cpuinfo") }},
+		step{"listing the cores", func() error { return bindOver(jailspec.CPUInfoFile, "/proc/cpuinfo") }},
 		step{"choosing cores", func() error { return pin(cores) }},
 		step{"filtering system calls", func() error { return seccomp.InstallInGVisor(in.Setuid) }},
 		// The guest keeps its own: no command can trace it, and a change is slow here.
-		step{"dropping privileges", func() error { return unbound(held &^ jailspec.RootCaps) }},
+		step{"dropping privileges", func() error { return dropFromBoundingSet(held &^ jailspec.RootCaps) }},
 	)
 	return facts, err
 }
 
-// rearrange takes away the filesystems that runsc adds, which have no size limit.
-func (in *gvisor) rearrange() error {
+// replaceMounts takes away the filesystems that runsc adds, which have no size limit.
+func (in *gvisor) replaceMounts() error {
 	unix.Umask(0)
 	defer unix.Umask(0o022)
 	var gpu []device
@@ -90,7 +90,7 @@ func (in *gvisor) rearrange() error {
 	for i, name := range in.ReadOnly {
 		var err error
 		if slices.Contains(in.Shared, i) {
-			err = unix.Unlink(jailspec.InsideMount(i))
+			err = unix.Unlink(jailspec.GVisorMount(i))
 		}
 		if err == nil && (!slices.Contains(in.Shared, i) || !errors.Is(unix.Access(name, unix.W_OK), unix.EROFS)) {
 			err = remountReadOnly(name, name)
@@ -110,7 +110,7 @@ func swapAccounts() error {
 		{ContainerID: 0, HostID: u, Size: 1}, {ContainerID: u, HostID: 0, Size: 1},
 		{ContainerID: 1, HostID: 1, Size: u - 1}, {ContainerID: u + 1, HostID: u + 1, Size: count - u - 1},
 	}
-	p, err := os.StartProcess(jailspec.InsideGuest, os.Args, &os.ProcAttr{
+	p, err := os.StartProcess(jailspec.GVisorGuest, os.Args, &os.ProcAttr{
 		Env:   append(os.Environ(), swapped+"=1"),
 		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
 		Sys: &syscall.SysProcAttr{

@@ -114,7 +114,7 @@ func (j *jail) mountProc(empty int) (err error) {
 		if isDir(info) {
 			blank = firstBlank
 		}
-		if err := cover(blank, target); err != nil {
+		if err := bindOver(blank, target); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 	}

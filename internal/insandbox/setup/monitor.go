@@ -11,7 +11,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
-func (j *jail) furnishForMonitor() error {
+func (j *jail) populateMonitorRoot() error {
 	if err := errors.Join(ensureDir("dev", 0o755), ensureDir("proc", 0o555)); err != nil {
 		return err
 	}
@@ -27,8 +27,8 @@ func (j *jail) furnishForMonitor() error {
 	return createAll(j.Nodes)
 }
 
-// becomeMonitor leaves it as process 1 of the jail, with no capability.
-func (j *jail) becomeMonitor(socket int) error {
+// execMonitor leaves it as process 1 of the jail, with no capability.
+func (j *jail) execMonitor(socket int) error {
 	m := j.Monitor
 	// If berm died before the signal for that was set, nothing else would end the monitor.
 	host := []unix.PollFd{{Fd: int32(socket)}}
@@ -43,7 +43,7 @@ func (j *jail) becomeMonitor(socket int) error {
 	// A core would hold the guest's memory. At exactly 1, the host's handler isn't started either.
 	_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{Cur: 1, Max: 1})                                    // it may be 0 already
 	_ = unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: uint64(m.FileSize), Max: uint64(m.FileSize)}) // or lower
-	if err := errors.Join(err, unbound(^uint64(0)), dropPrivileges(0), seccomp.InstallForMonitor()); err != nil {
+	if err := errors.Join(err, dropFromBoundingSet(^uint64(0)), dropPrivileges(0), seccomp.InstallForMonitor()); err != nil {
 		return err
 	}
 	return syscall.Exec(m.Command[0], m.Command, m.Env)

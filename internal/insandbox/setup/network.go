@@ -55,12 +55,12 @@ func (j *jail) bridge() error {
 	batch := [][]byte{message(unix.RTM_NEWLINK, unix.NLM_F_CREATE, unix.IfInfomsg{Index: bridgeIndex},
 		attribute(unix.IFLA_LINKINFO, slices.Concat(attribute(unix.IFLA_INFO_KIND, []byte("bridge")), noSnooping)))}
 	for _, index := range []int32{tapIndex, monitorIndex} {
-		batch = append(append(batch, quiet(index)...), deviceUp(index, attribute(unix.IFLA_MTU, number(netaddr.MTU)), attribute(unix.IFLA_MASTER, number(bridgeIndex))))
+		batch = append(append(batch, disableLinkLocal(index)...), deviceUp(index, attribute(unix.IFLA_MTU, number(netaddr.MTU)), attribute(unix.IFLA_MASTER, number(bridgeIndex))))
 		// The bridge would keep each address that the guest made up, in memory that no limit counts.
 		batch = append(batch, message(unix.RTM_SETLINK, 0, unix.IfInfomsg{Family: unix.AF_BRIDGE, Index: index},
 			attribute(unix.IFLA_PROTINFO|unix.NLA_F_NESTED, attribute(unix.IFLA_BRPORT_LEARNING, []byte{0}))))
 	}
-	if err := configure(append(append(batch, quiet(bridgeIndex)...), deviceUp(bridgeIndex))); err != nil {
+	if err := configure(append(append(batch, disableLinkLocal(bridgeIndex)...), deviceUp(bridgeIndex))); err != nil {
 		return fmt.Errorf("making a bridge: %w", err)
 	}
 	return nil
@@ -71,8 +71,8 @@ var hasIPv6 = sync.OnceValue(func() bool {
 	return !errors.Is(err, unix.EAFNOSUPPORT)
 })
 
-// quiet leaves a device no link-local address, and so the kernel nothing to announce.
-func quiet(index int32) [][]byte {
+// disableLinkLocal leaves a device no link-local address, and so the kernel nothing to announce.
+func disableLinkLocal(index int32) [][]byte {
 	const noAddresses = 1
 	if !hasIPv6() {
 		return nil
@@ -83,7 +83,7 @@ func quiet(index int32) [][]byte {
 
 // linkUp makes a device the sandbox's end of the link.
 func linkUp(index int32) [][]byte {
-	batch := append(quiet(index), deviceUp(index, attribute(unix.IFLA_ADDRESS, netaddr.SandboxMAC[:]), attribute(unix.IFLA_MTU, number(netaddr.MTU))))
+	batch := append(disableLinkLocal(index), deviceUp(index, attribute(unix.IFLA_ADDRESS, netaddr.SandboxMAC[:]), attribute(unix.IFLA_MTU, number(netaddr.MTU))))
 	return append(batch, addresses(index, true)...)
 }
 

@@ -21,13 +21,13 @@ type pod struct{ jailspec.Pod }
 
 // EnterPod makes a sandbox like any other, of the container's image, and returns its stream. It
 // must be called on the locked main thread, of a process that [RunPod] started.
-func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts agent.Facts, err error) {
+func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts agent.Environment, err error) {
 	unix.Umask(0)
 	defer unix.Umask(0o022)
-	facts = agent.Facts{Pod: true, GVisor: inGVisor(), DiskInMemory: true}
+	facts = agent.Environment{Pod: true, GVisor: inGVisor(), DiskInMemory: true}
 	env, _ := os.ReadFile("/proc/self/environ") // os.Environ would lack an image's own GOMAXPROCS
 	var device *tun
-	if err := take(
+	if err := runSteps(
 		step{"mounting a tmpfs", func() error {
 			if err := unix.Mount("berm", stage, "tmpfs", 0, "mode=700"); err != nil {
 				return err
@@ -51,7 +51,7 @@ func EnterPod(carrier io.ReadWriteCloser) (_ io.ReadWriteCloser, facts agent.Fac
 	if p.GVisor {
 		keep |= 1 << unix.CAP_SYS_RESOURCE
 	}
-	if err := take(
+	if err := runSteps(
 		step{"limiting processes", func() error { return p.limit(&facts) }},
 		step{"copying the mounts", func() error { return p.receiveCopies(stream) }},
 		step{"building the root filesystem", func() error { return p.buildRoot(&facts) }},

@@ -49,7 +49,7 @@ func vacateCgroup() error {
 }
 
 // limit works in a folder in which it can mount.
-func (p *pod) limit(facts *agent.Facts) (err error) {
+func (p *pod) limit(facts *agent.Environment) (err error) {
 	if p.GVisor {
 		var all unix.Sysinfo_t
 		err = unix.Sysinfo(&all)
@@ -78,7 +78,7 @@ func (p *pod) limit(facts *agent.Facts) (err error) {
 	return err
 }
 
-func (p *pod) limitOnV2(work string, facts *agent.Facts) (err error) {
+func (p *pod) limitOnV2(work string, facts *agent.Environment) (err error) {
 	// By a mount that is then taken away, the descriptor leads to no other cgroup or file.
 	err = unix.Mkdir(work, 0o755)
 	if err == nil {

@@ -45,10 +45,10 @@ func newTun(gvisor bool) (*tun, error) {
 }
 
 func (t *tun) Take(p []byte) int {
-	return max(0, uninterrupted(func() (int, error) { return unix.Read(t.fd, p) }))
+	return max(0, retryOnEINTR(func() (int, error) { return unix.Read(t.fd, p) }))
 }
 
-func (t *tun) Give(p []byte) { uninterrupted(func() (int, error) { return unix.Write(t.fd, p) }) }
+func (t *tun) Give(p []byte) { retryOnEINTR(func() (int, error) { return unix.Write(t.fd, p) }) }
 
 // watch has the tunnel take packets as they come, until it fails.
 func (t *tun) watch(tunnel *guestwire.Tunnel) {

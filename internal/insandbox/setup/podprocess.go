@@ -42,7 +42,7 @@ func HoldPod() error {
 	if err := dropPrivileges(0); err != nil {
 		return err
 	}
-	if await := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}; uninterrupted(func() (int, error) { return unix.Poll(await, holdMilliseconds) }) != 1 {
+	if await := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}; retryOnEINTR(func() (int, error) { return unix.Poll(await, holdMilliseconds) }) != 1 {
 		return errors.New("berm did not come for this pod")
 	}
 	conn, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC)
@@ -53,11 +53,11 @@ func HoldPod() error {
 		return err
 	}
 	_, err = unix.Write(conn, []byte{0})
-	uninterrupted(func() (int, error) { return unix.Read(conn, make([]byte, 1)) })
+	retryOnEINTR(func() (int, error) { return unix.Read(conn, make([]byte, 1)) })
 	return err
 }
 
-func uninterrupted(call func() (int, error)) int {
+func retryOnEINTR(call func() (int, error)) int {
 	for {
 		if n, err := call(); !errors.Is(err, unix.EINTR) {
 			return n
@@ -77,10 +77,10 @@ func RunPod() error {
 		}
 		return unix.Connect(conn, holder)
 	})
-	if err != nil || uninterrupted(func() (int, error) { return unix.Read(conn, make([]byte, 1)) }) != 1 {
+	if err != nil || retryOnEINTR(func() (int, error) { return unix.Read(conn, make([]byte, 1)) }) != 1 {
 		return errors.New("this is not a pod that waits for its sandbox")
 	}
-	if err := take(
+	if err := runSteps(
 		step{"making the container's mounts private", func() error {
 			if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 				return err

@@ -36,7 +36,7 @@ func (p *pod) receiveCopies(from io.Reader) error {
 }
 
 // buildRoot goes from the stage into an overlay on the container's root.
-func (p *pod) buildRoot(facts *agent.Facts) error {
+func (p *pod) buildRoot(facts *agent.Environment) error {
 	size, layers := fmt.Sprint("mode=755,size=", p.DiskSize), "lowerdir=/,upperdir="+stage+"/disk/upper,workdir="+stage+"/disk/work"
 	flags, add, terminals := uintptr(0), makeDevice, gvisorTerminals
 	if !p.GVisor {
@@ -78,7 +78,7 @@ func (p *pod) buildRoot(facts *agent.Facts) error {
 		return err
 	}
 	mounts := p.Mounts
-	if err := take(
+	if err := runSteps(
 		step{"mounting /dev", func() error { return mountDev(add, terminals) }},
 		step{"mounting /proc", p.mountProc},
 		step{"keeping the GPU", func() (err error) { mounts, err = p.keepGPU(); return err }},
@@ -124,7 +124,7 @@ func placeCopy(source, target string) error {
 	return remountReadOnly(source, target)
 }
 
-// mountProc hides more than a cell's does. There is no user namespace here, so the sandbox's
+// mountProc hides more than a jail's does. There is no user namespace here, so the sandbox's
 // root owns the node's files in it, and could reboot the node by sysrq-trigger.
 func (p *pod) mountProc() error {
 	err := unix.Mkdir("proc", 0o555)

@@ -24,8 +24,8 @@ func (j *jail) becomeRoot() error {
 	return unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0)
 }
 
-// unbound keeps these capabilities from whatever this thread runs.
-func unbound(set uint64) error {
+// dropFromBoundingSet keeps these capabilities from whatever this thread runs.
+func dropFromBoundingSet(set uint64) error {
 	for c := range uintptr(64) {
 		if set>>c&1 == 0 {
 			continue
@@ -41,7 +41,7 @@ func unbound(set uint64) error {
 
 // dropPrivileges leaves the guest the given capabilities, and commands at most root's.
 func dropPrivileges(keep uint32) error {
-	if err := unbound(^uint64(jailspec.RootCaps)); err != nil {
+	if err := dropFromBoundingSet(^uint64(jailspec.RootCaps)); err != nil {
 		return err
 	}
 	// With nothing inheritable, the ambient set is emptied too.

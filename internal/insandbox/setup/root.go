@@ -49,7 +49,7 @@ func (j *jail) buildRoot() error {
 	if err := j.mountDisk(); err != nil {
 		return fmt.Errorf("mounting the disk: %w", err)
 	}
-	empty, err := j.furnish(layer)
+	empty, err := j.populateRoot(layer)
 	if err != nil {
 		return err
 	}
@@ -73,10 +73,10 @@ func (j *jail) buildRoot() error {
 	return j.placeVolumes()
 }
 
-// furnish makes the sandbox's root on the disk, and ends in the folder to pivot to.
-func (j *jail) furnish(layer int) (empty int, err error) {
+// populateRoot makes the sandbox's root on the disk, and ends in the folder to pivot to.
+func (j *jail) populateRoot(layer int) (empty int, err error) {
 	if len(j.Monitor.Command) > 0 {
-		return -1, j.furnishForMonitor()
+		return -1, j.populateMonitorRoot()
 	}
 	const root = "." + jailspec.RunscRoot
 	whole, gvisor := j.Layer.Guest == "/", len(j.Runsc.Command) > 0
@@ -98,9 +98,9 @@ func (j *jail) furnish(layer int) (empty int, err error) {
 		return -1, err
 	}
 	if gvisor {
-		return empty, j.furnishForRunsc()
+		return empty, j.populateRunscRoot()
 	}
-	return empty, take(
+	return empty, runSteps(
 		step{"mounting /dev", func() error { return mountDev(bindDevice, linuxTerminals) }},
 		step{"adding the GPU", j.bindGPU},
 		step{"mounting /proc", func() error { return j.mountProc(empty) }})

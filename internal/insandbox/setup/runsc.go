@@ -11,8 +11,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
-// furnishForRunsc goes up from the sandbox's root, and makes runsc's around it.
-func (j *jail) furnishForRunsc() error {
+// populateRunscRoot goes up from the sandbox's root, and makes runsc's around it.
+func (j *jail) populateRunscRoot() error {
 	err := errors.Join(ensureDir("dev", 0o755), ensureDir("proc", 0o555), unix.Chdir(".."))
 	if err != nil {
 		return err
@@ -28,7 +28,7 @@ func (j *jail) furnishForRunsc() error {
 		err = attach(proc, "proc")
 	}
 	if err == nil { // gVisor shows its programs the total that runsc reads here
-		err = cover("."+jailspec.RunscRoot+jailspec.MeminfoFile, "proc/meminfo")
+		err = bindOver("."+jailspec.RunscRoot+jailspec.MeminfoFile, "proc/meminfo")
 	}
 	if err != nil {
 		return fmt.Errorf("mounting /proc: %w", err)
@@ -51,11 +51,11 @@ func (j *jail) placeForRunsc(views []int) error {
 	return placeAll(j.Runsc.Mounts, views[len(j.Mounts):])
 }
 
-// becomeRunsc leaves runsc as process 1 of the jail, so that all of its processes
+// execRunsc leaves runsc as process 1 of the jail, so that all of its processes
 // end with it.
-func (j *jail) becomeRunsc() error {
+func (j *jail) execRunsc() error {
 	// If exec added a capability, it would cancel the signal that comes when berm dies.
-	err := errors.Join(unbound(^uint64(jailspec.RunscCaps)), seccomp.InstallForRunsc(),
+	err := errors.Join(dropFromBoundingSet(^uint64(jailspec.RunscCaps)), seccomp.InstallForRunsc(),
 		unix.Dup3(j.fd(j.Runsc.Stdin), 0, 0), unix.Dup3(j.fd(j.Runsc.Stdout), 1, 0))
 	if err != nil {
 		return err

@@ -31,35 +31,35 @@ type jail struct {
 // Enter reads a spec from socket, and confines this process to it. It must be
 // called on the locked main thread, which ends up in the workload's cgroups. If
 // the spec is for gVisor or a monitor, it returns only with an error.
-func Enter(socket int) (agent.Facts, error) {
+func Enter(socket int) (agent.Environment, error) {
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(usualSlack), 0, 0, 0) // for what this thread becomes
 	if err := closeInherited(); err != nil {
-		return agent.Facts{}, fmt.Errorf("closing inherited descriptors: %w", err)
+		return agent.Environment{}, fmt.Errorf("closing inherited descriptors: %w", err)
 	}
 	spec, received, err := jailspec.Receive(socket)
 	if err != nil {
-		return agent.Facts{}, fmt.Errorf("reading the sandbox's description: %w", err)
+		return agent.Environment{}, fmt.Errorf("reading the sandbox's description: %w", err)
 	}
 	j := &jail{Spec: spec, received: received}
 	if err := j.network(); err != nil {
-		return agent.Facts{}, fmt.Errorf("setting up the network: %w", err)
+		return agent.Environment{}, fmt.Errorf("setting up the network: %w", err)
 	}
 	if err := j.openVolumes(); err != nil {
-		return agent.Facts{}, err
+		return agent.Environment{}, err
 	}
 	if len(j.Runsc.Command) > 0 {
-		return agent.Facts{}, take(step{"building the root filesystem", j.buildRoot}, step{"choosing cores", j.pin}, step{"starting runsc", j.becomeRunsc})
+		return agent.Environment{}, runSteps(step{"building the root filesystem", j.buildRoot}, step{"choosing cores", j.pin}, step{"starting runsc", j.execRunsc})
 	}
 	if len(j.Monitor.Command) > 0 {
-		return agent.Facts{}, take(step{"building the monitor's root", j.buildRoot}, step{"choosing cores", j.pin},
-			step{"starting the monitor", func() error { return j.becomeMonitor(socket) }})
+		return agent.Environment{}, runSteps(step{"building the monitor's root", j.buildRoot}, step{"choosing cores", j.pin},
+			step{"starting the monitor", func() error { return j.execMonitor(socket) }})
 	}
 	keep := uint32(jailspec.WatchdogCaps)
 	if !j.OneUser {
 		keep |= jailspec.RootCaps
 	}
 	var sysinfo *os.File
-	if err := take(
+	if err := runSteps(
 		step{"building the root filesystem", j.buildRoot},
 		step{"naming the host", func() error { return unix.Sethostname([]byte(j.Hostname)) }},
 		step{"entering the workload's cgroup", j.joinCgroups},
@@ -68,12 +68,12 @@ func Enter(socket int) (agent.Facts, error) {
 		step{"answering for sysinfo", func() error { sysinfo = j.holdSysinfo(); return nil }},
 		step{"dropping privileges", func() error { return dropPrivileges(keep) }},
 	); err != nil {
-		return agent.Facts{}, err
+		return agent.Environment{}, err
 	}
 	tightenTimers()
 
 	// A descriptor of a host folder would be a way out of the new root.
-	facts := agent.Facts{Proc: j.proc, OneUser: j.OneUser, DiskInMemory: j.Disk == 0, PidsLimited: j.PidsLimited, Meminfo: j.meminfo, SysinfoCalls: sysinfo}
+	facts := agent.Environment{Proc: j.proc, OneUser: j.OneUser, DiskInMemory: j.Disk == 0, PidsLimited: j.PidsLimited, Meminfo: j.meminfo, SysinfoCalls: sysinfo}
 	for _, fd := range append(j.opened, j.received...) {
 		if j.MemoryStat != 0 && fd == j.fd(j.MemoryStat) {
 			facts.MemoryStat = os.NewFile(uintptr(fd), "memory.stat")
@@ -95,7 +95,7 @@ type step struct {
 	do   func() error
 }
 
-func take(steps ...step) error {
+func runSteps(steps ...step) error {
 	for _, s := range steps {
 		if err := s.do(); err != nil {
 			return fmt.Errorf("%s: %w", s.what, err)

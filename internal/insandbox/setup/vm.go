@@ -23,9 +23,9 @@ type vm struct{ jailspec.VM }
 // inner is set for the guest that the kernel's own init started.
 const inner = "BERM_INNER"
 
-// Boot makes a virtual machine like any other sandbox, but that its root has every
+// EnterVM makes a virtual machine like any other sandbox, but that its root has every
 // privilege. It must be called on the locked main thread.
-func Boot() (stream io.ReadWriteCloser, facts agent.Facts, err error) {
+func EnterVM() (stream io.ReadWriteCloser, facts agent.Environment, err error) {
 	if os.Getenv(inner) == "" {
 		return nil, facts, hideKernelThreads()
 	}
@@ -40,7 +40,7 @@ func Boot() (stream io.ReadWriteCloser, facts agent.Facts, err error) {
 	unix.Umask(0)
 	defer unix.Umask(0o022)
 	facts.VM = true
-	err = take(
+	err = runSteps(
 		step{"loading drivers", v.loadModules},
 		step{"setting up the network", v.network},
 		step{"opening the stream", func() (err error) { stream, err = v.openStream(); return err }},
@@ -210,7 +210,7 @@ func (v *vm) buildRoot() error {
 const cgroups = "/sys/fs/cgroup"
 
 // limitPids makes a cgroup below top, and moves this thread alone to it, as [jail.joinCgroups] does.
-func limitPids(top string, v1 bool, pids int, facts *agent.Facts) (err error) {
+func limitPids(top string, v1 bool, pids int, facts *agent.Environment) (err error) {
 	work, threads := top+"/work", "/tasks"
 	set := func(name, value string) error { return writeFile(unix.AT_FDCWD, name, 0, 0, value) }
 	if err := unix.Mkdir(work, 0o755); err != nil {

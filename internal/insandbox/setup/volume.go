@@ -82,7 +82,7 @@ func (j *jail) linkVolumes() error {
 	for i, target := range j.Volumes {
 		err := makeVolumePlace(target, j.OneUser)
 		if err == nil {
-			err = unix.Symlink(target, jailspec.InsideVolume(i))
+			err = unix.Symlink(target, jailspec.GVisorVolume(i))
 		}
 		if err != nil {
 			return fmt.Errorf("mounting a volume at %s: %w", target, err)
@@ -94,7 +94,7 @@ func (j *jail) linkVolumes() error {
 // placeVolumes covers the folder that runsc has mounted with the volume that is below it.
 func (in *gvisor) placeVolumes() error {
 	for i, target := range in.Volumes {
-		if err := errors.Join(unix.Mount(target+belowRunscVolume, target, "", unix.MS_BIND, ""), unix.Unlink(jailspec.InsideVolume(i))); err != nil {
+		if err := errors.Join(unix.Mount(target+belowRunscVolume, target, "", unix.MS_BIND, ""), unix.Unlink(jailspec.GVisorVolume(i))); err != nil {
 			return fmt.Errorf("mounting a volume at %s: %w", target, err)
 		}
 	}

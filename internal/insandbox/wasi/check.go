@@ -47,7 +47,7 @@ func loadChecked(name string, r io.Reader, cachePath string) (*program, []byte, 
 		return p, binary, nil
 	}
 	if missing := p.missingImports(); len(missing) > 0 {
-		return unfit(fmt.Sprintf("needs %s, which WASI preview 1 doesn't have%s.", some(missing), guess(missing)), rebuild, native)
+		return unfit(fmt.Sprintf("needs %s, which WASI preview 1 doesn't have%s.", listSome(missing), guessCause(missing)), rebuild, native)
 	}
 	if p.module.ExportedFunctions()["_start"] == nil {
 		return unfit("is a library, not a program: it has no _start function.", rebuild)
@@ -69,7 +69,7 @@ func (p *program) missingImports() (missing []string) {
 	return missing
 }
 
-func some(names []string) string {
+func listSome(names []string) string {
 	const few = 3
 	list := fmt.Sprintf("%.200s", strings.Join(names[:min(len(names), few)], ", "))
 	if len(names) > few {
@@ -78,8 +78,8 @@ func some(names []string) string {
 	return list
 }
 
-// guess says what a module was built for, if its imports show that.
-func guess(missing []string) string {
+// guessCause says what a module was built for, if its imports show that.
+func guessCause(missing []string) string {
 	all := strings.Join(missing, " ")
 	for _, sign := range [][2]string{
 		{"gojs.", "it was built for a browser, with GOOS=js"}, {"wbindgen", "it was built for JavaScript"},

@@ -15,7 +15,7 @@ import (
 // is given an outline, and the code and data are mapped.
 const (
 	outlineFile = "outline.wasm"
-	cacheDir    = "cache" // wazero's, with a hollow entry for the outline
+	cacheDir    = "cache" // wazero's, with an entry with no functions for the outline
 	codeFile    = "code"
 	startsFile  = "starts"
 	memoryFile  = "memory"
@@ -41,7 +41,7 @@ func Compile(name string, r io.Reader, dir string) error {
 	if err != nil {
 		return err
 	}
-	left, code, starts, err := hollow(entry)
+	left, code, starts, err := extractCode(entry)
 	err = errors.Join(err, os.Remove(from[0]), os.WriteFile(to[0], left, 0o644))
 	for name, content := range map[string][]byte{outlineFile: outline, codeFile: code, startsFile: starts, memoryFile: memory} {
 		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), content, 0o644))
@@ -75,5 +75,5 @@ func loadCompiled(dir string) (*program, error) {
 	if p.memory, err = os.Open(filepath.Join(dir, memoryFile)); err != nil {
 		return nil, err
 	}
-	return p, graft(p.module, filepath.Join(dir, codeFile), starts)
+	return p, attachCode(p.module, filepath.Join(dir, codeFile), starts)
 }

@@ -21,9 +21,9 @@ import (
 
 var errLayout = errors.New("wazero's compiled modules are not laid out as berm expects")
 
-// hollow takes the machine code, and where each function starts in it, out of an
+// extractCode takes the machine code, and where each function starts in it, out of an
 // entry of wazero's cache. What is left is a valid entry with no functions.
-func hollow(entry []byte) (left, code, starts []byte, err error) {
+func extractCode(entry []byte) (left, code, starts []byte, err error) {
 	const magic, checksum = "WAZEVO", 4
 	r := bytes.NewBuffer(entry)
 	take := func(n uint64) []byte {
@@ -45,8 +45,8 @@ func hollow(entry []byte) (left, code, starts []byte, err error) {
 	return slices.Concat(head, make([]byte, 4+8), r.Bytes()), code, starts, err
 }
 
-// graft gives a module that was loaded from a hollow entry its code.
-func graft(m wazero.CompiledModule, codeFile string, starts []byte) (err error) {
+// attachCode gives a module that was loaded from a cache entry with no functions its code.
+func attachCode(m wazero.CompiledModule, codeFile string, starts []byte) (err error) {
 	code, err := mapCode(codeFile)
 	if err != nil {
 		return err

@@ -28,33 +28,33 @@ func split(path string) []string {
 
 var unescapeSlashes = strings.NewReplacer("%2f", "/", "%2F", "/")
 
-// A reading is a path as some servers take it.
-type reading struct {
+// A pathInterpretation is a path as some servers take it.
+type pathInterpretation struct {
 	segments []string
 	// slashes says that an escaped slash divides segments. In the other reading it is part of one.
 	slashes bool
 }
 
 // split reads a pattern in the same way.
-func (r reading) split(pattern string) []string {
+func (r pathInterpretation) split(pattern string) []string {
 	if r.slashes {
 		pattern = unescapeSlashes.Replace(pattern)
 	}
 	return split(pattern)
 }
 
-// readings returns each way to read a path: two if it has an escaped slash, and else one.
+// interpretations returns each way to read a path: two if it has an escaped slash, and else one.
 // If servers differ in any other way too, it says how, and the one reading has no segments.
-func readings(path string) (all []reading, ambiguity string) {
+func interpretations(path string) (all []pathInterpretation, ambiguity string) {
 	divided := unescapeSlashes.Replace(path)
 	segments, ambiguity := normalise(divided)
 	if !strings.HasPrefix(path, "/") || len(path) > MaxPath {
 		segments, ambiguity = nil, malformed
 	}
 	if ambiguity != "" || divided == path {
-		return []reading{{segments: segments}}, ambiguity
+		return []pathInterpretation{{segments: segments}}, ambiguity
 	}
-	return []reading{{segments: split(path)}, {segments, true}}, ""
+	return []pathInterpretation{{segments: split(path)}, {segments, true}}, ""
 }
 
 const malformed = "a bad escape, no leading slash or too many characters"
@@ -84,7 +84,7 @@ func normalise(path string) (segments []string, ambiguity string) {
 
 // Ambiguous reports whether no rule with paths could allow path.
 func Ambiguous(path string) bool {
-	_, ambiguity := readings(path)
+	_, ambiguity := interpretations(path)
 	return ambiguity != ""
 }
 

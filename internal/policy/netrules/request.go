@@ -43,7 +43,7 @@ func (r *Route) match(q Request) (Grant, *Denial) {
 	if q.Method == "CONNECT" {
 		return Grant{}, Deny("a tunnel could lead anywhere")
 	}
-	path, ambiguity := readings(q.Path)
+	path, ambiguity := interpretations(q.Path)
 	// An open rule comes first, as it makes the spelling of a request irrelevant.
 	i := slices.IndexFunc(r.Rules, func(rule policy.Rule) bool { return !rule.Restricted() })
 	g := Grant{Narrow: i < 0 || r.Actions != nil}
@@ -88,16 +88,16 @@ func (r *Route) match(q Request) (Grant, *Denial) {
 }
 
 // selects reports whether r has the method, and every reading of the path.
-func selects(r policy.Requests, method string, path []reading) bool {
-	unmatched := func(as reading) bool {
+func selects(r policy.Requests, method string, path []pathInterpretation) bool {
+	unmatched := func(as pathInterpretation) bool {
 		return !slices.ContainsFunc(r.Paths, func(pattern string) bool { return matches(as.split(pattern), as.segments) })
 	}
 	return (r.Methods == nil || slices.Contains(r.Methods, method)) && (r.Paths == nil || !slices.ContainsFunc(path, unmatched))
 }
 
 // selectsLoosely reports whether r may have the method, and any reading of the path.
-func selectsLoosely(r policy.Requests, method string, path []reading) bool {
-	matched := func(as reading) bool {
+func selectsLoosely(r policy.Requests, method string, path []pathInterpretation) bool {
+	matched := func(as pathInterpretation) bool {
 		return slices.ContainsFunc(r.Paths, func(pattern string) bool {
 			// The action's author may have spelled a slash either way.
 			return matchesLoosely(split(pattern), as.segments) || matchesLoosely(split(unescapeSlashes.Replace(pattern)), as.segments)

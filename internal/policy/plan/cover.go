@@ -128,7 +128,7 @@ func mayOverlap(a, b policy.Requests) bool {
 	}
 	for _, x := range orAny(a.Paths) {
 		for _, y := range orAny(b.Paths) {
-			if x, y := stem(x), stem(y); strings.HasPrefix(x, y) || strings.HasPrefix(y, x) {
+			if x, y := literalPrefix(x), literalPrefix(y); strings.HasPrefix(x, y) || strings.HasPrefix(y, x) {
 				return true
 			}
 		}
@@ -136,8 +136,8 @@ func mayOverlap(a, b policy.Requests) bool {
 	return false
 }
 
-// stem is what every path that matches a pattern starts with.
-func stem(pattern string) string {
+// literalPrefix is what every path that matches a pattern starts with.
+func literalPrefix(pattern string) string {
 	literal, _, _ := strings.Cut(pattern, "*")
 	return strings.TrimSuffix(literal, "/")
 }

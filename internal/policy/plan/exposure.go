@@ -12,22 +12,22 @@ import (
 
 // Exposure is the harm that a task can do without escaping, so on any tier.
 type Exposure struct {
-	Spend          Spend       `json:"spend_usd"`
-	Unbounded      []string    `json:"unbounded_because"`
-	AcceptedLoss   *policy.USD `json:"accepted_loss_usd,omitempty"`
-	UploadBytes    int64       `json:"upload_bytes"`
-	AcceptedUpload *int64      `json:"accepted_upload_bytes,omitempty"`
-	Hosts          []string    `json:"hosts"` // that can receive data: a read's URL carries some too
-	Rules          []string    `json:"rules"`
-	Secrets        []Power     `json:"secrets"`
-	Actions        []Power     `json:"actions"`
-	Mounts         []string    `json:"mounts"`
+	Spend          Spend        `json:"spend_usd"`
+	Unbounded      []string     `json:"unbounded_because"`
+	AcceptedLoss   *policy.USD  `json:"accepted_loss_usd,omitempty"`
+	UploadBytes    int64        `json:"upload_bytes"`
+	AcceptedUpload *int64       `json:"accepted_upload_bytes,omitempty"`
+	Hosts          []string     `json:"hosts"` // that can receive data: a read's URL carries some too
+	Rules          []string     `json:"rules"`
+	Secrets        []Capability `json:"secrets"`
+	Actions        []Capability `json:"actions"`
+	Mounts         []string     `json:"mounts"`
 	// Volumes are those of a server's sandbox, which outlive it.
 	Volumes []string `json:"volumes,omitempty"`
 }
 
-// A Power is what one secret or action lets the task do.
-type Power struct {
+// A Capability is what one secret or action lets the task do.
+type Capability struct {
 	Name string `json:"name"`
 	Can  string `json:"can"`
 }
@@ -71,8 +71,8 @@ func exposureOf(r Request) Exposure {
 		AcceptedUpload: (*int64)(p.Risk.AcceptedUpload),
 		Hosts:          hostsOf(p),
 		Rules:          []string{},
-		Secrets:        []Power{},
-		Actions:        []Power{},
+		Secrets:        []Capability{},
+		Actions:        []Capability{},
 		Volumes:        r.Volumes,
 		Mounts:         append([]string{}, r.Mounts...),
 	}
@@ -130,7 +130,7 @@ func (e *Exposure) addSecret(p *policy.Policy, name string) {
 	if secret.TTL > 0 {
 		terms += "; for " + secret.TTL.String()
 	}
-	e.Secrets = append(e.Secrets, Power{name, strings.Join(can, "; ") + " (" + terms + ")"})
+	e.Secrets = append(e.Secrets, Capability{name, strings.Join(can, "; ") + " (" + terms + ")"})
 }
 
 // writesTo reports whether rules let writes through to some part of host
@@ -192,7 +192,7 @@ func (e *Exposure) addAction(p *policy.Policy, a policy.Action) {
 	if a.ApproveAbove != nil {
 		can += fmt.Sprintf(", asking first above %s", a.ApproveAbove)
 	}
-	e.Actions = append(e.Actions, Power{a.Name, can})
+	e.Actions = append(e.Actions, Capability{a.Name, can})
 }
 
 func onlyReads(methods []string) bool {

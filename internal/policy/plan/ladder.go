@@ -38,7 +38,7 @@ type step struct {
 // A ladder has a step for each tier, cheapest first.
 type ladder []*step
 
-func climb(r Request, floor Tier) ladder {
+func buildLadder(r Request, floor Tier) ladder {
 	var l ladder
 	for _, tier := range tiers() {
 		o := Offer{Tier: tier, Detail: "this build doesn't have it"}

@@ -37,8 +37,8 @@ type Offer struct {
 	Detail    string // what was found, or why not, as a clause: "runsc was not found"
 	Remedy    string // how to make it available; may be empty or several lines
 	Emulated  bool
-	// Away means that it is unavailable only until its cluster answers again.
-	Away bool
+	// Outage means that it is unavailable only until its cluster answers again.
+	Outage bool
 	// NoHostImage means that the standard image stands in for the host's.
 	NoHostImage bool
 	Supports    []policy.Need // also when not available: what it would support
@@ -114,8 +114,8 @@ type Plan struct {
 	NotCovered   []string `json:"not_covered"`
 	Refusals     []string `json:"refusals"` // why run would refuse, each with its remedies
 
-	traits  Traits
-	awaited *Offer
+	traits Traits
+	outage *Offer
 }
 
 // Traits are those of the chosen tier.
@@ -146,7 +146,7 @@ type Ceilings struct {
 func Make(r Request) *Plan {
 	r.AcceptRisk = strings.TrimSpace(r.AcceptRisk)
 	f := floorOf(r.Policy)
-	l := climb(r, f.tier)
+	l := buildLadder(r, f.tier)
 	p := &Plan{
 		Floor:     f.tier,
 		Reasons:   f.reasons(),
@@ -184,7 +184,7 @@ func Make(r Request) *Plan {
 	if chosen != nil {
 		chosen.Status = Chosen
 	} else {
-		p.awaited = awaited(r)
+		p.outage = blockedByOutage(r)
 	}
 	for _, s := range l {
 		p.Ladder = append(p.Ladder, s.Rung)

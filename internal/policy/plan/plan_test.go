@@ -48,7 +48,7 @@ func host(words string) []Offer {
 			o.Available, o.Detail, o.Remedy = false, "runsc was not found", "make runsc\nberm doctor"
 		}
 		if slices.Contains(traits, "away") {
-			o.Available, o.Away, o.Detail = false, true, "the cluster doesn't answer"
+			o.Available, o.Outage, o.Detail = false, true, "the cluster doesn't answer"
 		}
 		offers = append(offers, o)
 	}
@@ -75,8 +75,8 @@ func TestOnlyATaskThatCouldRunAwaitsAnOutagesEnd(t *testing.T) {
 	} {
 		var got Tier
 		p := Make(Request{Policy: parse(t, c.policy), Offers: host(c.offers)})
-		if o := p.Awaits(); o != nil {
-			if got = o.Tier; !o.Away || p.Refusal() == nil {
+		if o := p.BlockedByOutage(); o != nil {
+			if got = o.Tier; !o.Outage || p.Refusal() == nil {
 				t.Errorf("%q on %s awaits %+v, with the refusal %v", c.policy, c.offers, o, p.Refusal())
 			}
 		}

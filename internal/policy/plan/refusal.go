@@ -16,18 +16,18 @@ func (p *Plan) Exceeded() error { return together(p.Exposure.excesses()) }
 // Refusal gives every reason why the task must not run, or nil if it may.
 func (p *Plan) Refusal() error { return together(p.Refusals) }
 
-// Awaits returns the offer that is away, if that is all that keeps the task from running.
-func (p *Plan) Awaits() *Offer { return p.awaited }
+// BlockedByOutage returns the offer that has an outage, if that is all that keeps the task from running.
+func (p *Plan) BlockedByOutage() *Offer { return p.outage }
 
-// awaited plans a task that has no tier again, as if the offers that are away were back.
-func awaited(r Request) *Offer {
+// blockedByOutage plans a task that has no tier again, as if the outages had ended.
+func blockedByOutage(r Request) *Offer {
 	offers := r.Offers
-	if !slices.ContainsFunc(offers, func(o Offer) bool { return o.Away }) {
+	if !slices.ContainsFunc(offers, func(o Offer) bool { return o.Outage }) {
 		return nil
 	}
 	r.Offers = slices.Clone(offers)
 	for i, o := range offers {
-		r.Offers[i].Available, r.Offers[i].Away = o.Available || o.Away, false
+		r.Offers[i].Available, r.Offers[i].Outage = o.Available || o.Outage, false
 	}
 	then := Make(r)
 	if len(then.Refusals) > 0 {

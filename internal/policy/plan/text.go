@@ -11,7 +11,7 @@ import (
 
 // WriteText writes the plan for a security reviewer.
 func (p *Plan) WriteText(w io.Writer) error {
-	var t page
+	var t textWriter
 	t.row("", "Floor", string(p.Floor))
 	tier := cmp.Or(string(p.Tier), "none fits on this host")
 	if p.Emulated {
@@ -48,7 +48,7 @@ func (p *Plan) WriteText(w io.Writer) error {
 	return err
 }
 
-func (c Ceilings) write(t *page) {
+func (c Ceilings) write(t *textWriter) {
 	memory, disk := c.Memory.String(), c.DescribeDisk()
 	if c.MemoryCap > 0 {
 		memory += fmt.Sprintf(" for the workload; the whole sandbox is capped at %s", c.MemoryCap)
@@ -69,7 +69,7 @@ func (c Ceilings) write(t *page) {
 	t.row("  ", "network", fmt.Sprintf("%d connections at once, %d requests a minute", c.Connections, c.Rate))
 }
 
-func (e *Exposure) write(t *page) {
+func (e *Exposure) write(t *textWriter) {
 	spend, upload := e.Spend.String(), size(e.UploadBytes)
 	if len(e.Rules) == 0 {
 		upload = "nothing: the task is offline"
@@ -92,7 +92,7 @@ func (e *Exposure) write(t *page) {
 	}
 }
 
-func sentences(powers []Power) []string {
+func sentences(powers []Capability) []string {
 	lines := make([]string, len(powers))
 	for i, p := range powers {
 		lines[i] = p.Name + " can " + p.Can
@@ -100,19 +100,19 @@ func sentences(powers []Power) []string {
 	return lines
 }
 
-// A page escapes every value, so that no name in a policy can forge a line.
-type page struct{ strings.Builder }
+// A textWriter escapes every value, so that no name in a policy can forge a line.
+type textWriter struct{ strings.Builder }
 
-func (t *page) heading(title string) { t.WriteString("\n" + title + "\n") }
+func (t *textWriter) heading(title string) { t.WriteString("\n" + title + "\n") }
 
-func (t *page) row(indent, label string, values ...string) {
+func (t *textWriter) row(indent, label string, values ...string) {
 	for _, v := range values {
 		fmt.Fprintf(t, "%-13s%s\n", indent+label, termsafe.Line(v))
 		label = ""
 	}
 }
 
-func (t *page) list(title string, items []string) {
+func (t *textWriter) list(title string, items []string) {
 	if len(items) > 0 {
 		t.heading(title)
 	}

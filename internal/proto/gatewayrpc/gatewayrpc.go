@@ -50,7 +50,7 @@ type Setup struct {
 	// Stale are connections that an earlier gateway left open.
 	Stale []Flow
 	// A clone has its parent's authority, and its names in the order of their numbers.
-	Authority *Authority
+	Authority *CertificateAuthority
 	Names     []string
 	// Cookies are hashes of those that hosts with a secret set for its parent.
 	Cookies []string
@@ -61,12 +61,12 @@ const MaxCookies = 4096
 
 // Ready answers Setup, with the authority for the sandbox to trust, or an error.
 type Ready struct {
-	Authority *Authority
+	Authority *CertificateAuthority
 	Error     string
 }
 
-// An Authority is a certificate in PEM, and its key.
-type Authority struct {
+// A CertificateAuthority is a certificate in PEM, and its key.
+type CertificateAuthority struct {
 	Certificate string `json:"certificate"`
 	Key         []byte `json:"key"`
 }
@@ -105,7 +105,7 @@ type Request struct {
 	// Form says that the body may have fields.
 	Form bool `json:",omitempty"`
 	// Placeholders are those in the request, each with its place, such as "header:Authorization".
-	Placeholders []Placed `json:",omitempty"`
+	Placeholders []FoundPlaceholder `json:",omitempty"`
 	// Read says that the body was read, as berm asked, and Amounts has what was in it.
 	Read    bool              `json:",omitempty"`
 	Amounts map[string]Amount `json:",omitempty"`
@@ -122,8 +122,8 @@ func IsOverride(header string) bool {
 	return false
 }
 
-// Placed is a placeholder, and where it was found.
-type Placed struct{ Placeholder, In string }
+// FoundPlaceholder is a placeholder, and where it was found.
+type FoundPlaceholder struct{ Placeholder, In string }
 
 // An Amount is a field's text, or why it has none.
 type Amount struct{ Text, Problem string }

@@ -76,8 +76,8 @@ func (c *Conn) awaitTurn() error {
 	return nil
 }
 
-// Spent reports whether the receiver has had all that has arrived, and waits for more.
-func (ch *Channel) Spent() bool {
+// Drained reports whether the receiver has had all that has arrived, and waits for more.
+func (ch *Channel) Drained() bool {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	return ch.waiting && len(ch.queue) == 0

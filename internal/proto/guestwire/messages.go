@@ -55,10 +55,10 @@ const (
 	OpDial Op = 15
 	// OpMeasure takes an empty [Measure]. The guest accepts it, and sends a full one.
 	OpMeasure Op = 16
-	// OpRenew takes a [Claim] for a guest that has had one, and ends an [OpStill]. Its limits stay.
+	// OpRenew takes a [Claim] for a guest that has had one, and ends an [OpStopWorkload]. Its limits stay.
 	OpRenew Op = 17
-	// OpStill takes a [Still].
-	OpStill Op = 18
+	// OpStopWorkload takes a [StopWorkload].
+	OpStopWorkload Op = 18
 )
 
 // A Code classifies a [Status].
@@ -140,13 +140,13 @@ type Claim struct {
 	Pids    int
 	Time    int64  // Unix nanoseconds, for a guest with a clock of its own
 	Entropy string // mixed into the kernel's generator
-	Files   []Addition
+	Files   []FileAppend
 	// Keep are the commands that outlive an OpRenew.
 	Keep []int
 }
 
-// An Addition is text for the end of a file, which is left alone if it is absent, unless Create is set.
-type Addition struct {
+// A FileAppend is text for the end of a file, which is left alone if it is absent, unless Create is set.
+type FileAppend struct {
 	Path, Text string
 	Create     bool
 }
@@ -158,15 +158,15 @@ func (m *Claim) Fields(c *Coder) {
 	Int(c, &m.Pids)
 	Int(c, &m.Time)
 	c.Text(&m.Entropy)
-	List(c, &m.Files, func(c *Coder, a *Addition) { c.Text(&a.Path); c.Text(&a.Text); c.Bool(&a.Create) })
+	List(c, &m.Files, func(c *Coder, a *FileAppend) { c.Text(&a.Path); c.Text(&a.Text); c.Bool(&a.Create) })
 	List(c, &m.Keep, Int)
 }
 
-// A Still stops the workload's processes, or lets them go on.
-type Still struct{ On bool }
+// A StopWorkload stops the workload's processes, or lets them go on.
+type StopWorkload struct{ On bool }
 
 // Fields implements [Message].
-func (m *Still) Fields(c *Coder) { c.Bool(&m.On) }
+func (m *StopWorkload) Fields(c *Coder) { c.Bool(&m.On) }
 
 // An Exec starts a command.
 type Exec struct {

@@ -37,10 +37,10 @@ func numbers(set uint32) (caps []uintptr) {
 	return caps
 }
 
-// InsideCapabilities names those of gVisor's that the guest must be started with.
+// GVisorCapabilities names those of gVisor's that the guest must be started with.
 const (
-	InsideCapabilities = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID NET_BIND_SERVICE SYS_PTRACE SYS_RESOURCE SYS_ADMIN NET_ADMIN SETPCAP MKNOD SETFCAP"
-	InsideCaps         = RootCaps | WatchdogCaps | SetupCaps | 1<<unix.CAP_MKNOD | 1<<unix.CAP_SETFCAP
+	GVisorCapabilities = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID NET_BIND_SERVICE SYS_PTRACE SYS_RESOURCE SYS_ADMIN NET_ADMIN SETPCAP MKNOD SETFCAP"
+	GVisorCaps         = RootCaps | WatchdogCaps | SetupCaps | 1<<unix.CAP_MKNOD | 1<<unix.CAP_SETFCAP
 )
 
 // PodCapabilities names those that a pod's container must have. The first eight are all that its

@@ -6,15 +6,15 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
-// How berm-guest is started inside gVisor, for it to call setup.Settle. It removes both files.
+// How berm-guest is started inside gVisor, for it to call setup.EnterGVisor. It removes both files.
 const (
-	InsideArgument = "gvisor"
-	InsideGuest    = "/.berm-guest"
-	InsideSpec     = "/.berm-spec"
+	GVisorArgument = "gvisor"
+	GVisorGuest    = "/.berm-guest"
+	GVisorSpec     = "/.berm-spec"
 )
 
-// Inside describes what is left to do inside gVisor.
-type Inside struct {
+// GVisor describes what is left to do inside gVisor.
+type GVisor struct {
 	// OneUser means that the host has one id for the sandbox, so every file is root's.
 	OneUser      bool
 	Setuid       bool
@@ -30,7 +30,7 @@ type Inside struct {
 }
 
 // Fields implements [guestwire.Message].
-func (in *Inside) Fields(c *guestwire.Coder) {
+func (in *GVisor) Fields(c *guestwire.Coder) {
 	c.Bool(&in.OneUser)
 	c.Bool(&in.Setuid)
 	c.Bool(&in.DiskInMemory)
@@ -53,12 +53,12 @@ const (
 // RunscMount is where a user's mount is in runsc's own root.
 func RunscMount(i int) string { return "/mount-" + strconv.Itoa(i) }
 
-// InsideMount is a link to where runsc is to mount it, which setup.Settle removes. So no path of a user's is in runsc's configuration.
-func InsideMount(i int) string { return "/.berm-mount-" + strconv.Itoa(i) }
+// GVisorMount is a link to where runsc is to mount it, which setup.EnterGVisor removes. So no path of a user's is in runsc's configuration.
+func GVisorMount(i int) string { return "/.berm-mount-" + strconv.Itoa(i) }
 
 // RunscVolume is a folder in runsc's own root that has a volume below it. If runsc were given the FUSE mount itself, it would
 // open each file in a way that it can't restore once the file is deleted.
 func RunscVolume(i int) string { return "/volume-" + strconv.Itoa(i) }
 
-// InsideVolume is a link to where runsc is to mount that folder, which setup.Settle removes. So no path of a client's is in runsc's configuration.
-func InsideVolume(i int) string { return "/.berm-volume-" + strconv.Itoa(i) }
+// GVisorVolume is a link to where runsc is to mount that folder, which setup.EnterGVisor removes. So no path of a client's is in runsc's configuration.
+func GVisorVolume(i int) string { return "/.berm-volume-" + strconv.Itoa(i) }

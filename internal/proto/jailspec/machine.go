@@ -47,9 +47,9 @@ func Sysfs(cores []int, possible string) (nodes []Node) {
 		Node{Kind: File, Path: cpu + "/possible", Mode: 0o444, Data: possible})
 }
 
-// Ceilings returns the files, after those of [Sysfs], from which programs learn how much memory and how
+// LimitFiles returns the files, after those of [Sysfs], from which programs learn how much memory and how
 // many CPUs they have. They only inform: changing one lifts no limit.
-func Ceilings(memory int64, cpus float64, cores []int) []Node {
+func LimitFiles(memory int64, cpus float64, cores []int) []Node {
 	const cgroup, period = "/sys/fs/cgroup", 100_000
 	file := func(name, format string, args ...any) Node {
 		return Node{Kind: File, Path: name, Mode: 0o444, Data: fmt.Sprintf(format, args...)}

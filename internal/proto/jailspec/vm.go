@@ -6,7 +6,7 @@ import (
 
 // What a virtual machine's initramfs holds, beside modules.
 const (
-	// VMInit is berm-guest, which calls setup.Boot when it is run by that name.
+	// VMInit is berm-guest, which calls setup.EnterVM when it is run by that name.
 	VMInit = "/berm-vm"
 	VMSpec = "/spec"
 )

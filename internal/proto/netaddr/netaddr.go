@@ -1,6 +1,7 @@
-// Package netaddr has the facts of the one network that a sandbox is on, whose other
-// end is the gateway. They are the same for every sandbox, as no two share a link.
-// It is data alone, and imports nothing, since berm-guest links it.
+// Package netaddr has the addresses of the link between a sandbox and its gateway.
+// They are the same for every sandbox, because no two share a link.
+//
+// It holds only data and imports nothing, because berm-guest links it.
 package netaddr
 
 // Device names the sandbox's end.

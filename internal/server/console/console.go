@@ -47,14 +47,14 @@ type Console struct {
 
 	gate              *middleware.Gate
 	mux               *http.ServeMux
-	tickets, sessions passes
-	measuring         sync.Map // the boxes that have yet to answer
+	tickets, sessions tokenStore
+	measuring         sync.Map // the sandboxes that have yet to answer
 }
 
 // New returns the console of a server that browsers reach by a scheme.
 func New(g *middleware.Gate, scheme string) *Console {
 	c := &Console{URL: scheme + "://console." + g.Domain + "/", gate: g, mux: http.NewServeMux(),
-		tickets: passes{life: ticketLife}, sessions: passes{life: sessionLife}}
+		tickets: tokenStore{life: ticketLife}, sessions: tokenStore{life: sessionLife}}
 	files, _ := page.ReadDir("page") // it is embedded
 	for _, file := range files {
 		c.mux.Handle("GET /"+strings.Replace(file.Name(), "index.html", "{$}", 1), asset(file.Name()))

@@ -117,7 +117,7 @@ func rowOf(entry audit.Entry) row {
 		r.Detail = about("but not", strings.Join(e.Deny, ", "))
 	case audit.Approval:
 		say(pick(e.Allowed, toneGood, toneBad), topicSpend, "%s was %s, with the key %s", e.Action, pick(e.Allowed, "allowed", "refused"), e.Key)
-	case audit.Rest:
+	case audit.Lifecycle:
 		say("", "", "%s", join(e.Snapshot, pick(e.Memory, "with its memory", "")))
 		r.Label = e.Verb
 	case audit.Origin:

@@ -85,7 +85,7 @@ func (c *Console) listSandboxes(w http.ResponseWriter, r *http.Request, key tena
 func (c *Console) measure(ctx context.Context, entries []*fleet.Entry) {
 	var all sync.WaitGroup
 	for _, e := range entries {
-		b := e.Box()
+		b := e.Instance()
 		if b == nil || e.State() != fleet.Running {
 			continue
 		}
@@ -112,7 +112,7 @@ func describe(e *fleet.Entry) liveSandbox {
 	if !about.State.IsPaused() {
 		d.Ends = about.Ends.UTC()
 	}
-	b := e.Box()
+	b := e.Instance()
 	if b == nil {
 		return d
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
-// A digest is a record in brief.
-type digest struct {
+// A taskSummary is a record in brief.
+type taskSummary struct {
 	ID     string       `json:"id"`
 	Status audit.Status `json:"status"`
 	Began  time.Time    `json:"began"`
@@ -48,16 +48,16 @@ type budget struct {
 }
 
 // read sums a record up, and shows each entry to visit too. It returns false if it has been pruned.
-func read(store *audit.Store, id string, visit func(audit.Entry) error) (digest, bool) {
+func read(store *audit.Store, id string, visit func(audit.Entry) error) (taskSummary, bool) {
 	summary, kept := store.Summarize(id)
-	d := digest{ID: id, Status: summary.Status, Began: summary.Time, Last: summary.Time, Tier: summary.Tier, sandbox: id}
+	d := taskSummary{ID: id, Status: summary.Status, Began: summary.Time, Last: summary.Time, Tier: summary.Tier, sandbox: id}
 	if kept {
 		_ = store.Entries(id, func(e audit.Entry) error { d.add(e); return visit(e) }) // the status says what is wrong
 	}
 	return d, kept
 }
 
-func (d *digest) add(entry audit.Entry) {
+func (d *taskSummary) add(entry audit.Entry) {
 	if entry.Time.After(d.Last) {
 		d.Last = entry.Time
 	}
@@ -93,7 +93,7 @@ func (d *digest) add(entry audit.Entry) {
 
 func headline(text string) string { return strings.Join(strings.Fields(shorten(text, 300)), " ") }
 
-func (d *digest) attempt(a netevent.Attempt, kind string, count int) {
+func (d *taskSummary) attempt(a netevent.Attempt, kind string, count int) {
 	if !a.Allowed {
 		d.Denied += count
 		return
@@ -121,10 +121,10 @@ func (c *Console) listTasks(w http.ResponseWriter, r *http.Request, key tenant.K
 		return err
 	}
 	var reply struct {
-		Tasks []digest `json:"tasks"`
-		Next  string   `json:"next,omitempty"`
+		Tasks []taskSummary `json:"tasks"`
+		Next  string        `json:"next,omitempty"`
 	}
-	if reply.Tasks = []digest{}; len(ids) > pageSize {
+	if reply.Tasks = []taskSummary{}; len(ids) > pageSize {
 		ids, reply.Next = ids[:pageSize], ids[pageSize-1]
 	}
 	for _, id := range ids {

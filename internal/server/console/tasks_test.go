@@ -38,7 +38,7 @@ func BenchmarkManyRecords(b *testing.B) {
 			check(log.Record(audit.Exit{Command: n + 1}))
 		}
 		check(log.Seal())
-		check(db.Own(log.ID(), key.Tenant))
+		check(db.SetRecordOwner(log.ID(), key.Tenant))
 		ids = append(ids, log.ID())
 	}
 	c := New(&middleware.Gate{Fleet: fleet.New(fleet.Config{Options: sandbox.Options{Home: home}, DB: db})}, "http")
@@ -48,7 +48,7 @@ func BenchmarkManyRecords(b *testing.B) {
 			for b.Loop() {
 				w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(b.Context(), http.MethodGet, "/api/tasks"+path, nil)
 				r.Header.Set(sessionHeader, token)
-				if c.ServeHTTP(w, middleware.Noting(r, &middleware.Notes{})); w.Code != http.StatusOK {
+				if c.ServeHTTP(w, middleware.WithLogFields(r, &middleware.LogFields{})); w.Code != http.StatusOK {
 					b.Fatal(w.Body)
 				}
 			}

@@ -110,13 +110,13 @@ func (c *Console) task(w http.ResponseWriter, r *http.Request, key tenant.Key) e
 		}
 	}
 	reply := struct {
-		digest
+		taskSummary
 		*timeline
 		Plan    json.RawMessage `json:"plan"`
 		Sandbox *liveSandbox    `json:"sandbox"`
 		// Resumed is the record in which its sandbox now lives, if that is another.
 		Resumed string `json:"resumed,omitempty"`
-	}{digest: d, timeline: t, Plan: d.plan}
+	}{taskSummary: d, timeline: t, Plan: d.plan}
 	if b, err := c.gate.Get(key, d.sandbox); err == nil && b.Describe().Record == id {
 		c.measure(r.Context(), []*fleet.Entry{b})
 		reply.Sandbox = new(describe(b))

@@ -33,7 +33,7 @@ type API struct {
 	transports        sync.Map // to each sandbox's ports
 }
 
-// New returns it. [API.Routes] is the control plane, and [API.Inside] the rest.
+// New returns it. [API.Routes] is the control plane, and [API.ServeTarget] the rest.
 func New(g *middleware.Gate) *API {
 	a := &API{Gate: g, envd: http.NewServeMux(), interpreter: http.NewServeMux()}
 	a.routeProcesses()
@@ -46,27 +46,27 @@ func New(g *middleware.Gate) *API {
 // Routes returns the control plane's handlers, by their patterns.
 func (a *API) Routes() map[string]http.Handler {
 	routes := map[string]http.Handler{
-		"POST /sandboxes":                a.Keyed(tenant.Agent, a.create),
-		"POST /v2/sandboxes":             a.Keyed(tenant.Agent, a.create),
-		"GET /sandboxes":                 a.Keyed(middleware.Any, a.list),
-		"GET /v2/sandboxes":              a.Keyed(middleware.Any, a.list),
-		"GET /sandboxes/metrics":         a.Keyed(middleware.Any, a.latestMetrics),
-		"GET /sandboxes/{id}":            a.Found(middleware.Any, a.info),
-		"DELETE /sandboxes/{id}":         a.Found(middleware.Any, Kill),
-		"POST /sandboxes/{id}/timeout":   a.Boxed(tenant.Agent, setTimeout),
-		"POST /sandboxes/{id}/refreshes": a.Found(tenant.Agent, refresh),
-		"PUT /sandboxes/{id}/network":    a.Boxed(tenant.Agent, updateNetwork),
-		"GET /sandboxes/{id}/metrics":    a.Found(middleware.Any, metrics),
-		"GET /sandboxes/{id}/logs":       a.Keyed(middleware.Any, a.logs),
-		"GET /v2/sandboxes/{id}/logs":    a.Keyed(middleware.Any, a.logs),
+		"POST /sandboxes":                a.WithKey(tenant.Agent, a.create),
+		"POST /v2/sandboxes":             a.WithKey(tenant.Agent, a.create),
+		"GET /sandboxes":                 a.WithKey(middleware.Any, a.list),
+		"GET /v2/sandboxes":              a.WithKey(middleware.Any, a.list),
+		"GET /sandboxes/metrics":         a.WithKey(middleware.Any, a.latestMetrics),
+		"GET /sandboxes/{id}":            a.WithEntry(middleware.Any, a.info),
+		"DELETE /sandboxes/{id}":         a.WithEntry(middleware.Any, Kill),
+		"POST /sandboxes/{id}/timeout":   a.WithInstance(tenant.Agent, setTimeout),
+		"POST /sandboxes/{id}/refreshes": a.WithEntry(tenant.Agent, refresh),
+		"PUT /sandboxes/{id}/network":    a.WithInstance(tenant.Agent, updateNetwork),
+		"GET /sandboxes/{id}/metrics":    a.WithEntry(middleware.Any, metrics),
+		"GET /sandboxes/{id}/logs":       a.WithKey(middleware.Any, a.logs),
+		"GET /v2/sandboxes/{id}/logs":    a.WithKey(middleware.Any, a.logs),
 	}
-	routes["PUT /sandboxes/{id}/paused-retention"] = a.Found(middleware.Any, func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Entry) error {
-		return notYet("a limit on how long a paused sandbox is kept")
+	routes["PUT /sandboxes/{id}/paused-retention"] = a.WithEntry(middleware.Any, func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Entry) error {
+		return notImplemented("a limit on how long a paused sandbox is kept")
 	})
 	a.routeLifecycle(routes)
 	for top, what := range map[string]string{"/templates": templateExtras, "/v2/templates": templateExtras,
 		"/default-templates": templateExtras, "/secrets": storedSecrets} {
-		h := a.Keyed(middleware.Any, func(http.ResponseWriter, *http.Request, tenant.Key) error { return notYet(what) })
+		h := a.WithKey(middleware.Any, func(http.ResponseWriter, *http.Request, tenant.Key) error { return notImplemented(what) })
 		routes[top], routes[top+"/"] = h, h
 	}
 	a.routeVolumes(routes)
@@ -76,7 +76,7 @@ func (a *API) Routes() map[string]http.Handler {
 
 const storedSecrets = "E2B's stored secrets and identity tokens (declare a secret in the server's policy)"
 
-func notYet(what string) error {
+func notImplemented(what string) error {
 	return middleware.Refusal{Status: http.StatusNotImplemented, Message: "berm doesn't support " + what}
 }
 
@@ -119,9 +119,9 @@ func (a *API) create(w http.ResponseWriter, r *http.Request, key tenant.Key) (er
 	}
 	switch {
 	case len(c.IAM) > 0:
-		return notYet(storedSecrets)
+		return notImplemented(storedSecrets)
 	case c.MCP != nil:
-		return notYet("E2B's gateway to other MCP servers (berm's own MCP server is at /mcp)")
+		return notImplemented("E2B's gateway to other MCP servers (berm's own MCP server is at /mcp)")
 	}
 	request := fleet.Request{Template: cmp.Or(c.TemplateID, fleet.BaseTemplate), Metadata: c.Metadata, Env: c.EnvVars,
 		Limits: policy.Limits{CPUs: c.CPUCount, Memory: policy.Size(c.MemoryMB) * policy.MiB}, Idempotency: r.Header.Get("Idempotency-Key")}
@@ -222,7 +222,7 @@ func readTimeout(w http.ResponseWriter, r *http.Request, otherwise time.Duration
 	return d, err
 }
 
-func setTimeout(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {
+func setTimeout(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Instance) error {
 	d, err := readTimeout(w, r, 0)
 	if err == nil {
 		err = b.Entry.SetTimeout(d)

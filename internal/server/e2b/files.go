@@ -29,14 +29,14 @@ const (
 
 func (a *API) routeFiles() {
 	a.envd.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
-	a.envd.HandleFunc("GET /files", a.inside(download))
-	a.envd.HandleFunc("POST /files", a.inside(upload))
+	a.envd.HandleFunc("GET /files", a.sandboxHandler(download))
+	a.envd.HandleFunc("POST /files", a.sandboxHandler(upload))
 }
 
 // oneRange matches the only kind that is served. For any other, the whole file will do.
 var oneRange = regexp.MustCompile(`^bytes=(?:(\d{1,18})-(\d{0,18})|(-[1-9]\d{0,17}))$`)
 
-func download(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
+func download(w http.ResponseWriter, r *http.Request, b *fleet.Instance) error {
 	q := r.URL.Query()
 	if q.Get("path") == "" {
 		return errNoPath
@@ -95,7 +95,7 @@ type written struct {
 	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
-func upload(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
+func upload(w http.ResponseWriter, r *http.Request, b *fleet.Instance) error {
 	q := r.URL.Query()
 	labels, err := labelsOf(r.Header)
 	if err != nil {

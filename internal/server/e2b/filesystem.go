@@ -77,7 +77,7 @@ func (a *API) routeFilesystem() {
 		},
 	} {
 		unary(a, service+name, func(c call, r *fileRequest) (object, error) {
-			info, err := do(c, c.box.Files(c.user()), r)
+			info, err := do(c, c.instance.Files(c.user()), r)
 			return object{"entry": newEntry(info)}, err
 		})
 	}
@@ -85,10 +85,10 @@ func (a *API) routeFilesystem() {
 		if r.Path == "" { // which would be the whole home
 			return api.Empty{}, errNoPath
 		}
-		return api.Empty{}, c.box.Files(c.user()).Remove(c, r.Path)
+		return api.Empty{}, c.instance.Files(c.user()).Remove(c, r.Path)
 	})
 	unary(a, service+"ListDir", func(c call, r *fileRequest) (object, error) {
-		infos, err := c.box.Files(c.user()).List(c, r.Path, int(r.Depth), maxListing)
+		infos, err := c.instance.Files(c.user()).List(c, r.Path, int(r.Depth), maxListing)
 		entries := make([]*entry, len(infos))
 		for i, info := range infos {
 			entries[i] = newEntry(info)
@@ -97,14 +97,14 @@ func (a *API) routeFilesystem() {
 	})
 	stream(a, service+"WatchDir", watchDir)
 	unary(a, service+"CreateWatcher", func(c call, r *fileRequest) (object, error) {
-		w, err := c.box.Watch(c, c.user(), r.Path, r.Recursive, r.IncludeEntry)
+		w, err := c.instance.Watch(c, c.user(), r.Path, r.Recursive, r.IncludeEntry)
 		if err != nil {
 			return nil, err
 		}
 		return object{"watcherId": w.ID}, nil
 	})
 	unary(a, service+"GetWatcherEvents", func(c call, r *fileRequest) (object, error) {
-		w, err := c.box.Watcher(r.WatcherID)
+		w, err := c.instance.Watcher(r.WatcherID)
 		if err != nil {
 			return nil, err
 		}
@@ -112,7 +112,7 @@ func (a *API) routeFilesystem() {
 		return object{"events": events}, err
 	})
 	unary(a, service+"RemoveWatcher", func(c call, r *fileRequest) (api.Empty, error) {
-		w, err := c.box.Watcher(r.WatcherID)
+		w, err := c.instance.Watcher(r.WatcherID)
 		if err == nil {
 			w.Stop()
 		}
@@ -139,7 +139,7 @@ func takeEvents(w *fleet.Watcher) ([]object, error) {
 }
 
 func watchDir(c call, r *fileRequest, send func(*object) error) error {
-	w, err := c.box.Watch(c, c.user(), r.Path, r.Recursive, r.IncludeEntry)
+	w, err := c.instance.Watch(c, c.user(), r.Path, r.Recursive, r.IncludeEntry)
 	if err != nil {
 		return err
 	}

@@ -34,8 +34,8 @@ type Target struct {
 	Signed bool
 }
 
-// Own reports whether the port is the workload's.
-func (t Target) Own() bool { return t.Port != envdPort && t.Port != interpreterPort }
+// IsWorkloadPort reports whether the port is the workload's.
+func (t Target) IsWorkloadPort() bool { return t.Port != envdPort && t.Port != interpreterPort }
 
 var portName = regexp.MustCompile(`^(\d{1,5})-([a-z0-9]+)\.(.+)$`)
 
@@ -54,12 +54,14 @@ func (a *API) Target(r *http.Request, host string) (t Target, inside bool) {
 	return t, id != "" || t.Signed
 }
 
-type boxKey struct{}
+type instanceKey struct{}
 
-func boxOf(ctx context.Context) *fleet.Box { return ctx.Value(boxKey{}).(*fleet.Box) }
+func instanceOf(ctx context.Context) *fleet.Instance {
+	return ctx.Value(instanceKey{}).(*fleet.Instance)
+}
 
-// Inside answers a request that has a target.
-func (a *API) Inside(w http.ResponseWriter, r *http.Request, t Target) {
+// ServeTarget answers a request that has a target.
+func (a *API) ServeTarget(w http.ResponseWriter, r *http.Request, t Target) {
 	if t.Signed { // such a URL is meant to be handed to a browser, on any page
 		w.Header().Set("Access-Control-Allow-Origin", "*")
 		if r.Method == http.MethodOptions {
@@ -68,22 +70,22 @@ func (a *API) Inside(w http.ResponseWriter, r *http.Request, t Target) {
 			return
 		}
 	}
-	var b *fleet.Box
+	var b *fleet.Instance
 	e, keyID, err := a.authorize(r, t)
 	if err == nil {
 		b, err = e.Awake(r.Context())
 	}
 	if err != nil {
-		a.failInside(w, r, err)
+		a.failTarget(w, r, err)
 		return
 	}
 	entered, leave, err := a.Enter(w, r, b, keyID)
 	if err != nil {
-		a.failInside(w, r, err)
+		a.failTarget(w, r, err)
 		return
 	}
 	defer leave()
-	entered = entered.WithContext(context.WithValue(entered.Context(), boxKey{}, b))
+	entered = entered.WithContext(context.WithValue(entered.Context(), instanceKey{}, b))
 	switch t.Port {
 	case envdPort:
 		a.Route(w, entered, a.envd)
@@ -95,9 +97,9 @@ func (a *API) Inside(w http.ResponseWriter, r *http.Request, t Target) {
 	}
 }
 
-// failInside gives the status by which the SDKs know that a sandbox has gone.
-func (a *API) failInside(w http.ResponseWriter, r *http.Request, err error) {
-	if b, ok := r.Context().Value(boxKey{}).(*fleet.Box); ok && err != nil {
+// failTarget gives the status by which the SDKs know that a sandbox has gone.
+func (a *API) failTarget(w http.ResponseWriter, r *http.Request, err error) {
+	if b, ok := r.Context().Value(instanceKey{}).(*fleet.Instance); ok && err != nil {
 		err = cmp.Or(b.Gone(), err)
 	}
 	if errors.Is(err, fleet.ErrNoSandbox) {
@@ -108,9 +110,9 @@ func (a *API) failInside(w http.ResponseWriter, r *http.Request, err error) {
 	a.Fail(w, r, err)
 }
 
-// inside adapts a handler of one of the two ports.
-func (a *API) inside(h func(http.ResponseWriter, *http.Request, *fleet.Box) error) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) { a.failInside(w, r, h(w, r, boxOf(r.Context()))) }
+// sandboxHandler adapts a handler of one of the two ports.
+func (a *API) sandboxHandler(h func(http.ResponseWriter, *http.Request, *fleet.Instance) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) { a.failTarget(w, r, h(w, r, instanceOf(r.Context()))) }
 }
 
 func unauthorized(why string) error {
@@ -141,7 +143,7 @@ func (a *API) authorize(r *http.Request, t Target) (e *fleet.Entry, keyID string
 	switch {
 	case keyID != "":
 		key, err = a.DB.Key(keyID)
-	case t.Own() && *e.Describe().Ports.Public && traffic == "": // its other headers are the workload's business
+	case t.IsWorkloadPort() && *e.Describe().Ports.Public && traffic == "": // its other headers are the workload's business
 		return e, "", nil
 	case r.Header.Get(api.KeyHeader) != "":
 		if key, err = a.Key(r, tenant.Agent); err == nil {

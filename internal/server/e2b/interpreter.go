@@ -17,23 +17,23 @@ import (
 )
 
 func (a *API) routeInterpreter() {
-	for pattern, h := range map[string]func(http.ResponseWriter, *http.Request, *fleet.Box) error{
+	for pattern, h := range map[string]func(http.ResponseWriter, *http.Request, *fleet.Instance) error{
 		"POST /execute": execute,
-		"GET /health": func(w http.ResponseWriter, _ *http.Request, _ *fleet.Box) error {
+		"GET /health": func(w http.ResponseWriter, _ *http.Request, _ *fleet.Instance) error {
 			return middleware.Reply(w, http.StatusOK, "OK")
 		},
-		"GET /contexts": func(w http.ResponseWriter, _ *http.Request, b *fleet.Box) error {
+		"GET /contexts": func(w http.ResponseWriter, _ *http.Request, b *fleet.Instance) error {
 			return middleware.Reply(w, http.StatusOK, b.Interpreter.List())
 		},
 		"POST /contexts": createContext,
-		"DELETE /contexts/{id}": func(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
+		"DELETE /contexts/{id}": func(w http.ResponseWriter, r *http.Request, b *fleet.Instance) error {
 			c, err := b.Interpreter.Find(r.PathValue("id"))
 			if err == nil {
 				c.Remove()
 			}
 			return middleware.NoContent(w, err)
 		},
-		"POST /contexts/{id}/restart": func(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
+		"POST /contexts/{id}/restart": func(w http.ResponseWriter, r *http.Request, b *fleet.Instance) error {
 			c, err := b.Interpreter.Find(r.PathValue("id"))
 			if err == nil {
 				err = c.Restart(r.Context())
@@ -41,11 +41,11 @@ func (a *API) routeInterpreter() {
 			return middleware.NoContent(w, err)
 		},
 	} {
-		a.interpreter.HandleFunc(pattern, a.inside(h))
+		a.interpreter.HandleFunc(pattern, a.sandboxHandler(h))
 	}
 }
 
-func createContext(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
+func createContext(w http.ResponseWriter, r *http.Request, b *fleet.Instance) error {
 	var body struct{ Language, Cwd string }
 	if err := middleware.Read(w, r, &body, middleware.MaxBody, false); err != nil {
 		return err
@@ -57,7 +57,7 @@ func createContext(w http.ResponseWriter, r *http.Request, b *fleet.Box) error {
 	return middleware.Reply(w, http.StatusOK, c)
 }
 
-func execute(w http.ResponseWriter, r *http.Request, b *fleet.Box) (err error) {
+func execute(w http.ResponseWriter, r *http.Request, b *fleet.Instance) (err error) {
 	var body struct {
 		Code, Language string
 		Context        string            `json:"context_id"`

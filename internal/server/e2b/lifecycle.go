@@ -15,20 +15,20 @@ func (a *API) routeLifecycle(routes map[string]http.Handler) {
 		"POST /sandboxes/{id}/connect": a.connect, "POST /v2/sandboxes/{id}/connect": a.connect, "POST /sandboxes/{id}/resume": a.connect,
 		"POST /sandboxes/{id}/pause": pause, "POST /sandboxes/{id}/fork": a.fork, "POST /sandboxes/{id}/snapshots": a.keep,
 	} {
-		routes[pattern] = a.Found(tenant.Agent, h)
+		routes[pattern] = a.WithEntry(tenant.Agent, h)
 	}
-	routes["GET /snapshots"] = a.Keyed(tenant.Agent, a.listSnapshots)
+	routes["GET /snapshots"] = a.WithKey(tenant.Agent, a.listSnapshots)
 }
 
-// A change is the body of any of those requests.
-type change struct {
+// A lifecycleBody is the body of any of those requests.
+type lifecycleBody struct {
 	Timeout *seconds
 	Memory  *bool
 	Count   *int
 	Name    string
 }
 
-func readChange(w http.ResponseWriter, r *http.Request) (c change, err error) {
+func readChange(w http.ResponseWriter, r *http.Request) (c lifecycleBody, err error) {
 	err = middleware.Read(w, r, &c, middleware.MaxBody, false)
 	return c, err
 }
@@ -109,7 +109,7 @@ func (a *API) keep(w http.ResponseWriter, r *http.Request, _ tenant.Key, e *flee
 	if err != nil {
 		return err
 	}
-	made, err := a.Keep(r.Context(), e, c.Name, !isFalse(c.Memory))
+	made, err := a.CreateSnapshot(r.Context(), e, c.Name, !isFalse(c.Memory))
 	if err != nil {
 		return err
 	}
@@ -128,7 +128,7 @@ func (a *API) listSnapshots(w http.ResponseWriter, r *http.Request, key tenant.K
 	q, page := r.URL.Query(), []api.Snapshot{}
 	after := slices.IndexFunc(all, func(s fleet.Snapshot) bool { return s.ID == q.Get("nextToken") })
 	for _, s := range all[after+1:] {
-		if q.Get("sandboxID") != "" && q.Get("sandboxID") != s.Sandbox || q.Get("name") != "" && !s.Called(q.Get("name")) {
+		if q.Get("sandboxID") != "" && q.Get("sandboxID") != s.Sandbox || q.Get("name") != "" && !s.HasName(q.Get("name")) {
 			continue
 		}
 		if len(page) == int(limit) {

@@ -25,7 +25,7 @@ type metric struct {
 	DiskTotal  int64     `json:"diskTotal"`
 }
 
-func newMetric(b *fleet.Box, s fleet.Sample) metric {
+func newMetric(b *fleet.Instance, s fleet.Sample) metric {
 	return metric{Timestamp: s.Time.UTC(), Unix: s.Time.Unix(), CPUCount: cpuCount(b.Policy.Limits), CPUUsedPct: math.Round(s.Busy*1e4) / 100,
 		MemUsed: s.Memory, MemTotal: int64(b.Policy.Limits.Memory), DiskUsed: s.Disk, DiskTotal: int64(b.Policy.Limits.Disk)}
 }
@@ -36,7 +36,7 @@ func metrics(w http.ResponseWriter, r *http.Request, _ tenant.Key, e *fleet.Entr
 	if err = cmp.Or(startErr, err); err != nil {
 		return err
 	}
-	list, b := []metric{}, e.Box()
+	list, b := []metric{}, e.Instance()
 	if b == nil {
 		return middleware.Reply(w, http.StatusOK, list)
 	}
@@ -65,7 +65,7 @@ func (a *API) latestMetrics(w http.ResponseWriter, r *http.Request, key tenant.K
 		if err != nil {
 			continue
 		}
-		if b := e.Box(); b != nil {
+		if b := e.Instance(); b != nil {
 			if samples, err := b.Samples(r.Context()); err == nil && len(samples) > 0 {
 				found[id] = newMetric(b, samples[len(samples)-1])
 			}

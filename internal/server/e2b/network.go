@@ -47,7 +47,7 @@ func (n network) narrowing() (netrules.Narrowing, error) {
 		}
 		for _, value := range asked.Headers[host] {
 			if strings.Contains(value, "${e2b.") {
-				return asked, notYet(storedSecrets)
+				return asked, notImplemented(storedSecrets)
 			}
 		}
 	}
@@ -68,7 +68,7 @@ func describeNetwork(n netrules.Narrowing, p fleet.Ports) network {
 	return d
 }
 
-func updateNetwork(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Box) error {
+func updateNetwork(w http.ResponseWriter, r *http.Request, _ tenant.Key, b *fleet.Instance) error {
 	var n network
 	if err := middleware.Read(w, r, &n, middleware.MaxBody, false); err != nil {
 		return err

@@ -25,7 +25,7 @@ import (
 )
 
 // transport returns the sandbox's own, so that no connection is ever shared between two.
-func (a *API) transport(b *fleet.Box) *http.Transport {
+func (a *API) transport(b *fleet.Instance) *http.Transport {
 	if t, ok := a.transports.Load(b); ok {
 		return t.(*http.Transport)
 	}
@@ -45,7 +45,7 @@ func (a *API) transport(b *fleet.Box) *http.Transport {
 }
 
 // forward passes a request to the workload's own server, WebSockets too.
-func (a *API) forward(w http.ResponseWriter, r *http.Request, b *fleet.Box, port int) {
+func (a *API) forward(w http.ResponseWriter, r *http.Request, b *fleet.Instance, port int) {
 	proxy := httputil.ReverseProxy{
 		Transport: a.transport(b), FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: func(p *httputil.ProxyRequest) {
@@ -74,7 +74,7 @@ func (a *API) forward(w http.ResponseWriter, r *http.Request, b *fleet.Box, port
 			if errors.Is(err, sandbox.ErrNotListening) {
 				message = fmt.Sprintf("the sandbox is running, but its port is not open: nothing listens on %d", port)
 			}
-			a.failInside(w, r, middleware.Refusal{Status: http.StatusBadGateway, Message: message})
+			a.failTarget(w, r, middleware.Refusal{Status: http.StatusBadGateway, Message: message})
 		},
 	}
 	// The workload may answer while it still reads.
@@ -83,7 +83,7 @@ func (a *API) forward(w http.ResponseWriter, r *http.Request, b *fleet.Box, port
 }
 
 // withholdCredentials takes out berm's, and leaves those of the workload's own in the same headers.
-func (a *API) withholdCredentials(h http.Header, b *fleet.Box) {
+func (a *API) withholdCredentials(h http.Header, b *fleet.Instance) {
 	for _, name := range []string{api.TrafficHeader, api.SandboxHeader, api.PortHeader} {
 		h.Del(name)
 	}

@@ -27,7 +27,7 @@ func (a *API) routeProcesses() {
 		"CloseStdin": func(_ call, j *fleet.Job, _ *api.Control) error { j.CloseInput(); return nil },
 	} {
 		unary(a, api.ProcessService+name, func(c call, r *api.Control) (api.Empty, error) {
-			j, err := find(c.box.Jobs(), r.Process)
+			j, err := find(c.instance.Jobs(), r.Process)
 			if err == nil {
 				err = do(c, j, r)
 			}
@@ -54,8 +54,8 @@ func start(c call, r *api.Start, send func(*api.Update) error) error {
 	if err := fleet.CheckEnv(r.Process.Envs); err != nil {
 		return err
 	}
-	files := c.box.Files(c.user())
-	command := sandbox.Command{Args: append([]string{r.Process.Cmd}, r.Process.Args...), User: c.user(), Dir: files.Path(cmp.Or(r.Process.Cwd, c.box.Dir())), TTY: r.PTY != nil}
+	files := c.instance.Files(c.user())
+	command := sandbox.Command{Args: append([]string{r.Process.Cmd}, r.Process.Args...), User: c.user(), Dir: files.Path(cmp.Or(r.Process.Cwd, c.instance.Dir())), TTY: r.PTY != nil}
 	for _, name := range slices.Sorted(maps.Keys(r.Process.Envs)) {
 		command.Env = append(command.Env, name+"="+r.Process.Envs[name])
 	}
@@ -72,7 +72,7 @@ func start(c call, r *api.Start, send func(*api.Update) error) error {
 			command.Args, command.Env = texts(own.Argv), texts(own.Env)
 		}
 	}
-	j, l, err := c.box.StartJob(command, r.PTY != nil || r.Stdin == nil || *r.Stdin, r)
+	j, l, err := c.instance.StartJob(command, r.PTY != nil || r.Stdin == nil || *r.Stdin, r)
 	if err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func texts(list [][]byte) (all []string) {
 }
 
 func reconnect(c call, r *api.Control, send func(*api.Update) error) error {
-	j, err := find(slices.Concat(c.box.Jobs(), c.box.Unheard()), r.Process)
+	j, err := find(slices.Concat(c.instance.Jobs(), c.instance.UnreadJobs()), r.Process)
 	if err != nil {
 		return err
 	}
@@ -165,7 +165,7 @@ type processInfo struct {
 
 func listProcesses(c call, _ *api.Empty) (map[string][]processInfo, error) {
 	list := []processInfo{}
-	for _, j := range c.box.Jobs() {
+	for _, j := range c.instance.Jobs() {
 		list = append(list, processInfo{j.About.Process, api.Selector{Pid: j.Pid(), Tag: j.About.Tag}})
 	}
 	return map[string][]processInfo{"processes": list}, nil
@@ -195,13 +195,13 @@ func sendSignal(_ call, j *fleet.Job, r *api.Control) error {
 type inputEvent struct{ Start, Data *api.Control }
 
 func (a *API) streamInput(ctx context.Context, s *connect.ClientStream[inputEvent]) (*connect.Response[api.Empty], error) {
-	c := call{ctx, boxOf(ctx), s.RequestHeader(), a.Gate}
+	c := call{ctx, instanceOf(ctx), s.RequestHeader(), a.Gate}
 	var j *fleet.Job
 	var err error
 	for err == nil && s.Receive() {
 		switch e := s.Msg(); {
 		case e.Start != nil:
-			j, err = find(c.box.Jobs(), e.Start.Process)
+			j, err = find(c.instance.Jobs(), e.Start.Process)
 		case e.Data != nil && j == nil:
 			err = errcode.Invalid.Errorf("a stream of input must start by naming its process")
 		case e.Data != nil:

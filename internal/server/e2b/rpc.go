@@ -26,9 +26,9 @@ var rpcOptions = connect.WithHandlerOptions(connect.WithCodec(api.Codec("json"))
 // A call is what an RPC's handler knows beside its message.
 type call struct {
 	context.Context
-	box    *fleet.Box
-	header http.Header
-	gate   *middleware.Gate
+	instance *fleet.Instance
+	header   http.Header
+	gate     *middleware.Gate
 }
 
 // user is the account that Basic auth names, or "" for the sandbox's own.
@@ -58,15 +58,15 @@ func (c call) fail(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case c.box.Gone() != nil:
-		return connect.NewError(connect.CodeUnavailable, errors.New(c.message(c.box.Gone())))
+	case c.instance.Gone() != nil:
+		return connect.NewError(connect.CodeUnavailable, errors.New(c.message(c.instance.Gone())))
 	case errors.As(err, new(*connect.Error)):
 		return err
 	}
 	return connect.NewError(cmp.Or(codes[middleware.Status(err)], connect.CodeInternal), errors.New(c.message(err)))
 }
 
-func (c call) message(err error) string { return c.gate.Message(err, "sandbox", c.box.ID()) }
+func (c call) message(err error) string { return c.gate.Message(err, "sandbox", c.instance.ID()) }
 
 // handleRPC tells a client of the binary encoding why not. It may as well be told before it sends much.
 func (a *API) handleRPC(procedure string, h http.Handler) {
@@ -84,7 +84,7 @@ func (a *API) handleRPC(procedure string, h http.Handler) {
 
 func unary[In, Out any](a *API, procedure string, do func(call, *In) (Out, error)) {
 	a.handleRPC(procedure, connect.NewUnaryHandler(procedure, func(ctx context.Context, r *connect.Request[In]) (*connect.Response[Out], error) {
-		c := call{ctx, boxOf(ctx), r.Header(), a.Gate}
+		c := call{ctx, instanceOf(ctx), r.Header(), a.Gate}
 		out, err := do(c, r.Msg)
 		if err != nil {
 			return nil, c.fail(err)
@@ -95,7 +95,7 @@ func unary[In, Out any](a *API, procedure string, do func(call, *In) (Out, error
 
 func stream[In, Out any](a *API, procedure string, do func(call, *In, func(*Out) error) error) {
 	a.handleRPC(procedure, connect.NewServerStreamHandler(procedure, func(ctx context.Context, r *connect.Request[In], s *connect.ServerStream[Out]) error {
-		c := call{ctx, boxOf(ctx), r.Header(), a.Gate}
+		c := call{ctx, instanceOf(ctx), r.Header(), a.Gate}
 		return c.fail(do(c, r.Msg, s.Send))
 	}, rpcOptions))
 }

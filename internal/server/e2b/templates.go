@@ -28,17 +28,17 @@ import (
 
 func (a *API) templateRoutes() map[string]http.Handler {
 	return map[string]http.Handler{
-		"POST /v3/templates":                              a.Keyed(tenant.Agent, a.requestBuild),
-		"GET /templates/{template}/files/{hash}":          a.Keyed(tenant.Agent, a.uploadLink),
+		"POST /v3/templates":                              a.WithKey(tenant.Agent, a.requestBuild),
+		"GET /templates/{template}/files/{hash}":          a.WithKey(tenant.Agent, a.uploadLink),
 		"PUT /templates/{template}/files/{hash}":          http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { a.Fail(w, r, a.upload(w, r)) }),
-		"POST /v2/templates/{template}/builds/{build}":    a.Keyed(tenant.Agent, a.startBuild),
-		"GET /templates/{template}/builds/{build}/status": a.Keyed(middleware.Any, a.buildStatus),
-		"GET /templates/{template}/builds/{build}/logs":   a.Keyed(middleware.Any, a.buildLogs),
-		"GET /templates/aliases/{template}":               a.Keyed(middleware.Any, a.templateExists),
-		"GET /v2/templates/{template}":                    a.Keyed(middleware.Any, a.templateInfo),
-		"GET /templates":                                  a.Keyed(middleware.Any, a.listTemplates),
-		"GET /v2/templates":                               a.Keyed(middleware.Any, a.listTemplates),
-		"DELETE /templates/{template}":                    a.Keyed(middleware.Any, a.deleteTemplate),
+		"POST /v2/templates/{template}/builds/{build}":    a.WithKey(tenant.Agent, a.startBuild),
+		"GET /templates/{template}/builds/{build}/status": a.WithKey(middleware.Any, a.buildStatus),
+		"GET /templates/{template}/builds/{build}/logs":   a.WithKey(middleware.Any, a.buildLogs),
+		"GET /templates/aliases/{template}":               a.WithKey(middleware.Any, a.templateExists),
+		"GET /v2/templates/{template}":                    a.WithKey(middleware.Any, a.templateInfo),
+		"GET /templates":                                  a.WithKey(middleware.Any, a.listTemplates),
+		"GET /v2/templates":                               a.WithKey(middleware.Any, a.listTemplates),
+		"DELETE /templates/{template}":                    a.WithKey(middleware.Any, a.deleteTemplate),
 	}
 }
 
@@ -56,7 +56,7 @@ func (a *API) requestBuild(w http.ResponseWriter, r *http.Request, key tenant.Ke
 	}
 	name, tag, _ := strings.Cut(cmp.Or(c.Name, c.Alias), ":")
 	if slices.ContainsFunc(append(c.Tags, tag), func(tag string) bool { return tag != "" && tag != "default" }) {
-		return notYet(templateExtras)
+		return notImplemented(templateExtras)
 	}
 	b, err := a.NewBuild(key, name, policy.Limits{CPUs: c.CPUCount, Memory: policy.Size(c.MemoryMB) * policy.MiB})
 	if err != nil {
@@ -129,13 +129,13 @@ func (a *API) startBuild(w http.ResponseWriter, r *http.Request, key tenant.Key)
 	if err := middleware.Read(w, r, &body, middleware.MaxBody, false); err != nil {
 		return err
 	} else if len(body.FromImageRegistry) > 0 {
-		return notYet("a registry's credentials in a template: the server pulls no image for a request")
+		return notImplemented("a registry's credentials in a template: the server pulls no image for a request")
 	}
 	run, err := a.StartBuild(key, b, body.Definition)
 	if err != nil {
 		return err
 	}
-	good, drop := a.WhileGood(key.ID)
+	good, drop := a.UntilRevoked(key.ID)
 	go func() {
 		defer drop()
 		run(good)

@@ -18,7 +18,7 @@ func (a *API) routeVolumes(routes map[string]http.Handler) {
 
 // stored puts a handler behind a key, and gives it the volumes.
 func (a *API) stored(role tenant.Role, h func(http.ResponseWriter, *http.Request, tenant.Key, *volume.Store) error) http.Handler {
-	return a.Keyed(role, func(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+	return a.WithKey(role, func(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
 		store, err := a.VolumeStore()
 		if err != nil {
 			return err

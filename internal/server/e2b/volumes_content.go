@@ -45,7 +45,7 @@ func (a *API) volumeKey(r *http.Request, store *volume.Store) (tenant.Key, error
 	if !strings.HasPrefix(token, volume.TokenPrefix) {
 		return a.Key(r, tenant.Agent)
 	}
-	id, ok := store.Bearer(token, r.PathValue("volume"))
+	id, ok := store.TokenKeyID(token, r.PathValue("volume"))
 	if !ok {
 		return tenant.Key{}, errVolumeToken
 	}

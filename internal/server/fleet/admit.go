@@ -18,22 +18,22 @@ var errStopping = errcode.Unavailable.Errorf("the server is stopping")
 // serverShare is what the server and the gateway may hold for one sandbox, in ordinary use.
 const serverShare = 32 * policy.MiB
 
-// A claim is a sandbox's part of the host, from before its start until it has gone.
-type claim struct {
+// A reservation is a sandbox's part of the host, from before its start until it has gone.
+type reservation struct {
 	tenant      string
 	memory, cap policy.Size
 }
 
-func claimFor(tenant string, p *plan.Plan) *claim {
+func reservationFor(tenant string, p *plan.Plan) *reservation {
 	c := p.Ceilings
 	if p.Traits().Remote { // the other machines' scheduler finds the rest
-		return &claim{tenant, c.Memory, serverShare}
+		return &reservation{tenant, c.Memory, serverShare}
 	}
-	return &claim{tenant, c.Memory, cmp.Or(c.MemoryCap, c.Memory+c.Disk) + serverShare}
+	return &reservation{tenant, c.Memory, cmp.Or(c.MemoryCap, c.Memory+c.Disk) + serverShare}
 }
 
-// A reading of the host's memory serves a burst of creates, none of which has used much yet.
-type reading struct {
+// A memoryReading of the host's memory serves a burst of creates, none of which has used much yet.
+type memoryReading struct {
 	at               time.Time
 	total, available int64
 }
@@ -42,7 +42,7 @@ type reading struct {
 func (f *Fleet) room() (budget, free, usable policy.Size) {
 	r := f.lastRoom.Load()
 	if r == nil || time.Since(r.at) > 100*time.Millisecond {
-		r = &reading{at: time.Now()}
+		r = &memoryReading{at: time.Now()}
 		r.total, r.available = cgroup.Room()
 		f.lastRoom.Store(r)
 	}
@@ -53,15 +53,15 @@ func (f *Fleet) room() (budget, free, usable policy.Size) {
 
 // Fits says why not even one sandbox with this plan could be admitted, if that is so.
 func (f *Fleet) Fits(p *plan.Plan) error {
-	if budget, _, _ := f.room(); claimFor("", p).cap > budget {
-		return errhint.With(fmt.Errorf("a sandbox may take %s of memory, and this host has %s for all of them", claimFor("", p).cap, budget&^(policy.MiB-1)),
+	if budget, _, _ := f.room(); reservationFor("", p).cap > budget {
+		return errhint.With(fmt.Errorf("a sandbox may take %s of memory, and this host has %s for all of them", reservationFor("", p).cap, budget&^(policy.MiB-1)),
 			"Lower the policy's limits.memory and limits.disk, or raise --overcommit.")
 	}
 	return nil
 }
 
-func (f *Fleet) admit(t tenant.Tenant, p *plan.Plan) (*claim, error) {
-	c := claimFor(t.Name, p)
+func (f *Fleet) admit(t tenant.Tenant, p *plan.Plan) (*reservation, error) {
+	c := reservationFor(t.Name, p)
 	budget, free, usable := f.room()
 	if free < min(c.cap, usable/4) && f.Pool != nil && f.Pool.Shed() {
 		f.lastRoom.Store(nil)
@@ -70,7 +70,7 @@ func (f *Fleet) admit(t tenant.Tenant, p *plan.Plan) (*claim, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	caps, memory, own := c.cap, c.memory, 1
-	for other := range f.claims {
+	for other := range f.reservations {
 		if caps += other.cap; other.tenant == t.Name {
 			memory, own = memory+other.memory, own+1
 		}
@@ -84,31 +84,31 @@ func (f *Fleet) admit(t tenant.Tenant, p *plan.Plan) (*claim, error) {
 		return nil, errcode.OverQuota.Errorf("the tenant %s is at its quota of sandboxes, which is %d", t.Name, t.MaxSandboxes)
 	case t.MaxMemory > 0 && memory > t.MaxMemory:
 		return nil, errcode.OverQuota.Errorf("another sandbox would take the tenant %s over its quota of %s of memory", t.Name, t.MaxMemory)
-	case len(f.claims) >= f.MaxSandboxes:
+	case len(f.reservations) >= f.MaxSandboxes:
 		return nil, errcode.Unavailable.Errorf("the server has as many sandboxes as it may")
 	case caps > budget:
 		return nil, errcode.Unavailable.Errorf("the host's memory is all promised to other sandboxes")
 	case free < min(c.cap, usable/4):
 		return nil, errcode.Unavailable.Errorf("the host has too little free memory for another sandbox")
 	}
-	f.claims[c] = true
+	f.reservations[c] = true
 	f.alive.Add(1)
 	return c, nil
 }
 
-// unclaim frees a sandbox's place.
-func (f *Fleet) unclaim(c *claim) {
+// releaseReservation frees a sandbox's place.
+func (f *Fleet) releaseReservation(c *reservation) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	delete(f.claims, c)
+	delete(f.reservations, c)
 }
 
-// Promised returns the sum of the sandboxes' memory caps, and the most that it may be.
-func (f *Fleet) Promised() (caps, budget policy.Size) {
+// ReservedMemory returns the sum of the sandboxes' memory caps, and the most that it may be.
+func (f *Fleet) ReservedMemory() (caps, budget policy.Size) {
 	budget, _, _ = f.room()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for c := range f.claims {
+	for c := range f.reservations {
 		caps += c.cap
 	}
 	return caps, budget

@@ -17,13 +17,13 @@ import (
 type Approval struct {
 	egress.Approval
 	ID    string
-	Box   *Box
+	Box   *Instance
 	Asked time.Time
 
 	answer chan error
 }
 
-func (f *Fleet) ask(ctx context.Context, b *Box, call egress.Approval) error {
+func (f *Fleet) ask(ctx context.Context, b *Instance, call egress.Approval) error {
 	a := &Approval{call, strings.ToLower(rand.Text()[:10]), b, time.Now(), make(chan error, 1)}
 	f.mu.Lock()
 	f.approvals = append(f.approvals, a)

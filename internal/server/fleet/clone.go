@@ -22,7 +22,7 @@ const maxForks = 100 // from one request
 
 // A Clone is a fork, or why there is none.
 type Clone struct {
-	*Box
+	*Instance
 	Err error
 }
 
@@ -42,7 +42,7 @@ func (f *Fleet) Fork(ctx context.Context, e *Entry, key tenant.Key, count int, t
 	clones := make([]Clone, count)
 	var all sync.WaitGroup
 	for i := range clones {
-		all.Go(func() { clones[i].Box, clones[i].Err = f.create(ctx, key, r) })
+		all.Go(func() { clones[i].Instance, clones[i].Err = f.create(ctx, key, r) })
 	}
 	all.Wait()
 	return clones, nil
@@ -55,8 +55,8 @@ func (f *Fleet) saveAs(ctx context.Context, e *Entry, kind, name string, memory 
 	// The record's id sorts by time, and makes the snapshot's plain to trace.
 	folder := snapshotPrefix + e.ID() + "-" + strings.ToLower(rand.Text()[:8])
 	if err := e.withMachine(func(m machine) error {
-		b := m.(*Box)
-		release, err := b.reserveRoom(ctx, kind, pausing{memory: memory && b.Snapshots.SavesMemory()})
+		b := m.(*Instance)
+		release, err := b.reserveRoom(ctx, kind, pauseOptions{memory: memory && b.Snapshots.SavesMemory()})
 		if err != nil {
 			return err
 		}
@@ -84,13 +84,13 @@ func plainName(name string) string {
 	return strings.TrimSuffix(strings.ToLower(strings.TrimSpace(name)), ":default")
 }
 
-// Called reports whether it has that name, or that id.
-func (s Snapshot) Called(name string) bool {
+// HasName reports whether it has that name, or that id.
+func (s Snapshot) HasName(name string) bool {
 	return s.Name == plainName(name) || s.ID == plainName(name)
 }
 
-// Keep makes a snapshot of the sandbox, which goes on. If it has a name, it replaces any other of that name.
-func (f *Fleet) Keep(ctx context.Context, e *Entry, name string, memory bool) (Snapshot, error) {
+// CreateSnapshot makes a snapshot of the sandbox, which goes on. If it has a name, it replaces any other of that name.
+func (f *Fleet) CreateSnapshot(ctx context.Context, e *Entry, name string, memory bool) (Snapshot, error) {
 	name = plainName(name)
 	if name != "" && (!snapshotName.MatchString(name) || strings.HasPrefix(name, snapshotPrefix) || name == BaseTemplate || name == InterpreterTemplate) {
 		return Snapshot{}, errcode.Invalid.Errorf("a snapshot can't be called %.140q: a name has letters, digits, '_', '.' and '-', is not one of berm's templates, and doesn't start with %s", name, snapshotPrefix)

@@ -11,7 +11,7 @@ import (
 //
 // If the disk can't take a volume's last changes, the sandbox is frozen, and ends once it can. discard ends it without them.
 func (e *Entry) Kill(why string, discard bool) error {
-	done, err := e.takeTurn()
+	done, err := e.lockState()
 	defer done()
 	if err != nil {
 		return nil // it has ended already
@@ -34,27 +34,27 @@ func (e *Entry) end(why string, discard bool) error {
 	if !sandbox.DiskFailed(unstored) {
 		// A snapshot that outlived its row would be taken for a paused sandbox.
 		if err = e.removeFolders(""); err == nil {
-			if err = errors.Join(unstored, e.retire()); err != nil {
+			if err = errors.Join(unstored, e.endWithoutSnapshot()); err != nil {
 				err = fmt.Errorf("the sandbox has ended, but %w", err)
 			}
 			return err
 		}
 	}
 	if working && discard { // its snapshot can't be removed, so that is what is left of it
-		e.lose(why)
+		e.abandonMachine(why)
 	} else if working {
 		e.machine.freeze()
-		e.drift(cantEnd, e.machine)
+		e.moveInMemory(cantEnd, e.machine)
 		err = fmt.Errorf("the sandbox is frozen, and will end once the server's disk allows, or with `berm kill --force`: %w", err)
 	}
 	return err
 }
 
-// retire ends a sandbox that has no snapshot.
-func (e *Entry) retire() (err error) {
+// endWithoutSnapshot ends a sandbox that has no snapshot.
+func (e *Entry) endWithoutSnapshot() (err error) {
 	m := e.machine
 	e.snapshot = ""
-	e.drift(ended, nil)
+	e.moveInMemory(ended, nil)
 	if m != nil {
 		err = m.close(e.ending)
 	}
@@ -64,20 +64,20 @@ func (e *Entry) retire() (err error) {
 	return err
 }
 
-// lose gives up a machine that has died, or that the server must leave. The sandbox goes back to its snapshot, if it has one.
-func (e *Entry) lose(why string) {
+// abandonMachine gives up a machine that has died, or that the server must leave. The sandbox goes back to its snapshot, if it has one.
+func (e *Entry) abandonMachine(why string) {
 	if e.ending = why; e.snapshot == "" {
-		_ = e.removeFolders("") // any is of a pause that failed
-		_ = e.retire()          // the machine has logged it, and nobody waits for an answer
+		_ = e.removeFolders("")    // any is of a pause that failed
+		_ = e.endWithoutSnapshot() // the machine has logged it, and nobody waits for an answer
 		return
 	}
 	_ = e.machine.close(why) // likewise
-	e.drift(machineGone, nil)
+	e.moveInMemory(machineGone, nil)
 	e.log.Warn("a sandbox is back at its last pause", "sandbox", e.ID(), "tenant", e.Tenant(), "reason", why)
 }
 
-// noticeDeath is called when a machine has ended.
-func (e *Entry) noticeDeath() {
-	done, _ := e.takeTurn()
+// onMachineEnded is called when a machine has ended.
+func (e *Entry) onMachineEnded() {
+	done, _ := e.lockState()
 	done()
 }

@@ -153,18 +153,18 @@ func (e *Entry) move(happened event, m machine, change func(*Description)) error
 	return err
 }
 
-// drift is a transition that the store needn't have, as a server that found the earlier state would recover it in the same way.
-func (e *Entry) drift(happened event, m machine) {
+// moveInMemory is a transition that the store needn't have, as a server that found the earlier state would recover it in the same way.
+func (e *Entry) moveInMemory(happened event, m machine) {
 	next := e.next(happened)
 	e.update(func(d *Description) { d.State, e.machine = next, m })
 	e.schedule()
 }
 
-// takeTurn waits for any change of state to end, and notices a machine that has died. done must be called, even after an error.
-func (e *Entry) takeTurn() (done func(), err error) {
+// lockState waits for any change of state to end, and notices a machine that has died. done must be called, even after an error.
+func (e *Entry) lockState() (done func(), err error) {
 	e.turn.Lock()
 	if e.machine != nil && e.machine.failure() != nil {
-		e.lose(e.machine.failure().Error())
+		e.abandonMachine(e.machine.failure().Error())
 	}
 	if !e.listed() {
 		err = fmt.Errorf("%w: %s", noSandbox(e.ID()), e.ending)
@@ -174,7 +174,7 @@ func (e *Entry) takeTurn() (done func(), err error) {
 
 // Narrow replaces what was asked of the network.
 func (e *Entry) Narrow(n netrules.Narrowing) error {
-	done, err := e.takeTurn()
+	done, err := e.lockState()
 	defer done()
 	if err != nil {
 		return err

@@ -1,5 +1,5 @@
-// Package fleet is a server's sandboxes. It decides who may have one, narrows the ceiling to each request, keeps
-// tenants apart, and takes each sandbox through the states in state.go.
+// Package fleet manages a server's sandboxes. It decides who may have one, narrows the operator's policy to each
+// request, keeps tenants apart, and takes each sandbox through the states in state.go.
 //
 // It trusts the operator's configuration, and that a key it is given was authenticated.
 // It trusts no request, and no sandbox.
@@ -63,18 +63,18 @@ type Fleet struct {
 	pullsImages bool
 
 	disk     diskPlanner
-	lastRoom atomic.Pointer[reading]
+	lastRoom atomic.Pointer[memoryReading]
 	starting chan struct{} // a place for each start under way
 	alive    sync.WaitGroup
 	volumes  lazyStore
 	sealer   func() (cipher.AEAD, error)
 
-	recent snapshot.Recent
+	recent snapshot.Cache
 
-	mu        sync.Mutex
-	claims    map[*claim]bool
-	repeats   map[[2]string]*repeat // by tenant and idempotency key
-	approvals []*Approval
+	mu           sync.Mutex
+	reservations map[*reservation]bool
+	repeats      map[[2]string]*idempotentCreate // by tenant and idempotency key
+	approvals    []*Approval
 }
 
 // New returns an empty fleet.
@@ -91,8 +91,8 @@ func New(c Config) *Fleet {
 		c.NewMount = livefs.New
 	}
 	f := &Fleet{Config: c, Templates: template.NewStore(c.Home, c.Log), pullsImages: traits.PullsImages, sealer: sync.OnceValues(func() (cipher.AEAD, error) { return c.DB.Sealer() }), starting: make(chan struct{}, starts),
-		claims: map[*claim]bool{}, repeats: map[[2]string]*repeat{}}
-	f.registry = newRegistry(environment{runtime: host{f}, store: database{f}, clock: realClock{}, log: c.Log, standby: c.Standby, pauseToDisk: c.PauseToDisk})
+		reservations: map[*reservation]bool{}, repeats: map[[2]string]*idempotentCreate{}}
+	f.registry = newRegistry(environment{runtime: hostRuntime{f}, store: database{f}, clock: realClock{}, log: c.Log, standby: c.Standby, pauseToDisk: c.PauseToDisk})
 	return f
 }
 
@@ -134,7 +134,7 @@ func (f *Fleet) Stop(ctx context.Context) error {
 					return
 				}
 				f.Log.Error("a sandbox could not be stored", "sandbox", e.ID(), "tenant", e.Tenant(), "error", err)
-				if e.Box() == nil {
+				if e.Instance() == nil {
 					failures[i] = fmt.Errorf("the sandbox %s could not be stored: %w", e.ID(), err)
 					return
 				}

@@ -27,7 +27,7 @@ type Job struct {
 	About  *api.Start
 	output backlog
 
-	box        *Box
+	box        *Instance
 	input      chan []byte
 	rest       []byte // of the input, for its reader alone
 	noInput    chan struct{}
@@ -37,7 +37,7 @@ type Job struct {
 
 // StartJob starts a command, with a listener that misses nothing. If input is true, its
 // stdin stays open for [Job.Send].
-func (b *Box) StartJob(c sandbox.Command, input bool, about *api.Start) (*Job, *Listener, error) {
+func (b *Instance) StartJob(c sandbox.Command, input bool, about *api.Start) (*Job, *Listener, error) {
 	c.Env = slices.Concat(b.Env, c.Env)
 	if err := c.Check(); err != nil {
 		return nil, nil, errcode.Invalid.Errorf("%v", err)
@@ -50,7 +50,7 @@ func (b *Box) StartJob(c sandbox.Command, input bool, about *api.Start) (*Job, *
 	})
 }
 
-func (b *Box) newJob(input bool, about *api.Start) *Job {
+func (b *Instance) newJob(input bool, about *api.Start) *Job {
 	j := &Job{About: about, box: b, input: make(chan []byte), noInput: make(chan struct{}), ended: make(chan struct{})}
 	if j.closeInput = sync.OnceFunc(func() { close(j.noInput) }); !input {
 		j.closeInput()
@@ -88,24 +88,24 @@ func (j *Job) finish() {
 	if b.running--; b.jobs[j.Pid()] == j {
 		delete(b.jobs, j.Pid())
 	}
-	b.unheard = append(slices.Delete(b.unheard, 0, max(0, len(b.unheard)+1-maxUnheard)), j)
+	b.unread = append(slices.Delete(b.unread, 0, max(0, len(b.unread)+1-maxUnheard)), j)
 	b.mu.Unlock()
 	close(j.ended)
 	j.output.end()
 }
 
 // Jobs lists those that run, by their pids.
-func (b *Box) Jobs() []*Job {
+func (b *Instance) Jobs() []*Job {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return slices.SortedFunc(maps.Values(b.jobs), func(a, b *Job) int { return a.Pid() - b.Pid() })
 }
 
-// Unheard lists the jobs that have ended with nobody listening, newest first.
-func (b *Box) Unheard() []*Job {
+// UnreadJobs lists the jobs that have ended with nobody listening, newest first.
+func (b *Instance) UnreadJobs() []*Job {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	jobs := slices.Clone(b.unheard)
+	jobs := slices.Clone(b.unread)
 	slices.Reverse(jobs)
 	return jobs
 }
@@ -115,7 +115,7 @@ func (j *Job) Listen() *Listener {
 	return j.output.listen(func() {
 		j.box.mu.Lock()
 		defer j.box.mu.Unlock()
-		j.box.unheard = slices.DeleteFunc(j.box.unheard, func(other *Job) bool { return other == j })
+		j.box.unread = slices.DeleteFunc(j.box.unread, func(other *Job) bool { return other == j })
 	})
 }
 
@@ -178,7 +178,7 @@ type savedJob struct {
 }
 
 // describeJobs describes those that run, perhaps with the output that nobody has had.
-func (b *Box) describeJobs(withOutput bool) (saved []savedJob, processes []*sandbox.Process) {
+func (b *Instance) describeJobs(withOutput bool) (saved []savedJob, processes []*sandbox.Process) {
 	for _, j := range b.Jobs() {
 		s := savedJob{Handle: j.Handle(), About: j.About, Input: true}
 		select {
@@ -194,7 +194,7 @@ func (b *Box) describeJobs(withOutput bool) (saved []savedJob, processes []*sand
 	return saved, processes
 }
 
-func (b *Box) adoptJob(s savedJob) error {
+func (b *Instance) adoptJob(s savedJob) error {
 	j := b.newJob(s.Input, s.About)
 	for _, c := range s.Unheard {
 		_, _ = backlogWriter{&j.output, c.Stderr}.Write(c.Data) // it never fails

@@ -30,7 +30,7 @@ type meter struct {
 }
 
 // wakeMeter must be called with b.mu held. An idle sandbox isn't woken to be measured.
-func (b *Box) wakeMeter() {
+func (b *Instance) wakeMeter() {
 	if b.meter.awake {
 		return
 	}
@@ -39,14 +39,14 @@ func (b *Box) wakeMeter() {
 		_, err := b.Samples(b.Life())
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if b.meter.awake = false; err == nil && b.visits+b.running > 0 && !b.closed.Load() {
+		if b.meter.awake = false; err == nil && b.requests+b.running > 0 && !b.closed.Load() {
 			b.wakeMeter()
 		}
 	})
 }
 
 // Samples measures the sandbox, unless that was done in the last second, and returns the history.
-func (b *Box) Samples(ctx context.Context) ([]Sample, error) {
+func (b *Instance) Samples(ctx context.Context) ([]Sample, error) {
 	newest := func() Sample {
 		if n := len(b.meter.samples); n > 0 {
 			return b.meter.samples[n-1]
@@ -71,8 +71,8 @@ func (b *Box) Samples(ctx context.Context) ([]Sample, error) {
 	return slices.Clone(b.meter.samples), nil
 }
 
-// LastSample returns the newest, if there is one. Unlike [Box.Samples] it asks nothing of the sandbox.
-func (b *Box) LastSample() (Sample, bool) {
+// LastSample returns the newest, if there is one. Unlike [Instance.Samples] it asks nothing of the sandbox.
+func (b *Instance) LastSample() (Sample, bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if n := len(b.meter.samples); n > 0 {

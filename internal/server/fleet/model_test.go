@@ -103,7 +103,7 @@ var actions = []struct {
 	{"the sandbox crashes", func(_ *history, p *promise, e *Entry) {
 		if e.machine != nil {
 			p.machine.dead, p.mayEnd = errors.New("it crashed"), p.mayEnd || p.paused < 0
-			e.noticeDeath()
+			e.onMachineEnded()
 		}
 	}},
 }

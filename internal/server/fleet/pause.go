@@ -12,7 +12,7 @@ import (
 // Pause stops the sandbox, and ends the requests that are under way in it. It returns once the sandbox would
 // survive a crash of the server, and if it can't, leaves it running. Without memory, its processes end.
 func (e *Entry) Pause(ctx context.Context, memory bool) error {
-	done, err := e.takeTurn()
+	done, err := e.lockState()
 	defer done()
 	switch d := e.Describe(); {
 	case err != nil:
@@ -24,11 +24,11 @@ func (e *Entry) Pause(ctx context.Context, memory bool) error {
 	case d.Request.Fleeting: // its user holds the machine itself, and would wait for ever
 		return errcode.Conflict.Errorf("the sandbox %s belongs to an MCP conversation or a build, and can't be paused", d.ID)
 	}
-	return e.pause(ctx, pausing{memory: memory})
+	return e.pause(ctx, pauseOptions{memory: memory})
 }
 
 // pause must be called in a turn, as must all below that don't take one.
-func (e *Entry) pause(ctx context.Context, how pausing) error {
+func (e *Entry) pause(ctx context.Context, how pauseOptions) error {
 	if err := e.save(ctx, how, paused); err != nil {
 		return err
 	}
@@ -40,8 +40,8 @@ func (e *Entry) pause(ctx context.Context, how pausing) error {
 }
 
 // save pauses the machine into a new snapshot, and stores the event. If either fails, the sandbox is as it was.
-func (e *Entry) save(ctx context.Context, how pausing, happened event) error {
-	e.rouse()
+func (e *Entry) save(ctx context.Context, how pauseOptions, happened event) error {
+	e.leaveStandby()
 	m := e.machine
 	how.memory = how.memory && m.savesMemory()
 	e.saves++
@@ -79,21 +79,21 @@ func (e *Entry) removeFolders(keep string) error {
 // release ends the machine of a sandbox whose snapshot is as good.
 func (e *Entry) release() {
 	_ = e.machine.close("it was paused to the disk") // the pause stored its volumes
-	e.drift(machineGone, nil)
+	e.moveInMemory(machineGone, nil)
 }
 
-// rouse ends a standby.
-func (e *Entry) rouse() {
+// leaveStandby ends a standby.
+func (e *Entry) leaveStandby() {
 	if e.State() == Standby {
 		e.machine.thaw()
-		e.drift(woken, e.machine)
+		e.moveInMemory(woken, e.machine)
 	}
 }
 
 // Resume resumes the sandbox if it is paused, and reports whether it was. It ends after timeout at the soonest.
 // cold starts it from its disk alone.
 func (e *Entry) Resume(ctx context.Context, timeout time.Duration, cold bool) (bool, error) {
-	done, err := e.takeTurn()
+	done, err := e.lockState()
 	defer done()
 	switch state := e.State(); {
 	case err != nil:
@@ -120,7 +120,7 @@ func (e *Entry) resume(ctx context.Context, timeout time.Duration, cold bool) er
 		}
 		err := m.resume()
 		if err != nil && e.move(paused, m, nil) != nil {
-			e.drift(paused, m)
+			e.moveInMemory(paused, m)
 		}
 		return err
 	} else if m != nil {
@@ -155,7 +155,7 @@ func (e *Entry) awake(ctx context.Context) (machine, error) {
 	if m := e.live(); m != nil {
 		return m, nil
 	}
-	done, err := e.takeTurn()
+	done, err := e.lockState()
 	defer done()
 	if err == nil && e.State() == Overdue && e.Describe().Request.Lifecycle.AutoResume {
 		err = e.autoPause(ctx)
@@ -193,7 +193,7 @@ func errPaused(id string) error {
 
 // withMachine lends use the machine, paused or not, for a snapshot.
 func (e *Entry) withMachine(use func(machine) error) error {
-	done, err := e.takeTurn()
+	done, err := e.lockState()
 	defer done()
 	switch state := e.State(); {
 	case err != nil:
@@ -203,6 +203,6 @@ func (e *Entry) withMachine(use func(machine) error) error {
 	case state == Overdue || state == Ending:
 		return e.unavailable()
 	}
-	e.rouse()
+	e.leaveStandby()
 	return use(e.machine)
 }

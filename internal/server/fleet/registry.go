@@ -33,7 +33,7 @@ type machine interface {
 	thaw()
 
 	// pause stops it, and writes a snapshot with this name. If it fails, the machine runs on, as it does after cancelPause.
-	pause(ctx context.Context, name string, how pausing) error
+	pause(ctx context.Context, name string, how pauseOptions) error
 	cancelPause()
 	resume() error
 	// finish stores what only the machine has of its volumes, and leaves its workload stopped.
@@ -42,8 +42,8 @@ type machine interface {
 	close(why string) error
 }
 
-// A pausing says how a pause is saved.
-type pausing struct {
+// pauseOptions say how a pause is saved.
+type pauseOptions struct {
 	memory bool
 	// unbounded passes the tenant's limits on snapshots, as the sandbox would otherwise be lost.
 	unbounded bool

@@ -91,10 +91,10 @@ func (f *Fleet) narrow(key tenant.Key, r *Request) (o sandbox.Options, t tenant.
 	}
 	p := *ceiling
 	o.Policy, o.User = &p, r.User
-	o.Purse = budget.Purse{Tenant: t.Name, Apart: f.Policy.Risk.Tenants == policy.MultiTenant, Budget: t.Budget, Per: t.Per}
+	o.TenantBudget = budget.TenantBudget{Tenant: t.Name, Isolated: f.Policy.Risk.Tenants == policy.MultiTenant, Budget: t.Budget, Per: t.Per}
 	if from := r.from; from != nil {
 		// The host's own files are shown only while the operator still shows them.
-		if o.From, o.Cold = from.Saved, from.cold; from.Image != policy.HostImage {
+		if o.From, o.Cold = from.OpenedSnapshot, from.cold; from.Image != policy.HostImage {
 			p.Image = from.Image
 		}
 	} else if p.Image, o.Disk, err = f.rootFor(*r, p.Image); err != nil {
@@ -115,7 +115,7 @@ func (f *Fleet) narrow(key tenant.Key, r *Request) (o sandbox.Options, t tenant.
 		return o, t, nil, err
 	}
 	if r.Template == InterpreterTemplate {
-		o.Warm, _ = interpreter.Warm(p.Limits, r.Env)
+		o.PooledKernel, _ = interpreter.PooledKernel(p.Limits, r.Env)
 	}
 	if err := errors.Join(p.Validate(), r.check(), f.checkMounts(r.Volumes)); err != nil {
 		return o, t, nil, errcode.Invalid.Errorf("%v", err)

@@ -81,13 +81,13 @@ func (r *registry) recoverEntry(e *Entry) {
 	r.mu.Lock()
 	r.entries[id] = e
 	r.mu.Unlock()
-	e.drift(machineGone, nil)
+	e.moveInMemory(machineGone, nil)
 }
 
 // shutDown leaves the sandbox with no machine: on the disk if it can come back from there, and else ended.
 // If it can't be stored, it stays as it is, unless this is the last try.
 func (e *Entry) shutDown(lastTry bool) error {
-	done, err := e.takeTurn()
+	done, err := e.lockState()
 	defer done()
 	if err != nil {
 		return nil // it has ended already
@@ -104,16 +104,16 @@ func (e *Entry) shutDown(lastTry bool) error {
 		if d.State == Overdue {
 			happened = paused
 		}
-		err = e.save(context.Background(), pausing{memory: true, unbounded: true}, happened)
+		err = e.save(context.Background(), pauseOptions{memory: true, unbounded: true}, happened)
 		if err != nil && lastTry && m.savesMemory() { // its disk alone takes less room
-			err = e.save(context.Background(), pausing{unbounded: true}, happened)
+			err = e.save(context.Background(), pauseOptions{unbounded: true}, happened)
 		}
 		if err == nil {
 			e.release()
 		}
 	}
 	if e.machine != nil && lastTry {
-		e.lose(why)
+		e.abandonMachine(why)
 	}
 	if e.machine == nil {
 		e.setTimer(never)

@@ -24,8 +24,8 @@ const (
 	runtimeMemory = 24 * policy.MiB
 )
 
-// hostDisk marks a failure of the server's disk as one that a client may be told of, and may try again after.
-func hostDisk(err error) error {
+// wrapDiskError marks a failure of the server's disk as one that a client may be told of, and may try again after.
+func wrapDiskError(err error) error {
 	if !sandbox.DiskFailed(err) && !tenant.IsFull(err) {
 		return err
 	}
@@ -43,7 +43,7 @@ func (diskError) Is(target error) bool { return target == errcode.NoSpace.Standa
 func (d diskError) Unwrap() error { return d.cause }
 
 // reserveRoom checks the tenant's bounds, and sets aside about as much disk as the sandbox uses. release must be called.
-func (b *Box) reserveRoom(ctx context.Context, kind string, how pausing) (release func(), err error) {
+func (b *Instance) reserveRoom(ctx context.Context, kind string, how pauseOptions) (release func(), err error) {
 	f := b.fleet
 	// A pause replaces the sandbox's last one.
 	own := func(name string) bool { return kind == pausedDir && parsePauseFolder(b.tenant, name).id == b.id }

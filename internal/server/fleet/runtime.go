@@ -11,10 +11,10 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 )
 
-// A host is the fleet's runtime: real sandboxes, and folders in the state folder.
-type host struct{ *Fleet }
+// A hostRuntime is the fleet's runtime: real sandboxes, and folders in the state folder.
+type hostRuntime struct{ *Fleet }
 
-func (h host) restore(ctx context.Context, e *Entry, name string, cold bool) (machine, error) {
+func (h hostRuntime) restore(ctx context.Context, e *Entry, name string, cold bool) (machine, error) {
 	d := e.Describe()
 	o, err := h.open(h.path(pausedDir, d.Tenant, name))
 	if err != nil {
@@ -49,7 +49,7 @@ func (f *Fleet) tenantFolders(kind string) (names []string, _ error) {
 	return names, err
 }
 
-func (h host) listPauses() (all []pauseFolder, _ error) {
+func (h hostRuntime) listPauses() (all []pauseFolder, _ error) {
 	tenants, err := h.tenantFolders(pausedDir)
 	for _, tenant := range tenants {
 		names, listErr := snapshot.List(h.path(pausedDir, tenant))
@@ -61,7 +61,7 @@ func (h host) listPauses() (all []pauseFolder, _ error) {
 	return all, err
 }
 
-func (h host) readPause(tenant, name string) (Description, error) {
+func (h hostRuntime) readPause(tenant, name string) (Description, error) {
 	o, err := h.open(h.path(pausedDir, tenant, name))
 	if err == nil && o.Self == nil {
 		err = errNotAPause
@@ -78,7 +78,7 @@ func (h host) readPause(tenant, name string) (Description, error) {
 	return d, nil
 }
 
-func (h host) removePause(tenant, name string) error {
+func (h hostRuntime) removePause(tenant, name string) error {
 	if err := snapshot.Remove(h.path(pausedDir, tenant, name)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -87,11 +87,11 @@ func (h host) removePause(tenant, name string) error {
 
 // PausedRecords lists the records that the paused sandboxes of a state folder need: the first of each, and the one that was paused.
 func PausedRecords(home string) (ids []string, _ error) {
-	h := host{&Fleet{Config: Config{Options: sandbox.Options{Home: home}}}}
+	h := hostRuntime{&Fleet{Config: Config{Options: sandbox.Options{Home: home}}}}
 	folders, err := h.listPauses()
 	for _, folder := range folders {
 		ids = append(ids, folder.id)
-		if saved, err := sandbox.OpenSaved(h.path(pausedDir, folder.tenant, folder.name())); err == nil { // else it can't be resumed
+		if saved, err := sandbox.OpenSnapshot(h.path(pausedDir, folder.tenant, folder.name())); err == nil { // else it can't be resumed
 			ids = append(ids, saved.Parent)
 			saved.Close()
 		}

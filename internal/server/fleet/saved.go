@@ -24,24 +24,24 @@ const (
 	forksDir     = "forks" // which last only while their clones start
 )
 
-// A note is the fleet's part of a snapshot.
-type note struct {
+// A snapshotNote is the fleet's part of a snapshot.
+type snapshotNote struct {
 	Name string `json:"name,omitempty"`
-	// Sealed is an estate, in which a client's variables, headers and tokens may be.
+	// Sealed is an [inheritedState], in which a client's variables, headers and tokens may be.
 	Sealed []byte `json:"sealed"`
 }
 
-// An estate is what a sandbox that starts from a snapshot takes over.
-type estate struct {
+// An inheritedState is what a sandbox that starts from a snapshot takes over.
+type inheritedState struct {
 	Request  Request             `json:"request"`
 	Contexts []interpreter.Saved `json:"contexts,omitempty"`
 	Jobs     []savedJob          `json:"jobs,omitempty"`
 	// Self is there if the sandbox is to go on as itself.
-	Self *self `json:"self,omitempty"`
+	Self *resumeInfo `json:"self,omitempty"`
 }
 
-// A self lets a paused sandbox be resumed even if server.db has no row for it.
-type self struct {
+// A resumeInfo lets a paused sandbox be resumed even if server.db has no row for it.
+type resumeInfo struct {
 	Key    string            `json:"key"`
 	Grants map[string]Tokens `json:"grants"`
 	Began  time.Time         `json:"began"`
@@ -54,8 +54,8 @@ type self struct {
 
 // An origin is a snapshot that has been opened.
 type origin struct {
-	*sandbox.Saved
-	estate
+	*sandbox.OpenedSnapshot
+	inheritedState
 	name string
 	// cold leaves its memory unused.
 	cold bool
@@ -68,7 +68,7 @@ func (f *Fleet) path(kind, tenant string, id ...string) string {
 }
 
 func (f *Fleet) open(dir string) (*origin, error) {
-	saved, err := sandbox.OpenSaved(dir)
+	saved, err := sandbox.OpenSnapshot(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -76,12 +76,12 @@ func (f *Fleet) open(dir string) (*origin, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &origin{Saved: saved}
-	var n note
+	o := &origin{OpenedSnapshot: saved}
+	var n snapshotNote
 	if json.Unmarshal(saved.Note, &n) == nil {
 		// The tenant's name is under the seal, so that a folder that was moved doesn't open.
 		text, err := sealer.Open(nil, nil, n.Sealed, []byte(filepath.Base(filepath.Dir(dir))))
-		if o.name = n.Name; err == nil && json.Unmarshal(text, &o.estate) == nil {
+		if o.name = n.Name; err == nil && json.Unmarshal(text, &o.inheritedState) == nil {
 			return o, nil
 		}
 	}
@@ -89,18 +89,18 @@ func (f *Fleet) open(dir string) (*origin, error) {
 }
 
 // saveTo must be called in the entry's turn, with room reserved. Among the paused, it is of a sandbox that is to go on as itself.
-func (b *Box) saveTo(ctx context.Context, kind, folder, name string, memory bool) error {
+func (b *Instance) saveTo(ctx context.Context, kind, folder, name string, memory bool) error {
 	sealer, err := b.fleet.sealer()
 	if err != nil {
 		return err
 	}
 	d := b.Entry.Describe()
-	e := estate{Request: d.Request}
+	e := inheritedState{Request: d.Request}
 	switch kind {
 	case snapshotsDir:
 		e.Request.Network.Headers = nil // its sandboxes ask for their own
 	case pausedDir:
-		e.Self = &self{Key: d.Key, Grants: d.Grants, Began: d.Began, Ends: d.Ends}
+		e.Self = &resumeInfo{Key: d.Key, Grants: d.Grants, Began: d.Began, Ends: d.Ends}
 		if e.Self.Volumes, err = b.Volumes.Stamps(); err != nil {
 			return err
 		}
@@ -113,19 +113,19 @@ func (b *Box) saveTo(ctx context.Context, kind, folder, name string, memory bool
 		e.Contexts, kept, release = b.Interpreter.Hold(ctx)
 		defer release()
 	}
-	err = b.Snapshots.Save(ctx, b.fleet.path(kind, b.tenant, folder), sandbox.Saving{Memory: memory, Last: e.Self != nil, Fleeting: kind == forksDir,
+	err = b.Snapshots.Save(ctx, b.fleet.path(kind, b.tenant, folder), sandbox.SaveOptions{Memory: memory, Last: e.Self != nil, Fleeting: kind == forksDir,
 		Keep: func() ([]*sandbox.Process, any) {
 			if memory {
 				jobs, processes := b.describeJobs(e.Self != nil)
 				e.Jobs, kept = jobs, slices.Concat(kept, processes)
 			}
 			text, _ := json.Marshal(e) // it is made of strings and numbers
-			return kept, note{name, sealer.Seal(nil, nil, text, []byte(b.tenant))}
+			return kept, snapshotNote{name, sealer.Seal(nil, nil, text, []byte(b.tenant))}
 		}})
 	if errors.Is(err, sandbox.ErrDiskOnly) {
 		return errcode.Invalid.Errorf("%v", err)
 	}
-	return hostDisk(err)
+	return wrapDiskError(err)
 }
 
 // resumes reports whether the request brings a sandbox back from the disk.
@@ -162,8 +162,8 @@ func (r *Request) holdToSource(ceiling *policy.Policy) (err error) {
 	return err
 }
 
-// takeOver gives a new sandbox the interpreter and the jobs that its memory has.
-func (b *Box) takeOver(o *origin) error {
+// adoptInherited gives a new sandbox the interpreter and the jobs that its memory has.
+func (b *Instance) adoptInherited(o *origin) error {
 	if o.cold || o.Memory == nil {
 		return nil
 	}

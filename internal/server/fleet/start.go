@@ -20,18 +20,18 @@ import (
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
-// A repeat is a create that a client may send again.
-type repeat struct {
+// An idempotentCreate is a create that a client may send again.
+type idempotentCreate struct {
 	done chan struct{}
-	box  *Box
+	box  *Instance
 }
 
 // Create starts a sandbox for an agent's key. ctx bounds the start alone.
-func (f *Fleet) Create(ctx context.Context, key tenant.Key, r Request) (*Box, error) {
+func (f *Fleet) Create(ctx context.Context, key tenant.Key, r Request) (*Instance, error) {
 	if r.Idempotency == "" {
 		return f.create(ctx, key, r)
 	}
-	name, own := [2]string{key.Tenant, r.Idempotency}, &repeat{done: make(chan struct{})}
+	name, own := [2]string{key.Tenant, r.Idempotency}, &idempotentCreate{done: make(chan struct{})}
 	for {
 		f.mu.Lock()
 		first := cmp.Or(f.repeats[name], own)
@@ -64,7 +64,7 @@ func (f *Fleet) ports(r Request) Ports {
 	return r.Ports
 }
 
-func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (*Box, error) {
+func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (*Instance, error) {
 	r, done, err := f.complete(key, r)
 	defer done()
 	if err != nil {
@@ -88,13 +88,13 @@ func (f *Fleet) create(ctx context.Context, key tenant.Key, r Request) (*Box, er
 }
 
 // boot gives an entry a machine, which it doesn't yet know of.
-func (f *Fleet) boot(ctx context.Context, e *Entry, r Request) (*Box, error) {
+func (f *Fleet) boot(ctx context.Context, e *Entry, r Request) (*Instance, error) {
 	d := e.Describe()
 	o, t, filter, err := f.narrow(tenant.Key{ID: d.Key, Tenant: d.Tenant}, &r)
 	if err != nil {
 		return nil, err
 	}
-	b := &Box{Entry: e, Policy: o.Policy, Ports: f.ports(r), fleet: f, id: d.ID, tenant: t.Name, request: r, since: time.Now(),
+	b := &Instance{Entry: e, Policy: o.Policy, Ports: f.ports(r), fleet: f, id: d.ID, tenant: t.Name, request: r, since: time.Now(),
 		jobs: map[int]*Job{}, watchers: map[string]*Watcher{}}
 	b.request.from, b.request.recipe = nil, nil
 	if err = b.leaseVolumes(ctx, r); err == nil {
@@ -105,8 +105,8 @@ func (f *Fleet) boot(ctx context.Context, e *Entry, r Request) (*Box, error) {
 		return nil, err
 	}
 	if err := b.prepare(r, d.Key, filter); err != nil {
-		_ = f.DB.Own(b.Sandbox.ID(), b.tenant) // so that its tenant can read why
-		_ = b.close("it could not be set up")  // nothing that it did was acknowledged
+		_ = f.DB.SetRecordOwner(b.Sandbox.ID(), b.tenant) // so that its tenant can read why
+		_ = b.close("it could not be set up")             // nothing that it did was acknowledged
 		return nil, err
 	}
 	f.Started.Add(1)
@@ -114,13 +114,13 @@ func (f *Fleet) boot(ctx context.Context, e *Entry, r Request) (*Box, error) {
 	return b, nil
 }
 
-// start admits the box, and gives it its sandbox.
-func (b *Box) start(ctx context.Context, o sandbox.Options, t tenant.Tenant) (err error) {
+// start admits the instance, and gives it its sandbox.
+func (b *Instance) start(ctx context.Context, o sandbox.Options, t tenant.Tenant) (err error) {
 	f, placed := b.fleet, false
 	o.Volumes, o.CallerExpires = b.volumes, true
 	o.Approve = func(ctx context.Context, a egress.Approval) error { return f.ask(ctx, b, a) }
 	o.Admit = func(p *plan.Plan) (err error) {
-		if b.claim, err = f.admit(t, p); err != nil {
+		if b.reservation, err = f.admit(t, p); err != nil {
 			f.Refused.Add(1)
 			return err
 		}
@@ -141,15 +141,15 @@ func (b *Box) start(ctx context.Context, o sandbox.Options, t tenant.Tenant) (er
 			f.Pool.Shed()
 		}
 		f.Refused.Add(1)
-	case errors.Is(err, tier.ErrAway):
+	case errors.Is(err, tier.ErrUnavailable):
 		f.Log.Warn("a sandbox can't be started", "tenant", t.Name, "error", err) // it has the API server's address
-		err = errcode.Unavailable.Errorf("%v; the server's log has the cause", tier.ErrAway)
+		err = errcode.Unavailable.Errorf("%v; the server's log has the cause", tier.ErrUnavailable)
 		f.Refused.Add(1)
 	case sandbox.DiskFailed(err):
 		err = errors.Join(errcode.Unavailable.Errorf("the server's disk can't take another sandbox"), err)
 	}
-	if err != nil && b.claim != nil {
-		f.unclaim(b.claim)
+	if err != nil && b.reservation != nil {
+		f.releaseReservation(b.reservation)
 		f.alive.Done()
 	} else if err == nil && b.id == "" {
 		b.id = b.Sandbox.ID()
@@ -158,7 +158,7 @@ func (b *Box) start(ctx context.Context, o sandbox.Options, t tenant.Tenant) (er
 }
 
 // prepare gives a sandbox that has started its owner, its narrowing, and its interpreter and jobs.
-func (b *Box) prepare(r Request, key string, filter *netrules.Filter) error {
+func (b *Instance) prepare(r Request, key string, filter *netrules.Filter) error {
 	for _, name := range slices.Sorted(maps.Keys(r.Env)) {
 		b.Env = append(b.Env, name+"="+r.Env[name])
 	}
@@ -175,14 +175,14 @@ func (b *Box) prepare(r Request, key string, filter *netrules.Filter) error {
 		err = b.Network.Restrict(filter)
 	}
 	if err == nil && r.from != nil {
-		err = b.takeOver(r.from)
+		err = b.adoptInherited(r.from)
 	} else if err == nil && r.Template == InterpreterTemplate {
-		_, warm := interpreter.Warm(b.Policy.Limits, r.Env)
+		_, warm := interpreter.PooledKernel(b.Policy.Limits, r.Env)
 		err = b.Interpreter.Adopt(warm)
-		go b.Interpreter.List()[0].Warm(b.Life()) //nolint:errcheck // the first snippet meets the same error
+		go b.Interpreter.List()[0].StartKernel(b.Life()) //nolint:errcheck // the first snippet meets the same error
 	}
 	return err
 }
 
 // watchLife tells the entry if the machine ends. For a resume it is called in the entry's turn, so the entry has the machine by then.
-func (b *Box) watchLife() { context.AfterFunc(b.Life(), b.Entry.noticeDeath) }
+func (b *Instance) watchLife() { context.AfterFunc(b.Life(), b.Entry.onMachineEnded) }

@@ -20,7 +20,7 @@ func (db database) put(d Description, durable bool) error {
 		return err
 	}
 	row := tenant.Sandbox{ID: d.ID, Tenant: d.Tenant, State: string(d.State), Sealed: sealer.Seal(nil, nil, text, []byte(d.Tenant+"/"+d.ID))}
-	return hostDisk(db.DB.PutSandbox(row, d.Record, durable))
+	return wrapDiskError(db.DB.PutSandbox(row, d.Record, durable))
 }
 
 func (db database) remove(id string) error { return db.DB.RemoveSandbox(id) }

@@ -62,4 +62,4 @@ func (f *Fleet) mayBuildOn(name, own string) error {
 }
 
 // Dir returns where commands start, if the sandbox's template says so.
-func (b *Box) Dir() string { return b.request.Dir }
+func (b *Instance) Dir() string { return b.request.Dir }

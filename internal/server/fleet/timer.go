@@ -9,7 +9,7 @@ import (
 
 // SetTimeout makes the sandbox end after a time from now, within its lifetime. Zero is the whole of that.
 func (e *Entry) SetTimeout(d time.Duration) error {
-	done, err := e.takeTurn()
+	done, err := e.lockState()
 	defer done()
 	if err == nil && !e.State().Live() {
 		err = e.unavailable()
@@ -22,7 +22,7 @@ func (e *Entry) SetTimeout(d time.Duration) error {
 
 // Extend is like SetTimeout, but never brings the end nearer, and leaves a paused sandbox as it is.
 func (e *Entry) Extend(d time.Duration) error {
-	done, err := e.takeTurn()
+	done, err := e.lockState()
 	defer done()
 	if e.State().Live() {
 		e.setEnd(d, true)
@@ -82,7 +82,7 @@ func (e *Entry) setTimer(due time.Time) {
 
 // expire is the timer's.
 func (e *Entry) expire() {
-	done, err := e.takeTurn()
+	done, err := e.lockState()
 	defer done()
 	switch d := e.Describe(); {
 	case err != nil || e.due.IsZero():
@@ -107,10 +107,10 @@ func (e *Entry) expire() {
 
 // autoPause pauses a sandbox whose time is up. One that can't be saved runs on while its lifetime lasts, and is tried again.
 func (e *Entry) autoPause(ctx context.Context) error {
-	err := e.pause(ctx, pausing{memory: !e.Describe().Request.Lifecycle.DiskOnly})
+	err := e.pause(ctx, pauseOptions{memory: !e.Describe().Request.Lifecycle.DiskOnly})
 	if err != nil && e.lifetimeLeft() <= 0 && e.machine.savesMemory() && !errors.Is(err, syscall.ENOSPC) {
 		e.log.Error("a sandbox's memory can't be saved, so it is paused with its disk alone", "sandbox", e.ID(), "error", err)
-		err = e.pause(ctx, pausing{})
+		err = e.pause(ctx, pauseOptions{})
 	}
 	if err == nil {
 		return nil
@@ -119,7 +119,7 @@ func (e *Entry) autoPause(ctx context.Context) error {
 		e.setTimer(e.clock.now().Add(min(retryAfter, left)))
 	} else {
 		e.machine.freeze()
-		e.drift(cantPause, e.machine)
+		e.moveInMemory(cantPause, e.machine)
 		if !errors.Is(err, syscall.ENOSPC) { // waiting won't help, and each try lets a hostile guest run
 			e.setTimer(never)
 		}
@@ -131,12 +131,12 @@ func (e *Entry) autoPause(ctx context.Context) error {
 func (e *Entry) probe() {
 	m := e.live()
 	idle := m != nil && m.idle()
-	done, _ := e.takeTurn()
+	done, _ := e.lockState()
 	defer done()
 	switch {
 	case e.State() != Running:
 	case idle && e.machine == m && m.freezeIdle(func() { e.clock.after(0, e.wake) }):
-		e.drift(idled, m)
+		e.moveInMemory(idled, m)
 	default:
 		e.stopProbe()
 		e.stopProbe = e.clock.after(e.standby, e.probe)
@@ -144,7 +144,7 @@ func (e *Entry) probe() {
 }
 
 func (e *Entry) wake() {
-	done, _ := e.takeTurn()
+	done, _ := e.lockState()
 	defer done()
-	e.rouse()
+	e.leaveStandby()
 }

@@ -96,7 +96,7 @@ func (f *Fleet) checkMounts(mounts []VolumeMount) error {
 
 // leaseVolumes takes the request's volumes, before anything runs. A clone gets a private copy of each that its
 // snapshot had mounted, unless it asks for a volume there. After a failure too, releaseVolumes must be called.
-func (b *Box) leaseVolumes(ctx context.Context, r Request) error {
+func (b *Instance) leaseVolumes(ctx context.Context, r Request) error {
 	var copies []sandbox.SavedVolume
 	var stamps map[string]string
 	if r.from != nil {
@@ -133,18 +133,18 @@ func (b *Box) leaseVolumes(ctx context.Context, r Request) error {
 		}
 		lease, err := store.Private()
 		if err != nil {
-			return hostDisk(err)
+			return wrapDiskError(err)
 		}
 		b.leases = append(b.leases, lease)
 		b.volumes = append(b.volumes, sandbox.Volume{Lease: lease, Path: saved.Path})
 		if err := b.unpack(ctx, lease, r.from, saved.File); err != nil {
-			return fmt.Errorf("can't copy the snapshot's %s: %w", saved.Path, hostDisk(err))
+			return fmt.Errorf("can't copy the snapshot's %s: %w", saved.Path, wrapDiskError(err))
 		}
 	}
 	return nil
 }
 
-func (b *Box) unpack(ctx context.Context, into *volume.Lease, from *origin, name string) error {
+func (b *Instance) unpack(ctx context.Context, into *volume.Lease, from *origin, name string) error {
 	if err := from.Verify(); err != nil {
 		return err
 	}
@@ -163,9 +163,9 @@ func (b *Box) unpack(ctx context.Context, into *volume.Lease, from *origin, name
 }
 
 // holdVolumes names the sandbox to those who find its volumes taken. A copy is also saved when the API reads it, and now and then.
-func (b *Box) holdVolumes() {
+func (b *Instance) holdVolumes() {
 	for _, lease := range b.leases {
-		lease.HeldBy(b.id, b.saveCopies)
+		lease.SetHolder(b.id, b.saveCopies)
 	}
 	if !b.Volumes.HasCopies() {
 		return
@@ -185,7 +185,7 @@ func (b *Box) holdVolumes() {
 }
 
 // saveCopies stores what background processes have changed. A sandbox that rests was stored before it did.
-func (b *Box) saveCopies() error {
+func (b *Instance) saveCopies() error {
 	if !b.Volumes.HasCopies() || b.Freezer.Frozen() || !b.serving() {
 		return nil
 	}
@@ -195,7 +195,7 @@ func (b *Box) saveCopies() error {
 	return nil
 }
 
-func (b *Box) releaseVolumes() {
+func (b *Instance) releaseVolumes() {
 	for _, lease := range b.leases {
 		lease.Release()
 	}

@@ -33,7 +33,7 @@ type Watcher struct {
 }
 
 // Watch returns once the watch has begun. ctx bounds that alone.
-func (b *Box) Watch(ctx context.Context, user, dir string, recursive, detailed bool) (*Watcher, error) {
+func (b *Instance) Watch(ctx context.Context, user, dir string, recursive, detailed bool) (*Watcher, error) {
 	files := b.Files(user)
 	life, end := context.WithCancel(b.Life())
 	w := &Watcher{ID: rand.Text(), Dir: files.Path(dir), Detailed: detailed, Ready: make(chan struct{}, 1)}
@@ -113,7 +113,7 @@ func (w *Watcher) Take() ([]guestwire.Info, error) {
 }
 
 // Watcher finds one by its id.
-func (b *Box) Watcher(id string) (*Watcher, error) {
+func (b *Instance) Watcher(id string) (*Watcher, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if w := b.watchers[id]; w != nil {

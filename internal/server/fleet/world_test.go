@@ -234,7 +234,7 @@ func (m *fakeMachine) finish() error {
 	return err
 }
 
-func (m *fakeMachine) pause(_ context.Context, name string, how pausing) error {
+func (m *fakeMachine) pause(_ context.Context, name string, how pauseOptions) error {
 	m.freeze()
 	err := m.storeVolume()
 	if m.paused = true; err == nil && (m.w.planted != "a pause with memory writes nothing" || !how.memory) {

@@ -17,8 +17,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy/plan"
 )
 
-// A Workplace is a conversation's sandbox.
-type Workplace struct {
+// A Session is a conversation's sandbox.
+type Session struct {
 	*sandbox.Sandbox
 	Interpreter *interpreter.Interpreter
 	Env         []string
@@ -29,7 +29,7 @@ type Workplace struct {
 // A Source has the sandboxes for a server's conversations.
 type Source interface {
 	// Open starts one. ctx bounds that alone.
-	Open(ctx context.Context, first *sdk.CallToolRequest) (*Workplace, error)
+	Open(ctx context.Context, first *sdk.CallToolRequest) (*Session, error)
 	// Plan is the one that Open would start it on.
 	Plan(first *sdk.CallToolRequest) (*plan.Plan, error)
 }
@@ -55,7 +55,7 @@ type conversation struct {
 	calls chan struct{}
 
 	mu    sync.Mutex
-	place *Workplace
+	place *Session
 	over  bool
 }
 
@@ -92,7 +92,7 @@ func (s *Server) conversation(session *sdk.ServerSession) *conversation {
 }
 
 // enter returns the conversation's sandbox, which it starts on first use, and a note if that is a new one.
-func (c *conversation) enter(ctx context.Context, source Source, r *sdk.CallToolRequest) (_ *Workplace, note string, err error) {
+func (c *conversation) enter(ctx context.Context, source Source, r *sdk.CallToolRequest) (_ *Session, note string, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.over {
@@ -115,7 +115,7 @@ func (c *conversation) enter(ctx context.Context, source Source, r *sdk.CallTool
 }
 
 // tool adds one that works in the sandbox.
-func tool[In any](s *Server, t *sdk.Tool, do func(context.Context, *Workplace, In, *reply) error) {
+func tool[In any](s *Server, t *sdk.Tool, do func(context.Context, *Session, In, *reply) error) {
 	sdk.AddTool(s.Server, t, func(ctx context.Context, r *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
 		c := s.conversation(r.Session)
 		select {

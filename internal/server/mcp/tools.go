@@ -73,7 +73,7 @@ func seconds(n float64) time.Duration {
 	return time.Duration(min(max(n, 0), 1e9) * float64(time.Second))
 }
 
-func runCode(ctx context.Context, w *Workplace, in codeInput, out *reply) error {
+func runCode(ctx context.Context, w *Session, in codeInput, out *reply) error {
 	c, err := w.Interpreter.Default(in.Language)
 	if err != nil {
 		return err
@@ -101,7 +101,7 @@ func runCode(ctx context.Context, w *Workplace, in codeInput, out *reply) error 
 	return err
 }
 
-func runCommand(ctx context.Context, w *Workplace, in commandInput, out *reply) error {
+func runCommand(ctx context.Context, w *Session, in commandInput, out *reply) error {
 	// An image may have no bash.
 	p, err := w.Start(ctx, sandbox.Command{Args: []string{"sh", "-c", `command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"`, in.Command},
 		Env: w.Env, Dir: w.Files("").Path(in.Dir), Timeout: seconds(in.Timeout), Stdout: out.section(""), Stderr: out.section("stderr")})
@@ -116,7 +116,7 @@ func runCommand(ctx context.Context, w *Workplace, in commandInput, out *reply) 
 	return err
 }
 
-func readFile(ctx context.Context, w *Workplace, in readInput, out *reply) error {
+func readFile(ctx context.Context, w *Session, in readInput, out *reply) error {
 	return w.Files("").Read(ctx, in.Path, in.Offset, func(info guestwire.Info, content io.Reader) error {
 		page, err := io.ReadAll(io.LimitReader(content, maxText))
 		if err != nil {
@@ -149,7 +149,7 @@ func readFile(ctx context.Context, w *Workplace, in readInput, out *reply) error
 	})
 }
 
-func writeFile(ctx context.Context, w *Workplace, in writeInput, out *reply) (err error) {
+func writeFile(ctx context.Context, w *Session, in writeInput, out *reply) (err error) {
 	content := []byte(in.Content)
 	if in.Base64 {
 		if content, err = base64.StdEncoding.DecodeString(in.Content); err != nil {
@@ -163,7 +163,7 @@ func writeFile(ctx context.Context, w *Workplace, in writeInput, out *reply) (er
 	return err
 }
 
-func listFiles(ctx context.Context, w *Workplace, in listInput, out *reply) error {
+func listFiles(ctx context.Context, w *Session, in listInput, out *reply) error {
 	files := w.Files("")
 	infos, err := files.List(ctx, in.Path, in.Depth, 4*maxText)
 	if errors.Is(err, sandbox.ErrTooMany) {

@@ -1,5 +1,5 @@
-// Package middleware is what every route of a server goes through: who is asking, how much
-// they may send and for how long, and how a refusal is worded.
+// Package middleware authenticates each request to the server, limits its size and duration, and
+// turns errors into HTTP replies.
 //
 // It trusts the database of keys, and nothing in a request.
 package middleware
@@ -29,12 +29,12 @@ type Gate struct {
 	Domain string
 
 	mu    sync.Mutex
-	inUse map[string]*use
+	inUse map[string]*keyUse
 	held  map[string]int // bytes of bodies, by tenant
 }
 
-// A use is a key's requests that may last, and that its revocation must end.
-type use struct {
+// A keyUse is a key's requests that may last, and that its revocation must end.
+type keyUse struct {
 	context.Context
 	revoke context.CancelFunc
 	count  int
@@ -80,8 +80,8 @@ func (g *Gate) Key(r *http.Request, role tenant.Role) (tenant.Key, error) {
 	return key, nil
 }
 
-// Keyed puts a handler behind a key.
-func (g *Gate) Keyed(role tenant.Role, h Handler) http.Handler {
+// WithKey puts a handler behind a key.
+func (g *Gate) WithKey(role tenant.Role, h Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		key, err := g.Key(r, role)
 		if err == nil {
@@ -94,12 +94,12 @@ func (g *Gate) Keyed(role tenant.Role, h Handler) http.Handler {
 // An EntryHandler answers a request about the sandbox that its path names as {id}.
 type EntryHandler func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Entry) error
 
-// A BoxHandler answers one that needs the sandbox to be running.
-type BoxHandler func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Box) error
+// An InstanceHandler answers one that needs the sandbox to be running.
+type InstanceHandler func(http.ResponseWriter, *http.Request, tenant.Key, *fleet.Instance) error
 
-// Boxed is like Found, but the sandbox is never paused: it is resumed, or the request is refused.
-func (g *Gate) Boxed(role tenant.Role, h BoxHandler) http.Handler {
-	return g.Found(role, func(w http.ResponseWriter, r *http.Request, key tenant.Key, e *fleet.Entry) error {
+// WithInstance is like WithEntry, but the sandbox is never paused: it is resumed, or the request is refused.
+func (g *Gate) WithInstance(role tenant.Role, h InstanceHandler) http.Handler {
+	return g.WithEntry(role, func(w http.ResponseWriter, r *http.Request, key tenant.Key, e *fleet.Entry) error {
 		b, err := e.Awake(r.Context())
 		if err != nil {
 			return err
@@ -108,9 +108,9 @@ func (g *Gate) Boxed(role tenant.Role, h BoxHandler) http.Handler {
 	})
 }
 
-// Found puts a handler behind a key that may see the sandbox.
-func (g *Gate) Found(role tenant.Role, h EntryHandler) http.Handler {
-	return g.Keyed(role, func(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
+// WithEntry puts a handler behind a key that may see the sandbox.
+func (g *Gate) WithEntry(role tenant.Role, h EntryHandler) http.Handler {
+	return g.WithKey(role, func(w http.ResponseWriter, r *http.Request, key tenant.Key) error {
 		e, err := g.Get(key, r.PathValue("id"))
 		if err != nil {
 			return err
@@ -121,8 +121,8 @@ func (g *Gate) Found(role tenant.Role, h EntryHandler) http.Handler {
 
 // Enter lets a request last as long as its sandbox and its key do, however slowly its
 // client sends or reads. It holds up no other sandbox meanwhile. leave must be called.
-func (g *Gate) Enter(w http.ResponseWriter, r *http.Request, b *fleet.Box, keyID string) (_ *http.Request, leave func(), err error) {
-	ctx, leaveBox, err := b.Visit(r.Context(), keyID == "")
+func (g *Gate) Enter(w http.ResponseWriter, r *http.Request, b *fleet.Instance, keyID string) (_ *http.Request, leave func(), err error) {
+	ctx, leaveBox, err := b.BeginRequest(r.Context(), keyID == "")
 	if err != nil {
 		return nil, nil, err
 	}
@@ -136,7 +136,7 @@ const lastWords = time.Second
 // Hold lifts a request's deadlines until its context ends, or its key, if it has one, is revoked.
 func (g *Gate) Hold(w http.ResponseWriter, r *http.Request, keyID string) (_ *http.Request, release func()) {
 	ctx, cancel := context.WithCancelCause(r.Context())
-	good, drop := g.WhileGood(keyID)
+	good, drop := g.UntilRevoked(keyID)
 	stopKey := context.AfterFunc(good, func() { cancel(tenant.ErrBadKey) })
 	control := http.NewResponseController(w)
 	setDeadlines := func(t time.Time) { // a connection that can't take them has been closed or taken over
@@ -157,16 +157,16 @@ func (g *Gate) Hold(w http.ResponseWriter, r *http.Request, keyID string) (_ *ht
 	}
 }
 
-// WhileGood returns a context that ends soon after a key is revoked. drop must be called.
-func (g *Gate) WhileGood(keyID string) (_ context.Context, drop func()) {
+// UntilRevoked returns a context that ends soon after a key is revoked. drop must be called.
+func (g *Gate) UntilRevoked(keyID string) (_ context.Context, drop func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.inUse == nil {
-		g.inUse = map[string]*use{}
+		g.inUse = map[string]*keyUse{}
 	}
 	u := g.inUse[keyID]
 	if u == nil {
-		u = &use{}
+		u = &keyUse{}
 		u.Context, u.revoke = context.WithCancel(context.Background())
 		g.inUse[keyID] = u
 		go g.watch(keyID, u)
@@ -180,7 +180,7 @@ func (g *Gate) WhileGood(keyID string) (_ context.Context, drop func()) {
 }
 
 // watch polls, as it is another process that revokes.
-func (g *Gate) watch(keyID string, u *use) {
+func (g *Gate) watch(keyID string, u *keyUse) {
 	defer u.revoke()
 	for over := false; !over; {
 		time.Sleep(time.Second)

@@ -8,26 +8,26 @@ import (
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
-// Notes are what is learnt of a request on its way, for the log. Nothing in them is the client's text.
-type Notes struct {
+// LogFields are what is learnt of a request on its way, for the log. Nothing in them is the client's text.
+type LogFields struct {
 	Route string
 	Key   tenant.Key
 }
 
-type notesKey struct{}
+type logFieldsKey struct{}
 
-// Noting returns a request whose notes will be filled in.
-func Noting(r *http.Request, n *Notes) *http.Request {
-	return r.WithContext(context.WithValue(r.Context(), notesKey{}, n))
+// WithLogFields returns a request whose log fields will be filled in.
+func WithLogFields(r *http.Request, n *LogFields) *http.Request {
+	return r.WithContext(context.WithValue(r.Context(), logFieldsKey{}, n))
 }
 
-func notes(r *http.Request) *Notes { return r.Context().Value(notesKey{}).(*Notes) }
+func logFields(r *http.Request) *LogFields { return r.Context().Value(logFieldsKey{}).(*LogFields) }
 
 // Note says whose a request is.
-func Note(r *http.Request, key tenant.Key) { notes(r).Key = key }
+func Note(r *http.Request, key tenant.Key) { logFields(r).Key = key }
 
 // NoteRoute says what kind of request it is.
-func NoteRoute(r *http.Request, route string) { notes(r).Route = route }
+func NoteRoute(r *http.Request, route string) { logFields(r).Route = route }
 
 // Route is like mux.ServeHTTP, but a path or a method that it lacks is refused as all else is.
 func (g *Gate) Route(w http.ResponseWriter, r *http.Request, mux *http.ServeMux) {

@@ -79,7 +79,7 @@ func (r *Recipe) awaitReady(ctx context.Context, m Machine, log io.Writer) error
 	}
 	ready := waitForPort.ReplaceAllString(r.Ready, `(: <>/dev/tcp/localhost/$1) 2>/dev/null || $0 2>/dev/null`)
 	args := append([]string{"/bin/sh", "-c", `until "$@"; do sleep 0.1; done`, "sh"}, shell(ready)...)
-	if err := build.Succeed(ctx, m.Sandbox, sandbox.Command{Args: args, Env: m.Env, Dir: r.Dir, Stdout: log, OneOutput: true}); err != nil {
+	if err := build.RunChecked(ctx, m.Sandbox, sandbox.Command{Args: args, Env: m.Env, Dir: r.Dir, Stdout: log, OneOutput: true}); err != nil {
 		return fmt.Errorf("the template's ready command never succeeded: %w", err)
 	}
 	return nil
@@ -92,7 +92,7 @@ func (r *Recipe) StartUp(ctx context.Context, m Machine) error {
 	}
 	if r.Start != "" { // as a leftover, since a command would end at the policy's timeout
 		args := append([]string{"/bin/sh", "-c", `"$@" >/dev/null 2>&1 &`, "sh"}, shell(r.Start)...)
-		if err := build.Succeed(ctx, m.Sandbox, sandbox.Command{Args: args, Env: m.Env, Dir: r.Dir}); err != nil {
+		if err := build.RunChecked(ctx, m.Sandbox, sandbox.Command{Args: args, Env: m.Env, Dir: r.Dir}); err != nil {
 			return fmt.Errorf("the template's start command: %w", err)
 		}
 	}
@@ -108,7 +108,7 @@ func (r *Recipe) tryStartUp(ctx context.Context, m Machine, log io.Writer) error
 		if r.Start == "" {
 			return
 		}
-		if err := build.Succeed(ctx, m.Sandbox, sandbox.Command{Args: shell(r.Start), Env: m.Env, Dir: r.Dir, Stdout: log, OneOutput: true}); err != nil {
+		if err := build.RunChecked(ctx, m.Sandbox, sandbox.Command{Args: shell(r.Start), Env: m.Env, Dir: r.Dir, Stdout: log, OneOutput: true}); err != nil {
 			cancel(fmt.Errorf("the start command failed: %w", err))
 		}
 	}()

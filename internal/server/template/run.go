@@ -106,7 +106,7 @@ func (s *Store) runBuild(b *Build, state *build.State, d Definition, host Host) 
 	if err != nil {
 		return err
 	}
-	if err = build.Succeed(b.life, m.Sandbox, sandbox.Command{Args: shell(":"), Dir: state.Dir}); err == nil {
+	if err = build.RunChecked(b.life, m.Sandbox, sandbox.Command{Args: shell(":"), Dir: state.Dir}); err == nil {
 		err = r.tryStartUp(b.life, m, b)
 	}
 	_ = m.Stop() // the recipe needs nothing more of it

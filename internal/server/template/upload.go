@@ -69,6 +69,6 @@ func (s *Store) Upload(ctx context.Context, tenant string, disk int64, hash stri
 		}); err != nil {
 			return err
 		}
-		return space.Keep(name, space.Path(name))
+		return space.Store(name, space.Path(name))
 	})
 }

@@ -21,7 +21,7 @@ func (t Tenant) Ceiling(server *policy.Policy) (*policy.Policy, error) {
 		return server, nil
 	}
 	p := *t.Policy
-	p.Limits, p.Risk = p.Limits.Lower(server.Limits), graver(server.Risk, p.Risk)
+	p.Limits, p.Risk = p.Limits.Lower(server.Limits), stricterRisk(server.Risk, p.Risk)
 	p.Network.CAFile, p.Workload = cmp.Or(p.Network.CAFile, server.Network.CAFile), cmp.Or(p.Workload, server.Workload)
 	if p.Image == policy.HostImage {
 		p.Image = server.Image
@@ -48,7 +48,7 @@ func (t Tenant) Ceiling(server *policy.Policy) (*policy.Policy, error) {
 	return &p, nil
 }
 
-func graver(r, other policy.Risk) policy.Risk {
+func stricterRisk(r, other policy.Risk) policy.Risk {
 	order := []policy.Data{policy.Public, policy.Internal, policy.Confidential, policy.Regulated}
 	r.Data = order[max(slices.Index(order, r.Data), slices.Index(order, other.Data))]
 	if other.Posture == policy.Strict {

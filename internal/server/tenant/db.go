@@ -190,8 +190,8 @@ type scanner interface{ Scan(...any) error }
 
 func scanText(row scanner) (text string, err error) { err = row.Scan(&text); return text, err }
 
-// Own notes whose a record is.
-func (db *DB) Own(id, tenant string) error {
+// SetRecordOwner stores which tenant a record belongs to.
+func (db *DB) SetRecordOwner(id, tenant string) error {
 	_, err := db.writer.own.Exec(id, tenant)
 	return err
 }

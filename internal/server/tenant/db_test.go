@@ -53,7 +53,7 @@ func TestAMigrationKeepsEverythingOrChangesNothing(t *testing.T) {
 	home := t.TempDir()
 	db := opened(t, home)
 	_, key, err := db.CreateKey("acme", Agent, "")
-	testenv.Check(t, errors.Join(err, db.Own("record", "acme"), db.Close()))
+	testenv.Check(t, errors.Join(err, db.SetRecordOwner("record", "acme"), db.Close()))
 	today := migrations
 	t.Cleanup(func() { migrations = today })
 

@@ -72,8 +72,8 @@ func hash(text string) []byte {
 	return sum[:]
 }
 
-// spell gives a key the form that older E2B SDKs insist on.
-func spell(random []byte) string { return "e2b_" + hex.EncodeToString(random[:20]) }
+// formatKey gives a key the form that older E2B SDKs insist on.
+func formatKey(random []byte) string { return "e2b_" + hex.EncodeToString(random[:20]) }
 
 func random(n int) []byte {
 	b := make([]byte, n)
@@ -121,7 +121,7 @@ func (db *DB) CreateKey(tenant string, role Role, label string) (k Key, text str
 	if role != Agent && role != Operator {
 		return k, "", fmt.Errorf("a key's role is agent or operator, not %q", role)
 	}
-	text = spell(random(20))
+	text = formatKey(random(20))
 	err = db.change(func(tx *sql.Tx) (err error) {
 		if tenant == "" && role == Agent {
 			tenant, err = first(tx)
@@ -147,7 +147,7 @@ func (db *DB) LocalKey(role Role) (text string, err error) {
 		derive := func(id string) string {
 			mac := hmac.New(sha256.New, seed)
 			mac.Write([]byte(id))
-			return spell(mac.Sum(nil))
+			return formatKey(mac.Sum(nil))
 		}
 		var id string
 		var stored []byte

@@ -29,28 +29,28 @@ var (
 
 func serverPath(home string) string { return filepath.Join(home, "server.json") }
 
-// A Post is the place of the one server of a state folder. It is free again when that dies.
-type Post struct{ file *os.File }
+// A ServerLock keeps a state folder to one server. It is released when that process dies.
+type ServerLock struct{ file *os.File }
 
-// TakePost takes it.
-func TakePost(home string) (*Post, error) {
+// LockServer takes a state folder's lock.
+func LockServer(home string) (*ServerLock, error) {
 	f, err := os.OpenFile(serverPath(home), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	if err := filelock.Occupy(f); err != nil {
+	if err := filelock.HoldVisibleLock(f); err != nil {
 		f.Close()
 		s, _ := Serving(home)
 		return nil, errhint.With(fmt.Errorf("a server is already running on %s, at %s", home, cmp.Or(s.URL, "an address that it has yet to say")), "For a second one, set BERM_HOME to another folder.")
 	}
-	return &Post{f}, f.Truncate(0)
+	return &ServerLock{f}, f.Truncate(0)
 }
 
 // Announce says that the server is ready.
-func (p *Post) Announce(s Server) error { return json.NewEncoder(p.file).Encode(s) }
+func (p *ServerLock) Announce(s Server) error { return json.NewEncoder(p.file).Encode(s) }
 
-// Leave frees the post.
-func (p *Post) Leave() error { return errors.Join(p.file.Truncate(0), p.file.Close()) }
+// Release frees the lock.
+func (p *ServerLock) Release() error { return errors.Join(p.file.Truncate(0), p.file.Close()) }
 
 // Serving returns what the server of a state folder has announced, or [ErrNotServing] or [ErrStarting].
 func Serving(home string) (s Server, err error) {
@@ -61,7 +61,7 @@ func Serving(home string) (s Server, err error) {
 		return s, err
 	}
 	defer f.Close()
-	if occupied, err := filelock.Occupied(f); err != nil {
+	if occupied, err := filelock.HasVisibleLock(f); err != nil {
 		return s, err
 	} else if !occupied {
 		return s, ErrNotServing

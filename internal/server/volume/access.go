@@ -20,8 +20,8 @@ const AccessAttribute = "user.berm.access"
 // An Access is a file's owner and mode, as a sandbox sees them.
 type Access struct{ UID, GID, Mode uint32 }
 
-// tame returns the mode that is stored: the owner can read and write, nobody else can write, and there is no special bit.
-func tame(mode fs.FileMode, dir bool) fs.FileMode {
+// safeMode returns the mode that is stored: the owner can read and write, nobody else can write, and there is no special bit.
+func safeMode(mode fs.FileMode, dir bool) fs.FileMode {
 	if dir {
 		mode |= 0o100
 	}
@@ -29,7 +29,7 @@ func tame(mode fs.FileMode, dir bool) fs.FileMode {
 }
 
 func storedMode(mode uint32, stat *unix.Stat_t) uint32 {
-	return uint32(tame(fs.FileMode(mode), stat.Mode&unix.S_IFMT == unix.S_IFDIR))
+	return uint32(safeMode(fs.FileMode(mode), stat.Mode&unix.S_IFMT == unix.S_IFDIR))
 }
 
 // takesAttributes also keeps a link from being followed through its path in /proc.

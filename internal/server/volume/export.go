@@ -23,7 +23,7 @@ func (l *Lease) Export(put func(*guestwire.Item) error) error {
 	}
 	defer top.Close()
 	firstName, buf := map[uint64]string{}, make([]byte, guestwire.MaxExtent)
-	return Visit(int(top.Fd()), ".", func(f *Found) error {
+	return Visit(int(top.Fd()), ".", func(f *WalkEntry) error {
 		item := &guestwire.Item{Depth: f.Depth, Name: f.Name, UID: idmap.User, GID: idmap.User, Mode: f.Mode & 0o777, ModTime: f.Mtim.Nano()}
 		switch first, linked := firstName[f.Ino]; {
 		case f.Kind() == unix.S_IFLNK:

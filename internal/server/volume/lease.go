@@ -53,8 +53,8 @@ func (s *Store) Private() (*Lease, error) {
 	return l, nil
 }
 
-// HeldBy names the sandbox. refresh must store what it has changed, and is called before the API reads the volume.
-func (l *Lease) HeldBy(sandbox string, refresh func() error) {
+// SetHolder names the sandbox. refresh must store what it has changed, and is called before the API reads the volume.
+func (l *Lease) SetHolder(sandbox string, refresh func() error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.sandbox, l.refresh = sandbox, refresh

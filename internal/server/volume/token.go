@@ -38,8 +38,8 @@ func (s *Store) Token(keyID, id string) string {
 	return fmt.Sprintf("%s%x_%s", TokenPrefix, mac.Sum(nil), keyID)
 }
 
-// Bearer returns the id of the key that got a token for this volume. The caller must check that the key is still good.
-func (s *Store) Bearer(token, id string) (keyID string, ok bool) {
+// TokenKeyID returns the id of the key that got a token for this volume. The caller must check that the key is still good.
+func (s *Store) TokenKeyID(token, id string) (keyID string, ok bool) {
 	_, keyID, _ = strings.Cut(strings.TrimPrefix(token, TokenPrefix), "_")
 	return keyID, hmac.Equal([]byte(token), []byte(s.Token(keyID, id)))
 }

@@ -43,7 +43,7 @@ func measureAll(root *os.Root) (volumemount.Usage, error) {
 // measure counts a file or a tree, and reports whether removing it may free something else: it has a hard link, or a large folder.
 func measure(root *os.Root, name string) (u volumemount.Usage, inexact bool, err error) {
 	seen := map[uint64]bool{}
-	err = VisitIn(root, name, func(f *Found) error {
+	err = VisitIn(root, name, func(f *WalkEntry) error {
 		if u.Files++; f.Kind() == unix.S_IFDIR {
 			u.Bytes, inexact = u.Bytes+FolderBytes(&f.Stat_t), inexact || FolderBytes(&f.Stat_t) > 0
 		}

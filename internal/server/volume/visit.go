@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Found is a file, a folder or a link that [Visit] has come to.
-type Found struct {
+// A WalkEntry is a file, a folder or a link that [Visit] has come to.
+type WalkEntry struct {
 	unix.Stat_t
 	// Dir is a descriptor of the folder that has Name. Path starts at the top of the walk, which is "".
 	Dir        int
@@ -19,10 +19,10 @@ type Found struct {
 }
 
 // Kind returns the type bits of its mode.
-func (f *Found) Kind() uint32 { return f.Mode & unix.S_IFMT }
+func (f *WalkEntry) Kind() uint32 { return f.Mode & unix.S_IFMT }
 
 // Open opens it for reading. It follows no link, and doesn't wait for a FIFO that has taken its place.
-func (f *Found) Open(flags int) (*os.File, error) {
+func (f *WalkEntry) Open(flags int) (*os.File, error) {
 	fd, err := unix.Openat(f.Dir, f.Name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -32,12 +32,12 @@ func (f *Found) Open(flags int) (*os.File, error) {
 
 // Visit calls each for name, in the folder dir, and for all below it, in order. It follows no link, and
 // passes over what is removed meanwhile.
-func Visit(dir int, name string, each func(*Found) error) error {
-	return visit(&Found{Dir: dir, Name: name}, each)
+func Visit(dir int, name string, each func(*WalkEntry) error) error {
+	return visit(&WalkEntry{Dir: dir, Name: name}, each)
 }
 
 // VisitIn is like [Visit], for a path in a root.
-func VisitIn(root *os.Root, name string, each func(*Found) error) error {
+func VisitIn(root *os.Root, name string, each func(*WalkEntry) error) error {
 	parent, err := root.OpenFile(path.Dir(name), unix.O_DIRECTORY, 0)
 	if err != nil {
 		return err
@@ -46,7 +46,7 @@ func VisitIn(root *os.Root, name string, each func(*Found) error) error {
 	return Visit(int(parent.Fd()), path.Base(name), each)
 }
 
-func visit(f *Found, each func(*Found) error) error {
+func visit(f *WalkEntry, each func(*WalkEntry) error) error {
 	if err := unix.Fstatat(f.Dir, f.Name, &f.Stat_t, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func visit(f *Found, each func(*Found) error) error {
 	}
 	slices.Sort(names)
 	for _, name := range names {
-		err := visit(&Found{Dir: int(folder.Fd()), Name: name, Path: f.Path + "/" + name, Depth: f.Depth + 1}, each)
+		err := visit(&WalkEntry{Dir: int(folder.Fd()), Name: name, Path: f.Path + "/" + name, Depth: f.Depth + 1}, each)
 		if err != nil && !errors.Is(err, unix.ENOENT) {
 			return err
 		}

@@ -257,7 +257,7 @@ func TestOpeningAfterACrash(t *testing.T) {
 	r.open()
 	r.holds("kept", "10")
 	r.isTidy()
-	if id, ok := r.store.Bearer(token, r.v.ID); id != "key" || !ok {
+	if id, ok := r.store.TokenKeyID(token, r.v.ID); id != "key" || !ok {
 		t.Error("the token is no longer good")
 	}
 

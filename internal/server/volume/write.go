@@ -73,7 +73,7 @@ func (v *Volume) MakeDir(name string, mode fs.FileMode, force bool) (e Entry, er
 		if err := v.makeDirs(root, names); err != nil {
 			return err
 		}
-		if err := root.Chmod(name, tame(mode, true)); err != nil {
+		if err := root.Chmod(name, safeMode(mode, true)); err != nil {
 			return err
 		}
 		e, err = stat(root, name)
@@ -139,7 +139,7 @@ func (v *Volume) Write(name string, content io.Reader, mode *fs.FileMode, replac
 		}
 		defer top.Remove(tmp) //nolint:errcheck // it has been renamed, if all went well
 		defer f.Close()
-		if _, err := io.Copy(f, metered{content, charge}); err != nil {
+		if _, err := io.Copy(f, meteredReader{content, charge}); err != nil {
 			return err
 		}
 		if err := f.Sync(); err != nil {
@@ -152,7 +152,7 @@ func (v *Volume) Write(name string, content io.Reader, mode *fs.FileMode, replac
 			if err := v.fits(volumemount.Usage{Bytes: v.used.Bytes + growth.Bytes + size}); err != nil {
 				return err
 			}
-			if err := f.Chmod(tame(*cmp.Or(mode, &perm), false)); err != nil {
+			if err := f.Chmod(safeMode(*cmp.Or(mode, &perm), false)); err != nil {
 				return err
 			}
 			if err := v.makeDirs(root, dirs); err != nil {
@@ -179,7 +179,7 @@ func (v *Volume) Chmod(name string, mode fs.FileMode) (e Entry, err error) {
 	err = at(name, v.change, func(root *os.Root, name string) error {
 		info, err := root.Stat(name)
 		if err == nil {
-			err = root.Chmod(name, tame(mode, info.IsDir()))
+			err = root.Chmod(name, safeMode(mode, info.IsDir()))
 		}
 		if err == nil {
 			err = flush(root, name)
@@ -216,13 +216,13 @@ func (v *Volume) Remove(name string) error {
 	})
 }
 
-// metered counts what really comes, as a declared size may be a lie.
-type metered struct {
+// meteredReader counts what really comes, as a declared size may be a lie.
+type meteredReader struct {
 	r      io.Reader
 	charge func(int64) error
 }
 
-func (m metered) Read(p []byte) (int, error) {
+func (m meteredReader) Read(p []byte) (int, error) {
 	n, err := m.r.Read(p)
 	if over := m.charge(int64(n)); over != nil {
 		return 0, over

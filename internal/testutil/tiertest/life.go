@@ -50,7 +50,7 @@ var lifeCases = []testCase{
 			}
 		}
 		b.clockIsRight()
-		if events := b.events(); !slices.Contains(events, audit.Event(audit.Rest{Verb: "pause"})) || !slices.Contains(events, audit.Event(audit.Rest{Verb: "resume"})) {
+		if events := b.events(); !slices.Contains(events, audit.Event(audit.Lifecycle{Verb: "pause"})) || !slices.Contains(events, audit.Event(audit.Lifecycle{Verb: "resume"})) {
 			t.Errorf("the record has %+v", events[1:])
 		}
 	}},
@@ -76,7 +76,7 @@ var lifeCases = []testCase{
 		parent.Sh(`echo parent >f; `+remember, "kept in memory").Prints("")
 		memory := parent.Snapshots.SavesMemory()
 		if !memory {
-			if err := parent.Snapshots.Save(t.Context(), t.TempDir()+"/s", sandbox.Saving{Memory: true}); !errors.Is(err, sandbox.ErrDiskOnly) {
+			if err := parent.Snapshots.Save(t.Context(), t.TempDir()+"/s", sandbox.SaveOptions{Memory: true}); !errors.Is(err, sandbox.ErrDiskOnly) {
 				t.Errorf("asking for the memory gives %v", err)
 			}
 		}
@@ -106,10 +106,10 @@ var lifeCases = []testCase{
 		parent := t.Start()
 		parent.Sh(`echo parent >f`).Prints("")
 		saved := parent.save(parent.Snapshots.SavesMemory())
-		refused := func(why string, edit func(*sandbox.Saved)) {
+		refused := func(why string, edit func(*sandbox.OpenedSnapshot)) {
 			t.Helper()
 			var err error
-			t.start.From, err = sandbox.OpenSaved(saved.Dir)
+			t.start.From, err = sandbox.OpenSnapshot(saved.Dir)
 			t.check(err)
 			defer t.start.From.Close()
 			edit(t.start.From)
@@ -118,13 +118,13 @@ var lifeCases = []testCase{
 		}
 		for name := range saved.Files {
 			t.check(os.Rename(saved.Path(name), saved.Path("away")))
-			refused(name+" is damaged or missing", func(*sandbox.Saved) {})
+			refused(name+" is damaged or missing", func(*sandbox.OpenedSnapshot) {})
 			t.check(os.Rename(saved.Path("away"), saved.Path(name)))
 		}
 		if saved.Memory != nil {
-			refused("its memory needs another runtime, and this host has", func(s *sandbox.Saved) { s.Memory.Runtime = "another runtime" })
+			refused("its memory needs another runtime, and this host has", func(s *sandbox.OpenedSnapshot) { s.Memory.Runtime = "another runtime" })
 			t.Limits.Memory /= 2
-			refused("its memory needs its own limits", func(*sandbox.Saved) {})
+			refused("its memory needs its own limits", func(*sandbox.OpenedSnapshot) {})
 		}
 		t.start.Cold = true
 		t.startFrom(saved).Sh(`cat f`).Prints("parent\n")
@@ -240,17 +240,17 @@ func (b *Box) clockIsRight() {
 	}
 }
 
-func (b *Box) save(memory bool) *sandbox.Saved {
+func (b *Box) save(memory bool) *sandbox.OpenedSnapshot {
 	b.t.Helper()
 	dir := filepath.Join(b.t.home, "snapshots", b.ID(), "saved")
-	b.t.check(b.Snapshots.Save(b.t.Context(), dir, sandbox.Saving{Memory: memory, Fleeting: true}))
-	saved, err := sandbox.OpenSaved(dir)
+	b.t.check(b.Snapshots.Save(b.t.Context(), dir, sandbox.SaveOptions{Memory: memory, Fleeting: true}))
+	saved, err := sandbox.OpenSnapshot(dir)
 	b.t.check(err)
 	b.t.Cleanup(saved.Close)
 	return saved
 }
 
-func (t *T) startFrom(saved *sandbox.Saved) *Box {
+func (t *T) startFrom(saved *sandbox.OpenedSnapshot) *Box {
 	t.Helper()
 	t.start.From = saved
 	return t.Start()

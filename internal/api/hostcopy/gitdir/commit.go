@@ -82,7 +82,7 @@ func (o *Objects) Entries(commit string, wanted func(path string) bool) (entries
 			}
 			e := Entry{folder.Path + string(name), uint32(mode), hex.EncodeToString(after[:o.hashSize])}
 			rest = after[o.hashSize:]
-			if err := o.spend(int64(len(e.Path))); err != nil {
+			if err := o.chargeWork(int64(len(e.Path))); err != nil {
 				return nil, fmt.Errorf("the tree %s can't be read: %w", folder.Object, err)
 			} else if !wanted(e.Path) {
 				continue

@@ -84,7 +84,7 @@ func Worktrees(dir string) (worktrees []string) {
 
 // IsFolder reports whether git could take a folder of the host's for a repository's.
 func IsFolder(dir string) bool {
-	return Recognised(func(name string) bool {
+	return LooksLikeRepository(func(name string) bool {
 		_, err := os.Lstat(filepath.Join(dir, name))
 		return err == nil
 	})

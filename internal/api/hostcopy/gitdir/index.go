@@ -11,8 +11,8 @@ import (
 	"strings"
 )
 
-// A Staging is a parsed index, as gitformat-index(5) describes it.
-type Staging struct {
+// A ParsedIndex is git's index file, as gitformat-index(5) describes it.
+type ParsedIndex struct {
 	// Objects has the name of each tracked file's content, in binary, by the file's path.
 	Objects map[string]string
 
@@ -44,12 +44,12 @@ var errIndex = errors.New("it is not an index that berm can read")
 const maxIndexNames = 1 << 28
 
 // ParseIndex reads versions 2 to 4, but not a split index.
-func ParseIndex(data []byte, hashSize int) (*Staging, error) {
+func ParseIndex(data []byte, hashSize int) (*ParsedIndex, error) {
 	const header, longName = 12, 0xfff
 	if len(data) < header+hashSize || string(data[:7]) != "DIRC\x00\x00\x00" || data[7] < 2 || data[7] > 4 {
 		return nil, errIndex
 	}
-	s, digest := &Staging{Objects: map[string]string{}, hashSize: hashSize}, sha256.New()
+	s, digest := &ParsedIndex{Objects: map[string]string{}, hashSize: hashSize}, sha256.New()
 	rest, name, names := data[header:len(data)-hashSize], "", 0
 	for range binary.BigEndian.Uint32(data[8:]) {
 		at := hashAt + hashSize + 2
@@ -113,7 +113,7 @@ func offsetVarint(b []byte) (value int64, length int) {
 }
 
 // Entries returns what is staged at the wanted paths, on every side of a merge. A sparse index has entries for folders too.
-func (s *Staging) Entries(wanted func(path string) bool) (entries []Entry) {
+func (s *ParsedIndex) Entries(wanted func(path string) bool) (entries []Entry) {
 	for _, e := range s.listed {
 		if b := s.entries[e.at:]; wanted(e.path) {
 			entries = append(entries, Entry{e.path, binary.BigEndian.Uint32(b[modeAt:]), hex.EncodeToString(b[hashAt : hashAt+s.hashSize])})
@@ -123,7 +123,7 @@ func (s *Staging) Entries(wanted func(path string) bool) (entries []Entry) {
 }
 
 // Hidden returns the paths whose changes `git status` and `git diff` don't show.
-func (s *Staging) Hidden() map[string]bool {
+func (s *ParsedIndex) Hidden() map[string]bool {
 	hidden := map[string]bool{}
 	for _, e := range s.listed {
 		if isHidden(s.entries[e.at+hashAt+s.hashSize:]) {
@@ -177,6 +177,6 @@ func CleanIndex(data []byte, hashSize int, mayHide func(path string) bool) ([]by
 }
 
 // Holds reports whether this content is what is staged for a path.
-func (s *Staging) Holds(name string, content []byte) bool {
+func (s *ParsedIndex) Holds(name string, content []byte) bool {
 	return hex.EncodeToString([]byte(s.Objects[name])) == BlobName(content, s.hashSize)
 }

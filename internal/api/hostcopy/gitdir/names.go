@@ -35,8 +35,8 @@ func IsMarker(name string) bool {
 	return slices.Contains([]string{"head", "objects", "refs", "commondir"}, Fold(name))
 }
 
-// Recognised reports whether git could take a folder for a repository's, whatever it is called.
-func Recognised(has func(name string) bool) bool {
+// LooksLikeRepository reports whether git could take a folder for a repository's, whatever it is called.
+func LooksLikeRepository(has func(name string) bool) bool {
 	return has("HEAD") && (has("commondir") || has("objects") && has("refs"))
 }
 

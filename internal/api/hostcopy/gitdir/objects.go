@@ -127,7 +127,7 @@ func (o *Objects) Has(name string) bool {
 // NewCommits returns the commits that have been added, and that the host lacks.
 func (o *Objects) NewCommits() (names []string, _ error) {
 	for _, name := range o.incomingCommits {
-		if err := o.spend(0); err != nil {
+		if err := o.chargeWork(0); err != nil {
 			return nil, err
 		} else if _, ok := o.findOnHost(name); !ok {
 			names = append(names, name)
@@ -207,12 +207,12 @@ func (o *Objects) inflate(compressed io.Reader) (_ io.Reader, err error) {
 
 // copyExactly copies the rest of a zlib stream, which must have this size.
 func (o *Objects) copyExactly(w io.Writer, r io.Reader, size int64) error {
-	if err := o.spend(size); err != nil {
+	if err := o.chargeWork(size); err != nil {
 		return err
 	}
 	// Asking for one byte more also makes zlib compare its checksum.
 	if n, err := io.CopyBuffer(contextWriter{o.ctx, w}, io.LimitReader(r, size+1), o.buffer); err != nil || n != size {
-		return cmp.Or(o.spend(0), errDamaged)
+		return cmp.Or(o.chargeWork(0), errDamaged)
 	}
 	return nil
 }
@@ -239,8 +239,8 @@ func (o *Objects) load(r io.Reader, size, room int64) ([]byte, error) {
 	return content.Bytes(), err
 }
 
-// spend charges for an object before it is unpacked.
-func (o *Objects) spend(size int64) error {
+// chargeWork charges for an object before it is unpacked.
+func (o *Objects) chargeWork(size int64) error {
 	if err := o.ctx.Err(); err != nil {
 		return fmt.Errorf("the check was stopped: %w", err)
 	} else if size+costOfObject > o.budget {

@@ -161,6 +161,6 @@ func (o *Objects) unpack(p *pack, e packEntry, end int64, base []byte, room int6
 		if size > room-int64(len(data)) {
 			return errTooLarge
 		}
-		return o.spend(size)
+		return o.chargeWork(size)
 	})
 }

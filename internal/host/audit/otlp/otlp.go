@@ -112,7 +112,7 @@ func (e *exporter) run(ctx context.Context) (err error) {
 }
 
 func (e *exporter) catchUp(ctx context.Context) error {
-	err := e.follower.Read(func(news audit.News) error {
+	err := e.follower.Read(func(news audit.Update) error {
 		if news.Lost == audit.Pruned {
 			e.missing++
 			return ctx.Err()

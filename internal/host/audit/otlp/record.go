@@ -53,7 +53,7 @@ const (
 )
 
 // record gives a log record for an event, or for the end of an interrupted task.
-func (e *exporter) record(news audit.News) *logspb.LogRecord {
+func (e *exporter) record(news audit.Update) *logspb.LogRecord {
 	now := time.Now()
 	kind, place, when := news.Type, fmt.Sprint(news.Offset), news.Time
 	fields := map[string]any{}
@@ -103,7 +103,7 @@ func (e *exporter) record(news audit.News) *logspb.LogRecord {
 }
 
 // headline is what a viewer shows of a record before it is opened, such as "denied request POST example.org".
-func headline(kind string, news audit.News, fields map[string]any) string {
+func headline(kind string, news audit.Update, fields map[string]any) string {
 	line := kind
 	if news.Denied() {
 		line = "denied " + kind

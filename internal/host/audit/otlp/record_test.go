@@ -47,7 +47,7 @@ func records(t *testing.T, o Options, task audit.Task, output string, events ...
 	testenv.Check(t, l.Seal())
 	follower, err := o.Store.Follow(audit.Filter{})
 	testenv.Check(t, err)
-	testenv.Check(t, follower.Read(func(news audit.News) error {
+	testenv.Check(t, follower.Read(func(news audit.Update) error {
 		data, err := proto.Marshal((&exporter{Options: o}).record(news))
 		testenv.Check(t, err)
 		list = append(list, &logspb.LogRecord{})
@@ -89,7 +89,7 @@ func TestARecord(t *testing.T) {
 		t.Errorf("the severities are %v", got)
 	}
 
-	for want, news := range map[string]audit.News{"berm.damaged": {Entry: audit.Entry{Type: "\xff", Line: []byte("{\xff")}}, "berm.interrupted": {Lost: audit.Interrupted}} {
+	for want, news := range map[string]audit.Update{"berm.damaged": {Entry: audit.Entry{Type: "\xff", Line: []byte("{\xff")}}, "berm.interrupted": {Lost: audit.Interrupted}} {
 		news.Tier = "\xff"
 		r := (&exporter{}).record(news)
 		if _, err := proto.Marshal(r); err != nil || r.EventName != want {

@@ -153,7 +153,7 @@ func (j *job) start(ctx context.Context, s *build.State) (*sandbox.Sandbox, func
 func (j *job) find(ctx context.Context, name string) (*stage, error) {
 	for i, s := range j.stages {
 		if strings.EqualFold(s.name, name) || strconv.Itoa(i) == name {
-			return &stage{State: s.Fork(), shell: s.shell, args: slices.Clone(s.args)}, nil
+			return &stage{State: s.Clone(), shell: s.shell, args: slices.Clone(s.args)}, nil
 		}
 	}
 	if name == "scratch" || name == image.HostName || name == "" {

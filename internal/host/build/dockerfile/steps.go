@@ -164,8 +164,8 @@ func (j *job) copy(ctx context.Context, s *stage, in instruction, env shell.EnvG
 			return err
 		}
 		c.Gather = func(b *build.Bundle) error {
-			return j.builder.Inside(ctx, from.State, func(box *sandbox.Sandbox) error {
-				return each(func(source string) error { return b.Stage(box, source) })
+			return j.builder.WithSandbox(ctx, from.State, func(box *sandbox.Sandbox) error {
+				return each(func(source string) error { return b.AddFromSandbox(box, source) })
 			})
 		}
 	}

@@ -80,18 +80,18 @@ func times(amount gatewayrpc.Amount, unit policy.USD) (policy.USD, error) {
 	return policy.USD(product.Int64()), nil
 }
 
-// A tally is what an action has used.
-type tally struct {
+// A usage is what an action has used.
+type usage struct {
 	Calls int   `json:"calls"`
 	Nanos int64 `json:"nano_usd"`
 }
 
-func (t *tally) add(other tally) {
+func (t *usage) add(other usage) {
 	t.Calls += other.Calls
 	t.Nanos += min(other.Nanos, math.MaxInt64-t.Nanos)
 }
 
-func (t tally) admit(c Charge) *netrules.Denial {
+func (t usage) admit(c Charge) *netrules.Denial {
 	switch spent := policy.USD(t.Nanos); {
 	case c.MaxCalls > 0 && t.Calls >= c.MaxCalls:
 		return &netrules.Denial{Reason: fmt.Sprintf("the action %s has had its %d calls for %s", c.Name, c.MaxCalls, period(c.Per)), Remedy: "raise its max_calls", Limit: "calls"}
@@ -109,70 +109,72 @@ func period(per policy.Period) string {
 	return "the past " + string(per)
 }
 
-// Books are one task's view of the budgets. They are safe for concurrent use, and any
+// A Tracker is one task's view of the budgets. It is safe for concurrent use, and any
 // number of processes may share the state folder.
-type Books struct {
-	home  string
-	purse Purse
-	now   func() time.Time
+type Tracker struct {
+	home         string
+	tenantBudget TenantBudget
+	now          func() time.Time
 
 	mu     sync.Mutex
-	task   map[string]tally
+	task   map[string]usage
 	family string
 	// uploaded counts bytes until there is a family, whose account then starts from it.
 	uploaded int64
 }
 
-// A Purse is what a tenant's sandboxes share. The zero value is nobody's.
-type Purse struct {
+// A TenantBudget is what a tenant's sandboxes share. The zero value is nobody's.
+type TenantBudget struct {
 	Tenant string
-	// Apart gives the tenant accounts of its own for the actions that count across runs.
-	Apart bool
+	// Isolated gives the tenant accounts of its own for the actions that count across runs.
+	Isolated bool
 	// Budget, if not nil, bounds all of its actions together, for each hour or day.
 	Budget *policy.USD
 	Per    policy.Period
 }
 
-// NewBooks takes berm's state folder.
-func NewBooks(home string, purse Purse) *Books {
-	return &Books{home: home, purse: purse, now: time.Now, task: map[string]tally{}}
+// NewTracker takes berm's state folder.
+func NewTracker(home string, tenantBudget TenantBudget) *Tracker {
+	return &Tracker{home: home, tenantBudget: tenantBudget, now: time.Now, task: map[string]usage{}}
 }
 
 // Check says whether the charges could be met now, and reserves nothing.
-func (b *Books) Check(charges []Charge) *netrules.Denial { return b.settle(charges, nil) }
+func (b *Tracker) Check(charges []Charge) *netrules.Denial { return b.settle(charges, nil) }
 
 // Reserve takes all of the charges or none, and then calls record, which may yet deny the call. What holds
 // across runs is on the disk by then. Once it has returned nil, nothing is given back: a call that failed
 // may yet have been made.
-func (b *Books) Reserve(charges []Charge, record func() *netrules.Denial) *netrules.Denial {
+func (b *Tracker) Reserve(charges []Charge, record func() *netrules.Denial) *netrules.Denial {
 	return b.settle(charges, record)
 }
 
-func unkept(err error) *netrules.Denial { return netrules.Deny("the budget can't be kept: %v", err) }
+func storageDenial(err error) *netrules.Denial {
+	return netrules.Deny("the budget can't be kept: %v", err)
+}
 
 // settle only checks if record is nil.
-func (b *Books) settle(charges []Charge, record func() *netrules.Denial) *netrules.Denial {
+func (b *Tracker) settle(charges []Charge, record func() *netrules.Denial) *netrules.Denial {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	shared := shelf{home: b.home, minute: b.now().Unix() / 60}
+	shared := accountStore{home: b.home, minute: b.now().Unix() / 60}
 	defer shared.close()
 	accounts := map[string]*account{}
 	for _, c := range charges {
 		used := b.task[c.Name]
 		if c.Per != policy.PerTask {
 			name := c.Name
-			if b.purse.Apart {
-				name = b.purse.Tenant + "\n" + name // which no action's name has
+			if b.tenantBudget.Isolated {
+				name = b.tenantBudget.Tenant + "\n" + name // which no action's name has
 			}
 			a, err := shared.read(name)
 			if err != nil {
-				return unkept(err)
+				return storageDenial(err)
 			}
 			accounts[c.Name], used = a, a.since(shared.minute-window(c.Per))
 		} else if b.family != "" {
 			a, err := shared.readFamily(b.family, c.Name)
 			if err != nil {
-				return unkept(err)
+				return storageDenial(err)
 			}
 			accounts[c.Name], used = a, a.since(0)
 		}
@@ -181,14 +183,14 @@ func (b *Books) settle(charges []Charge, record func() *netrules.Denial) *netrul
 		}
 	}
 	var whole *account
-	var sum tally
+	var sum usage
 	for _, c := range charges {
-		sum.add(tally{Nanos: int64(c.USD)})
+		sum.add(usage{Nanos: int64(c.USD)})
 	}
-	if p := b.purse; p.Budget != nil {
+	if p := b.tenantBudget; p.Budget != nil {
 		var err error
 		if whole, err = shared.read(p.Tenant + "\n"); err != nil {
-			return unkept(err)
+			return storageDenial(err)
 		}
 		if left := max(*p.Budget-policy.USD(whole.since(shared.minute-window(p.Per)).Nanos), 0); policy.USD(sum.Nanos) > left {
 			return &netrules.Denial{Reason: fmt.Sprintf("the tenant %s has %s left of its %s for %s, and the call costs %s",
@@ -198,13 +200,13 @@ func (b *Books) settle(charges []Charge, record func() *netrules.Denial) *netrul
 	if record == nil {
 		return nil
 	}
-	calls := map[*account]tally{}
+	calls := map[*account]usage{}
 	if sum.Calls = 1; whole != nil {
 		calls[whole] = sum
 	}
 	for _, c := range charges {
 		if a := accounts[c.Name]; a != nil {
-			calls[a] = tally{1, int64(c.USD)}
+			calls[a] = usage{1, int64(c.USD)}
 		}
 	}
 	if d := shared.charge(calls, record); d != nil {
@@ -212,7 +214,7 @@ func (b *Books) settle(charges []Charge, record func() *netrules.Denial) *netrul
 	}
 	for _, c := range charges {
 		used := b.task[c.Name]
-		used.add(tally{1, int64(c.USD)})
+		used.add(usage{1, int64(c.USD)})
 		b.task[c.Name] = used
 	}
 	return nil

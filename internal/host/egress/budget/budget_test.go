@@ -40,7 +40,7 @@ func TestBooksThatShareAFolderNeverOverspend(t *testing.T) {
 	var all sync.WaitGroup
 	for range 100 {
 		all.Go(func() {
-			if NewBooks(home, Purse{}).Reserve([]Charge{dollar("refund", policy.PerHour, 10)}, recorded) == nil {
+			if NewTracker(home, TenantBudget{}).Reserve([]Charge{dollar("refund", policy.PerHour, 10)}, recorded) == nil {
 				granted.Add(1)
 			}
 		})
@@ -52,7 +52,7 @@ func TestBooksThatShareAFolderNeverOverspend(t *testing.T) {
 
 func TestWindowsRollAndChargesAreAllOrNone(t *testing.T) {
 	t.Parallel()
-	b, start := NewBooks(t.TempDir(), Purse{}), time.Unix(1_800_000_059, 0)
+	b, start := NewTracker(t.TempDir(), TenantBudget{}), time.Unix(1_800_000_059, 0)
 	hourly, daily := dollar("a", policy.PerHour, 1), dollar("b", policy.PerDay, 2)
 	for _, c := range []struct {
 		after time.Duration
@@ -67,7 +67,7 @@ func TestWindowsRollAndChargesAreAllOrNone(t *testing.T) {
 
 func TestAnAccountOpensAsItWasStoredAndADamagedOneDenies(t *testing.T) {
 	t.Parallel()
-	b := NewBooks(t.TempDir(), Purse{})
+	b := NewTracker(t.TempDir(), TenantBudget{})
 	b.now = func() time.Time { return time.Unix(60_000, 0) }
 	file := b.home + "/budgets/1d630127108f1feaf1f7beee.json"
 	const stored = `{"format":1,"action":"Refund","minutes":[{"minute":1000,"calls":9,"nano_usd":9000000000}]}`
@@ -88,15 +88,15 @@ func TestAFamilyNeverUploadsMoreThanItsLimit(t *testing.T) {
 	t.Parallel()
 	const limit, before = 10_000, 1000
 	home := t.TempDir()
-	parent := NewBooks(home, Purse{})
+	parent := NewTracker(home, TenantBudget{})
 	_, err := parent.TakeUpload(before, limit)
-	testenv.Check(t, errors.Join(err, parent.Share("family")))
+	testenv.Check(t, errors.Join(err, parent.StartFamily("family")))
 	var sent atomic.Int64
 	var all sync.WaitGroup
 	for range 20 {
 		all.Go(func() {
-			clone := NewBooks(home, Purse{})
-			clone.Join("family", parent.Uploaded())
+			clone := NewTracker(home, TenantBudget{})
+			clone.JoinFamily("family", parent.Uploaded())
 			if taken, err := clone.TakeUpload(1000, limit); err != nil {
 				t.Error(err)
 			} else {
@@ -116,7 +116,7 @@ func recorded() *netrules.Denial { return nil }
 
 func TestACallThatCannotBeRecordedCostsNothing(t *testing.T) {
 	t.Parallel()
-	b := NewBooks(t.TempDir(), Purse{Tenant: "a", Budget: new(4 * policy.Dollar), Per: policy.PerDay})
+	b := NewTracker(t.TempDir(), TenantBudget{Tenant: "a", Budget: new(4 * policy.Dollar), Per: policy.PerDay})
 	charges := []Charge{dollar("daily", policy.PerDay, 2), dollar("once", policy.PerTask, 2)}
 	unrecorded := func() *netrules.Denial { return netrules.Deny("the disk is full") }
 	for i, record := range []func() *netrules.Denial{recorded, unrecorded, unrecorded, recorded, recorded} {

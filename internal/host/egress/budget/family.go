@@ -5,22 +5,22 @@ import "math"
 // Sandboxes that come from one another are a family, and have one task's budgets between them.
 // Those are then kept on the disk, as the sandboxes may be in other processes, or years apart.
 
-// Join makes a new task's books a family's. uploaded is from [Books.Uploaded], after [Books.Share].
-func (b *Books) Join(family string, uploaded int64) { b.family, b.uploaded = family, uploaded }
+// JoinFamily makes a new task share a family's budgets. uploaded is from [Tracker.Uploaded], after [Tracker.StartFamily].
+func (b *Tracker) JoinFamily(family string, uploaded int64) { b.family, b.uploaded = family, uploaded }
 
-// Share starts a family, with what the task has used so far. It does nothing for one that has a family.
-func (b *Books) Share(family string) error {
+// StartFamily starts a family, with what the task has used so far. It does nothing for one that has a family.
+func (b *Tracker) StartFamily(family string) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.family != "" {
 		return nil
 	}
-	shared := shelf{home: b.home, minute: b.now().Unix() / 60}
+	shared := accountStore{home: b.home, minute: b.now().Unix() / 60}
 	defer shared.close()
 	for name, used := range b.task {
 		a, err := shared.readFamily(family, name)
 		if err == nil {
-			a.Minutes[0].tally = tally{} // an earlier try may have got this far
+			a.Minutes[0].usage = usage{} // an earlier try may have got this far
 			err = shared.write(a, used)
 		}
 		if err != nil {
@@ -32,7 +32,7 @@ func (b *Books) Share(family string) error {
 }
 
 // readFamily returns an account whose one entry is so far ahead that it never lapses.
-func (s *shelf) readFamily(family, action string) (*account, error) {
+func (s *accountStore) readFamily(family, action string) (*account, error) {
 	a, err := s.read("\n" + family + "\n" + action)
 	if err == nil && len(a.Minutes) == 0 {
 		a.Minutes = []minute{{Minute: math.MaxInt32 * 60}}

@@ -11,7 +11,7 @@ const uploadAccount = "\nupload"
 const uploadParts = 64
 
 // TakeUpload reserves at least need bytes of the limit, and returns how many. It returns 0 if there aren't so many left.
-func (b *Books) TakeUpload(need, limit int64) (taken int64, err error) {
+func (b *Tracker) TakeUpload(need, limit int64) (taken int64, err error) {
 	err = b.changeUpload(func(used int64) int64 {
 		if left := limit - used; 0 < need && need <= left {
 			taken = max(need, left/uploadParts)
@@ -25,26 +25,26 @@ func (b *Books) TakeUpload(need, limit int64) (taken int64, err error) {
 }
 
 // ReturnUpload gives back bytes that were taken and not sent.
-func (b *Books) ReturnUpload(unused int64) error {
+func (b *Tracker) ReturnUpload(unused int64) error {
 	return b.changeUpload(func(used int64) int64 { return -min(unused, used) })
 }
 
 // Uploaded returns what the task had taken when it became a family, or has taken if it is none.
-func (b *Books) Uploaded() int64 {
+func (b *Tracker) Uploaded() int64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.uploaded
 }
 
 // changeUpload adds what change returns to the bytes that are used.
-func (b *Books) changeUpload(change func(used int64) int64) error {
+func (b *Tracker) changeUpload(change func(used int64) int64) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.family == "" {
 		b.uploaded += change(b.uploaded)
 		return nil
 	}
-	shared := shelf{home: b.home}
+	shared := accountStore{home: b.home}
 	defer shared.close()
 	a, err := shared.readFamily(b.family, uploadAccount)
 	if err != nil {
@@ -58,5 +58,5 @@ func (b *Books) changeUpload(change func(used int64) int64) error {
 		return nil
 	}
 	*a.Uploaded += by
-	return shared.write(a, tally{})
+	return shared.write(a, usage{})
 }

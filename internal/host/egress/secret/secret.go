@@ -121,7 +121,7 @@ type Use struct {
 
 // Use decides which of the placeholders in a request are swapped. One for another host,
 // or in another place, is only text.
-func (v *Vault) Use(host policy.Host, overTLS bool, found []gatewayrpc.Placed) (*Use, *netrules.Denial) {
+func (v *Vault) Use(host policy.Host, overTLS bool, found []gatewayrpc.FoundPlaceholder) (*Use, *netrules.Denial) {
 	u := &Use{vault: v, placing: map[*secret][]string{}}
 	for _, s := range v.secrets {
 		if !s.isBoundTo(host) {

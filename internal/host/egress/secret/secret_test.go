@@ -42,7 +42,7 @@ func TestATokenIsRenewedUntilTheTTL(t *testing.T) {
 	testenv.Check(t, err)
 	now := time.Now()
 	v.now = func() time.Time { return now }
-	found := []gatewayrpc.Placed{{Placeholder: strings.TrimPrefix(v.Begin("task")[0], "KEY="), In: "header:Authorization"}}
+	found := []gatewayrpc.FoundPlaceholder{{Placeholder: strings.TrimPrefix(v.Begin("task")[0], "KEY="), In: "header:Authorization"}}
 	for _, c := range []struct {
 		wait   time.Duration
 		values int

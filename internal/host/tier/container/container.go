@@ -1,5 +1,5 @@
 // Package container is the tier made of Linux namespaces, cgroups and seccomp:
-// a plain cell. It trusts the host's kernel, which the workload shares.
+// a plain jail. It trusts the host's kernel, which the workload shares.
 package container
 
 import (
@@ -19,14 +19,14 @@ func New(home string) *Tier { return &Tier{home} }
 
 // Offer implements [tier.Tier].
 func (t *Tier) Offer(l policy.Limits) plan.Offer {
-	o := launcher.Kind{}.Offer(t.home, plan.Container, "namespaces and seccomp", l)
+	o := launcher.Profile{}.Offer(t.home, plan.Container, "namespaces and seccomp", l)
 	o.HostGPU = true
 	return o
 }
 
 // Boot implements [tier.Tier].
 func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) {
-	return launcher.Kind{}.Boot(ctx, t.home, spec)
+	return launcher.Profile{}.Boot(ctx, t.home, spec)
 }
 
 // MountsVolumes implements [tier.VolumeMounter].

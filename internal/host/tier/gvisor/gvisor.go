@@ -1,5 +1,5 @@
 // Package gvisor is the tier on which the workload's kernel is gVisor. runsc runs
-// in a cell, on the systrap platform, with berm-guest as its first process.
+// in a jail, on the systrap platform, with berm-guest as its first process.
 //
 // It trusts the runsc that it finds. Nothing of a user's or an image's goes into
 // runsc's flags or configuration, but for the size of the disk, the number of mounts and a GPU's devices.
@@ -38,11 +38,11 @@ func config(spec tier.Spec) string {
 	var devices, mounts []string
 	const bind = `{"type": "bind", "source": %q, "destination": %q, "options": [%q, "nosuid", "nodev"]}`
 	for i := range spec.Volumes {
-		mounts = append(mounts, fmt.Sprintf(bind, jailspec.RunscVolume(i), jailspec.InsideVolume(i), "rbind"))
+		mounts = append(mounts, fmt.Sprintf(bind, jailspec.RunscVolume(i), jailspec.GVisorVolume(i), "rbind"))
 	}
 	for i := range spec.Mounts {
 		if spec.SharesMount(i) {
-			mounts = append(mounts, fmt.Sprintf(bind, jailspec.RunscMount(i), jailspec.InsideMount(i), "ro"))
+			mounts = append(mounts, fmt.Sprintf(bind, jailspec.RunscMount(i), jailspec.GVisorMount(i), "ro"))
 		}
 	}
 	if g := spec.GPU; g != nil {
@@ -56,8 +56,8 @@ func config(spec tier.Spec) string {
 "linux": {"devices": [%s],
 	"namespaces": [{"type": "pid"}, {"type": "network", "path": "/proc/self/ns/net"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"}]},
 "mounts": [%s]}`,
-		image.Machine, jailspec.RunscRoot, jailspec.InsideGuest, jailspec.InsideArgument,
-		`["CAP_`+strings.ReplaceAll(jailspec.InsideCapabilities, " ", `", "CAP_`)+`"]`, strings.Join(devices, ", "), strings.Join(mounts, ", "))
+		image.Machine, jailspec.RunscRoot, jailspec.GVisorGuest, jailspec.GVisorArgument,
+		`["CAP_`+strings.ReplaceAll(jailspec.GVisorCapabilities, " ", `", "CAP_`)+`"]`, strings.Join(devices, ", "), strings.Join(mounts, ", "))
 }
 
 // Tier is the gVisor tier.
@@ -66,9 +66,9 @@ type Tier struct{ home string }
 // New returns the tier. home is berm's state folder.
 func New(home string) *Tier { return &Tier{home} }
 
-// Kind says what gVisor needs beside a plain cell.
-func Kind(l policy.Limits) launcher.Kind {
-	return launcher.Kind{Runsc: &launcher.Runsc{
+// Profile says what gVisor needs beside a plain jail.
+func Profile(l policy.Limits) launcher.Profile {
+	return launcher.Profile{Runsc: &launcher.Runsc{
 		// The allowance stops growing, so that a huge process limit doesn't undo the cap.
 		Overhead: ownMemory + memoryEach*policy.Size(min(l.Pids, 4096)),
 		Tasks:    ownTasks + tasksEach*l.Pids,
@@ -81,7 +81,7 @@ func (t *Tier) Offer(l policy.Limits) plan.Offer {
 	if err != nil {
 		return plan.Offer{Tier: plan.GVisor, Detail: err.Error(), Remedy: remedy}
 	}
-	o := Kind(l).Offer(t.home, plan.GVisor, r.String(), l)
+	o := Profile(l).Offer(t.home, plan.GVisor, r.String(), l)
 	o.InodesByCap, o.HostGPU = true, true
 	if len(o.Weaker) > 0 {
 		o.Weaker = []string{o.Weaker[0] + " Nothing limits gVisor's own memory, which grows with the number of files."}
@@ -95,21 +95,21 @@ func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) 
 	if err != nil {
 		return nil, errhint.With(err, remedy)
 	}
-	k := Kind(spec.Limits)
+	k := Profile(spec.Limits)
 	k.Runsc.Files = map[string]string{"/config.json": config(spec)}
-	program := tier.Own(r.path, "/runsc")
+	program := tier.InternalMount(r.path, "/runsc")
 	k.Runsc.Programs = []tier.Mount{program}
 	// Later releases keep parts of themselves in a folder beside runsc.
 	parts := filepath.Join(filepath.Dir(program.Host), "gvisor-bin")
 	if _, err := os.Stat(parts); !errors.Is(err, os.ErrNotExist) {
-		k.Runsc.Programs = append(k.Runsc.Programs, tier.Own(parts, "/gvisor-bin"))
+		k.Runsc.Programs = append(k.Runsc.Programs, tier.InternalMount(parts, "/gvisor-bin"))
 	}
 	verb := []string{"run"}
 	if spec.GPU != nil {
 		verb = []string{"--nvproxy", "run"}
 	} else if spec.From != nil {
 		verb, k.Runsc.Guest = []string{"restore", "--image-path=/snapshot"}, spec.From.Path(savedGuest)
-		k.Runsc.Programs = append(k.Runsc.Programs, tier.Own(spec.From.Path(snapshot.Memory), "/snapshot"))
+		k.Runsc.Programs = append(k.Runsc.Programs, tier.InternalMount(spec.From.Path(snapshot.Memory), "/snapshot"))
 	}
 	k.Runsc.Command = func(diskDir string, linked bool) []string {
 		medium, network := "memory", "none"

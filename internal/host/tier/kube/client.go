@@ -45,7 +45,7 @@ type client struct {
 }
 
 func newClient(namespace string, log *slog.Logger) (*client, error) {
-	klog.SetSlogLogger(slog.New(asDetail{log.Handler()}))
+	klog.SetSlogLogger(slog.New(debugHandler{log.Handler()}))
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errhint.With(errors.New("there is no cluster to use"), "Run berm in one, or set KUBECONFIG as for kubectl.")
@@ -74,19 +74,19 @@ func newClient(namespace string, log *slog.Logger) (*client, error) {
 	return c, err
 }
 
-// asDetail logs client-go's words at the debug level. What it calls an error is a stream's
+// debugHandler logs client-go's words at the debug level. What it calls an error is a stream's
 // ordinary end, or comes back from a call too.
-type asDetail struct{ slog.Handler }
+type debugHandler struct{ slog.Handler }
 
-func (d asDetail) Handle(ctx context.Context, r slog.Record) error {
+func (d debugHandler) Handle(ctx context.Context, r slog.Record) error {
 	if r.Level = slog.LevelDebug; !d.Enabled(ctx, r.Level) {
 		return nil
 	}
 	return d.Handler.Handle(ctx, r)
 }
 
-func (d asDetail) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return asDetail{d.Handler.WithAttrs(attrs)}
+func (d debugHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return debugHandler{d.Handler.WithAttrs(attrs)}
 }
 
 // in starts a request for a kind of thing in the namespace.
@@ -122,25 +122,25 @@ func (c *client) exec(ctx context.Context, pod string, streams remotecommand.Str
 	return socket.StreamWithContext(ctx, streams)
 }
 
-// passing reports whether the API server could not be reached, or said to come back later. A certificate that is wrong stays so.
-func passing(err error) bool {
+// isTransient reports whether the API server could not be reached, or said to come back later. A certificate that is wrong stays so.
+func isTransient(err error) bool {
 	failed, ok := errors.AsType[*net.OpError](err)
 	return ok && failed.Op == "dial" || utilnet.IsProbableEOF(err) || utilnet.IsHTTP2ConnectionLost(err) || utilnet.IsTimeout(err) ||
 		apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err) || apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err)
 }
 
-// An outage is a failure that matches [tier.ErrAway].
+// An outage is a failure that matches [tier.ErrUnavailable].
 type outage string
 
 func (o outage) Error() string      { return string(o) }
-func (outage) Is(target error) bool { return target == tier.ErrAway }
+func (outage) Is(target error) bool { return target == tier.ErrUnavailable }
 
 // failure describes a request that failed.
 func failure(what string, err error) error {
 	said := fmt.Errorf("can't %s: %s", what, termsafe.Line(err.Error()))
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsForbidden(err) && strings.Contains(status.Status().Message, " cannot ") {
 		return errhint.With(said, "berm's Helm chart has the roles that it needs.")
-	} else if passing(err) {
+	} else if isTransient(err) {
 		return outage(said.Error())
 	}
 	return said

@@ -61,8 +61,8 @@ func walkMount(host, name string, visit func(*guestwire.Item, io.Reader) error) 
 	})
 }
 
-// weigh returns the memory that the copies will take.
-func weigh(mounts []tier.Mount) (sum policy.Size, err error) {
+// copiesSize returns the memory that the copies will take.
+func copiesSize(mounts []tier.Mount) (sum policy.Size, err error) {
 	if err := launcher.CheckMounts(mounts); err != nil {
 		return 0, err
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/jailspec"
 )
 
-// An instance implements [tier.Instance], [tier.Remote], [tier.Freezer] and [tier.Hanger].
+// An instance implements [tier.Instance], [tier.Remote], [tier.Freezer] and [tier.Watchable].
 type instance struct {
 	*pod
 	link   *socketLink
@@ -29,38 +29,38 @@ type instance struct {
 	// ended is closed when the exec has, with execErr and what the guest said on its stderr.
 	ended   chan struct{}
 	execErr error
-	said    head
+	said    prefixBuffer
 
 	once sync.Once
 	err  error // of Destroy
 }
 
-// A carrier is the exec's stdin and stdout.
-type carrier struct {
+// An execStream is the exec's stdin and stdout.
+type execStream struct {
 	*io.PipeReader
 	*io.PipeWriter
 	hangUp context.CancelFunc
 }
 
-func (c carrier) Close() error {
+func (c execStream) Close() error {
 	c.hangUp()
 	return errors.Join(c.PipeReader.Close(), c.PipeWriter.Close())
 }
 
-// A head keeps the start of what is written to it.
-type head struct {
+// A prefixBuffer keeps the start of what is written to it.
+type prefixBuffer struct {
 	mu   sync.Mutex
 	text []byte
 }
 
-func (h *head) Write(p []byte) (int, error) {
+func (h *prefixBuffer) Write(p []byte) (int, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.text = append(h.text, p[:min(len(p), 4096-len(h.text))]...)
 	return len(p), nil
 }
 
-func (h *head) firstLine() string {
+func (h *prefixBuffer) firstLine() string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	line, _, _ := strings.Cut(strings.TrimSpace(string(h.text)), "\n")
@@ -75,7 +75,7 @@ func (in *instance) enter(ctx context.Context, guest string, inside *jailspec.Po
 	life, hangUp := context.WithCancel(context.Background())
 	stdin, toGuest := io.Pipe()
 	fromGuest, stdout := io.Pipe()
-	in.stream, in.ended = guestwire.NewTunnel(carrier{fromGuest, toGuest, hangUp}, in.link), make(chan struct{})
+	in.stream, in.ended = guestwire.NewTunnel(execStream{fromGuest, toGuest, hangUp}, in.link), make(chan struct{})
 	go in.stream.Watch(in.link.raw)
 	go func() {
 		in.execErr = in.cluster.exec(life, in.name, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &in.said}, guest, jailspec.RunArgument)
@@ -164,7 +164,7 @@ func (in *instance) Explain() error {
 	case s.disruption() != nil || s.outOfMemory():
 		return s.disruption()
 	case said != "":
-		return because(said)
+		return withClusterMessage(said)
 	case in.execErr != nil && !errors.As(in.execErr, new(exec.ExitError)) && !errors.Is(in.execErr, context.Canceled):
 		return failure("reach the pod through the API server", in.execErr)
 	}

@@ -52,7 +52,7 @@ type Cluster struct {
 	// server is the value of serverLabel.
 	server string
 	pods   *watcher
-	anchor anchor
+	owner  ownerJob
 	// unfenced and unenforced say why a pod may have its network, by the policies and by trial.
 	unfenced     atomic.Pointer[error]
 	unenforced   error
@@ -94,11 +94,11 @@ func Connect(ctx context.Context, config Config) (_ *Cluster, err error) {
 		return nil, err
 	}
 	err = c.readPolicies(first)
-	if c.work.Go(func() { c.keepUp(life) }); err != nil {
+	if c.work.Go(func() { c.maintain(life) }); err != nil {
 		return nil, err
 	} else if c.exposed() != nil && !c.AcceptRisk {
 		return nil, c.refuseExposed()
-	} else if err := c.tryOut(ctx); err != nil {
+	} else if err := c.testCluster(ctx); err != nil {
 		return nil, err
 	} else if c.exposed() != nil && !c.AcceptRisk {
 		return nil, c.refuseExposed()
@@ -123,8 +123,8 @@ func (c *Cluster) checkClasses(ctx context.Context) error {
 	return nil
 }
 
-// keepUp renews the lease, looks at the policies again and tidies, until life ends.
-func (c *Cluster) keepUp(life context.Context) {
+// maintain renews the lease, looks at the policies again and tidies, until life ends.
+func (c *Cluster) maintain(life context.Context) {
 	every := c.Lease / 4
 	for {
 		select {

@@ -54,7 +54,7 @@ func (c *Cluster) labels(role string, on plan.Tier) map[string]string {
 func (c *Cluster) describe(role string, on plan.Tier, life time.Duration, main corev1.Container) *corev1.Pod {
 	main.Name = mainContainer
 	p := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: "berm-" + randomName(), Labels: c.labels(role, on), OwnerReferences: []metav1.OwnerReference{c.anchor.reference()}},
+		ObjectMeta: metav1.ObjectMeta{Name: "berm-" + randomName(), Labels: c.labels(role, on), OwnerReferences: []metav1.OwnerReference{c.owner.reference()}},
 		Spec: corev1.PodSpec{
 			Containers:    []corev1.Container{main},
 			RestartPolicy: corev1.RestartPolicyNever, ActiveDeadlineSeconds: new(min(seconds(life+startLimit), 1<<31-1)), TerminationGracePeriodSeconds: new(int64(1)),
@@ -87,7 +87,7 @@ func (c *Cluster) start(ctx context.Context, described *corev1.Pod) (*pod, error
 	case err == nil:
 		err = p.awaitStart(ctx)
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota"):
-		err = fmt.Errorf("%w: %w", tier.ErrFull, because("its quota is used up", err.Error()))
+		err = fmt.Errorf("%w: %w", tier.ErrFull, withClusterMessage("its quota is used up", err.Error()))
 	default:
 		err = failure("make a pod", err)
 	}
@@ -113,26 +113,26 @@ func (p *pod) awaitStart(ctx context.Context) error {
 		}
 		if c, unplaced := s.condition(corev1.PodScheduled, corev1.ConditionFalse); s.node == "" && time.Since(began) >= p.cluster.Pending {
 			if unplaced || time.Since(began) >= p.cluster.Pending+requestLimit {
-				return fmt.Errorf("%w: %w", tier.ErrFull, because("its pod can't be scheduled", cmp.Or(c.Message, "no scheduler has looked at it")))
+				return fmt.Errorf("%w: %w", tier.ErrFull, withClusterMessage("its pod can't be scheduled", cmp.Or(c.Message, "no scheduler has looked at it")))
 			}
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return because(context.Cause(ctx).Error(), last)
+			return withClusterMessage(context.Cause(ctx).Error(), last)
 		case <-look.C:
-			message, hopeless := p.news(ctx)
+			message, hopeless := p.lastEvent(ctx)
 			if hopeless {
-				return because("the node can't start the pod", message)
+				return withClusterMessage("the node can't start the pod", message)
 			}
 			last = cmp.Or(message, last)
 		}
 	}
 }
 
-// news returns the pod's last event, such as a pull that goes on, or "" if there is none to be had.
+// lastEvent returns the pod's last event, such as a pull that goes on, or "" if there is none to be had.
 // A kubelet that lacks the class's runtime says so in no other way, and keeps trying.
-func (p *pod) news(ctx context.Context) (message string, hopeless bool) {
+func (p *pod) lastEvent(ctx context.Context) (message string, hopeless bool) {
 	c := p.cluster
 	var events corev1.EventList
 	_ = c.in(c.core, http.MethodGet, "events").Param("fieldSelector", "involvedObject.name="+p.name).Do(ctx).Into(&events) // it is only for the reason

@@ -38,8 +38,8 @@ func (s state) outOfMemory() bool {
 	return ended != nil && ended.Reason == "OOMKilled"
 }
 
-// because joins the cluster's words, which a pod can have a hand in, to berm's.
-func because(what string, said ...string) error {
+// withClusterMessage joins the cluster's words, which a pod can have a hand in, to berm's.
+func withClusterMessage(what string, said ...string) error {
 	said = slices.DeleteFunc(said, func(s string) bool { return s == "" })
 	return errors.New(termsafe.Line(fmt.Sprintf("%.1000s", strings.TrimSpace(strings.Join(append([]string{what}, said...), ": ")))))
 }
@@ -51,11 +51,11 @@ func (s state) disruption() error {
 	case s.Reason == "DeadlineExceeded":
 		return errors.New("the pod reached its deadline, which runs on through a pause")
 	case s.Reason == "Evicted":
-		return because("the pod was evicted", s.Message)
+		return withClusterMessage("the pod was evicted", s.Message)
 	case disrupted:
-		return because("the pod was evicted", cmp.Or(target.Message, target.Reason))
+		return withClusterMessage("the pod was evicted", cmp.Or(target.Message, target.Reason))
 	case s.Phase == corev1.PodFailed && s.Reason != "":
-		return because("the pod's node gave it up", s.Reason, s.Message)
+		return withClusterMessage("the pod's node gave it up", s.Reason, s.Message)
 	case s.deleting || s.gone:
 		return errors.New("the pod was deleted")
 	}
@@ -72,11 +72,11 @@ func (s state) obstacle() error {
 	for _, c := range slices.Concat(s.InitContainerStatuses, s.ContainerStatuses) {
 		switch waiting, ended := c.State.Waiting, c.State.Terminated; {
 		case waiting != nil && slices.Contains(unpullable, waiting.Reason):
-			return because("the image "+c.Image+" can't be pulled", cmp.Or(waiting.Message, waiting.Reason))
+			return withClusterMessage("the image "+c.Image+" can't be pulled", cmp.Or(waiting.Message, waiting.Reason))
 		case waiting != nil && strings.HasSuffix(waiting.Reason, "Error"):
-			return because("the pod's container can't be made", waiting.Reason, waiting.Message)
+			return withClusterMessage("the pod's container can't be made", waiting.Reason, waiting.Message)
 		case ended != nil && (ended.ExitCode != 0 || c.Name == mainContainer):
-			return because(fmt.Sprintf("the pod's container %s ended, with status %d", c.Name, ended.ExitCode), ended.Reason, ended.Message)
+			return withClusterMessage(fmt.Sprintf("the pod's container %s ended, with status %d", c.Name, ended.ExitCode), ended.Reason, ended.Message)
 		}
 	}
 	if s.over() {

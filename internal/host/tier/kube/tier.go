@@ -47,7 +47,7 @@ func (t *Tier) Offer(l policy.Limits) plan.Offer {
 		o.Detail, o.Remedy = "no RuntimeClass is named for it", "--kube-class "+string(t.name)+"=CLASS, or classes."+string(t.name)+" in the chart's values"
 		return o
 	case exposed != nil && !c.AcceptRisk:
-		if o.Detail, o.Away = exposed.Error(), errors.Is(exposed, tier.ErrAway); !o.Away {
+		if o.Detail, o.Outage = exposed.Error(), errors.Is(exposed, tier.ErrUnavailable); !o.Outage {
 			o.Remedy = fenceRemedy
 		}
 		return o
@@ -62,21 +62,21 @@ func (t *Tier) Offer(l policy.Limits) plan.Offer {
 
 func (t *Tier) memoryCap(l policy.Limits) policy.Size {
 	if t.name == plan.GVisor {
-		return gvisor.Kind(l).OuterCap(l, true)
+		return gvisor.Profile(l).OuterCap(l, true)
 	}
-	return launcher.Kind{}.OuterCap(l, true)
+	return launcher.Profile{}.OuterCap(l, true)
 }
 
 // Boot implements [tier.Tier].
 func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) {
-	if o := t.Offer(spec.Limits); o.Away {
+	if o := t.Offer(spec.Limits); o.Outage {
 		return nil, outage(o.Detail)
 	} else if !o.Available {
 		return nil, errors.New(o.Detail)
 	} else if !spec.Image.Remote || spec.From != nil {
 		return nil, errors.New("a pod starts from a registry's image, and from no saved memory")
 	}
-	copied, err := weigh(spec.Mounts)
+	copied, err := copiesSize(spec.Mounts)
 	if err != nil {
 		return nil, err
 	}

@@ -48,9 +48,9 @@ func (c *Cluster) watch(ctx, life context.Context) error {
 			return item, nil
 		},
 		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc:    func(item any) { c.pods.hear(item, false) },
-			UpdateFunc: func(_, item any) { c.pods.hear(item, false) },
-			DeleteFunc: func(item any) { c.pods.hear(item, true) },
+			AddFunc:    func(item any) { c.pods.handleEvent(item, false) },
+			UpdateFunc: func(_, item any) { c.pods.handleEvent(item, false) },
+			DeleteFunc: func(item any) { c.pods.handleEvent(item, true) },
 		},
 	})
 	c.work.Go(func() { informer.RunWithContext(life) })
@@ -71,7 +71,7 @@ func (c *Cluster) removeStrays(ctx context.Context) error {
 	return nil
 }
 
-func (w *watcher) hear(item any, gone bool) {
+func (w *watcher) handleEvent(item any, gone bool) {
 	if missed, ok := item.(cache.DeletedFinalStateUnknown); ok {
 		item = missed.Obj
 	}

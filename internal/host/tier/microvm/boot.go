@@ -50,11 +50,11 @@ type launch struct {
 	from        *snapshot.Snapshot
 	savable     bool
 	savedMemory string // its path in the jail
-	kept
+	vmFiles
 }
 
-// kept are the files that a VM keeps, to save it by.
-type kept struct {
+// vmFiles are the files that a VM keeps, to save it by.
+type vmFiles struct {
 	own []*os.File // its disks, but for the image
 	// QEMU may have its memory in a file, and Firecracker writes it and its state to two.
 	ram, state *os.File
@@ -62,7 +62,7 @@ type kept struct {
 	control    *os.File  // QEMU's socket
 }
 
-func (k kept) all() []*os.File { return append([]*os.File{k.ram, k.state, k.control}, k.own...) }
+func (k vmFiles) all() []*os.File { return append([]*os.File{k.ram, k.state, k.control}, k.own...) }
 
 func closeAll(files []*os.File) {
 	for _, f := range files {
@@ -83,7 +83,7 @@ func (l *launch) give(f *os.File) string {
 
 // shareUnnamed makes a file for the monitor to write.
 func (l *launch) shareUnnamed() (f *os.File, path string, err error) {
-	if f, err = launcher.Unnamed(l.home); err == nil {
+	if f, err = launcher.UnnamedFile(l.home); err == nil {
 		path, err = l.share(f, 0o666)
 	}
 	return f, path, err
@@ -91,7 +91,7 @@ func (l *launch) shareUnnamed() (f *os.File, path string, err error) {
 
 // shareSaved gives the monitor the snapshot's memory, which it can map and can't change.
 func (l *launch) shareSaved() (string, error) {
-	sealed, err := l.from.Sealed(savedMemory)
+	sealed, err := l.from.SealedCopy(savedMemory)
 	if err != nil {
 		return "", err
 	}
@@ -109,13 +109,13 @@ func (l *launch) shareReadOnly(f *os.File, mode os.FileMode) (string, error) {
 
 // show gives the monitor a file that others use too, where it can't change it.
 func (l *launch) show(host, at string) string {
-	l.Programs = append(l.Programs, tier.Own(host, at))
+	l.Programs = append(l.Programs, tier.InternalMount(host, at))
 	return at
 }
 
 // addDisk adds one of the sandbox's own, and returns its file.
 func (l *launch) addDisk(writable bool) (*os.File, error) {
-	f, err := launcher.Unnamed(l.home)
+	f, err := launcher.UnnamedFile(l.home)
 	var path string
 	if err == nil && writable {
 		path, err = l.share(f, 0o666)
@@ -130,7 +130,7 @@ func (l *launch) addDisk(writable bool) (*os.File, error) {
 }
 
 func (t *Tier) start(ctx context.Context, e engine, spec tier.Spec) (_ *vm, err error) {
-	l := &launch{Monitor: e.cell(spec.Limits), home: t.home, from: spec.From, savable: spec.Savable,
+	l := &launch{Monitor: e.jailedMonitor(spec.Limits), home: t.home, from: spec.From, savable: spec.Savable,
 		machine: machine{size: sizeOf(spec.Limits), linked: launcher.HasLink(), arguments: kernelArguments(e.emulated)}}
 	defer func() {
 		if err != nil {
@@ -151,7 +151,7 @@ func (t *Tier) start(ctx context.Context, e engine, spec tier.Spec) (_ *vm, err 
 		console.Close()
 		return nil, err
 	}
-	v := newVM(in, e, console, l.kept)
+	v := newVM(in, e, console, l.vmFiles)
 	if l.from != nil {
 		closeAll(slices.DeleteFunc(slices.Clone(l.Files), func(f *os.File) bool { return slices.Contains(l.all(), f) })) // so that the monitor's end shows
 		if err := e.restore(ctx, v, l); err != nil {
@@ -214,7 +214,7 @@ func (l *launch) addCopies(ctx context.Context, mounts []tier.Mount, inside *jai
 	request := image.Request{Verb: image.Copy}
 	for _, m := range mounts {
 		request.Copies = append(request.Copies, []byte(m.Host))
-		inside.Mounts = append(inside.Mounts, jailspec.Source{Host: m.Host, Guest: m.Guest, BindOnly: m.Own})
+		inside.Mounts = append(inside.Mounts, jailspec.Source{Host: m.Host, Guest: m.Guest, BindOnly: m.Internal})
 	}
 	inside.Copies = image.CopiesLabel
 	f, err := l.addDisk(false)

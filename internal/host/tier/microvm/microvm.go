@@ -1,5 +1,5 @@
 // Package microvm is the tier on which each sandbox has a kernel of its own. A monitor,
-// Firecracker or QEMU, runs in a cell, and berm-guest is the virtual machine's init.
+// Firecracker or QEMU, runs in a jail, and berm-guest is the virtual machine's init.
 //
 // It trusts the kernel that was prepared, and the monitor until the guest has run. After
 // that it trusts neither: it bounds the console, and follows no link of the monitor's.
@@ -80,8 +80,8 @@ func (o *obstacle) Error() string {
 	return o.detail + "\n  " + strings.ReplaceAll(o.remedy, "\n", "\n  ")
 }
 
-// wanted returns the monitors that the environment allows, the preferred one first.
-func wanted() (monitors []monitor, emulated bool, _ *obstacle) {
+// allowedMonitors returns the monitors that the environment allows, the preferred one first.
+func allowedMonitors() (monitors []monitor, emulated bool, _ *obstacle) {
 	accel, name := strings.ToLower(os.Getenv(AccelVariable)), strings.ToLower(os.Getenv(MonitorVariable))
 	switch emulated = accel == "tcg"; {
 	case accel != "" && accel != "kvm" && !emulated:
@@ -100,7 +100,7 @@ func wanted() (monitors []monitor, emulated bool, _ *obstacle) {
 
 // engines returns those that are installed, whether or not they can boot here.
 func (t *Tier) engines() (found []engine, _ *obstacle) {
-	monitors, emulated, o := wanted()
+	monitors, emulated, o := allowedMonitors()
 	if runtime.GOARCH != "amd64" {
 		return nil, &obstacle{detail: "berm has VMs only on amd64"}
 	} else if o != nil {
@@ -146,7 +146,7 @@ func (t *Tier) choose() (engine, *obstacle) {
 	engines, o := t.engines()
 	var failures []string
 	for _, e := range engines {
-		failure, _ := t.verdict(e)
+		failure, _ := t.cachedProbe(e)
 		if failure == "" {
 			return e, nil
 		}
@@ -165,7 +165,7 @@ func (t *Tier) Offer(l policy.Limits) plan.Offer {
 	if obstacle != nil {
 		return plan.Offer{Tier: plan.MicroVM, Traits: traits, Supports: needs, Detail: obstacle.detail, Remedy: obstacle.remedy}
 	}
-	o := launcher.Kind{Monitor: e.cell(l)}.Offer(t.home, plan.MicroVM, e.String(), l)
+	o := launcher.Profile{Monitor: e.jailedMonitor(l)}.Offer(t.home, plan.MicroVM, e.String(), l)
 	o.Traits = traits
 	o.Supports, o.Emulated, o.NoHostImage = needs, e.emulated, true
 	if len(o.Weaker) > 0 {
@@ -192,7 +192,7 @@ func sizeOf(l policy.Limits) size {
 // translated is how much of the guest's code the emulator keeps, in MiB.
 const translated = 256
 
-func (e engine) cell(l policy.Limits) *launcher.Monitor {
+func (e engine) jailedMonitor(l policy.Limits) *launcher.Monitor {
 	s := sizeOf(l)
 	c := &launcher.Monitor{Memory: s.memory + 32*policy.MiB, Tasks: 256 + s.cpus, KVM: !e.emulated}
 	if e.emulated {

@@ -26,32 +26,32 @@ const boots = "boots"
 // failureLasts is short, as the host may only have been busy.
 const failureLasts = time.Hour
 
-// note is the link whose target says whether an engine boots. It holds until the host restarts, or the engine changes.
-func (t *Tier) note(e engine) string {
+// probeCachePath is the link whose target says whether an engine boots. It holds until the host restarts, or the engine changes.
+func (t *Tier) probeCachePath(e engine) string {
 	bootID, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	key := fnv.New64a()
 	fmt.Fprintln(key, string(bootID), e.identity(), e.kernel.Dir)
 	return filepath.Join(t.home, "cache", fmt.Sprintf("kvm-%x", key.Sum64()))
 }
 
-// verdict returns why an engine doesn't boot, if that is known.
-func (t *Tier) verdict(e engine) (failure string, known bool) {
+// cachedProbe returns why an engine doesn't boot, if that is known.
+func (t *Tier) cachedProbe(e engine) (failure string, known bool) {
 	if e.emulated {
 		return "", true
 	}
-	said, err := os.Readlink(t.note(e))
-	if info, statErr := os.Lstat(t.note(e)); statErr == nil && said != boots && time.Since(info.ModTime()) > failureLasts {
-		return "", os.Remove(t.note(e)) != nil
+	said, err := os.Readlink(t.probeCachePath(e))
+	if info, statErr := os.Lstat(t.probeCachePath(e)); statErr == nil && said != boots && time.Since(info.ModTime()) > failureLasts {
+		return "", os.Remove(t.probeCachePath(e)) != nil
 	}
 	return strings.TrimPrefix(said, boots), err == nil
 }
 
-// Prove implements [tier.Prover]. Some hosts have a KVM that opens, and makes CPUs, and never boots a kernel.
-func (t *Tier) Prove(ctx context.Context) {
+// Probe implements [tier.Prober]. Some hosts have a KVM that opens, and makes CPUs, and never boots a kernel.
+func (t *Tier) Probe(ctx context.Context) {
 	chosen, obstacle := t.choose()
 	if obstacle != nil {
 		return
-	} else if _, known := t.verdict(chosen); known {
+	} else if _, known := t.cachedProbe(chosen); known {
 		return
 	}
 	engines, _ := t.engines()
@@ -67,13 +67,13 @@ func (t *Tier) Prove(ctx context.Context) {
 				verdict = fmt.Sprintf("%.500s", line)
 			}
 			// Without the note, the next sandbox tries again.
-			_, _ = os.MkdirAll(filepath.Dir(t.note(e)), 0o700), os.Symlink(verdict, t.note(e))
+			_, _ = os.MkdirAll(filepath.Dir(t.probeCachePath(e)), 0o700), os.Symlink(verdict, t.probeCachePath(e))
 		})
 	}
 }
 
-// Forget has the next sandbox try KVM again.
-func (t *Tier) Forget() error {
+// ClearProbeCache has the next sandbox try KVM again.
+func (t *Tier) ClearProbeCache() error {
 	dir := filepath.Join(t.home, "cache")
 	entries, _ := os.ReadDir(dir) // there may be none
 	var err error

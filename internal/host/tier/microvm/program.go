@@ -23,10 +23,10 @@ func (e engine) addProgram(c *launcher.Monitor) error {
 	}
 	var dirs []string
 	for _, name := range libraries {
-		c.Programs, dirs = append(c.Programs, tier.Own(name, name)), append(dirs, filepath.Dir(name))
+		c.Programs, dirs = append(c.Programs, tier.InternalMount(name, name)), append(dirs, filepath.Dir(name))
 	}
 	c.Command = []string{"/" + string(e.program())}
-	c.Programs = append(c.Programs, tier.Own(e.path, c.Command[0]))
+	c.Programs = append(c.Programs, tier.InternalMount(e.path, c.Command[0]))
 	c.Env = []string{"LD_LIBRARY_PATH=" + strings.Join(slices.Compact(slices.Sorted(slices.Values(dirs))), ":")}
 	return nil
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/netaddr"
 )
 
-// qemu runs its microvm machine. The stream is a serial port, on the cell's own socket.
+// qemu runs its microvm machine. The stream is a serial port, on the jail's own socket.
 type qemu struct{}
 
 func (qemu) String() string            { return "QEMU" }
@@ -106,7 +106,7 @@ func (qemu) addPart(c *launcher.Monitor, e engine, name string, dirs ...string) 
 	for _, dir := range dirs {
 		file := filepath.Join(program, "../..", dir, name)
 		if _, err := os.Stat(file); err == nil {
-			c.Programs = append(c.Programs, tier.Own(file, "/qemu/"+name))
+			c.Programs = append(c.Programs, tier.InternalMount(file, "/qemu/"+name))
 			return true
 		}
 	}

@@ -22,7 +22,7 @@ const maxConsole = 256 * policy.KiB
 // A vm is a [tier.Instance].
 type vm struct {
 	*launcher.Instance
-	kept
+	vmFiles
 	greet   sync.Once
 	monitor monitor
 	stream  *stream
@@ -33,8 +33,8 @@ type vm struct {
 	first, last string // of the console's lines
 }
 
-func newVM(in *launcher.Instance, e engine, console *os.File, k kept) *vm {
-	v := &vm{kept: k, Instance: in, monitor: e.monitor, ended: make(chan struct{})}
+func newVM(in *launcher.Instance, e engine, console *os.File, k vmFiles) *vm {
+	v := &vm{vmFiles: k, Instance: in, monitor: e.monitor, ended: make(chan struct{})}
 	v.stream = &stream{closed: make(chan struct{}), limitCPU: sync.OnceValue(in.LimitCPU)}
 	v.stream.open = sync.OnceValues(func() (io.ReadWriteCloser, error) {
 		if e.driver() == image.VsockDriver {
@@ -72,7 +72,7 @@ func (v *vm) watch(console *os.File) {
 // Stream implements [tier.Instance].
 func (v *vm) Stream() io.ReadWriteCloser { return v.stream }
 
-// MayHang implements [tier.Hanger].
+// MayHang implements [tier.Watchable].
 func (*vm) MayHang() string { return "the VM's monitor or its kernel has hung" }
 
 // Explain implements [tier.Instance].

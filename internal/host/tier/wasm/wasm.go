@@ -1,7 +1,7 @@
-// Package wasm is the tier on which only WebAssembly runs: a sealed cell, in which
+// Package wasm is the tier on which only WebAssembly runs: a sealed jail, in which
 // package sandbox starts every command through berm-wasm.
 //
-// It trusts wazero to keep a program within WASI, and behind that the cell.
+// It trusts wazero to keep a program within WASI, and behind that the jail.
 package wasm
 
 import (
@@ -14,7 +14,7 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy/plan"
 )
 
-var sealed = launcher.Kind{Sealed: true}
+var sealed = launcher.Profile{Sealed: true}
 
 // Tier is the WASM tier.
 type Tier struct{ home string }

@@ -41,7 +41,7 @@ func (f *FS) keep() bool {
 	return true
 }
 
-func (f *FS) letGo() {
+func (f *FS) releaseDescriptor() {
 	if f.kept--; f.kept >= ownKept {
 		sharedKept.Add(-1)
 	}
@@ -105,7 +105,7 @@ func (n *node) closeHost() {
 		delete(n.fs.changes.nodes, n)
 	}
 	if unix.Close(n.host.fd); n.host.pinned {
-		n.fs.letGo()
+		n.fs.releaseDescriptor()
 	}
 	n.host = nil
 	n.uncache()

@@ -52,7 +52,7 @@ func (l *listing) withStream(use func() syscall.Errno) syscall.Errno {
 		}
 		fd, err := l.reopen(".", unix.O_DIRECTORY)
 		if err != nil {
-			l.fs.letGo()
+			l.fs.releaseDescriptor()
 			return err
 		}
 		l.stream, _ = fs.NewLoopbackDirStreamFd(fd) // its first read has the error
@@ -92,6 +92,6 @@ func (l *listing) close() {
 	if l.stream != nil {
 		l.stream.Close()
 		l.stream = nil
-		l.fs.letGo()
+		l.fs.releaseDescriptor()
 	}
 }

@@ -221,7 +221,7 @@ func (n *node) checkMove(dir int, name string, to *node, newName string) error {
 	if err != nil || len(after) <= len(before) {
 		return err
 	}
-	return volume.Visit(dir, name, func(f *volume.Found) error {
+	return volume.Visit(dir, name, func(f *volume.WalkEntry) error {
 		if len(after)+len(f.Path) >= filetree.MaxPath {
 			return unix.ENAMETOOLONG
 		}

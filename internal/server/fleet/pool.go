@@ -9,9 +9,9 @@ import (
 	"github.com/berm-sandbox/berm/internal/server/tenant"
 )
 
-// Warm starts the pool, unless its size is 0, and has it keep the standard templates for a tenant, if one is named.
+// StartPool starts the pool, unless its size is 0, and has it keep the standard templates for a tenant, if one is named.
 // It must be called before any sandbox is made.
-func (f *Fleet) Warm(ctx context.Context, name string) error {
+func (f *Fleet) StartPool(ctx context.Context, name string) error {
 	if f.PoolSize == 0 {
 		return nil
 	}

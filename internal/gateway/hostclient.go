@@ -9,9 +9,9 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
-// berm is the process that decides. If it has gone, so has the gateway: nothing here
+// A hostClient talks to berm, which makes the decisions. If it has gone, so has the gateway: nothing here
 // needs to handle that.
-type berm struct {
+type hostClient struct {
 	conn *gatewayrpc.Conn
 
 	mu      sync.Mutex
@@ -28,17 +28,17 @@ type reply struct {
 }
 
 // ask sends m, and returns where its answer will come.
-func (b *berm) ask(m gatewayrpc.Message) <-chan reply { return b.send(&m) }
+func (b *hostClient) ask(m gatewayrpc.Message) <-chan reply { return b.send(&m) }
 
 // askUntil withdraws its question when ctx ends, so that nobody approves or pays for a
 // call that its client has given up on.
-func (b *berm) askUntil(ctx context.Context, m gatewayrpc.Message) *gatewayrpc.Answer {
+func (b *hostClient) askUntil(ctx context.Context, m gatewayrpc.Message) *gatewayrpc.Answer {
 	answered := b.send(&m)
 	defer context.AfterFunc(ctx, func() { b.tell(gatewayrpc.Message{ID: m.ID, Withdrawn: true}) })()
 	return (<-answered).Answer
 }
 
-func (b *berm) send(m *gatewayrpc.Message) <-chan reply {
+func (b *hostClient) send(m *gatewayrpc.Message) <-chan reply {
 	answered := make(chan reply, 1)
 	b.mu.Lock()
 	b.last++
@@ -49,7 +49,7 @@ func (b *berm) send(m *gatewayrpc.Message) <-chan reply {
 }
 
 // tell sends m, and with it the responses that were waiting.
-func (b *berm) tell(m gatewayrpc.Message) {
+func (b *hostClient) tell(m gatewayrpc.Message) {
 	b.mu.Lock()
 	m.Responses, b.responses = b.responses, nil
 	b.mu.Unlock()
@@ -57,7 +57,7 @@ func (b *berm) tell(m gatewayrpc.Message) {
 }
 
 // report lets a response wait a moment for another message, which saves waking berm.
-func (b *berm) report(r gatewayrpc.Response) {
+func (b *hostClient) report(r gatewayrpc.Response) {
 	const most, wait = 64, 50 * time.Millisecond
 	b.mu.Lock()
 	b.responses = append(b.responses, r)
@@ -77,12 +77,12 @@ func (b *berm) report(r gatewayrpc.Response) {
 }
 
 // refuse has berm record a refusal of the gateway's own.
-func (b *berm) refuse(r gatewayrpc.Refused) *gatewayrpc.Answer {
+func (b *hostClient) refuse(r gatewayrpc.Refused) *gatewayrpc.Answer {
 	r.Method, r.Path, r.Reason = clip(r.Method, 64), clip(r.Path, 1024), clip(r.Reason, 1024)
 	return (<-b.ask(gatewayrpc.Message{Refused: &r})).Answer
 }
 
-func (b *berm) listen(drain func(cut []gatewayrpc.Flow) gatewayrpc.Message) error {
+func (b *hostClient) listen(drain func(cut []gatewayrpc.Flow) gatewayrpc.Message) error {
 	for {
 		m, file, err := b.conn.Receive()
 		if err != nil {

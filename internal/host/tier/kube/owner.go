@@ -20,15 +20,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// An anchor owns all of a server's pods. It is a Job that runs nothing, and whose deadline the server keeps
+// An ownerJob owns all of a server's pods. It is a Job that runs nothing, and whose deadline the server keeps
 // moving. If that stops, the Job fails and is deleted, and the pods with it, with no controller of berm's.
-type anchor struct {
+type ownerJob struct {
 	mu    sync.Mutex
 	owner metav1.OwnerReference
 	made  time.Time
 }
 
-func (a *anchor) reference() metav1.OwnerReference {
+func (a *ownerJob) reference() metav1.OwnerReference {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.owner
@@ -47,9 +47,9 @@ func identity(home string) (string, error) {
 
 func (c *Cluster) selector() string { return serverLabel + "=" + c.server }
 
-// renew moves the deadline, or makes an anchor if there is none. Only one may run at a time.
+// renew moves the deadline, or makes the Job if there is none. Only one may run at a time.
 func (c *Cluster) renew(ctx context.Context) error {
-	a, job := &c.anchor, new(batchv1.Job)
+	a, job := &c.owner, new(batchv1.Job)
 	if a.owner.Name != "" {
 		patch := fmt.Appendf(nil, `{"spec": {"activeDeadlineSeconds": %d}}`, seconds(time.Since(a.made)+c.Lease))
 		err := c.batch.Patch(types.MergePatchType).Namespace(c.Namespace).Resource("jobs").Name(a.owner.Name).Body(patch).Do(ctx).Into(job)

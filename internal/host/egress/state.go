@@ -11,16 +11,16 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/gatewayrpc"
 )
 
-// A Legacy is what a sandbox's clone needs, for its network to go on as before. It holds no credential:
+// A State is what a sandbox's clone needs, for its network to go on as before. It holds no credential:
 // the placeholders are worthless off a link, and only these sandboxes trust the authority.
-type Legacy struct {
+type State struct {
 	// Family names the budgets that they all share.
 	Family       string            `json:"family"`
 	Placeholders map[string]string `json:"placeholders,omitempty"`
 	// Began is when the secrets' ttls did.
-	Began     time.Time             `json:"began"`
-	Authority *gatewayrpc.Authority `json:"authority,omitempty"`
-	Names     []string              `json:"names,omitempty"`
+	Began     time.Time                        `json:"began"`
+	Authority *gatewayrpc.CertificateAuthority `json:"authority,omitempty"`
+	Names     []string                         `json:"names,omitempty"`
 	// Cookies are hashes of those that hosts with a secret have set.
 	Cookies []string `json:"cookies,omitempty"`
 	// Uploaded is what the family's upload account starts from.
@@ -31,39 +31,39 @@ type Legacy struct {
 	Filter *netrules.Filter `json:"-"`
 }
 
-// Bequeath returns the legacy. From now on, the sandbox's budgets are its family's.
-func (n *Network) Bequeath() (*Legacy, error) {
-	n.Settle()
+// ExportState returns the network state that a clone needs. From now on, the sandbox's budgets are its family's.
+func (n *Network) ExportState() (*State, error) {
+	n.Flush()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	l := n.legacy
+	l := n.state
 	l.Family = cmp.Or(l.Family, n.journal.log.ID())
 	l.Placeholders, l.Began = n.vault.Placeholders()
 	l.Names, l.Flows = slices.Clone(l.Names), slices.Collect(maps.Keys(n.flows))
-	err := n.books.Share(l.Family)
-	l.Uploaded = n.books.Uploaded()
+	err := n.budgets.StartFamily(l.Family)
+	l.Uploaded = n.budgets.Uploaded()
 	return &l, err
 }
 
-// inherit is called by Prepare.
-func (n *Network) inherit(l Legacy) {
-	n.legacy = l
-	n.legacy.Names, n.legacy.Filter = nil, nil
+// importState is called by Prepare.
+func (n *Network) importState(l State) {
+	n.state = l
+	n.state.Names, n.state.Filter = nil, nil
 	n.filter.Store(l.Filter)
 	for _, name := range l.Names {
 		n.number(name)
 	}
 	n.vault.Inherit(l.Placeholders, l.Began)
-	n.books.Join(l.Family, l.Uploaded)
+	n.budgets.JoinFamily(l.Family, l.Uploaded)
 }
 
 // number gives each allowed name one of its own, for good, from which its address is made. It is 0 if there are no more.
 func (n *Network) number(name string) uint16 {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.numbers[name] == 0 && len(n.legacy.Names) < math.MaxUint16 {
-		n.legacy.Names = append(n.legacy.Names, name)
-		n.numbers[name] = uint16(len(n.legacy.Names))
+	if n.numbers[name] == 0 && len(n.state.Names) < math.MaxUint16 {
+		n.state.Names = append(n.state.Names, name)
+		n.numbers[name] = uint16(len(n.state.Names))
 	}
 	return n.numbers[name]
 }
@@ -73,7 +73,7 @@ func (n *Network) noteCookies(hashes []string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if hashes != nil {
-		n.legacy.Cookies = hashes[:min(len(hashes), gatewayrpc.MaxCookies)]
+		n.state.Cookies = hashes[:min(len(hashes), gatewayrpc.MaxCookies)]
 	}
 }
 

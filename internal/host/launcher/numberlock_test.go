@@ -1,4 +1,4 @@
-package slot
+package launcher
 
 import (
 	"errors"
@@ -13,27 +13,27 @@ import (
 func TestRemainsAreSweptOnceTheirHolderHasGone(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	take := func(want int) *Slot {
+	take := func(want int) *numberLock {
 		t.Helper()
-		s, err := Take(dir)
-		if testenv.Check(t, err); s.Number != want {
-			t.Fatalf("took slot %d, want %d", s.Number, want)
+		s, err := lockFreeNumber(dir)
+		if testenv.Check(t, err); s.number != want {
+			t.Fatalf("took slot %d, want %d", s.number, want)
 		}
 		return s
 	}
 	sweep := func(result error, want ...string) {
 		t.Helper()
 		var got []string
-		Sweep(dir, func(remain string) error { got = append(got, remain); return result })
+		sweepLeftovers(dir, func(remain string) error { got = append(got, remain); return result })
 		if !slices.Equal(got, want) {
 			t.Errorf("swept %q, want %q", got, want)
 		}
 	}
 	s := take(0)
-	testenv.Check(t, s.Note("a", "b\nc"))
+	testenv.Check(t, s.recordLeftovers("a", "b\nc"))
 	sweep(nil)
-	s.Release(false)
-	take(1).Release(true)
+	s.release(false)
+	take(1).release(true)
 	sweep(errors.New("busy"), "a", "b\nc")
 	sweep(nil, "a", "b\nc")
 	sweep(nil)
@@ -43,19 +43,19 @@ func TestRemainsAreSweptOnceTheirHolderHasGone(t *testing.T) {
 func TestNoNumberIsHeldTwice(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	var held [Max]atomic.Bool
+	var held [maxSandboxes]atomic.Bool
 	var all sync.WaitGroup
 	for range 8 {
 		all.Go(func() {
 			for range 300 {
-				s, err := Take(dir)
-				if err != nil || held[s.Number].Swap(true) {
+				s, err := lockFreeNumber(dir)
+				if err != nil || held[s.number].Swap(true) {
 					t.Errorf("took %+v, %v", s, err)
 					return
 				}
-				Sweep(dir, nil)
-				held[s.Number].Store(false)
-				s.Release(true)
+				sweepLeftovers(dir, nil)
+				held[s.number].Store(false)
+				s.release(true)
 			}
 		})
 	}

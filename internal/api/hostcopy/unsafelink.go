@@ -15,8 +15,8 @@ type Skip struct {
 	Why  string `json:"why"`
 }
 
-// Screen marks an entry on its way out as skipped, if it is a link that isn't safe to make.
-func Screen(e *filetree.Entry) error {
+// SkipUnsafeLink marks an entry on its way out as skipped, if it is a link that isn't safe to make.
+func SkipUnsafeLink(e *filetree.Entry) error {
 	switch {
 	case e.Path == "." && e.Kind == filetree.Symlink:
 		return fmt.Errorf("it is a link to %s; name that instead", e.Target)

@@ -20,12 +20,12 @@ const (
 	maxPacking = 1032
 )
 
-// Weigh counts a request's body against its tenant as it is read, until release is called.
-func (g *Gate) Weigh(r *http.Request) (release func()) {
+// MeterBody counts a request's body against its tenant as it is read, until release is called.
+func (g *Gate) MeterBody(r *http.Request) (release func()) {
 	if r.Body == http.NoBody {
 		return func() {}
 	}
-	body := &weighed{ReadCloser: r.Body, g: g, notes: notes(r), factor: 1}
+	body := &meteredBody{ReadCloser: r.Body, g: g, notes: logFields(r), factor: 1}
 	for _, name := range []string{"Content-Encoding", "Connect-Content-Encoding", "Grpc-Encoding"} {
 		if encoding := r.Header.Get(name); encoding != "" && encoding != "identity" {
 			body.factor = maxPacking
@@ -42,14 +42,14 @@ func (g *Gate) Held(tenant string) int {
 	return g.held[tenant]
 }
 
-type weighed struct {
+type meteredBody struct {
 	io.ReadCloser
 	g                     *Gate
-	notes                 *Notes // which have the key before any handler reads
+	notes                 *LogFields // which have the key before any handler reads
 	factor, size, charged int
 }
 
-func (b *weighed) Read(p []byte) (int, error) {
+func (b *meteredBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if b.size = min(b.size+n*b.factor, heaviest); b.size > light && !b.charge(b.size) {
 		// Connect passes on only an error of its own kind.
@@ -60,7 +60,7 @@ func (b *weighed) Read(p []byte) (int, error) {
 }
 
 // charge replaces what the body counts for, if the tenant has room for that.
-func (b *weighed) charge(size int) bool {
+func (b *meteredBody) charge(size int) bool {
 	g, tenant := b.g, b.notes.Key.Tenant
 	g.mu.Lock()
 	defer g.mu.Unlock()

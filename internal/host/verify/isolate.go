@@ -22,8 +22,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy/plan"
 )
 
-// inSeal runs this program again, in network and IPC namespaces of its own.
-func inSeal(ctx context.Context, args []string) (results []Result, _ error) {
+// rerunIsolated runs this program again, in network and IPC namespaces of its own.
+func rerunIsolated(ctx context.Context, args []string) (results []Result, _ error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -54,10 +54,10 @@ func inSeal(ctx context.Context, args []string) (results []Result, _ error) {
 	return results, err
 }
 
-// Inside is the half of [Run] that is in the sealed namespace. It takes over the process's
+// RunIsolated is the half of [Run] that is in the sealed namespace. It takes over the process's
 // resolver, and writes a tier's results to w.
-func Inside(ctx context.Context, name plan.Tier, w io.Writer) error {
-	t, err := newTrial(ctx, name)
+func RunIsolated(ctx context.Context, name plan.Tier, w io.Writer) error {
+	t, err := newTierRun(ctx, name)
 	if err != nil {
 		return err
 	}

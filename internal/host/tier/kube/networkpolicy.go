@@ -38,7 +38,7 @@ func (c *Cluster) readPolicies(ctx context.Context) error {
 		if err = failure("list NetworkPolicies", err); time.Since(c.policiesRead) > c.Lease {
 			// Tenants read this in a plan, so the API server's address stays in err, for the log.
 			why := errors.New("the server can't list NetworkPolicies")
-			if errors.Is(err, tier.ErrAway) {
+			if errors.Is(err, tier.ErrUnavailable) {
 				why = outage(why.Error())
 			}
 			c.unfenced.Store(&why)

@@ -8,7 +8,7 @@ import (
 
 func TestPassesExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := passes{life: ticketLife}
+		p := tokenStore{life: ticketLife}
 		token := p.issue("key")
 		if time.Sleep(ticketLife - time.Second); p.check(token) != "key" {
 			t.Error("it ended early")

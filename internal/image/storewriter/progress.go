@@ -13,9 +13,9 @@ import (
 	"github.com/berm-sandbox/berm/internal/image/source"
 )
 
-// A bar shows how much of an image has been written to it. Off a terminal, it prints
+// A progressBar shows how much of an image has been written to it. Off a terminal, it prints
 // a line for each layer of several.
-type bar struct {
+type progressBar struct {
 	out         io.Writer
 	terminal    bool
 	layers      []source.Layer
@@ -24,8 +24,8 @@ type bar struct {
 	drawn       time.Time
 }
 
-func newBar(out io.Writer, layers []source.Layer) *bar {
-	b := &bar{out: out, layers: layers}
+func newProgressBar(out io.Writer, layers []source.Layer) *progressBar {
+	b := &progressBar{out: out, layers: layers}
 	if f, ok := out.(*os.File); ok {
 		b.terminal = term.IsTerminal(int(f.Fd()))
 	}
@@ -35,13 +35,13 @@ func newBar(out io.Writer, layers []source.Layer) *bar {
 	return b
 }
 
-func (b *bar) begin(i int) {
+func (b *progressBar) begin(i int) {
 	if b.at = i; !b.terminal && len(b.layers) > 1 {
 		fmt.Fprintf(b.out, "  layer %d of %d, %s\n", i+1, len(b.layers), layer.Size(b.layers[i].Size))
 	}
 }
 
-func (b *bar) Write(p []byte) (int, error) {
+func (b *progressBar) Write(p []byte) (int, error) {
 	const width = 24
 	if b.done += int64(len(p)); !b.terminal || time.Since(b.drawn) < 100*time.Millisecond {
 		return len(p), nil
@@ -56,7 +56,7 @@ func (b *bar) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (b *bar) close() {
+func (b *progressBar) close() {
 	if !b.drawn.IsZero() {
 		fmt.Fprint(b.out, "\r\x1b[K")
 	}

@@ -14,8 +14,8 @@ const (
 	pulseTicks = 6
 )
 
-// takePulse ends the sandbox if it stops answering. It returns when the sandbox has ended.
-func (s *session) takePulse(meaning string) {
+// watchForHang ends the sandbox if it stops answering. It returns when the sandbox has ended.
+func (s *session) watchForHang(meaning string) {
 	ticks := time.NewTicker(pulseEvery)
 	defer ticks.Stop()
 	answered := make(chan struct{}, 1)
@@ -26,7 +26,7 @@ func (s *session) takePulse(meaning string) {
 		case <-answered:
 			waited = 0
 		case <-ticks.C:
-			if s.resting() {
+			if s.isFrozen() {
 				continue
 			}
 			if waited++; waited == 1 {

@@ -19,8 +19,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
-// A Warm is an interpreter of berm's own, which is started while a sandbox waits in a pool.
-type Warm struct {
+// A PooledKernel is an interpreter of berm's own, which is started while a sandbox waits in a pool.
+type PooledKernel struct {
 	// Name tells it from others.
 	Name      string
 	Args, Env []string
@@ -43,12 +43,12 @@ const slowBoot = 700 * time.Millisecond
 // A poolSource starts the sandboxes of one kind for a pool.
 type poolSource struct {
 	*task
-	plan    *plan.Plan
-	edition string // of the image and the mounts
-	dir     string // for seed
+	plan         *plan.Plan
+	imageVersion string // of the image and the mounts
+	dir          string // for seed
 	// seed is a snapshot of one of them, if restoring it is quicker than booting. carried are the commands in it.
 	seed    *snapshot.Snapshot
-	carried []Carried
+	carried []InheritedCommand
 }
 
 // Close implements [pool.Source].
@@ -73,7 +73,7 @@ func (s *poolSource) Start(ctx context.Context, hurried bool) (m *machine, err e
 			im.Close()
 		}
 	}()
-	if _, edition := s.poolKey(s.plan, im); edition != s.edition {
+	if _, version := s.poolKey(s.plan, im); version != s.imageVersion {
 		return nil, pool.ErrStale
 	}
 	began := time.Now()
@@ -90,7 +90,7 @@ func (s *poolSource) Start(ctx context.Context, hurried bool) (m *machine, err e
 		}
 	}
 	if !hurried {
-		if err := m.step(ctx, startTimeout, func() error { return errors.Join(m.prime(s.Policy.Limits), s.Warm.rehearse(m)) }); err != nil {
+		if err := m.step(ctx, startTimeout, func() error { return errors.Join(m.prime(s.Policy.Limits), s.PooledKernel.rehearse(m)) }); err != nil {
 			return m, err
 		}
 	}
@@ -106,25 +106,25 @@ func (s *poolSource) prewarm(ctx context.Context, m *machine) error {
 	}
 	// A template's disk has a user's programs, which mustn't run for nobody.
 	m.plain = s.Disk == ""
-	if err := m.claim(ctx, "berm", rand.Text(), s.Policy.Limits, egress.Unclaimed()); err != nil || s.Warm == nil || !m.plain {
+	if err := m.claim(ctx, "berm", rand.Text(), s.Policy.Limits, egress.PooledGuestConfig()); err != nil || s.PooledKernel == nil || !m.plain {
 		return err
 	}
-	about := Carried{ID: WarmHandle, Args: s.Warm.Args, User: cmp.Or(s.User, image.User), Dir: image.Home, Interpreter: true}
+	about := InheritedCommand{ID: WarmHandle, Args: s.PooledKernel.Args, User: cmp.Or(s.User, image.User), Dir: image.Home, Interpreter: true}
 	return m.step(ctx, 5*startTimeout, func() error {
 		// Its channel stays open, as closing it would kill the command. The task's takes over from it.
-		ch, err := m.conn.Open(guestwire.OpExec, &guestwire.Exec{ID: about.ID, Argv: about.Args, Env: s.Warm.Env, User: about.User, Dir: about.Dir, NoLeftovers: true})
+		ch, err := m.conn.Open(guestwire.OpExec, &guestwire.Exec{ID: about.ID, Argv: about.Args, Env: s.PooledKernel.Env, User: about.User, Dir: about.Dir, NoLeftovers: true})
 		if err == nil {
-			err = s.Warm.await(ch)
+			err = s.PooledKernel.await(ch)
 		}
 		if err == nil {
-			m.carried = []Carried{about}
+			m.carried = []InheritedCommand{about}
 		}
 		return unlessRefused(err)
 	})
 }
 
 // await reads up to Ready. If the interpreter ends first, that is a refusal.
-func (w *Warm) await(ch *guestwire.Channel) error {
+func (w *PooledKernel) await(ch *guestwire.Channel) error {
 	var tails [2][]byte
 	for ready := []byte(w.Ready); !bytes.Equal(tails[0], ready) || !bytes.Equal(tails[1], ready); {
 		kind, data, err := ch.Recv()
@@ -138,7 +138,7 @@ func (w *Warm) await(ch *guestwire.Channel) error {
 	return nil
 }
 
-func (w *Warm) rehearse(m *machine) error {
+func (w *PooledKernel) rehearse(m *machine) error {
 	if len(m.carried) == 0 {
 		return nil
 	}

@@ -31,7 +31,7 @@ type account struct {
 
 type minute struct {
 	Minute int64 `json:"minute"` // since 1970
-	tally
+	usage
 }
 
 // window is in minutes. Both of its ends count, so it is never shorter than its name.
@@ -43,28 +43,28 @@ func window(per policy.Period) int64 {
 }
 
 // since counts the future too, so that setting the clock back renews nothing.
-func (a *account) since(first int64) (sum tally) {
+func (a *account) since(first int64) (sum usage) {
 	for _, m := range a.Minutes {
 		if m.Minute >= first {
-			sum.add(m.tally)
+			sum.add(m.usage)
 		}
 	}
 	return sum
 }
 
-// A shelf is the folder of accounts. It is locked from its first read until it is closed.
-type shelf struct {
+// An accountStore is the folder of accounts. It is locked from its first read until it is closed.
+type accountStore struct {
 	home   string
 	minute int64
 	held   *filelock.Lock
 }
 
-func (s *shelf) path(action string) string {
+func (s *accountStore) path(action string) string {
 	sum := sha256.Sum256([]byte(strings.ToLower(action)))
 	return filepath.Join(s.home, "budgets", fmt.Sprintf("%x.json", sum[:12]))
 }
 
-func (s *shelf) lock(dir string) (err error) {
+func (s *accountStore) lock(dir string) (err error) {
 	if err = os.Mkdir(dir, 0o700); err == nil {
 		err = atomicfile.SyncDir(s.home)
 	}
@@ -75,9 +75,9 @@ func (s *shelf) lock(dir string) (err error) {
 	return err
 }
 
-func (s *shelf) close() { s.held.Release() }
+func (s *accountStore) close() { s.held.Release() }
 
-func (s *shelf) read(action string) (_ *account, err error) {
+func (s *accountStore) read(action string) (_ *account, err error) {
 	defer withoutPath(&err)
 	name := s.path(action)
 	if s.held == nil {
@@ -101,18 +101,18 @@ func (s *shelf) read(action string) (_ *account, err error) {
 
 // charge adds to each account, and then calls record. If any step fails, the call is not made, so it
 // puts the accounts back as they were. Otherwise calls that a full disk refused would use up a budget.
-func (s *shelf) charge(calls map[*account]tally, record func() *netrules.Denial) (d *netrules.Denial) {
+func (s *accountStore) charge(calls map[*account]usage, record func() *netrules.Denial) (d *netrules.Denial) {
 	var before []account
 	defer func() {
 		for i := 0; d != nil && i < len(before); i++ {
-			_ = s.write(&before[i], tally{}) // else the charge stands
+			_ = s.write(&before[i], usage{}) // else the charge stands
 		}
 	}()
 	for a, call := range calls {
 		was := *a
 		was.Minutes = slices.Clone(a.Minutes)
 		if err := s.write(a, call); err != nil {
-			return unkept(err)
+			return storageDenial(err)
 		}
 		before = append(before, was)
 	}
@@ -120,7 +120,7 @@ func (s *shelf) charge(calls map[*account]tally, record func() *netrules.Denial)
 }
 
 // write replaces the file whole, so that a crash leaves the old account or the new.
-func (s *shelf) write(a *account, call tally) (err error) {
+func (s *accountStore) write(a *account, call usage) (err error) {
 	defer withoutPath(&err)
 	a.Minutes = slices.DeleteFunc(a.Minutes, func(m minute) bool { return m.Minute < s.minute-window(policy.PerDay) })
 	if n := len(a.Minutes); n == 0 || a.Minutes[n-1].Minute < s.minute {

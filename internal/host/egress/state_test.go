@@ -14,7 +14,7 @@ func TestACloneIsNarrowedBeforeItIsAttached(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	n, err := Prepare(t.Context(), Options{Home: t.TempDir(), Policy: p, Legacy: &Legacy{Filter: offline}})
+	n, err := Prepare(t.Context(), Options{Home: t.TempDir(), Policy: p, Inherited: &State{Filter: offline}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -28,15 +28,15 @@ type listener struct {
 	port string
 }
 
-// A trial has two witnesses, which the policies let reach any pod, and a suspect of each class, with a sandbox's labels.
-type trial struct {
+// A clusterTest has two witnesses, which the policies let reach any pod, and a suspect of each class, with a sandbox's labels.
+type clusterTest struct {
 	*Cluster
 	mu      sync.Mutex
 	started []listener
 }
 
-// tryOut finds whether the cluster enforces the policies, and that the class for microVMs has a kernel for each pod.
-func (c *Cluster) tryOut(ctx context.Context) error {
+// testCluster finds whether the cluster enforces the policies, and that the class for microVMs has a kernel for each pod.
+func (c *Cluster) testCluster(ctx context.Context) error {
 	denied := c.exposed() == nil
 	if !denied { // and policies that are added later prove nothing
 		c.unenforced = errors.New("the NetworkPolicies didn't deny all when the server started, so it hasn't tried whether the cluster enforces them")
@@ -45,7 +45,7 @@ func (c *Cluster) tryOut(ctx context.Context) error {
 		}
 	}
 	c.Log.Info("trying the cluster's classes and its NetworkPolicies", "namespace", c.Namespace)
-	t := &trial{Cluster: c}
+	t := &clusterTest{Cluster: c}
 	defer func() {
 		for _, l := range t.started {
 			c.pods.Delete(l.name)
@@ -76,10 +76,10 @@ func (c *Cluster) tryOut(ctx context.Context) error {
 	if !denied {
 		return nil
 	}
-	return t.tryFence(ctx, witnesses, suspects)
+	return t.testNetworkPolicy(ctx, witnesses, suspects)
 }
 
-func (t *trial) listen(ctx context.Context, role string, on plan.Tier, node string, number int) (l listener, err error) {
+func (t *clusterTest) listen(ctx context.Context, role string, on plan.Tier, node string, number int) (l listener, err error) {
 	l.port = strconv.Itoa(7400 + number)
 	described := t.describe(role, on, 5*time.Minute, t.own(t.resources(1, 256*policy.MiB), "berm-probe", "listen", l.port))
 	described.Spec.NodeName = node
@@ -98,10 +98,10 @@ func (t *trial) listen(ctx context.Context, role string, on plan.Tier, node stri
 func (l listener) try(ctx context.Context, args ...string) (output string, succeeded bool, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*requestLimit)
 	defer cancel()
-	var stdout, stderr head
+	var stdout, stderr prefixBuffer
 	err := l.cluster.exec(ctx, l.name, remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr}, append([]string{programs + "berm-probe"}, args...)...)
 	if exit, ok := errors.AsType[exec.CodeExitError](err); err != nil && (!ok || exit.Code != probespec.Refused) {
-		return "", false, failure("run a probe in a pod", errors.Join(err, because(stderr.firstLine())))
+		return "", false, failure("run a probe in a pod", errors.Join(err, withClusterMessage(stderr.firstLine())))
 	}
 	return stdout.firstLine(), err == nil, nil
 }
@@ -123,8 +123,8 @@ func (l listener) reaches(ctx context.Context, to listener, expected bool) (bool
 	}
 }
 
-// tryFence takes a failure to connect for proof only if what is allowed succeeds, before and after.
-func (t *trial) tryFence(ctx context.Context, witnesses, suspects []listener) error {
+// testNetworkPolicy takes a failure to connect for proof only if what is allowed succeeds, before and after.
+func (t *clusterTest) testNetworkPolicy(ctx context.Context, witnesses, suspects []listener) error {
 	type attempt struct {
 		from, to  listener
 		reaches   bool
@@ -152,7 +152,7 @@ func (t *trial) tryFence(ctx context.Context, witnesses, suspects []listener) er
 }
 
 // checkKernel compares a pod with one of the default runtime, on the same node. The guest tells gVisor from Linux by itself.
-func (t *trial) checkKernel(ctx context.Context, vm listener) error {
+func (t *clusterTest) checkKernel(ctx context.Context, vm listener) error {
 	s, _ := vm.now()
 	beside, err := t.listen(ctx, witnessRole, "", s.node, 2+len(tiers))
 	if err != nil {

@@ -14,8 +14,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy/plan"
 )
 
-// A trial is the checks of one tier, which run one at a time.
-type trial struct {
+// A tierRun is the checks of one tier, which run one at a time.
+type tierRun struct {
 	*canaries
 	*servers
 	ctx   context.Context
@@ -23,17 +23,17 @@ type trial struct {
 	probe string
 	// home is the user's state folder. The checks' records and budgets go to state instead.
 	home, state string
-	// start is [trial.startSandbox], but in the tests that remove guards.
-	start func(*policy.Policy) (place, error)
+	// start is [tierRun.startSandbox], but in the tests that remove guards.
+	start func(*policy.Policy) (probeTarget, error)
 	// patience is how long a probe waits to be stopped.
 	patience time.Duration
 
-	shared    map[string]place // by policy
-	successor place
+	shared    map[string]probeTarget // by policy
+	successor probeTarget
 }
 
-// A place is where the probe runs.
-type place interface {
+// A probeTarget is where the probe runs.
+type probeTarget interface {
 	run(user string, args ...string) outcome
 	// runOnTerminal and copyOut do as `berm run` does with a terminal and with --out.
 	runOnTerminal(terminal *os.File, args ...string) outcome
@@ -41,16 +41,16 @@ type place interface {
 	close() error
 }
 
-// nowhere is a place that could not be had.
-type nowhere struct{ why error }
+// failedTarget stands for a target that could not be started.
+type failedTarget struct{ why error }
 
-func (n nowhere) run(string, ...string) outcome             { return outcome{err: n.why} }
-func (n nowhere) runOnTerminal(*os.File, ...string) outcome { return outcome{err: n.why} }
-func (n nowhere) copyOut(string, string) error              { return n.why }
-func (nowhere) close() error                                { return nil }
+func (n failedTarget) run(string, ...string) outcome             { return outcome{err: n.why} }
+func (n failedTarget) runOnTerminal(*os.File, ...string) outcome { return outcome{err: n.why} }
+func (n failedTarget) copyOut(string, string) error              { return n.why }
+func (failedTarget) close() error                                { return nil }
 
-func newTrial(ctx context.Context, name plan.Tier) (t *trial, err error) {
-	t = &trial{ctx: ctx, tier: name, patience: 20 * time.Second, shared: map[string]place{}}
+func newTierRun(ctx context.Context, name plan.Tier) (t *tierRun, err error) {
+	t = &tierRun{ctx: ctx, tier: name, patience: 20 * time.Second, shared: map[string]probeTarget{}}
 	t.start = t.startSandbox
 	if err := loopbackOnly(); err != nil {
 		return nil, err
@@ -74,33 +74,33 @@ func newTrial(ctx context.Context, name plan.Tier) (t *trial, err error) {
 	return t, nil
 }
 
-func (t *trial) close() (err error) {
+func (t *tierRun) close() (err error) {
 	for _, p := range t.shared {
 		err = errors.Join(err, p.close())
 	}
 	if t.successor != nil {
 		err = errors.Join(err, t.successor.close())
 	}
-	t.uproot()
+	t.remove()
 	return err
 }
 
-// fresh returns a new place under a policy, for the caller to close.
-func (t *trial) fresh(text string) place {
+// newTarget returns a new target under a policy, for the caller to close.
+func (t *tierRun) newTarget(text string) probeTarget {
 	parsed, err := policy.Parse("verify", []byte(text))
 	if err != nil {
-		return nowhere{err}
+		return failedTarget{err}
 	}
 	p, err := t.start(parsed)
 	if err != nil {
-		return nowhere{err}
+		return failedTarget{err}
 	}
 	return p
 }
 
 // once runs the probe in a place of its own.
-func (t *trial) once(text string, args ...string) outcome {
-	p := t.fresh(text)
+func (t *tierRun) once(text string, args ...string) outcome {
+	p := t.newTarget(text)
 	o := p.run("", args...)
 	if err := p.close(); o.err == nil {
 		o.err = err
@@ -110,11 +110,11 @@ func (t *trial) once(text string, args ...string) outcome {
 
 // share returns the place that the checks with one policy have in common. When it is
 // new, prove must find that what is allowed there works.
-func (t *trial) share(text string, prove func(place) error) place {
+func (t *tierRun) share(text string, prove func(probeTarget) error) probeTarget {
 	if t.shared[text] == nil {
-		p := t.fresh(text)
+		p := t.newTarget(text)
 		if err := prove(p); err != nil {
-			p = nowhere{errors.Join(err, p.close())}
+			p = failedTarget{errors.Join(err, p.close())}
 		}
 		t.shared[text] = p
 	}
@@ -123,12 +123,12 @@ func (t *trial) share(text string, prove func(place) error) place {
 
 const defaultPolicy = "version: 1\n"
 
-func (t *trial) offline() place {
-	return t.share(defaultPolicy, func(p place) error { return p.run("", "read", t.mount+"/data").worked() })
+func (t *tierRun) offline() probeTarget {
+	return t.share(defaultPolicy, func(p probeTarget) error { return p.run("", "read", t.mount+"/data").worked() })
 }
 
 // try runs the probe under the default policy.
-func (t *trial) try(args ...any) outcome { return t.offline().run("", texts(args...)...) }
+func (t *tierRun) try(args ...any) outcome { return t.offline().run("", texts(args...)...) }
 
 func texts(args ...any) (all []string) {
 	for _, arg := range args {

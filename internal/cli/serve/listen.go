@@ -19,8 +19,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/server"
 )
 
-// A door is where a server listens, and how.
-type door struct {
+// A listenConfig is where a server listens, and how.
+type listenConfig struct {
 	address, certFile, keyFile string
 	loopback                   bool
 }
@@ -36,7 +36,7 @@ func checkDomain(domain *string) error {
 }
 
 // open returns the listener, and the URL by which this host's clients reach it.
-func (d *door) open(c *server.Config) (_ net.Listener, url string, err error) {
+func (d *listenConfig) open(c *server.Config) (_ net.Listener, url string, err error) {
 	scheme := "http://"
 	if (d.certFile == "") != (d.keyFile == "") {
 		return nil, "", errors.New("--tls-cert and --tls-key go together")

@@ -1,7 +1,7 @@
 package cli
 
-// Served has the commands that are in berm-service, and their summaries.
-var Served = map[string]string{
+// ServiceCommands has the commands that are in berm-service, and their summaries.
+var ServiceCommands = map[string]string{
 	"serve":     "Serve sandboxes to E2B's SDKs, MCP clients and berm itself",
 	"env":       "Print the variables that point E2B's SDKs at the server",
 	"key":       "Make, list and revoke the server's keys",

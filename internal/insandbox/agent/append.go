@@ -11,7 +11,7 @@ import (
 
 // add fails in silence. The image or a mount may be read-only there, and the worst
 // that comes of it is a client that doesn't find or trust the gateway.
-func add(a guestwire.Addition) {
+func add(a guestwire.FileAppend) {
 	flags := unix.O_WRONLY | unix.O_APPEND | unix.O_NONBLOCK | unix.O_CLOEXEC
 	if a.Create {
 		flags |= unix.O_CREAT

@@ -11,21 +11,21 @@ import (
 // maxPasses is for each key, whose oldest gives way.
 const maxPasses = 32
 
-// passes are tokens that stand for a key for a while. They end with the server.
-type passes struct {
+// A tokenStore has tokens that stand for a key for a while. They end with the server.
+type tokenStore struct {
 	life time.Duration
 
 	mu  sync.Mutex
-	all []pass // oldest first
+	all []issuedToken // oldest first
 }
 
-type pass struct {
+type issuedToken struct {
 	hash  [sha256.Size]byte // so that the time of a comparison tells nothing
 	keyID string
 	ends  time.Time
 }
 
-func (p *passes) issue(keyID string) string {
+func (p *tokenStore) issue(keyID string) string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	token, now, over := rand.Text(), time.Now(), 1-maxPasses
@@ -34,28 +34,28 @@ func (p *passes) issue(keyID string) string {
 			over++
 		}
 	}
-	p.all = slices.DeleteFunc(p.all, func(old pass) bool {
+	p.all = slices.DeleteFunc(p.all, func(old issuedToken) bool {
 		if old.keyID == keyID && over > 0 {
 			over--
 			return true
 		}
 		return now.After(old.ends)
 	})
-	p.all = append(p.all, pass{sha256.Sum256([]byte(token)), keyID, now.Add(p.life)})
+	p.all = append(p.all, issuedToken{sha256.Sum256([]byte(token)), keyID, now.Add(p.life)})
 	return token
 }
 
 // check returns the id of the key that a token stands for, or "".
-func (p *passes) check(token string) string { return p.find(token, false) }
+func (p *tokenStore) check(token string) string { return p.find(token, false) }
 
 // spend is like check, but the token is good no more.
-func (p *passes) spend(token string) string { return p.find(token, true) }
+func (p *tokenStore) spend(token string) string { return p.find(token, true) }
 
-func (p *passes) find(token string, spend bool) string {
+func (p *tokenStore) find(token string, spend bool) string {
 	hash := sha256.Sum256([]byte(token))
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	i := slices.IndexFunc(p.all, func(one pass) bool { return one.hash == hash })
+	i := slices.IndexFunc(p.all, func(one issuedToken) bool { return one.hash == hash })
 	if i < 0 || time.Now().After(p.all[i].ends) {
 		return ""
 	}

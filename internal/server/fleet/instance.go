@@ -16,13 +16,13 @@ import (
 	"github.com/berm-sandbox/berm/internal/server/volume"
 )
 
-// maxVisits bounds the requests that one sandbox has under way. The last few are
+// maxRequests bounds the requests that one sandbox has under way. The last few are
 // kept from its public ports' visitors, who could otherwise lock its owner out.
-const maxVisits, ownersVisits = 512, 64
+const maxRequests, ownerRequests = 512, 64
 
-// A Box is an entry's machine, from one start or restore until that ends, with the requests, jobs and watchers
+// An Instance is an entry's machine, from one start or restore until that ends, with the requests, jobs and watchers
 // that use it. Its exported fields never change.
-type Box struct {
+type Instance struct {
 	*sandbox.Sandbox
 	Entry       *Entry
 	Interpreter *interpreter.Interpreter
@@ -30,13 +30,13 @@ type Box struct {
 	Env         []string // for every command
 	Ports       Ports
 
-	fleet      *Fleet
-	id, tenant string
-	request    Request // as it was at the start
-	claim      *claim
-	volumes    []sandbox.Volume
-	leases     []*volume.Lease // one for each of volumes
-	since      time.Time
+	fleet       *Fleet
+	id, tenant  string
+	request     Request // as it was at the start
+	reservation *reservation
+	volumes     []sandbox.Volume
+	leases      []*volume.Lease // one for each of volumes
+	since       time.Time
 	// closed is set from the start of a pause until its end, and while it is, no request is let in.
 	closed atomic.Bool
 	// These are its interpreter's, while it is paused.
@@ -48,46 +48,46 @@ type Box struct {
 	mu         sync.Mutex
 	session    context.Context // ends with the sandbox, or at a pause
 	endSession context.CancelFunc
-	visits     int
+	requests   int
 	jobs       map[int]*Job
-	unheard    []*Job // have ended, and nobody has read how
+	unread     []*Job // have ended, and nobody has read how
 	running    int
 	watchers   map[string]*Watcher
 	meter      meter
 }
 
 // Awake returns the sandbox's machine, for a call. One that is paused is resumed, if it asked for that.
-func (e *Entry) Awake(ctx context.Context) (*Box, error) {
+func (e *Entry) Awake(ctx context.Context) (*Instance, error) {
 	m, err := e.awake(ctx)
-	b, _ := m.(*Box)
+	b, _ := m.(*Instance)
 	return b, err
 }
 
-// Box returns the sandbox's machine, paused or not, or nil if it has none. It wakes nothing.
-func (e *Entry) Box() *Box {
+// Instance returns the sandbox's machine, paused or not, or nil if it has none. It wakes nothing.
+func (e *Entry) Instance() *Instance {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	b, _ := e.machine.(*Box)
+	b, _ := e.machine.(*Instance)
 	return b
 }
 
 // ID is its entry's.
-func (b *Box) ID() string { return b.id }
+func (b *Instance) ID() string { return b.id }
 
 // Kill ends the sandbox, which must have no volume.
-func (b *Box) Kill(why string) { _ = b.Entry.Kill(why, true) }
+func (b *Instance) Kill(why string) { _ = b.Entry.Kill(why, true) }
 
-// Visit admits a request. The context ends with the sandbox too, and leave must be called.
-func (b *Box) Visit(ctx context.Context, stranger bool) (_ context.Context, leave func(), err error) {
+// BeginRequest admits a request. The context ends with the sandbox too, and leave must be called.
+func (b *Instance) BeginRequest(ctx context.Context, stranger bool) (_ context.Context, leave func(), err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed.Load() {
 		return nil, nil, errPaused(b.id)
 	}
-	if b.visits >= maxVisits || stranger && b.visits >= maxVisits-ownersVisits {
-		return nil, nil, errcode.OverQuota.Errorf("the sandbox has %d requests under way", b.visits)
+	if b.requests >= maxRequests || stranger && b.requests >= maxRequests-ownerRequests {
+		return nil, nil, errcode.OverQuota.Errorf("the sandbox has %d requests under way", b.requests)
 	}
-	b.visits++
+	b.requests++
 	b.wakeMeter()
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(b.session, func() { cancel(b.Gone()) })
@@ -96,12 +96,12 @@ func (b *Box) Visit(ctx context.Context, stranger bool) (_ context.Context, leav
 		cancel(nil)
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.visits--
+		b.requests--
 	}, nil
 }
 
 // Gone returns why the sandbox has ended or is paused, as an error that matches [ErrNoSandbox], or nil.
-func (b *Box) Gone() error {
+func (b *Instance) Gone() error {
 	if b.closed.Load() {
 		return errPaused(b.id)
 	}
@@ -111,14 +111,14 @@ func (b *Box) Gone() error {
 	return nil
 }
 
-func (b *Box) openSession() {
+func (b *Instance) openSession() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.session, b.endSession = context.WithCancel(b.Life())
 	b.closed.Store(false)
 }
 
-func (b *Box) closeSession() {
+func (b *Instance) closeSession() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed.Store(true)
@@ -127,7 +127,7 @@ func (b *Box) closeSession() {
 
 // The rest implements machine.
 
-func (b *Box) describe(d *Description) {
+func (b *Instance) describe(d *Description) {
 	if d.Record == b.Sandbox.ID() { // it is resumed in its place, and may have been narrowed since its start
 		return
 	}
@@ -136,18 +136,18 @@ func (b *Box) describe(d *Description) {
 	d.Tier, d.Image, d.PolicyImage, d.Limits, d.Online = p.Tier, p.Image, b.Policy.Image, b.Policy.Limits, len(b.Policy.Network.Allow) > 0
 }
 
-func (b *Box) serving() bool               { return !b.closed.Load() && b.failure() == nil }
-func (b *Box) failure() error              { return context.Cause(b.Life()) }
-func (b *Box) savesMemory() bool           { return b.Snapshots.SavesMemory() }
-func (b *Box) lifetimeEnds() time.Time     { return b.LifetimeEnds() }
-func (b *Box) freezeIdle(wake func()) bool { return b.Freezer.FreezeIdle(wake) }
-func (b *Box) thaw()                       { b.Freezer.Thaw() }
-func (b *Box) finish() error               { return b.Freezer.FinishCopies() }
+func (b *Instance) serving() bool               { return !b.closed.Load() && b.failure() == nil }
+func (b *Instance) failure() error              { return context.Cause(b.Life()) }
+func (b *Instance) savesMemory() bool           { return b.Snapshots.SavesMemory() }
+func (b *Instance) lifetimeEnds() time.Time     { return b.LifetimeEnds() }
+func (b *Instance) freezeIdle(wake func()) bool { return b.Freezer.FreezeIdle(wake) }
+func (b *Instance) thaw()                       { b.Freezer.Thaw() }
+func (b *Instance) finish() error               { return b.Freezer.FinishCopies() }
 
 // idle stores the volumes first, as no timed save wakes a sandbox.
-func (b *Box) idle() bool { return b.Freezer.Idle() && b.Volumes.Store() == nil }
+func (b *Instance) idle() bool { return b.Freezer.Idle() && b.Volumes.Store() == nil }
 
-func (b *Box) restrict(n netrules.Narrowing) error {
+func (b *Instance) restrict(n netrules.Narrowing) error {
 	filter, err := newFilter(b.Policy, n)
 	if err != nil {
 		return err
@@ -155,12 +155,12 @@ func (b *Box) restrict(n netrules.Narrowing) error {
 	return b.Network.Restrict(filter)
 }
 
-func (b *Box) freeze() {
+func (b *Instance) freeze() {
 	b.closeSession()
 	_ = b.Freezer.Freeze() // if it has ended, its entry hears of that
 }
 
-func (b *Box) pause(ctx context.Context, name string, how pausing) error {
+func (b *Instance) pause(ctx context.Context, name string, how pauseOptions) error {
 	release, err := b.reserveRoom(ctx, pausedDir, how)
 	if err != nil {
 		return err
@@ -181,24 +181,24 @@ func (b *Box) pause(ctx context.Context, name string, how pausing) error {
 	if errcode.Of(err) == errcode.GuestFailed { // about its files
 		return errcode.Conflict.Errorf("the sandbox can't be paused: %.300s", err.Error())
 	}
-	return hostDisk(err)
+	return wrapDiskError(err)
 }
 
-func (b *Box) cancelPause() {
+func (b *Instance) cancelPause() {
 	b.Freezer.CancelPause()
 	b.openSession()
 }
 
-func (b *Box) resume() error {
+func (b *Instance) resume() error {
 	err := b.Freezer.Resume()
 	if err == nil {
 		b.openSession()
 	}
-	return hostDisk(err)
+	return wrapDiskError(err)
 }
 
 // close leaves the sandbox's processes to be cleared in the background, unless they could still be writing to a volume.
-func (b *Box) close(why string) (err error) {
+func (b *Instance) close(why string) (err error) {
 	f := b.fleet
 	if time.Until(b.LifetimeEnds()) <= 0 && !b.closed.Load() {
 		b.Expire()
@@ -213,7 +213,7 @@ func (b *Box) close(why string) (err error) {
 		}
 	}
 	b.releaseVolumes()
-	f.unclaim(b.claim)
+	f.releaseReservation(b.reservation)
 	go func() {
 		defer f.alive.Done()
 		if err := b.Close(); err != nil {
@@ -221,7 +221,7 @@ func (b *Box) close(why string) (err error) {
 		}
 	}()
 	if err != nil {
-		return errors.Join(errors.New("a volume's last changes may not be on the disk"), hostDisk(err))
+		return errors.Join(errors.New("a volume's last changes may not be on the disk"), wrapDiskError(err))
 	}
 	return nil
 }

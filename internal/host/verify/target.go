@@ -20,14 +20,14 @@ import (
 
 const probePath = "/verify/berm-probe"
 
-// A box is a real sandbox, with the probe mounted in.
-type box struct {
+// A probeSandbox is a real sandbox, with the probe mounted in.
+type probeSandbox struct {
 	*sandbox.Sandbox
 	ctx context.Context
 	env []string
 }
 
-func (t *trial) startSandbox(p *policy.Policy) (place, error) {
+func (t *tierRun) startSandbox(p *policy.Policy) (probeTarget, error) {
 	o := taskOn(t.tier)
 	o.Home, o.Policy = t.state, p
 	o.Tiers = []tier.Tier{wasm.New(t.home), container.New(t.home), gvisor.New(t.home), microvm.New(t.home)}
@@ -43,10 +43,10 @@ func (t *trial) startSandbox(p *policy.Policy) (place, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &box{Sandbox: s, ctx: t.ctx}, nil
+	return &probeSandbox{Sandbox: s, ctx: t.ctx}, nil
 }
 
-func (b *box) run(user string, args ...string) outcome {
+func (b *probeSandbox) run(user string, args ...string) outcome {
 	if b.Plan().Tier != plan.WASM {
 		return b.command(user, append([]string{probePath}, args...))
 	}
@@ -60,25 +60,25 @@ func (b *box) run(user string, args ...string) outcome {
 	return fromModule(b.command(user, []string{moduleName}))
 }
 
-func (b *box) runOnTerminal(terminal *os.File, args ...string) outcome {
+func (b *probeSandbox) runOnTerminal(terminal *os.File, args ...string) outcome {
 	out := termsafe.For(terminal, false)
 	defer out.Close()
 	return b.commandTo(out, "", append([]string{probePath}, args...))
 }
 
-func (b *box) copyOut(source, dest string) error {
+func (b *probeSandbox) copyOut(source, dest string) error {
 	_, err := b.CopyOut(b.ctx, source, dest)
 	return err
 }
 
-func (b *box) command(user string, args []string) outcome {
+func (b *probeSandbox) command(user string, args []string) outcome {
 	var stdout strings.Builder
 	o := b.commandTo(&stdout, user, args)
 	o.stdout = stdout.String()
 	return o
 }
 
-func (b *box) commandTo(stdout io.Writer, user string, args []string) outcome {
+func (b *probeSandbox) commandTo(stdout io.Writer, user string, args []string) outcome {
 	var stderr strings.Builder
 	p, err := b.Start(b.ctx, sandbox.Command{Args: args, User: user, Env: b.env, Stdout: stdout, Stderr: &stderr})
 	if err != nil {
@@ -88,4 +88,4 @@ func (b *box) commandTo(stdout io.Writer, user string, args []string) outcome {
 	return outcome{Result: result, stderr: stderr.String(), err: err}
 }
 
-func (b *box) close() error { return b.Close() }
+func (b *probeSandbox) close() error { return b.Close() }

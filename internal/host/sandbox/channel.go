@@ -9,12 +9,12 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/guestwire"
 )
 
-// converse opens a channel and lends it to talk. When ctx ends, closing the channel
+// withChannel opens a channel and lends it to talk. When ctx ends, closing the channel
 // stops that, unless the guest has stopped reading: then the sandbox is ended.
-func (s *session) converse(ctx context.Context, op guestwire.Op, request guestwire.Message, talk func(*guestwire.Channel) error) error {
+func (s *session) withChannel(ctx context.Context, op guestwire.Op, request guestwire.Message, talk func(*guestwire.Channel) error) error {
 	switch op {
 	case guestwire.OpWatch: // nothing changes in an idle sandbox
-	case guestwire.OpMeasure, guestwire.OpStill, guestwire.OpSaveFolder, guestwire.OpFlushFolder:
+	case guestwire.OpMeasure, guestwire.OpStopWorkload, guestwire.OpSaveFolder, guestwire.OpFlushFolder:
 		defer s.activity.housekeeping()()
 	default:
 		defer s.activity.work()()
@@ -34,11 +34,11 @@ func (s *session) converse(ctx context.Context, op guestwire.Op, request guestwi
 				return
 			case <-time.After(time.Second):
 			}
-			if !s.resting() {
+			if !s.isFrozen() {
 				waited += time.Second
 			}
 		}
-		s.end(errDeaf)
+		s.end(errUnresponsive)
 	})()
 	ch, err := s.machine.conn.Open(op, request)
 	if err == nil {
@@ -82,6 +82,6 @@ func (s *Sandbox) Load(ctx context.Context) (Load, error) {
 }
 
 func (s *session) measure(ctx context.Context) (m guestwire.Measure, err error) {
-	err = s.converse(ctx, guestwire.OpMeasure, &m, func(ch *guestwire.Channel) error { return ch.RecvMessage(&m) })
+	err = s.withChannel(ctx, guestwire.OpMeasure, &m, func(ch *guestwire.Channel) error { return ch.RecvMessage(&m) })
 	return m, err
 }

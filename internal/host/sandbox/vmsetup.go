@@ -14,7 +14,7 @@ import (
 // SetUpVMs prepares the request's kernel, boots it, and makes a disk of an image. It returns what the tier then is.
 func SetUpVMs(ctx context.Context, kernel image.Request, imageName string, progress io.Writer) (string, error) {
 	report, err := image.Do(ctx, kernel, nil, progress)
-	if err = errors.Join(err, microvm.New(kernel.Home).Forget()); err != nil {
+	if err = errors.Join(err, microvm.New(kernel.Home).ClearProbeCache()); err != nil {
 		return "", err
 	}
 	fmt.Fprintf(progress, "berm: %s; booting it\n", report)

@@ -11,9 +11,9 @@ import (
 	"github.com/berm-sandbox/berm/internal/proto/filetree"
 )
 
-// An intake stands between a tree on the host and the sandbox. It holds back credentials
+// An inboundFilter stands between a tree on the host and the sandbox. It holds back credentials
 // before the record sees them, and notes what went in.
-type intake struct {
+type inboundFilter struct {
 	top     string // resolved
 	next    filetree.Sink
 	ignorer *gitdir.Ignorer // nil if the user named a folder of credentials
@@ -29,8 +29,8 @@ type gitFolder struct {
 	hashSize int
 }
 
-func newIntake(top string, next filetree.Sink, track bool) *intake {
-	in := &intake{top: top, next: next}
+func newInboundFilter(top string, next filetree.Sink, track bool) *inboundFilter {
+	in := &inboundFilter{top: top, next: next}
 	if !isCredentialFolder(filepath.Base(top)) {
 		in.ignorer = gitdir.NewIgnorer(top)
 	}
@@ -41,7 +41,7 @@ func newIntake(top string, next filetree.Sink, track bool) *intake {
 }
 
 // add is a [filetree.Sink].
-func (in *intake) add(e filetree.Entry, content io.Reader) error {
+func (in *inboundFilter) add(e filetree.Entry, content io.Reader) error {
 	host := filepath.Join(in.top, e.Path)
 	for len(in.gitDirs) > 0 && !Within(host, in.gitDirs[len(in.gitDirs)-1].path) {
 		in.gitDirs = in.gitDirs[:len(in.gitDirs)-1]
@@ -61,11 +61,11 @@ func (in *intake) add(e filetree.Entry, content io.Reader) error {
 	return in.send(e, content)
 }
 
-func (in *intake) leaveOut(e filetree.Entry, why string) error {
+func (in *inboundFilter) leaveOut(e filetree.Entry, why string) error {
 	return in.next(filetree.Entry{Path: e.Path, Kind: filetree.Skipped, Target: why}, strings.NewReader(""))
 }
 
-func (in *intake) send(e filetree.Entry, content io.Reader) error {
+func (in *inboundFilter) send(e filetree.Entry, content io.Reader) error {
 	if in.sent == nil || e.Kind == filetree.Skipped {
 		return in.next(e, content)
 	}
@@ -77,7 +77,7 @@ func (in *intake) send(e filetree.Entry, content io.Reader) error {
 	return err
 }
 
-func (in *intake) addGitFile(dir gitFolder, e filetree.Entry, content io.Reader) error {
+func (in *inboundFilter) addGitFile(dir gitFolder, e filetree.Entry, content io.Reader) error {
 	name := filepath.ToSlash(strings.TrimPrefix(filepath.Join(in.top, e.Path), dir.path)[1:])
 	role := gitdir.RoleOf(name)
 	isConfig := role == gitdir.Config || name == "config.worktree"
