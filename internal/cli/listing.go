@@ -17,7 +17,7 @@ type Listing struct{ json bool }
 
 // Register adds --json.
 func (l *Listing) Register(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&l.json, "json", false, "print one a line, as JSON")
+	cmd.Flags().BoolVar(&l.json, "json", false, "print one JSON object on each line")
 }
 
 // PrintList says none of an empty list, unless JSON was asked for.

@@ -30,9 +30,9 @@ func RunCommand(f *TaskFlags, here func(cmd *cobra.Command, args []string) error
 
 The command starts in /home/user, with none of your files or variables, and is
 offline but for the hosts that you allow. berm ends by listing what it denied.
-Its streams pass byte for byte to a pipe or a file; a terminal gets only what
-draws on it. berm's own words go to stderr. Flags end at the command, and override
-the policy file.
+Its streams pass byte for byte to a pipe or a file; a terminal gets only text
+and drawing sequences. berm's messages go to stderr. Flags end at the command,
+and override the policy file.
 
 The exit status is the command's, or: 124 it ran out of time; 125 berm refused
 or failed; 126 it is not executable; 127 it was not found; 128+N it was killed

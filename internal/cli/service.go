@@ -6,7 +6,7 @@ var ServiceCommands = map[string]string{
 	"env":       "Print the variables that point E2B's SDKs at the server",
 	"key":       "Make, list and revoke the server's keys",
 	"tenant":    "Set and list tenants' ceilings, quotas and budgets",
-	"approvals": "List and answer the calls that wait for a person",
+	"approvals": "List, approve and deny the calls that need approval",
 	"console":   "Print a link that signs you in to the server's web console",
 	"verify":    "Show what sandboxes contain on this host, with harmless checks",
 	"mcp":       "Give an MCP client a sandbox, over stdio",

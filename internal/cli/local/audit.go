@@ -25,7 +25,7 @@ func auditCommand(service *Service) *cobra.Command {
 		Long: `Every task leaves a signed record in $BERM_HOME/audit: its policy and plan, its
 commands, what went in, what came out, and how it ended.
 
-Wherever an ID is asked for, its first few characters will do, and so will "last".`,
+In place of an ID, you can give its first few characters, or "last".`,
 		Example: `  berm audit list
   berm audit show last
   berm audit tail --denied

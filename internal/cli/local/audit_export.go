@@ -30,7 +30,7 @@ func auditExportCommand(service *Service) *cobra.Command {
 		Use:   "export",
 		Short: "Send events to an OpenTelemetry collector",
 		Long: `Send the events that have not been sent yet to a collector, as OTLP logs over HTTP.
-A cursor in the state folder keeps the place, so a restart or an outage loses nothing.
+A cursor in the state folder saves the position, so a restart or an outage loses nothing.
 
 The collector is --endpoint, or is named by OTEL_EXPORTER_OTLP_ENDPOINT. There is no
 default. The other OTEL_EXPORTER_OTLP_* variables apply: HEADERS, TIMEOUT, COMPRESSION,
@@ -46,8 +46,8 @@ they stay on this host unless --details or --content is given.`,
 	}
 	fl := cmd.Flags()
 	fl.StringVar(&e.Endpoint, "endpoint", "", "the collector's base `URL`, to which /v1/logs is added")
-	fl.BoolVarP(&e.Follow, "follow", "f", false, "go on sending events as they are recorded")
-	fl.StringVar(&e.Cursor, "cursor", "default", "keep the place under this `NAME`; each collector needs its own")
+	fl.BoolVarP(&e.Follow, "follow", "f", false, "keep sending events as they are recorded")
+	fl.StringVar(&e.Cursor, "cursor", "default", "save the export position under this `NAME`; each collector needs its own")
 	fl.BoolVar(&e.Details, "details", false, "also send arguments, code, paths, queries, messages, hashes and policies")
 	fl.BoolVar(&e.Content, "content", false, "send the details, and the first 64 KiB of each kept file and stream")
 	fl.BoolVar(&e.DryRun, "dry-run", false, "print what would be sent, as OTLP's JSON, and leave the cursor where it is")

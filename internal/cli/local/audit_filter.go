@@ -49,7 +49,7 @@ func (f *auditFilter) register(cmd *cobra.Command, without ...string) {
 	fl.StringSliceVar(&f.statuses, "status", nil, "only records with this `STATUS`, such as running or interrupted")
 	fl.StringSliceVar(&f.filter.Types, "type", nil, "only events of this `TYPE`, such as command or request")
 	fl.StringSliceVar(&f.hosts, "host", nil, "only traffic with this `HOST`: a name, *.NAME, an address or a range")
-	fl.BoolVar(&f.filter.Denied, "denied", false, "only what was denied")
+	fl.BoolVar(&f.filter.Denied, "denied", false, "only denied attempts")
 	fl.BoolVar(&f.filter.Failed, "failed", false, "only exits with a status other than 0, limits reached and failures")
 	fl.StringVar(&f.filter.Text, "grep", "", "only events with this `TEXT` in them or in their kept content, in any letter case")
 	f.flags = fl

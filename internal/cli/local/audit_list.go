@@ -36,7 +36,7 @@ against the key and the ledger.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              auditRun(func(c *auditCall) error { return c.list(&filter, limit, asJSON) }),
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one task a line, as JSON")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print each task as a line of JSON")
 	cmd.Flags().IntVarP(&limit, "limit", "n", 50, "list at most `N` tasks, or all if N is 0")
 	filter.register(cmd)
 	return cmd

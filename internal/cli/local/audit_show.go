@@ -29,8 +29,8 @@ A record that does not verify is still shown, with a warning.`,
 		ValidArgsFunction: auditCompleteID,
 		RunE:              auditRun(func(c *auditCall) error { return c.show(&filter, asJSON, full) }),
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one event a line, as JSON")
-	cmd.Flags().BoolVar(&full, "full", false, "shorten nothing")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print each event as a line of JSON")
+	cmd.Flags().BoolVar(&full, "full", false, "show long values in full")
 	filter.register(cmd, "tier", "tenant", "status")
 	return cmd
 }
@@ -96,8 +96,8 @@ func (c *auditCall) printEntry(entry audit.Entry) error {
 func auditCatCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "cat SHA256",
-		Short: "Print a kept file or stream",
-		Long: `Print the bytes that were kept of a file or a stream, after checking them.
+		Short: "Print a stored file or stream",
+		Long: `Verify and print the stored bytes of a file or a stream.
 
 SHA256 is an event's kept_sha256, or its first few characters. On a terminal,
 control characters are escaped; redirect the output to get the exact bytes.`,

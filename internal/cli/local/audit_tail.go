@@ -34,8 +34,8 @@ Nothing is verified. A command's output is recorded when the command ends.`,
 		ValidArgsFunction: auditCompleteID,
 		RunE:              auditRun(t.run),
 	}
-	cmd.Flags().BoolVar(&t.asJSON, "json", false, `print one event a line, as JSON, with the id in "task"`)
-	cmd.Flags().BoolVar(&t.full, "full", false, "shorten nothing, and show each task's policy and plan")
+	cmd.Flags().BoolVar(&t.asJSON, "json", false, `print each event as a line of JSON, with the id in "task"`)
+	cmd.Flags().BoolVar(&t.full, "full", false, "show long values in full, and show each task's policy and plan")
 	t.register(cmd, "status")
 	return cmd
 }

@@ -25,8 +25,8 @@ func auditVerifyCommand() *cobra.Command {
 The exit status is 1 if anything was tampered with or can't be checked. Running,
 interrupted and pruned tasks are reported, and are not failures.
 
-Whoever owns the state folder also holds its key, and can forge records. To hold
-them to the past, keep the output of "berm audit key" and "berm audit head"
+Whoever owns the state folder also holds its key, and can forge records. To detect
+later changes, keep the output of "berm audit key" and "berm audit head"
 elsewhere, and give it here.`,
 		Example: `  berm audit verify
   berm audit verify last

@@ -56,6 +56,6 @@ func imageListCommand() *cobra.Command {
 			return errors.Join(table.Flush(), unlisted)
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one image a line, as JSON")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print each image as a line of JSON")
 	return cmd
 }

@@ -20,7 +20,7 @@ import (
 func policyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "policy",
-		Short: "Start a policy file, learn one from a run, or get the schema",
+		Short: "Create a policy file, learn one from a run, or print the schema",
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}

@@ -23,7 +23,7 @@ func setupCommand() *cobra.Command {
 and its drivers into $BERM_HOME/vm. Then boot it, and if that works, get the image
 ready: "base" is built if it hasn't been. Nothing is installed on the host.
 
-Run it again to take up a newer kernel, or after a change to the host's KVM.`,
+Run it again to use a newer kernel, or after a change to the host's KVM.`,
 		Example: `  berm setup microvm
   berm setup microvm --kernel linux-image-6.12.48+deb13-cloud-amd64.deb
   berm setup microvm --kernel vmlinux --modules lib/modules/6.12.48`,
@@ -53,7 +53,7 @@ Run it again to take up a newer kernel, or after a change to the host's KVM.`,
 	vm.Flags().StringVar(&r.Suite, "suite", "", "the `NAME` of a Debian release (default: the host's, or else trixie)")
 	vm.Flags().StringVar(&r.Mirror, "mirror", "", "get Debian's packages from this `URL` alone")
 	vm.Flags().StringVar(&on, "image", image.BaseName, "the `NAME` of the image to get ready")
-	cmd := &cobra.Command{Use: "setup", Short: "Prepare a tier that needs it", Example: "  berm setup microvm", Args: cobra.NoArgs,
+	cmd := &cobra.Command{Use: "setup", Short: "Set up a tier before its first use", Example: "  berm setup microvm", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
 	cmd.AddCommand(vm)
 	return cmd

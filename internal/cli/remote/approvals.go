@@ -14,14 +14,14 @@ func (find HostFinder) approvalsCommand() *cobra.Command {
 	return cli.Group("approvals", `A call that costs more than its action's approve_above_usd waits for an operator.
 
 These commands use the key in BERM_OPERATOR_KEY or, on the server's own host, the
-state folder's. An agent's key can't answer.`, find.approvalsListCommand(), find.answerCommand("allow", "Let a call go ahead"), find.answerCommand("deny", "Refuse a call"))
+state folder's. An agent's key can't answer.`, find.approvalsListCommand(), find.answerCommand("allow", "Approve a call"), find.answerCommand("deny", "Refuse a call"))
 }
 
 func (find HostFinder) approvalsListCommand() *cobra.Command {
 	r := server{find: find}
 	var l cli.Listing
 	cmd := &cobra.Command{
-		Use: "ls", Aliases: []string{"list"}, Short: "List the calls that wait", Args: cli.ArgsOrUsage(cobra.NoArgs),
+		Use: "ls", Aliases: []string{"list"}, Short: "List the calls that are waiting for approval", Args: cli.ArgsOrUsage(cobra.NoArgs),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			c, err := r.connect(cmd, Operator)
 			if err != nil {

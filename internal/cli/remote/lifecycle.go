@@ -21,7 +21,7 @@ func (find HostFinder) lifecycleCommand(cmd *cobra.Command, diskUsage string, ha
 	r := server{find: find}
 	diskOnly := cmd.Flags().Bool("disk-only", false, diskUsage)
 	if hasTTL {
-		cmd.Flags().String("ttl", "", "end it after this `TIME` (default 1h)")
+		cmd.Flags().String("ttl", "", "end the sandbox after this `TIME` (default 1h)")
 	}
 	r.register(cmd)
 	cmd.Args = cli.ArgsOrUsage(cobra.ExactArgs(1))
@@ -42,16 +42,16 @@ func (find HostFinder) lifecycleCommand(cmd *cobra.Command, diskUsage string, ha
 }
 
 func (find HostFinder) pauseCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "pause ID", Long: `Stop a sandbox where it is, until berm resume. Its time limits stand still. After a
-while it moves to the disk and holds no memory, unless it is a container.`}
+	cmd := &cobra.Command{Use: "pause ID", Long: `Pause a sandbox and save it, until berm resume. Its time limits stop counting. After
+the server's --pause-to-disk time, berm frees its memory, unless it is a container.`}
 	return find.lifecycleCommand(cmd, "keep only its files, and end its processes", false, func(_ *server, s *client.Sandbox, _ time.Duration, memory bool) error {
 		return s.Pause(cmd.Context(), memory)
 	})
 }
 
 func (find HostFinder) resumeCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "resume ID", Long: "Have a paused sandbox go on."}
-	return find.lifecycleCommand(cmd, "start afresh with its files, as when its memory can't be restored", true, func(_ *server, s *client.Sandbox, ttl time.Duration, memory bool) error {
+	cmd := &cobra.Command{Use: "resume ID", Long: "Resume a paused sandbox."}
+	return find.lifecycleCommand(cmd, "restart from its disk alone, for example if its memory can't be restored", true, func(_ *server, s *client.Sandbox, ttl time.Duration, memory bool) error {
 		return s.Resume(cmd.Context(), ttl, memory)
 	})
 }
@@ -70,9 +70,9 @@ They share its budgets. A container's memory can't be copied.`}
 }
 
 func (find HostFinder) snapshotCommand() *cobra.Command {
-	create := &cobra.Command{Use: "create ID", Short: "Save a sandbox, which goes on, and print the snapshot's id",
+	create := &cobra.Command{Use: "create ID", Short: "Save a sandbox without stopping it, and print the snapshot's id",
 		Example: "  berm snapshot create $id --name ready\n  berm create --template ready"}
-	name := create.Flags().String("name", "", "give it this `NAME`, in place of any other snapshot that has it")
+	name := create.Flags().String("name", "", "give the snapshot this `NAME`, replacing any snapshot that has it")
 	find.lifecycleCommand(create, "save only its files", false, func(_ *server, s *client.Sandbox, _ time.Duration, memory bool) error {
 		id, err := s.Snapshot(create.Context(), *name, memory)
 		if err == nil {

@@ -42,7 +42,7 @@ func needsServer(cmd *cobra.Command, _ []string) error {
 func (find HostFinder) mcpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:  "mcp --server [URL]",
-		Long: "Be an MCP server on stdin and stdout, and pass the conversation to a berm server.",
+		Long: "Run an MCP server on stdin and stdout, and pass the conversation to a berm server.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			url, served, args, err := cli.ServerFlag(cmd, args)
 			if err == nil {

@@ -23,8 +23,8 @@ func (find HostFinder) createCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use: "create [flags]",
-		Long: `Start a sandbox on the server, and print its id. It has all that the server's
-policy allows, unless the flags ask for less.`,
+		Long: `Start a sandbox on the server, and print its id. It gets everything that the
+server's policy allows, unless the flags ask for less.`,
 		Example: `  id=$(berm create --ttl 30m)
   berm cp sales.csv $id:
   berm exec $id -- wc -l sales.csv
@@ -61,23 +61,23 @@ policy allows, unless the flags ask for less.`,
 	}
 	fl := cmd.Flags()
 	fl.SortFlags = false
-	fl.String("ttl", "", "end it after this `TIME` (default 1h)")
+	fl.String("ttl", "", "end the sandbox after this `TIME` (default 1h)")
 	fl.StringVar(&request.Template, "template", "", "the template's `NAME` (default the policy's image)")
 	fl.StringArrayVar(&request.Allow, "allow", nil, "reach only these of the policy's hosts: `HOST[:PORT]`, or a preset")
-	fl.BoolVar(&request.Offline, "offline", false, "reach none of them")
+	fl.BoolVar(&request.Offline, "offline", false, "give the sandbox no network access")
 	fl.StringArrayVarP(&env, "env", "e", nil, "set a variable for every command, `NAME=VALUE`")
-	fl.StringArrayVar(&labels, "label", nil, "some metadata, `NAME=VALUE`")
+	fl.StringArrayVar(&labels, "label", nil, "attach a label, `NAME=VALUE`")
 	fl.StringVar(&request.User, "user", "", "the account's `NAME` in the sandbox (default user)")
 	fl.Float64Var(&request.Limits.CPUs, "cpus", 0, "limit CPU time to `N` cores' worth")
 	fl.String("memory", "", "limit memory to `SIZE`")
-	fl.String("disk", "", "limit all that is written to `SIZE`")
+	fl.String("disk", "", "limit disk space to `SIZE`")
 	fl.IntVar(&request.Limits.Pids, "pids", 0, "limit processes and threads to `N`")
-	fl.String("timeout", "", "limit each command's wall clock to `TIME`")
+	fl.String("timeout", "", "limit each command's wall-clock time to `TIME`")
 	fl.String("max-output", "", "limit each command's output to `SIZE`")
-	fl.BoolVar(&request.AutoPause, "auto-pause", false, "pause it at its ttl, in place of ending it")
-	fl.BoolVar(&request.AutoResume, "auto-resume", false, "resume it when it is used while paused")
-	fl.BoolVar(&request.DiskOnly, "disk-only", false, "use only the files of a template that is a snapshot")
-	fl.BoolVar(&asJSON, "json", false, "print all about it, as JSON")
+	fl.BoolVar(&request.AutoPause, "auto-pause", false, "pause the sandbox when its ttl expires, instead of ending it")
+	fl.BoolVar(&request.AutoResume, "auto-resume", false, "resume the paused sandbox when a client uses it")
+	fl.BoolVar(&request.DiskOnly, "disk-only", false, "if the template is a snapshot, restore its disk but not its memory")
+	fl.BoolVar(&asJSON, "json", false, "print the sandbox's details as JSON")
 	r.register(cmd)
 	cmd.MarkFlagsMutuallyExclusive("allow", "offline")
 	return cmd

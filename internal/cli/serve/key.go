@@ -25,7 +25,7 @@ func keyCreateCommand() *cobra.Command {
 	var name, role, label string
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use: "create", Short: "Make a key, and print it this once", Args: cli.ArgsOrUsage(cobra.NoArgs),
+		Use: "create", Short: "Create a key and print it, only once", Args: cli.ArgsOrUsage(cobra.NoArgs),
 		Example: `  berm key create --label ci
   berm key create --tenant acme
   berm key create --role operator`,
@@ -49,10 +49,10 @@ func keyCreateCommand() *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().StringVar(&name, "tenant", "", "the tenant's `NAME`, which may be new (default the first, or for an operator all)")
+	cmd.Flags().StringVar(&name, "tenant", "", "the tenant's `NAME`, which may be new (default: the first tenant, or all tenants for an operator)")
 	cmd.Flags().StringVar(&role, "role", "agent", "the `ROLE`: agent or operator")
-	cmd.Flags().StringVar(&label, "label", "", "some `TEXT` to know it by")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print it with its id, as JSON")
+	cmd.Flags().StringVar(&label, "label", "", "a `TEXT` that describes the key")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the key and its id as JSON")
 	return cmd
 }
 
@@ -84,8 +84,8 @@ func keyListCommand() *cobra.Command {
 func keyRevokeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "revoke ID|KEY...", Short: "Revoke keys", Args: cli.ArgsOrUsage(cobra.MinimumNArgs(1)),
-		Long: `Revoke keys, at once. The tokens and signed URLs that came from one go with it, and
-its open streams are cut. The sandboxes that it made live on, as its tenant's.`,
+		Long: `Revoke keys immediately. This also revokes their tokens and signed URLs, and closes
+their open streams. Their sandboxes keep running, and still belong to the tenant.`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			return withDB(func(db *tenant.DB) (all error) {
 				for _, name := range args {

@@ -25,7 +25,7 @@ func mcpCommand() *cobra.Command {
 	l := &localSource{}
 	cmd := &cobra.Command{
 		Use: "mcp [flags]",
-		Long: `Be an MCP server on stdin and stdout, with tools that run code and commands, read,
+		Long: `Run an MCP server on stdin and stdout, with tools that run code and commands, read,
 write and list files, and describe the policy. It needs no berm server.
 
 One sandbox lasts the conversation. It starts at the first call, with what --in

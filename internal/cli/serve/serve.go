@@ -53,7 +53,7 @@ own commands and Go API. It needs no configuration: the first start makes a key,
 and ` + "`berm env`" + ` prints what the SDKs need. If BERM_API_KEY is set, that is a key.
 
 The policy and the flags are the ceiling. A request can ask for less, and never
-for more. With none, every sandbox is offline.
+for more. With no policy or --allow, every sandbox is offline.
 
 SIGTERM or Ctrl-C stops it: requests have a while to finish, and then each sandbox
 is paused to the disk, if its tier saves memory or it has auto-pause, or else ends.
@@ -72,10 +72,10 @@ A second signal ends the wait.`,
 		},
 	}
 	fl := cmd.Flags()
-	fl.StringVar(&s.address, "listen", "127.0.0.1:7376", "the `ADDRESS` to listen on; port 0 is any")
+	fl.StringVar(&s.address, "listen", "127.0.0.1:7376", "the `ADDRESS` to listen on; port 0 picks a free port")
 	s.task.Register(cmd, "", ceilingFlags...)
 	fl.StringVar(&s.certFile, "tls-cert", "", "serve HTTPS with the certificates in this `FILE`, which is read again when it changes")
-	fl.StringVar(&s.keyFile, "tls-key", "", "the `FILE` with their key")
+	fl.StringVar(&s.keyFile, "tls-key", "", "the `FILE` with the certificate's private key")
 	fl.StringVar(&s.Domain, "domain", "", "the server's `NAME[:PORT]`; a sandbox's port is at PORT-ID.NAME (default localhost, and its port)")
 	fl.BoolVar(&s.PublicPorts, "public-ports", false, "let sandboxes' ports be reached with no token (the default on loopback, with one tenant and no --domain)")
 	fl.IntVar(&s.MaxSandboxes, "max-sandboxes", 1000, "refuse more than `N` sandboxes at once")
@@ -88,7 +88,7 @@ A second signal ends the wait.`,
 	fl.String("pause-to-disk", "", "move a sandbox to the disk when it has been paused for this `TIME` (default 1m)")
 	fl.String("max-saved", "", "let one tenant's snapshots and paused sandboxes take this `SIZE` of the disk (default 100GiB)")
 	fl.String("grace", "", "on stopping, give requests this `TIME` to finish (default 10s)")
-	fl.TextVar(&s.level, "log-level", slog.LevelInfo, "the `LEVEL`: debug, which has every request, info, warn or error")
+	fl.TextVar(&s.level, "log-level", slog.LevelInfo, "the `LEVEL`: debug (logs every request), info, warn or error")
 	return cmd
 }
 

@@ -57,8 +57,8 @@ func parsePeriod(text string) (policy.Period, error) {
 func tenantSetCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "set NAME [flags]", Short: "Make or change a tenant", Args: cli.ArgsOrUsage(cobra.ExactArgs(1)),
-		Long: `Make or change a tenant. What isn't given stays as it is, and "none" clears a
-setting. A change holds for the sandboxes that start after it.`,
+		Long: `Make or change a tenant. Settings that you omit don't change, and "none" clears a
+setting. A change applies to the sandboxes that start after it.`,
 		Example: `  berm tenant set acme -p acme.yaml --max-sandboxes 20 --max-memory 16GiB
   berm tenant set acme --budget 100 --per day`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -83,8 +83,8 @@ setting. A change holds for the sandboxes that start after it.`,
 	}
 	fl := cmd.Flags()
 	fl.SortFlags = false
-	fl.StringP("policy", "p", "", "its own ceiling, within the server's: a `FILE`, which is read now")
-	fl.String("max-sandboxes", "", "let it have `N` sandboxes at once")
+	fl.StringP("policy", "p", "", "the tenant's policy `FILE`, which narrows the server's and is read once")
+	fl.String("max-sandboxes", "", "let the tenant have `N` sandboxes at once")
 	fl.String("max-memory", "", "let its sandboxes' memory limits add up to `SIZE`")
 	fl.String("budget", "", "let all of its sandboxes' actions together cost `USD` in each period")
 	fl.String("per", "", "the budget's `PERIOD`: hour or day (default day)")
