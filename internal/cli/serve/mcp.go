@@ -34,12 +34,13 @@ names; when the client leaves, what --out names is copied out, and it ends.`,
   berm mcp -p berm.yaml --in data --out results`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			url, served, args, err := cli.ServerFlag(cmd, args)
-			if err == nil {
-				err = cli.ArgsOrUsage(cobra.NoArgs)(cmd, args)
-			}
 			if err != nil {
 				return err
-			} else if served {
+			}
+			if err := cli.ArgsOrUsage(cobra.NoArgs)(cmd, args); err != nil {
+				return err
+			}
+			if served {
 				if err := cli.NotWithServer(cmd, mcpFlags...); err != nil {
 					return err
 				}
