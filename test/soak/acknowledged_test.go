@@ -205,7 +205,7 @@ func (r *rig) crashAfter(writers []*writer, calls int64, delay time.Duration) {
 	all.Wait()
 }
 
-func TestACrashLosesNothingAcknowledged_slow(t *testing.T) {
+func TestACrashLosesNothingAcknowledged_ci(t *testing.T) {
 	testenv.Parallel(t)
 	testenv.Need(t, "python3")
 	if !testenv.Sealed(t) {

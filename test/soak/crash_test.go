@@ -63,7 +63,7 @@ func (r *rig) resume(ctx context.Context, paused *pauseList, ids ...string) erro
 	return nil
 }
 
-func TestCrashes_slow(t *testing.T) {
+func TestCrashes_ci(t *testing.T) {
 	testenv.Parallel(t)
 	if !testenv.Sealed(t) {
 		return
