@@ -165,6 +165,6 @@ func TestOffers_ci(t *testing.T) {
 	_, err = sandbox.Start(t.Context(), sandbox.Options{Home: home, Tier: plan.MicroVM})
 	testenv.Refused(t, err, "no VM boots on this host's KVM")
 	offer(false, "no VM boots")
-	testenv.Check(t, vms.Forget())
+	testenv.Check(t, vms.ClearProbeCache())
 	offer(true, "Firecracker on KVM")
 }
