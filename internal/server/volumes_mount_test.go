@@ -220,6 +220,7 @@ func linksAreKept(m *mounting) {
 	private := m.Home + "/private"
 	testenv.Write(m.T, private+"/file", "the host's")
 	b := m.mount()
+	b.prints("sleep 0.2; echo >/mnt/work/x; echo ok", "ok") // after this save, only its count of links shows that kept has changed
 	b.prints("cd /mnt/work; ln -s "+private+" out; ln -s ../../../private up; ln -s kept in; ln -s nowhere dangling; ln kept twin; touch -h out; echo x >out/new; echo done", "done")
 	m.kill(b)
 	m.vol.call("GET file?path=in", "").is(http.StatusOK, "stored")

@@ -21,7 +21,9 @@ import (
 
 // A fileStamp changes when its file does.
 type fileStamp struct {
-	inode         uint64
+	inode uint64
+	// links is needed because a new hard link doesn't always change a file's times under gVisor.
+	links         uint64
 	size, changed int64
 	mode, uid     uint32
 	// content stands for what a process can write through memory with no change to the file's times.
@@ -82,6 +84,7 @@ func stampOf(stat *unix.Stat_t, content uint64) fileStamp {
 	stamp := fileStamp{inode: stat.Ino, mode: stat.Mode, uid: stat.Uid, content: content}
 	if stat.Mode&unix.S_IFMT != unix.S_IFDIR { // what a folder holds has stamps of its own
 		stamp.size, stamp.changed = stat.Size, stat.Ctim.Nano()
+		stamp.links = uint64(stat.Nlink) //nolint:unconvert // it has 32 bits on arm64
 	}
 	return stamp
 }
