@@ -4,6 +4,7 @@ set -euo pipefail
 
 allowed=(
 	TestJailOuterCapHoldsWithoutTheWatchdog # an unprivileged run on cgroup v1 has no cgroup
+	TestASignalDoesNotFailALimit            # it is about cgroup v1, which the host may not have
 	TestFirecrackerOnKVM                    # Debian has no package of it
 )
 

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -24,7 +25,11 @@ func write(dir, name, value string) error {
 		return err
 	}
 	defer unix.Close(fd)
-	if _, err := unix.Write(fd, []byte(value)); err != nil {
+	// cgroup v1 gives up on a memory limit if a signal is pending, and SA_RESTART doesn't cover that.
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		_, err = unix.Write(fd, []byte(value))
+	}
+	if err != nil {
 		return &os.PathError{Op: "write " + value + " to", Path: dir + "/" + name, Err: err}
 	}
 	return nil
