@@ -106,7 +106,7 @@ print([x for tid in os.listdir("/proc/1/task") for x in reach(int(tid))])`).Prin
 // boot returns the stream to a guest that hasn't been spoken to.
 func (t *T) boot() io.ReadWriteCloser {
 	im, err := image.Lookup(t.home, t.policy.Image)
-	if t.Offer().Pod {
+	if t.Offer().Traits.PullsImages {
 		im, err = image.Remote(t.policy.Image, "")
 	}
 	t.check(err)

@@ -12,7 +12,6 @@ import (
 	"github.com/berm-sandbox/berm/internal/host/sandbox"
 	"github.com/berm-sandbox/berm/internal/host/tier"
 	"github.com/berm-sandbox/berm/internal/image"
-	"github.com/berm-sandbox/berm/internal/policy/plan"
 	"github.com/berm-sandbox/berm/internal/testutil/imagetest"
 	"github.com/berm-sandbox/berm/internal/testutil/testenv"
 )
@@ -69,7 +68,7 @@ var baseCases = []testCase{
 		b.Sh(`sudo apt-get install -y /tmp/p.deb >&2 && berm-canary && sudo -u canary id -un`).Prints("installed\ncanary\n")
 		// A package's upgrade replaces the image's folders and files.
 		b.Sh(`sudo sh -ec 'rm -r /usr/share/git-core; mkdir /usr/share/git-core; ls /usr/share/git-core; mv /usr/bin/curl /usr/bin/c'`).Prints("")
-		if t.Offer().Tier == plan.MicroVM && !t.Offer().Pod { // whose root is a real one
+		if t.Offer().Traits.ImageAsDisk { // whose root is a real one
 			b.Sh(`sudo unshare -m true`).Prints("")
 		} else {
 			b.Sh(`sudo mount -t tmpfs none /mnt || sudo unshare -U true || sudo cat /proc/1/environ || echo refused`).Prints("refused\n")

@@ -34,7 +34,7 @@ var lifeCases = []testCase{
 		j.await("ready\n")
 		t.check(b.Freezer.Pause())
 		var skew time.Duration
-		if t.Offer().Pod { // its clock is its node's
+		if t.Offer().Traits.Remote { // its clock is its node's
 			skew = 2 * time.Second
 		}
 		from := time.Now().Add(skew).Unix()

@@ -156,7 +156,7 @@ func (t *T) refused(err error, want string) {
 func (t *T) HasCgroup() bool { return t.Offer().MemoryCap > 0 }
 
 // onBase reports whether the standard image stands in for the host's.
-func (t *T) onBase() bool { return t.Offer().NoHostImage || t.Offer().Pod }
+func (t *T) onBase() bool { return t.Offer().NoHostImage || t.Offer().Traits.PullsImages }
 
 // hurried reports whether to leave out a client that takes minutes just to start, as under an emulator with -short.
 func (t *T) hurried() bool { return testing.Short() && t.Offer().Emulated }
