@@ -124,9 +124,9 @@ func Read(w http.ResponseWriter, r *http.Request, v any, limit int64, strict boo
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		err = fmt.Errorf("%s can't be %s", cmp.Or(wrong.Field, "it"), wrong.Value)
 	}
-	switch {
-	case errcode.Of(err) == errcode.OverQuota:
-		return err
+	switch coded, ok := errors.AsType[errcode.Coded](err); {
+	case ok && coded.ErrorCode() == errcode.OverQuota:
+		return coded // without Connect's wrapper, which puts its own code before the message
 	case errors.Is(err, io.EOF):
 		return nil
 	case errors.As(err, new(*http.MaxBytesError)):
