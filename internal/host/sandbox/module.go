@@ -124,7 +124,10 @@ func (t *task) compile(ctx context.Context, on plan.Tier, l *moduleRunner, sourc
 		}
 		return m.fetch(made, dir)
 	})
-	return errors.Join(err, m.Destroy())
+	if err != nil { // the step has destroyed the machine
+		return err
+	}
+	return m.Destroy()
 }
 
 // fetch copies a small tree of plain files out of the machine.

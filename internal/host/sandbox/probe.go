@@ -122,5 +122,8 @@ func (t *task) probe(ctx context.Context, on plan.Tier) (err error) {
 	} else if command == nil {
 		return m.Destroy()
 	}
-	return errors.Join(m.step(ctx, startTimeout, func() error { return m.runInternal(strings.NewReader(""), command...) }), m.Destroy())
+	if err := m.step(ctx, startTimeout, func() error { return m.runInternal(strings.NewReader(""), command...) }); err != nil {
+		return err // the step has destroyed the machine
+	}
+	return m.Destroy()
 }

@@ -40,7 +40,8 @@ func (vs *Volumes) Store() error {
 	if err == nil {
 		err = vs.store(false)
 	}
-	return errors.Join(err, vs.workload.resume())
+	resumeErr := vs.workload.resume() // if the sandbox has ended, this repeats why
+	return cmp.Or(err, resumeErr)
 }
 
 // store is the last before a pause or a close, or not. The last doesn't mind a volume that has gone over its quota, as that is stored all the same.

@@ -169,7 +169,8 @@ func (b *Instance) adoptInherited(o *origin) error {
 	}
 	err := b.Interpreter.Adopt(o.Contexts)
 	for _, j := range o.Jobs {
-		err = errors.Join(err, b.adoptJob(j))
+		jobErr := b.adoptJob(j) // if the sandbox has ended, each job repeats why
+		err = cmp.Or(err, jobErr)
 	}
 	return err
 }
