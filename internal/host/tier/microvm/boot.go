@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/berm-sandbox/berm/internal/base/errhint"
 	"github.com/berm-sandbox/berm/internal/host/launcher"
 	"github.com/berm-sandbox/berm/internal/host/snapshot"
 	"github.com/berm-sandbox/berm/internal/host/tier"
@@ -33,7 +34,7 @@ type drive struct {
 func (t *Tier) Boot(ctx context.Context, spec tier.Spec) (tier.Instance, error) {
 	e, obstacle := t.choose()
 	if obstacle != nil {
-		return nil, obstacle
+		return nil, errhint.With(errors.New(obstacle.detail), obstacle.remedy)
 	}
 	vm, err := t.start(ctx, e, spec)
 	if err != nil {

@@ -76,10 +76,6 @@ func (e engine) String() string {
 // An obstacle is why there can be no VM.
 type obstacle struct{ detail, remedy string }
 
-func (o *obstacle) Error() string {
-	return o.detail + "\n  " + strings.ReplaceAll(o.remedy, "\n", "\n  ")
-}
-
 // allowedMonitors returns the monitors that the environment allows, the preferred one first.
 func allowedMonitors() (monitors []monitor, emulated bool, _ *obstacle) {
 	accel, name := strings.ToLower(os.Getenv(AccelVariable)), strings.ToLower(os.Getenv(MonitorVariable))
