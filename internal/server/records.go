@@ -54,7 +54,7 @@ func (s *Server) record(w http.ResponseWriter, r *http.Request, key tenant.Key) 
 	})
 	if !begun {
 		return errPruned
-	} else if err != nil || out.Flush() != nil {
+	} else if flushErr := out.Flush(); err != nil || flushErr != nil {
 		panic(http.ErrAbortHandler)
 	}
 	return nil

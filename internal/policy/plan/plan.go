@@ -14,8 +14,8 @@ import (
 	"github.com/berm-sandbox/berm/internal/policy"
 )
 
-// Traits are how a tier differs from one that runs on this host and shares its files. The code above
-// the tiers goes by these, and not by which tier it has.
+// Traits are how a tier differs from one that runs on this host and shares its files. Code that starts
+// sandboxes goes by these, so it needn't know whether it has a pod or a VM.
 type Traits struct {
 	// Remote means that sandboxes run on other machines. They take none of this host's CPU or memory,
 	// many can start at once, and a failure to start one is likely to pass.
