@@ -133,7 +133,9 @@ func TestSoak_slow(t *testing.T) {
 				last := start
 				time.Sleep(time.Duration(size(200, 2000)) * time.Millisecond)
 				start = r.holding(cgroups)
-				return start.Processes == last.Processes && start.Descriptors == last.Descriptors && r.Metric(r.T, "berm_pool_lacking") == 0
+				// The goroutines and the connections are counted at different moments, so one sample can be off.
+				return start.Processes == last.Processes && start.Descriptors == last.Descriptors && start.Goroutines == last.Goroutines &&
+					r.Metric(r.T, "berm_pool_lacking") == 0
 			})
 
 			began, done := time.Now(), make(chan struct{})
