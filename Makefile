@@ -69,11 +69,13 @@ test-slow: $(RUBY) $(CLIENTS)/node.done $(CLIENTS)/python.done
 	@test/install.sh ci
 	BERM_TEST_RUBY='$(RUBY)' BERM_TEST_CLIENTS='$(CLIENTS)' $(GO_TEST) $(SIZE) -run '_slow$$' $(call packages-with,slow)
 
-# The last four leave a core idle much of the time, so they run two at once. apt can't, so it goes first.
+# The last three leave a core idle much of the time, so they run two at once. apt can't, so it goes first.
+# test-vm runs alone, because a sandbox in a starved emulator may not start within its minute.
 test-all:
 	@for needs in ci vm kube cpython install; do test/install.sh $$needs || exit; done
 	$(MAKE) -j1 build test test-ci test-race test-slow
-	$(MAKE) -j2 --output-sync test-vm test-kube test-cpython test-install SHORT=$(if $(FULL),,1)
+	$(MAKE) -j1 test-vm SHORT=$(if $(FULL),,1)
+	$(MAKE) -j2 --output-sync test-kube test-cpython test-install SHORT=$(if $(FULL),,1)
 
 # Copies the programs under test to the folder TO. The lock is for `go test ./...`, where each package calls this.
 test-binaries:
